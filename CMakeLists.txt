@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.25)
+project(ketstream VERSION 0.1.0 LANGUAGES CXX)
+
+include(CheckLanguage)
+include(GNUInstallDirs)
+
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(cuda_found ON)
+endif()
+option(KETSTREAM_CUDA "Build the CUDA engine and the client's GPU support" ${cuda_found})
+option(KETSTREAM_TESTS "Build the tests and benchmarks" ON)
+option(KETSTREAM_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+if(KETSTREAM_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+# What every target of the project is compiled with.
+add_library(ketstream_options INTERFACE)
+target_include_directories(ketstream_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(ketstream_options INTERFACE
+  KETSTREAM_VERSION="${PROJECT_VERSION}" KETSTREAM_CUDA=$<BOOL:${KETSTREAM_CUDA}>)
+target_compile_options(ketstream_options INTERFACE
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
+  # GCC sees uninitialised values in a StatusOr that holds an error.
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
+  $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${KETSTREAM_WERROR}>>:-Werror>
+  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -lineinfo>)
+
+add_subdirectory(common)
+add_subdirectory(kernels)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client/cpp)
+add_subdirectory(client/bench)
+if(KETSTREAM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

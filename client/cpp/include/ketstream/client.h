@@ -1,0 +1,156 @@
+// Ketstream's C++ client. docs/cpp-client.md has examples.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "ketstream/array.h"
+
+namespace ketstream {
+
+// How a row becomes a state. An option left unset takes the encoding's default.
+struct Encoding {
+  using Pairs = std::vector<std::pair<int, int>>;
+
+  std::string name;
+  int qubits = 0;
+  std::optional<std::complex<double>> pad_with;
+  std::optional<std::string> rotation;
+  std::optional<int> reps;
+  std::optional<double> alpha;
+  std::optional<std::variant<std::string, Pairs>> entanglement;
+};
+
+struct ClientOptions {
+  enum class HostSharing : uint8_t {
+    kAuto,    // On a Unix socket, if the server agrees.
+    kAlways,  // Also on loopback, and it is an error if the server doesn't agree.
+    kNever,
+  };
+  enum class GpuSharing : uint8_t {
+    kAuto,        // By descriptor if its socket can be reached, and otherwise by handle.
+    kDescriptor,  // Results stay readable even if the server dies.
+    kIpcHandle,
+  };
+
+  // Whether rows and host results pass through shared memory instead of the socket.
+  HostSharing host_sharing = HostSharing::kAuto;
+  GpuSharing gpu_sharing = GpuSharing::kAuto;
+  // The most shared host memory, which the server pins. Batches beyond it use the socket.
+  uint64_t shared_host_bytes = uint64_t{4} << 30U;
+  // A stream that doesn't share host memory spreads its batches over this many connections.
+  int connections = 4;
+  // Threads that copy rows, the caller's included. Zero is half the cores, up to 8.
+  int copy_threads = 0;
+  // For connecting, and for each call that isn't a stream.
+  absl::Duration timeout = absl::Seconds(30);
+};
+
+struct StreamOptions {
+  DataType output_type = DataType::kComplex128;
+  // If set, states arrive on this GPU of the caller's, which the server must be using too.
+  std::optional<int> gpu;
+  // Otherwise, the name or UUID of the server's device to use. Empty means the least loaded.
+  std::string device;
+  // How many batches Stream::full lets be in flight.
+  int prefetch = 32;
+};
+
+struct DeviceDescription {
+  std::string name;
+  std::string model;
+  std::string uuid;  // Empty for a CPU.
+};
+
+struct ServerDescription {
+  std::string version;
+  std::vector<DeviceDescription> devices;
+  std::vector<std::string> encodings;
+};
+
+// What the server said about an error besides its message. `cause` is empty if it said nothing.
+struct ErrorInfo {
+  std::string cause;
+  std::optional<uint64_t> row;
+  std::optional<uint64_t> column;
+  std::optional<uint64_t> bytes_needed;
+  std::optional<uint64_t> bytes_limit;
+};
+ErrorInfo ErrorInfoOf(const absl::Status& status);
+
+namespace client {
+class Session;
+class StreamState;
+}  // namespace client
+
+// Batches go in with Send and come out of Receive, in the same order. For one thread at a time.
+class Stream {
+ public:
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) noexcept;
+  // Discards the batches in flight.
+  ~Stream();
+
+  // Copies the rows, so they may change once this returns, and doesn't wait for the server. If it
+  // fails, the batch was not sent and Receive has nothing for it.
+  absl::Status Send(const Rows& rows);
+
+  // Lends an array to fill in place, in memory that the server shares if there is any. One on the
+  // GPU needs StreamOptions::gpu.
+  absl::StatusOr<Array> Borrow(size_t rows, size_t columns, DataType type, bool on_gpu = false);
+
+  // Sends a borrowed array with no copy. Don't change it until its batch has been received. It may
+  // be sent again. One on the GPU is sent once the work queued on `cuda_stream` has finished.
+  absl::Status Send(const Array& rows, void* cuda_stream = nullptr);
+
+  // The oldest batch's states, or its error, after which the stream goes on. After
+  // kDeadlineExceeded for `timeout`, the batch is still in flight.
+  absl::StatusOr<Array> Receive(absl::Duration timeout = absl::InfiniteDuration());
+
+  // The batches that were sent and not yet received.
+  size_t in_flight() const;
+
+  // Whether to receive before sending more: `prefetch` batches, or 4 GiB, are in flight.
+  bool full() const;
+
+  bool shares_host_memory() const;
+
+ private:
+  friend class Client;
+  explicit Stream(std::unique_ptr<client::StreamState> state);
+
+  std::unique_ptr<client::StreamState> state_;
+};
+
+// Thread-safe. Copies share their connections and their shared memory.
+class Client {
+ public:
+  // `address` is "host:port" or "unix:path". Fails if no server answers there.
+  static absl::StatusOr<Client> Connect(const std::string& address,
+                                        const ClientOptions& options = {});
+
+  // As of connecting.
+  ServerDescription description() const;
+
+  absl::StatusOr<Stream> OpenStream(const Encoding& encoding,
+                                    const StreamOptions& options = {}) const;
+
+  // One batch on a stream of its own. A Stream is quicker for many.
+  absl::StatusOr<Array> Encode(const Rows& rows, const Encoding& encoding,
+                               const StreamOptions& options = {}) const;
+
+ private:
+  explicit Client(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}
+
+  std::shared_ptr<client::Session> session_;
+};
+
+}  // namespace ketstream

@@ -1,0 +1,75 @@
+// Divides a workspace's regions of one kind into slots.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "client/cpp/src/gpu.h"
+
+namespace ketstream::client {
+
+struct MappedRegion {
+  uint64_t id = 0;
+  uint64_t bytes = 0;
+  std::shared_ptr<std::byte> data;
+};
+
+struct Slot {
+  uint64_t region_id = 0;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  std::byte* data = nullptr;
+};
+
+// The client alone decides where things go, so giving a slot back takes no message. Thread-safe.
+class Arena {
+ public:
+  using AddRegion = std::function<absl::StatusOr<MappedRegion>(uint64_t bytes)>;
+
+  // With a `gpu`, a slot is reused only after the work that was queued when it came back.
+  Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu);
+
+  // Adds a region if need be. Waits for nothing but the process's own GPU work.
+  absl::StatusOr<Slot> Take(uint64_t bytes);
+
+  // Never waits, and makes no CUDA call.
+  void Give(const Slot& slot);
+
+  // Of the slots that are out.
+  uint64_t taken_bytes() const;
+
+ private:
+  struct Fenced {
+    std::unique_ptr<Fence> fence;
+    std::vector<Slot> slots;
+  };
+
+  std::optional<Slot> Cut(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Free(Slot slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Frees or fences the slots that have come back, if they have at least `min_bytes`.
+  absl::Status Collect(uint64_t min_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FreeOldestFenced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Grow(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const AddRegion add_region_;
+  const std::shared_ptr<Gpu> gpu_;
+
+  absl::Mutex mutex_ ABSL_ACQUIRED_BEFORE(given_mutex_);
+  std::vector<MappedRegion> regions_ ABSL_GUARDED_BY(mutex_);
+  uint64_t total_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // By region and offset. No two are adjacent.
+  std::map<std::pair<uint64_t, uint64_t>, Slot> free_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Fenced> fenced_ ABSL_GUARDED_BY(mutex_);
+  uint64_t fenced_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  mutable absl::Mutex given_mutex_;
+  std::vector<Slot> given_ ABSL_GUARDED_BY(given_mutex_);
+  uint64_t given_bytes_ ABSL_GUARDED_BY(given_mutex_) = 0;
+  uint64_t taken_bytes_ ABSL_GUARDED_BY(given_mutex_) = 0;
+};
+
+}  // namespace ketstream::client

@@ -1,0 +1,58 @@
+#include "client/cpp/src/storage.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+
+namespace ketstream::client {
+
+absl::StatusOr<size_t> Layout::Bytes() const {
+  if (columns > 0 && rows > (size_t{1} << 62U) / SizeOf(type) / columns) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("an array of ", rows, " by ", columns, " values fits in no memory"));
+  }
+  return rows * columns * SizeOf(type);
+}
+
+absl::StatusOr<Array> Storage::OnHeap(const std::shared_ptr<Heap>& heap, const Layout& layout) {
+  KETSTREAM_LET(bytes, layout.Bytes());
+  std::byte* data = heap->Take(bytes);
+  if (data == nullptr) {
+    return absl::ResourceExhaustedError(absl::StrCat("can't allocate ", bytes, " bytes"));
+  }
+  auto storage = std::make_shared<Storage>();
+  storage->heap = heap;
+  storage->slot = {.bytes = bytes, .data = data};
+  return Wrap(std::move(storage), layout);
+}
+
+absl::StatusOr<Array> Storage::InWorkspace(const std::shared_ptr<Workspace>& workspace,
+                                           const Layout& layout, bool on_gpu) {
+  KETSTREAM_LET(bytes, layout.Bytes());
+  KETSTREAM_LET(slot, workspace->arena(on_gpu).Take(bytes));
+  auto storage = std::make_shared<Storage>();
+  storage->workspace = workspace;
+  storage->on_gpu = on_gpu;
+  storage->slot = slot;
+  return Wrap(std::move(storage), layout);
+}
+
+Storage::~Storage() {
+  if (heap != nullptr) {
+    heap->Give(slot.data, slot.bytes);
+  } else if (!abandoned) {
+    workspace->arena(on_gpu).Give(slot);
+  }
+}
+
+Array Storage::Wrap(std::shared_ptr<Storage> storage, const Layout& layout) {
+  Array array;
+  array.data_ = storage->slot.data;
+  array.on_gpu_ = storage->on_gpu;
+  array.rows_ = layout.rows;
+  array.columns_ = layout.columns;
+  array.type_ = layout.type;
+  array.storage_ = std::move(storage);
+  return array;
+}
+
+}  // namespace ketstream::client

@@ -1,0 +1,42 @@
+// What owns an Array's memory.
+#pragma once
+
+#include "client/cpp/src/heap.h"
+#include "client/cpp/src/workspace.h"
+#include "ketstream/array.h"
+
+namespace ketstream::client {
+
+struct Layout {
+  size_t rows;
+  size_t columns;
+  DataType type;
+
+  // Fails if the size is beyond any machine's memory.
+  absl::StatusOr<size_t> Bytes() const;
+};
+
+// Either heap memory or a workspace's slot.
+struct Storage {
+  static absl::StatusOr<Array> OnHeap(const std::shared_ptr<Heap>& heap, const Layout& layout);
+  static absl::StatusOr<Array> InWorkspace(const std::shared_ptr<Workspace>& workspace,
+                                           const Layout& layout, bool on_gpu);
+
+  // Null for an empty Array.
+  static Storage* Of(const Array& array) { return array.storage_.get(); }
+
+  ~Storage();
+
+  // One of these two is set.
+  std::shared_ptr<Heap> heap;
+  std::shared_ptr<Workspace> workspace;
+  bool on_gpu = false;
+  Slot slot;
+  // Set if a stream broke while the server could still write to the slot, which is never reused.
+  bool abandoned = false;
+
+ private:
+  static Array Wrap(std::shared_ptr<Storage> storage, const Layout& layout);
+};
+
+}  // namespace ketstream::client

@@ -1,0 +1,65 @@
+"""Builds the part of a batch's header that all batches of a call share."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ketstream._errors import InvalidInput
+from ketstream._rows import DATA_TYPES
+from ketstream.v1 import encoder_pb2 as pb
+
+
+def _complex(value: Any) -> pb.Complex:
+    return pb.Complex(real=value.real, imag=value.imag)
+
+
+def _entanglement(value: Any) -> pb.Entanglement:
+    if isinstance(value, str):
+        return pb.Entanglement(name=value)
+    return pb.Entanglement(
+        pairs=[pb.Pair(first=operator.index(j), second=operator.index(k)) for j, k in value]
+    )
+
+
+_OPTIONS: dict[str, tuple[Any, str]] = {
+    "pad_with": (_complex, "a number"),
+    "rotation": (str, '"X", "Y" or "Z"'),
+    "reps": (operator.index, "an integer"),
+    "alpha": (float, "a real number"),
+    "entanglement": (_entanglement, "a name or a list of pairs of qubits"),
+}
+
+
+def _invalid(message: str) -> InvalidInput:
+    return InvalidInput(message, cause="bad_encoding")
+
+
+def state_type(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        result = np.dtype(dtype)
+    except TypeError:
+        result = None
+    if result is None or result not in (np.complex64, np.complex128):
+        raise _invalid(f"dtype must be complex64 or complex128, not {dtype!r}")
+    return result
+
+
+def header(name: str, qubits: int, dtype: np.dtype[Any], options: dict[str, Any]) -> pb.Batch:
+    """Checks what the client itself depends on. The server checks the rest."""
+    if not isinstance(name, str):
+        raise _invalid(f"the encoding must be a name, not {name!r}")
+    if not isinstance(qubits, int | np.integer) or not 1 <= qubits <= 30:
+        raise _invalid(f"qubits must be an integer from 1 to 30, not {qubits!r}")
+    encoding = pb.Encoding(name=name, qubits=int(qubits))
+    for option, value in options.items():
+        if option not in _OPTIONS:
+            raise _invalid(f"unknown option {option!r}; there are {', '.join(_OPTIONS)}")
+        convert, expected = _OPTIONS[option]
+        try:
+            if value is not None:
+                encoding.MergeFrom(pb.Encoding(**{option: convert(value)}))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise _invalid(f"{option} must be {expected}, not {value!r}") from error
+    return pb.Batch(encoding=encoding, output_type=DATA_TYPES[dtype])

@@ -1,0 +1,63 @@
+"""The package's exceptions, and how the server's errors become them."""
+
+import grpc
+
+from ketstream.v1 import encoder_pb2 as pb
+
+
+class Error(Exception):
+    """Anything that goes wrong in Ketstream.
+
+    `cause` is a fixed word such as "not_finite". It and the other attributes are None where they
+    don't apply. Rows and columns count from 0.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        cause: str | None = None,
+        row: int | None = None,
+        column: int | None = None,
+        bytes_needed: int | None = None,
+        bytes_limit: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.row = row
+        self.column = column
+        self.bytes_needed = bytes_needed
+        self.bytes_limit = bytes_limit
+
+
+class InvalidInput(Error, ValueError):
+    """The rows, the encoding or an option can't be used."""
+
+
+class TooLarge(Error):
+    """The request is beyond a limit, or needs more memory than there is."""
+
+
+class Unavailable(Error):
+    """The server can't be reached, is full, or is shutting down. Trying again may work."""
+
+
+_CLASSES: dict[int, type[Error]] = {
+    grpc.StatusCode.INVALID_ARGUMENT.value[0]: InvalidInput,
+    grpc.StatusCode.NOT_FOUND.value[0]: InvalidInput,
+    grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]: TooLarge,
+    grpc.StatusCode.UNAVAILABLE.value[0]: Unavailable,
+    grpc.StatusCode.DEADLINE_EXCEEDED.value[0]: Unavailable,
+}
+
+
+def from_message(error: pb.Error) -> Error:
+    details = {field.name: value for field, value in error.ListFields()}
+    return _CLASSES.get(details.pop("code"), Error)(details.pop("message"), **details)
+
+
+def from_call(error: grpc.RpcError, address: str) -> Error:
+    for key, value in error.trailing_metadata() or ():
+        if key == "ketstream-error-bin":
+            return from_message(pb.Error.FromString(value))
+    return _CLASSES.get(error.code().value[0], Error)(f"{address}: {error.details()}")

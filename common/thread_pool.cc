@@ -1,0 +1,87 @@
+#include "common/thread_pool.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "common/spin.h"
+
+namespace ketstream {
+namespace {
+
+// Covers the gap between loops in a steady stream of small batches.
+constexpr std::chrono::microseconds kSpin(100);
+
+}  // namespace
+
+struct ThreadPool::Loop {
+  int64_t count;
+  absl::FunctionRef<void(int64_t)> body;
+  std::atomic<int64_t> next = 0;
+  std::atomic<int> helpers = 0;
+
+  void Drain() {
+    for (int64_t index = next++; index < count; index = next++) body(index);
+  }
+};
+
+ThreadPool::ThreadPool(int threads) {
+  for (int i = 1; i < threads; ++i) helpers_.emplace_back(&ThreadPool::Help, this);
+}
+
+ThreadPool::~ThreadPool() {
+  const absl::MutexLock lock(mutex_);
+  stopping_ = true;
+  work_.SignalAll();
+}
+
+void ThreadPool::ForEach(int64_t count, absl::FunctionRef<void(int64_t)> body) {
+  Loop loop = {.count = count, .body = body};
+  if (count <= 1 || helpers_.empty()) {
+    loop.Drain();
+    return;
+  }
+  {
+    const absl::MutexLock lock(mutex_);
+    loops_.push_back(&loop);
+    for (int64_t i = std::min<int64_t>(count, threads()) - watching_; i > 1; --i) work_.Signal();
+  }
+  ++loops_started_;
+  loop.Drain();
+  const auto deserted = [&] { return loop.helpers == 0; };
+  SpinUntil(deserted, kSpin);
+  const absl::MutexLock lock(mutex_);
+  std::erase(loops_, &loop);
+  mutex_.Await(absl::Condition(&deserted));
+}
+
+ThreadPool::Loop* ThreadPool::Join() {
+  const absl::MutexLock lock(mutex_);
+  while (!stopping_) {
+    // The newest loop first, so that a small batch doesn't wait behind a large one.
+    for (Loop* loop : std::views::reverse(loops_)) {
+      if (loop->next >= loop->count) continue;
+      ++loop->helpers;
+      return loop;
+    }
+    const uint64_t seen = loops_started_;
+    ++watching_;
+    mutex_.unlock();
+    const bool started = SpinUntil([&] { return loops_started_ != seen; }, kSpin);
+    mutex_.lock();
+    --watching_;
+    const bool idle =
+        std::ranges::all_of(loops_, [](Loop* each) { return each->next >= each->count; });
+    if (!started && idle && !stopping_) work_.Wait(&mutex_);
+  }
+  return nullptr;
+}
+
+void ThreadPool::Help() {
+  while (Loop* loop = Join()) {
+    loop->Drain();
+    // Join takes the mutex next, and releasing it lets the loop's caller see this.
+    --loop->helpers;
+  }
+}
+
+}  // namespace ketstream

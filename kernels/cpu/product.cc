@@ -1,0 +1,82 @@
+// The product family on the CPU. A tile is the outer product of two short tables, one for its low
+// bits and one for the rest, so an amplitude costs one multiplication.
+#include <array>
+
+#include "kernels/cpu/families.h"
+#include "kernels/math/factors.h"
+
+namespace ketstream::kernels::cpu {
+namespace {
+
+constexpr int kTableBits = 7;
+constexpr int kTileBits = 2 * kTableBits;
+
+template <typename Real>
+using Table = std::array<Complex<Real>, 1 << kTableBits>;
+
+// `first` times the tensor product of `count` factors.
+template <typename Real>
+void FillTable(Complex<Real> first, const Qubit<Real>* factors, int count, Table<Real>& table) {
+  table[0] = first;
+  for (int bit = 0; bit < count; ++bit) {
+    const int size = 1 << bit;
+    for (int i = 0; i < size; ++i) {
+      table[size + i] = table[i] * factors[bit][1];
+      table[i] = table[i] * factors[bit][0];
+    }
+  }
+}
+
+template <typename Real>
+void WriteTile(const Task& task, const Product& recipe, int tile_bits, int64_t start,
+               Complex<Real>* output) {
+  const int n = task.shape.qubits;
+  std::array<Qubit<Real>, kMaxQubits> factors;
+  Complex<Real> fixed = {1, 0};
+  for (int bit = 0; bit < n; ++bit) {
+    factors[bit] =
+        FactorOf<Real>(task.shape, recipe, task.real_input(), start >> n, bit, task.report);
+    if (bit >= tile_bits) fixed = fixed * factors[bit][start >> bit & 1];
+  }
+  const int low_bits = std::min(tile_bits, kTableBits);
+  Table<Real> low;
+  Table<Real> high;
+  FillTable<Real>({1, 0}, factors.data(), low_bits, low);
+  FillTable(fixed, factors.data() + low_bits, tile_bits - low_bits, high);
+  for (int i = 0; i < 1 << (tile_bits - low_bits); ++i) {
+    Complex<Real>* __restrict run = output + start + (i << low_bits);
+    for (int j = 0; j < 1 << low_bits; ++j) run[j] = low[j] * high[i];
+  }
+}
+
+// Calls `write(tile_bits, start, output)` for each tile of each row.
+template <typename Write>
+void ForEachTile(const Task& task, Write write) {
+  const int tile_bits = std::min(task.shape.qubits, kTileBits);
+  VisitOutput(task.shape.output, task.output, [&](auto* output) {
+    ParallelFor(*task.pool, task.shape.rows << (task.shape.qubits - tile_bits), tile_bits,
+                [&](int64_t tile) { write(tile_bits, tile << tile_bits, output); });
+  });
+}
+
+}  // namespace
+
+void Run(const Task& task, const Product& recipe) {
+  ForEachTile(task, [&](int tile_bits, int64_t start, auto* output) {
+    WriteTile(task, recipe, tile_bits, start, output);
+  });
+}
+
+void Run(const Task& task, const Basis& recipe) {
+  ForEachTile(task, [&]<typename Real>(int tile_bits, int64_t start, Complex<Real>* output) {
+    std::fill_n(output + start, 1 << tile_bits, Complex<Real>{});
+    const int64_t row = start >> task.shape.qubits;
+    int64_t index = row << task.shape.qubits;
+    for (int column = 0; column < task.shape.columns; ++column) {
+      index |= BasisBits(task.shape, recipe, task.real_input(), row, column, task.report);
+    }
+    if (index >> tile_bits == start >> tile_bits) output[index] = {1, 0};
+  });
+}
+
+}  // namespace ketstream::kernels::cpu

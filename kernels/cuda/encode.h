@@ -1,0 +1,44 @@
+// Encoding on a GPU.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "kernels/fault_code.h"
+#include "kernels/plan.h"
+
+namespace ketstream::kernels::cuda {
+
+// Where kernels report bad values. A batch without one touches neither word, so it costs no reset
+// and no copy.
+struct FaultSink {
+  // Device memory that holds kNoFault at the launch, and afterwards the batch's first fault.
+  Fault* first = nullptr;
+  // Mapped host memory that is set to 1 when `first` changes.
+  uint32_t* raised = nullptr;
+};
+
+// Device memory, each part aligned to 16 bytes. After a fault the output is unspecified.
+struct Buffers {
+  const void* input = nullptr;
+  void* output = nullptr;
+  void* scratch = nullptr;  // ScratchBytes(plan) of it.
+  FaultSink faults;
+};
+
+struct DeviceLimits {
+  // The most that one block may use. Less makes the layered family take more passes.
+  int shared_memory_bytes = 0;
+};
+
+// Readies the kernels for the current device. Fails if this build has no code for it.
+cudaError_t Prepare(DeviceLimits* limits);
+
+uint64_t ScratchBytes(const Plan& plan);
+
+// Queues the batch's kernels on `stream`, and does not synchronise.
+cudaError_t Encode(const Plan& plan, const Buffers& buffers, const DeviceLimits& limits,
+                   cudaStream_t stream);
+
+}  // namespace ketstream::kernels::cuda

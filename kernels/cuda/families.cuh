@@ -1,0 +1,54 @@
+// What the CUDA kernel families have in common.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/encode.h"
+
+namespace ketstream::kernels::cuda {
+
+inline constexpr int kWarp = 32;
+
+struct Launch {
+  Shape shape;
+  Buffers buffers;
+  DeviceLimits limits;
+  cudaStream_t stream;
+
+  RealInput real_input() const { return {buffers.input, shape.input}; }
+};
+
+// Each queues kernels for at least one row, and leaves any error to cudaGetLastError.
+void Run(const Launch& launch, const Normalise& recipe);
+void Run(const Launch& launch, const Product& recipe);
+void Run(const Launch& launch, const Basis& recipe);
+template <typename Real>
+void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states);
+
+uint64_t NormaliseScratchBytes(const Shape& shape);
+template <typename Real>
+cudaError_t PrepareLayered(const DeviceLimits& limits);
+
+// The number of tiles of 2^bits that cover `count`.
+constexpr int64_t Tiles(int64_t count, int bits) {
+  return (count + (int64_t{1} << bits) - 1) >> bits;
+}
+
+struct Reporter {
+  FaultSink sink;
+
+  __device__ void operator()(Fault fault) const {
+    // NOLINTNEXTLINE(google-runtime-int): CUDA's atomics take no other 64-bit type.
+    using Word = unsigned long long;
+    if (atomicMin(reinterpret_cast<Word*>(sink.first), Word{fault}) == kNoFault) *sink.raised = 1;
+  }
+};
+
+// The block's dynamic shared memory.
+template <typename T>
+__device__ T* SharedMemory() {
+  extern __shared__ uint4 shared_memory[];  // NOLINT(modernize-avoid-c-arrays)
+  return reinterpret_cast<T*>(shared_memory);
+}
+
+}  // namespace ketstream::kernels::cuda

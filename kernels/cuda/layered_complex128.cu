@@ -1,0 +1,8 @@
+#include "kernels/cuda/layered.cuh"
+
+namespace ketstream::kernels::cuda {
+
+template cudaError_t PrepareLayered<double>(const DeviceLimits& limits);
+template void RunLayered(const Launch& launch, const Layered& recipe, Complex<double>* states);
+
+}  // namespace ketstream::kernels::cuda

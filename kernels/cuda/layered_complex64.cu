@@ -1,0 +1,8 @@
+#include "kernels/cuda/layered.cuh"
+
+namespace ketstream::kernels::cuda {
+
+template cudaError_t PrepareLayered<float>(const DeviceLimits& limits);
+template void RunLayered(const Launch& launch, const Layered& recipe, Complex<float>* states);
+
+}  // namespace ketstream::kernels::cuda

@@ -1,0 +1,136 @@
+// A block's tile of a layered state: how it is transformed, loaded and stored.
+// layered_passes.h explains tiles, windows and sweeps.
+#pragma once
+
+#include "kernels/cuda/layered_phase.cuh"
+
+namespace ketstream::kernels::cuda {
+
+template <typename Real, Geometry kGeometry>
+class Tile {
+ public:
+  static constexpr int kLast = kGeometry.last_window();
+
+  // One spare element in 17 frees every window's accesses of bank conflicts.
+  static constexpr int Padded(int index) { return index + (index >> kWindowBits); }
+  using Exchange = std::array<Complex<Real>, Padded(1 << kGeometry.tile_bits())>;
+
+  __device__ Tile(Exchange& exchange, const Pass& pass)
+      : exchange_(exchange),
+        gap_(kGeometry.sweep_begin > 0 ? pass.gap : 0),
+        skipped_(kGeometry.sweep_begin > 0 ? pass.skipped : 0) {}
+
+  __device__ Complex<Real>* values() { return values_.data(); }
+
+  // Unscaled Hadamards on the sweep's bits, from the window kAt to the sweep's other end.
+  template <bool kUp, int kAt = kUp ? 0 : kLast>
+  __device__ __forceinline__ void Sweep() {
+#pragma unroll
+    for (int bit = 0; bit < kWindowBits; ++bit) {
+      const int at = kGeometry.window(kAt) + bit - kGeometry.sweep_begin;
+      const bool own = at >= kAt * kWindowBits && at < kGeometry.sweep_end - kGeometry.sweep_begin;
+      if (own && at >= skipped_) Butterflies(bit);
+    }
+    if constexpr (kAt != (kUp ? kLast : 0)) {
+      constexpr int kNext = kUp ? kAt + 1 : kAt - 1;
+      Move<kGeometry.window(kAt), kGeometry.window(kNext)>();
+      Sweep<kUp, kNext>();
+    }
+  }
+
+  // Moves the window from bit kFrom to bit kTo.
+  template <int kFrom, int kTo>
+  __device__ __forceinline__ void Move() {
+    // These are the places that this same thread read last, so no barrier is needed first.
+    Complex<Real>* source = &exchange_[Padded(Place<kFrom>())];
+#pragma unroll
+    for (int i = 0; i < kWindowSize; ++i) source[Padded(i << kFrom)] = values_[i];
+    // Windows within the lowest nine bits trade amplitudes only within a warp.
+    if constexpr (std::max(kFrom, kTo) <= 5) {
+      __syncwarp();
+    } else {
+      __syncthreads();
+    }
+    const Complex<Real>* target = &exchange_[Padded(Place<kTo>())];
+#pragma unroll
+    for (int i = 0; i < kWindowSize; ++i) values_[i] = target[Padded(i << kTo)];
+  }
+
+  // Leaves the window at the sweep's upper end.
+  __device__ __forceinline__ void Load(const Complex<Real>* states) {
+    constexpr int kWindow = kGeometry.window(kLast);
+    const Complex<Real>* first = states + First<kWindow>();
+#pragma unroll
+    for (int i = 0; i < kWindowSize; ++i) values_[i] = *Step<kWindow>(first, i);
+  }
+
+  // Writes the tile from the window at bit kWindow.
+  template <int kWindow>
+  __device__ __forceinline__ void Store(int64_t rows, Complex<Real>* states) {
+    // From bit 3 up, eight neighbouring threads store neighbouring amplitudes.
+    if constexpr (kWindow < 3) {
+      Move<kWindow, kWindowBits>();
+      Store<kWindowBits>(rows, states);
+    } else {
+      constexpr int kQubits = kGeometry.whole_qubits > 0 ? kGeometry.whole_qubits : kWindowBits;
+      constexpr int kPadding = std::max(kWindowBits - kQubits, 0);
+      const int64_t first = First<kWindow>();
+      if (kPadding > 0 && (first & (kWindowSize - 1)) >> kQubits != 0) return;
+      const int64_t left = (rows << kGeometry.row_bits) - first;
+      const auto count = static_cast<int>(min(left, int64_t{kWindowSize << kWindow}));
+      Complex<Real>* out =
+          states +
+          (kPadding == 0 ? first : (first >> kWindowBits << kQubits) + first % kWindowSize);
+#pragma unroll
+      for (int i = 0; i < kWindowSize; ++i) {
+        if (kGeometry.rows() == 1 || i << kWindow < count) {
+          *Step<kWindow - kPadding>(out, i) = values_[i];
+        }
+      }
+    }
+  }
+
+ private:
+  // Where in the tile this thread's first amplitude is.
+  template <int kWindow>
+  static __device__ int Place() {
+    const int thread = threadIdx.x;
+    return (thread >> kWindow << (kWindow + kWindowBits)) | (thread & ((1 << kWindow) - 1));
+  }
+
+  // Its index in the batch. The block's number fills the bits that are outside the tile.
+  template <int kWindow>
+  __device__ int64_t First() const {
+    constexpr int kLow = kGeometry.sweep_begin;
+    const int place = Place<kWindow>();
+    const int64_t block = blockIdx.x;
+    const int64_t high = (block >> gap_ << (kGeometry.tile_bits() - kLow)) | place >> kLow;
+    return (high << gap_ | (block & ((1 << gap_) - 1))) << kLow | (place & ((1 << kLow) - 1));
+  }
+
+  // The thread's i-th amplitude. A stride of at most 2^30 bytes makes this one instruction.
+  template <int kWindow, typename Element>
+  __device__ Element* Step(Element* first, int i) const {
+    const uint32_t stride = sizeof(Element) << (kWindow + gap_);
+    using Byte = std::conditional_t<std::is_const_v<Element>, const char, char>;
+    return reinterpret_cast<Element*>(reinterpret_cast<Byte*>(first) + uint64_t{stride} * i);
+  }
+
+  __device__ __forceinline__ void Butterflies(int bit) {
+#pragma unroll
+    for (int i = 0; i < kWindowSize; ++i) {
+      if ((i >> bit & 1) != 0) continue;
+      const Complex<Real> zero = values_[i];
+      const Complex<Real> one = values_[i | 1 << bit];
+      values_[i] = zero + one;
+      values_[i | 1 << bit] = zero - one;
+    }
+  }
+
+  Exchange& exchange_;
+  int gap_;
+  int skipped_;
+  std::array<Complex<Real>, kWindowSize> values_;
+};
+
+}  // namespace ketstream::kernels::cuda

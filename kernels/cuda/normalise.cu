@@ -1,0 +1,219 @@
+// The normalise family on a GPU. A short row stays in registers between its sum and its division,
+// so it is read once. A long one is read twice. Sums are taken in an order that only the row's
+// length decides.
+#include <algorithm>
+
+#include "kernels/cuda/families.cuh"
+#include "kernels/math/norm.h"
+
+namespace ketstream::kernels::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxShortQubits = 13;
+// A long row is summed and written in pieces of this many values.
+constexpr int kSumBits = 12;
+constexpr int kWriteBits = 10;
+
+// The threads that share a row: a power of two of neighbours, which is the whole block if it is
+// more than a warp.
+struct Group {
+  int size;
+
+  __device__ int lane() const { return threadIdx.x & (size - 1); }
+
+  // Every thread of the group calls this.
+  __device__ double Sum(double value) const {
+    const unsigned members =
+        size >= kWarp ? ~0U : ((1U << size) - 1) << (threadIdx.x % kWarp - lane());
+    for (int distance = min(size, kWarp) / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(members, value, distance);
+    }
+    if (size <= kWarp) return value;
+    __shared__ std::array<double, kMaxThreads / kWarp> warp_sums;
+    if (threadIdx.x % kWarp == 0) warp_sums[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    const int warps = size / kWarp;
+    value = warp_sums[threadIdx.x & (warps - 1)];
+    for (int distance = warps / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(members, value, distance);
+    }
+    return value;
+  }
+};
+
+// Sums a row again from memory if its first sum, `squares`, can't be used, and reports its faults.
+template <typename In>
+__device__ Divisor DivisorOf(const Shape& shape, const Normalise& recipe, const In* input,
+                             int64_t row, double squares, Group group, Reporter report) {
+  if (IsAccurate(squares)) return {squares, 1};
+  const double prescale = Prescale(squares);
+  double sum = 0;
+  for (int64_t column = group.lane(); column < shape.columns && IsFinite(sum);
+       column += group.size) {
+    const auto value = Widen(input[row * shape.columns + column]);
+    if (!IsFinite(value)) report(MakeFault(row, column, FaultKind::kNotFinite));
+    sum += Square(value * prescale);
+  }
+  if (group.size > kWarp) __syncthreads();
+  squares = group.Sum(sum) + PadSquares(shape, recipe, prescale);
+  if (squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
+  return {squares, prescale};
+}
+
+// 2^`group_bits` threads share a row, and each holds kCount of its values.
+template <int kCount, typename In, typename Real>
+__global__ void __launch_bounds__(kMaxThreads)
+    ShortRowsKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
+                    Complex<Real>* __restrict__ output, int group_bits, Reporter report) {
+  const Group group = {1 << group_bits};
+  const int64_t row = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> group_bits;
+  if (row >= shape.rows) return;
+  const In* own = input + row * shape.columns + group.lane();
+  Complex<Real>* state = output + (row << shape.qubits) + group.lane();
+  const int columns = static_cast<int>(shape.columns) - group.lane();
+
+  std::array<In, kCount> values;
+  double sum = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    values[i] = i * group.size < columns ? own[i * group.size] : In{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sum += Square(Widen(values[i]));
+  const double squares = group.Sum(sum) + PadSquares(shape, recipe, 1);
+
+  // Within these bounds even a float holds the norm and its inverse.
+  if (!(squares > 0x1p-200 && squares < 0x1p200)) {
+    const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, group, report);
+#pragma unroll 1
+    for (int i = 0; i < kCount * group.size; i += group.size) {
+      state[i] = i < columns ? divisor.Apply<Real>(Widen(own[i])) : divisor.Apply<Real>(recipe.pad);
+    }
+    return;
+  }
+  const auto write = [&](Complex<Real> pad, auto divide) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      state[i * group.size] = i * group.size < columns ? divide(values[i]) : pad;
+    }
+  };
+  if constexpr (std::is_same_v<In, float> && std::is_same_v<Real, float>) {
+    // Converting to double and back would take longer than the memory does.
+    const double inverse = rsqrt(squares);
+    const auto high = static_cast<float>(inverse);
+    const auto low = static_cast<float>(inverse - high);
+    write(Cast<float>(recipe.pad * inverse),
+          [&](float value) { return Complex<float>{fmaf(value, high, value * low), 0}; });
+  } else {
+    const Divisor divisor(squares, 1);
+    write(divisor.Apply<Real>(recipe.pad),
+          [&](In value) { return divisor.Apply<Real>(Widen(value)); });
+  }
+}
+
+template <typename In>
+__global__ void __launch_bounds__(kThreads)
+    SumPiecesKernel(Shape shape, const In* __restrict__ input, int pieces, double* sums) {
+  constexpr int kCount = (1 << kSumBits) / kThreads;
+  const In* row = input + blockIdx.x / pieces * shape.columns;
+  const int first = (blockIdx.x % pieces << kSumBits) + threadIdx.x;
+  std::array<In, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int column = first + i * kThreads;
+    values[i] = column < shape.columns ? row[column] : In{};
+  }
+  double sum = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sum += Square(Widen(values[i]));
+  sum = Group{kThreads}.Sum(sum);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}
+
+// One block a row. The rare row that must be summed again is summed by that block alone.
+template <typename In>
+__global__ void __launch_bounds__(kThreads)
+    DivisorsKernel(Shape shape, Normalise recipe, const In* input, int pieces, const double* sums,
+                   Divisor* divisors, Reporter report) {
+  const int64_t row = blockIdx.x;
+  double sum = 0;
+  for (int i = threadIdx.x; i < pieces; i += kThreads) sum += sums[row * pieces + i];
+  const Group block = {kThreads};
+  const double squares = block.Sum(sum) + PadSquares(shape, recipe, 1);
+  const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, block, report);
+  if (threadIdx.x == 0) divisors[row] = divisor;
+}
+
+// Blocks go from the batch's end to its start, because the end is what is still in cache.
+template <typename In, typename Real>
+__global__ void __launch_bounds__(kThreads)
+    DivideKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
+                 const Divisor* __restrict__ divisors, Complex<Real>* __restrict__ output) {
+  constexpr int kCount = (1 << kWriteBits) / kThreads;
+  const int64_t index = (int64_t{gridDim.x - 1 - blockIdx.x} << kWriteBits) + threadIdx.x;
+  const int64_t row = index >> shape.qubits;
+  const int64_t first = index & (shape.amplitudes() - 1);
+  std::array<In, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int64_t column = first + i * kThreads;
+    values[i] = column < shape.columns ? input[row * shape.columns + column] : In{};
+  }
+  const Divisor divisor = divisors[row];
+  const Complex<Real> pad = divisor.Apply<Real>(recipe.pad);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const bool inside = first + i * kThreads < shape.columns;
+    output[index + i * kThreads] = inside ? divisor.Apply<Real>(Widen(values[i])) : pad;
+  }
+}
+
+template <int kCountBits, typename In, typename Real>
+void RunShortRows(const Launch& launch, const Normalise& recipe, const In* input,
+                  Complex<Real>* output) {
+  const int group_bits = launch.shape.qubits - kCountBits;
+  const int block_bits = 1 << group_bits > kWarp ? group_bits : 7;
+  ShortRowsKernel<1 << kCountBits>
+      <<<Tiles(launch.shape.rows << group_bits, block_bits), 1 << block_bits, 0, launch.stream>>>(
+          launch.shape, recipe, input, output, group_bits, {launch.buffers.faults});
+}
+
+template <typename In, typename Real>
+void RunLongRows(const Launch& launch, const Normalise& recipe, const In* input,
+                 Complex<Real>* output) {
+  const Shape& shape = launch.shape;
+  const auto pieces = static_cast<int>(Tiles(shape.columns, kSumBits));
+  auto* divisors = static_cast<Divisor*>(launch.buffers.scratch);
+  auto* sums = reinterpret_cast<double*>(divisors + shape.rows);
+  SumPiecesKernel<<<shape.rows * pieces, kThreads, 0, launch.stream>>>(shape, input, pieces, sums);
+  DivisorsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(shape, recipe, input, pieces, sums,
+                                                             divisors, {launch.buffers.faults});
+  DivideKernel<<<Tiles(shape.rows << shape.qubits, kWriteBits), kThreads, 0, launch.stream>>>(
+      shape, recipe, input, divisors, output);
+}
+
+}  // namespace
+
+uint64_t NormaliseScratchBytes(const Shape& shape) {
+  if (shape.qubits <= kMaxShortQubits) return 0;
+  return shape.rows * (sizeof(Divisor) + sizeof(double) * Tiles(shape.columns, kSumBits));
+}
+
+void Run(const Launch& launch, const Normalise& recipe) {
+  const int n = launch.shape.qubits;
+  VisitInput(launch.shape.input, launch.buffers.input, [&](const auto* input) {
+    VisitOutput(launch.shape.output, launch.buffers.output, [&](auto* output) {
+      if (n > kMaxShortQubits) return RunLongRows(launch, recipe, input, output);
+      // A thread has about 64 bytes in flight, as long as that leaves a row four threads.
+      if constexpr (sizeof(*input) == sizeof(float)) {
+        if (n >= 11) return RunShortRows<4>(launch, recipe, input, output);
+      }
+      if (n >= 5) return RunShortRows<3>(launch, recipe, input, output);
+      if (n == 4) return RunShortRows<2>(launch, recipe, input, output);
+      return RunShortRows<1>(launch, recipe, input, output);
+    });
+  });
+}
+
+}  // namespace ketstream::kernels::cuda

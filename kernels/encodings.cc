@@ -1,0 +1,151 @@
+#include "kernels/encodings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "kernels/error.h"
+
+namespace ketstream::kernels {
+namespace {
+
+template <typename Visitor>
+void ForEachOption(Visitor visit) {
+  visit("pad_with", &Options::pad_with);
+  visit("rotation", &Options::rotation);
+  visit("reps", &Options::reps);
+  visit("alpha", &Options::alpha);
+  visit("entanglement", &Options::entanglement);
+}
+
+absl::StatusOr<const Encoding*> Find(std::string_view name) {
+  const auto found = std::ranges::find(Encodings(), name, &Encoding::name);
+  if (found != Encodings().end()) return &*found;
+  const std::string names = absl::StrJoin(
+      Encodings(), ", ", [](std::string* out, const Encoding& each) { out->append(each.name); });
+  return Error(Cause::kBadEncoding,
+               absl::StrCat("unknown encoding ", Quoted(name), "; choose one of ", names));
+}
+
+absl::Status CheckRanges(const Options& options, const PlanLimits& limits) {
+  if (options.pad_with &&
+      !(std::isfinite(options.pad_with->real()) && std::isfinite(options.pad_with->imag()))) {
+    return Error(Cause::kBadEncoding, "pad_with must be a finite number");
+  }
+  if (options.alpha && !std::isfinite(*options.alpha)) {
+    return Error(Cause::kBadEncoding, "alpha must be a finite number");
+  }
+  if (options.reps && *options.reps < 1) {
+    return Error(Cause::kBadEncoding, absl::StrCat("reps must be 1 or more, not ", *options.reps));
+  }
+  if (options.reps && *options.reps > limits.max_reps) {
+    return Error(Cause::kTooLarge, absl::StrCat("reps is ", *options.reps, " and the limit is ",
+                                                limits.max_reps, " (--max_reps)"));
+  }
+  const Pairs* pairs = options.entanglement ? std::get_if<Pairs>(&*options.entanglement) : nullptr;
+  if (pairs != nullptr && pairs->size() > limits.max_pairs) {
+    return Error(Cause::kTooLarge,
+                 absl::StrCat("entanglement has ", pairs->size(), " pairs and the limit is ",
+                              limits.max_pairs, " (--max_pairs)"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Options> WithDefaults(const Encoding& encoding, const Options& given) {
+  Options options = encoding.defaults;
+  std::string_view stray;
+  ForEachOption([&](std::string_view name, auto member) {
+    if (!(given.*member)) return;
+    if (!(options.*member)) stray = name;
+    options.*member = given.*member;
+  });
+  if (stray.empty()) return options;
+  const std::string known = absl::StrJoin(OptionNames(encoding.defaults), ", ");
+  return Error(Cause::kBadEncoding, absl::StrCat(encoding.name, " has no option ", stray,
+                                                 "; it takes ", known.empty() ? "none" : known));
+}
+
+absl::Status CheckShape(const Encoding& encoding, const Request& request,
+                        const PlanLimits& limits) {
+  if (request.qubits < encoding.min_qubits || request.qubits > kMaxQubits) {
+    return Error(Cause::kBadEncoding,
+                 absl::StrCat(encoding.name, " takes ", encoding.min_qubits, " to ", kMaxQubits,
+                              " qubits, not ", request.qubits));
+  }
+  const auto [fewest, most] = ColumnRange(encoding.row_length, request.qubits);
+  if (request.columns < fewest || request.columns > most) {
+    return Error(Cause::kBadShape,
+                 absl::StrCat(encoding.name, " on ", request.qubits, " qubits takes ",
+                              fewest == most ? "" : absl::StrCat(fewest, " to "), most,
+                              most == 1 ? " value" : " values", " a row, not ", request.columns));
+  }
+  if (!IsComplex(request.output)) {
+    return Error(Cause::kBadShape,
+                 absl::StrCat("states are complex64 or complex128, not ", NameOf(request.output)));
+  }
+  if (request.rows > limits.max_rows) {
+    return Error(Cause::kTooLarge,
+                 absl::StrCat("the batch has ", request.rows, " rows and the limit is ",
+                              limits.max_rows, " (--max_rows)"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<std::string_view> OptionNames(const Options& options) {
+  std::vector<std::string_view> names;
+  ForEachOption([&](std::string_view name, auto member) {
+    if (options.*member) names.push_back(name);
+  });
+  return names;
+}
+
+std::pair<uint64_t, uint64_t> ColumnRange(RowLength length, uint64_t n) {
+  switch (length) {
+    case RowLength::kOne:
+      return {1, 1};
+    case RowLength::kQubits:
+      return {n, n};
+    case RowLength::kUpToQubits:
+      return {1, n};
+    case RowLength::kQubitsAndPairs:
+      return {n * (n + 1) / 2, n * (n + 1) / 2};
+    case RowLength::kUpToAmplitudes:
+      break;
+  }
+  return {1, uint64_t{1} << n};
+}
+
+std::string_view Describe(RowLength length) {
+  constexpr std::array<std::string_view, 5> kTexts = {"1 value", "n values", "1 to n values",
+                                                      "n values, then one for each pair of qubits",
+                                                      "1 to 2^n values"};
+  return kTexts[static_cast<int>(length)];
+}
+
+absl::StatusOr<Plan> MakePlan(const Request& request, const PlanLimits& limits) {
+  const absl::StatusOr<const Encoding*> found = Find(request.encoding);
+  if (!found.ok()) return found.status();
+  const Encoding& encoding = **found;
+  if (absl::Status status = CheckShape(encoding, request, limits); !status.ok()) return status;
+  if (absl::Status status = CheckRanges(request.options, limits); !status.ok()) return status;
+  const absl::StatusOr<Options> options = WithDefaults(encoding, request.options);
+  if (!options.ok()) return options.status();
+
+  const Shape shape = {.rows = static_cast<int64_t>(request.rows),
+                       .columns = static_cast<int64_t>(request.columns),
+                       .qubits = static_cast<int>(request.qubits),
+                       .input = request.input,
+                       .output = request.output};
+  const absl::StatusOr<Recipe> recipe = encoding.recipe(*options, shape.qubits);
+  if (!recipe.ok()) return recipe.status();
+  if (IsComplex(shape.input) && !std::holds_alternative<Normalise>(*recipe)) {
+    return Error(Cause::kBadShape,
+                 absl::StrCat(encoding.name, " takes real values, not ", NameOf(shape.input)));
+  }
+  return Plan{.encoding = encoding.name, .shape = shape, .recipe = *recipe};
+}
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,94 @@
+// A checked batch, in the terms that the kernel families understand.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+#include "kernels/complex.h"
+#include "kernels/scalar_type.h"
+
+namespace ketstream::kernels {
+
+inline constexpr int kMaxQubits = 30;
+inline constexpr int kMaxPairs = kMaxQubits * (kMaxQubits - 1) / 2;
+// With this many rows, a batch's input and output sizes still add up within 64 bits.
+inline constexpr int64_t kMaxRows = int64_t{1} << 28;
+
+// Input is `rows` by `columns` and output is `rows` by 2^`qubits`, both dense and row-major.
+struct Shape {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int qubits = 0;
+  ScalarType input = ScalarType::kFloat64;
+  ScalarType output = ScalarType::kComplex128;
+
+  constexpr int64_t amplitudes() const { return int64_t{1} << qubits; }
+  constexpr uint64_t input_bytes() const { return SizeOf(input) * rows * columns; }
+  constexpr uint64_t output_bytes() const { return SizeOf(output) * rows * amplitudes(); }
+};
+
+// Normalise family: pad the row, then divide it by its norm.
+struct Normalise {
+  Complex<double> pad = {0, 0};
+};
+
+// Product family: column k gives qubit k a two-vector, and the state is their tensor product.
+struct Product {
+  // With a = `scale` times the value:
+  enum class Factor : uint8_t {
+    kRotateX,  // (cos a, -i sin a)
+    kRotateY,  // (cos a, sin a)
+    kRotateZ,  // (exp(-ia), 0)
+    kPhase,    // (diag(1, exp(ia)) H)^reps |0>, then H if `final_hadamard`
+  };
+  Factor factor = Factor::kRotateY;
+  double scale = 1;
+  int reps = 1;
+  bool final_hadamard = false;
+  bool qubit0_is_high = false;
+};
+
+// The product family's special case in which every factor is |0> or |1>.
+struct Basis {
+  // A row is one bit for each qubit, the most significant first, rather than one index.
+  bool from_bits = false;
+};
+
+// Layered family: (D H)^reps |0>, then H if `final_hadamard`. D has the phase
+// sum_k s_k b_k + sum_{j<k} w_jk pair(b_j, b_k), where s_k = `scale` x_k.
+struct Layered {
+  enum class Coupling : uint8_t {
+    kColumns,  // pair = and; w_jk has a column of its own
+    kProduct,  // pair = xor; w_jk = `scale` (`shift` - x_j) (`shift` - x_k) times its count
+  };
+  Coupling coupling = Coupling::kColumns;
+  double scale = 1;
+  double shift = 0;
+  int reps = 1;
+  bool final_hadamard = false;  // Only with one repetition.
+  bool qubit0_is_high = false;
+  // Subtracts half of every s and w from the phase, as rotations about Z do.
+  bool centred = false;
+  // How often each pair is named, by PairIndex.
+  std::array<uint16_t, kMaxPairs> pair_counts = {};
+
+  constexpr int transforms() const { return reps - 1 + (final_hadamard ? 1 : 0); }
+};
+
+// The place of j < k among all pairs in lexicographic order.
+constexpr int PairIndex(int j, int k, int qubits) {
+  return j * (2 * qubits - j - 1) / 2 + k - j - 1;
+}
+
+using Recipe = std::variant<Normalise, Product, Basis, Layered>;
+
+struct Plan {
+  // The catalogue's own spelling, so it is safe in a log line or a metric label.
+  std::string_view encoding;
+  Shape shape;
+  Recipe recipe;
+};
+
+}  // namespace ketstream::kernels

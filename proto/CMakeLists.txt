@@ -1,0 +1,17 @@
+set(generated ${CMAKE_CURRENT_BINARY_DIR})
+set(stem ${generated}/ketstream/v1/encoder)
+add_custom_command(
+  OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated}
+          --grpc_out=${generated} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
+          ketstream/v1/encoder.proto
+  DEPENDS ketstream/v1/encoder.proto)
+
+# Shared, because protobuf aborts a process that holds two copies of one file's descriptors.
+add_library(ketstream_proto SHARED ${stem}.pb.cc ${stem}.grpc.pb.cc)
+target_include_directories(ketstream_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+target_link_libraries(ketstream_proto PUBLIC
+  $<BUILD_INTERFACE:gRPC::grpc++> $<BUILD_INTERFACE:protobuf::libprotobuf>)
+
+install(TARGETS ketstream_proto EXPORT ketstream-targets)
+install(DIRECTORY ketstream DESTINATION ${CMAKE_INSTALL_DATADIR}/ketstream/proto)

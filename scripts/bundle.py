@@ -1,0 +1,58 @@
+"""Packs a build into dist/bundle, which runs from any folder of a GPU host that has no network."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUNDLE = ROOT / "dist/bundle"
+MAX_MIB = 40
+
+
+def run(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def pack_programs(build: Path, archive: Path) -> None:
+    """Archives the programs with all their libraries but the C library and the driver."""
+    with tempfile.TemporaryDirectory() as folder:
+        stage = Path(folder)
+        shutil.copytree(build / "bin", stage / "bin")
+        (stage / "lib").mkdir()
+        needed = re.findall(r"=> (/\S+)", run("ldd", *(build / "bin").iterdir()))
+        for library in {Path(path) for path in needed}:
+            if library.is_relative_to(build) or library.is_relative_to(sys.prefix):
+                shutil.copy(library, stage / "lib")
+        for file in stage.glob("*/*"):
+            run("strip", file)
+            run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", file)
+        run("tar", "--create", "--gzip", "--file", archive, "--directory", stage, "bin", "lib")
+
+
+def main(preset: str) -> int:
+    shutil.rmtree(BUNDLE, ignore_errors=True)
+    BUNDLE.mkdir(parents=True)
+    build = ROOT / ("build" if preset == "default" else f"build-{preset}")
+    pack_programs(build, BUNDLE / "programs.tar.gz")
+    (wheel,) = (ROOT / "build/python").glob("*.whl")
+    shutil.copy(wheel, BUNDLE)
+    with zipfile.ZipFile(wheel) as package:
+        package.extractall(BUNDLE / "python")
+    others = shutil.ignore_patterns("__pycache__", "*.cc", "*.cu", "*.h", "CMakeLists.txt")
+    for folder in ["scripts", "tests"]:
+        shutil.copytree(ROOT / folder, BUNDLE / folder, ignore=others)
+    for file in ["LICENSE", "pyproject.toml"]:
+        shutil.copy(ROOT / file, BUNDLE)
+    (BUNDLE / "scripts/run-bundle").rename(BUNDLE / "run")
+
+    size = sum(file.stat().st_size for file in BUNDLE.rglob("*") if file.is_file()) / 2**20
+    print(f"{BUNDLE.relative_to(ROOT)}: {size:.1f} MiB, of {MAX_MIB} at most")
+    return 0 if size < MAX_MIB else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

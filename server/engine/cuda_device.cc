@@ -1,0 +1,136 @@
+#include "absl/strings/str_cat.h"
+#include "common/cuda_driver.h"
+#include "common/status_macros.h"
+#include "server/engine/cuda_lane.h"
+
+namespace ketstream::server {
+namespace {
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info,
+             kernels::cuda::DeviceLimits limits)
+      : driver_(driver), ordinal_(ordinal), info_(std::move(info)), limits_(limits) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  uint64_t WorkingBytes(const kernels::Plan& plan, Space input, Space output) const override {
+    return WorkingLayout(plan, input, output).bytes;
+  }
+
+  absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) override {
+    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    void* data = nullptr;
+    if (space == Space::kHost) {
+      KETSTREAM_TRY(CudaStatus(cudaMallocHost(&data, bytes), "cudaMallocHost"));
+      return Own(data, [](void* block) { CudaWarn(cudaFreeHost(block), "cudaFreeHost"); });
+    }
+    KETSTREAM_TRY(CudaStatus(cudaMalloc(&data, bytes), "cudaMalloc"));
+    return Own(data, [](void* block) { CudaWarn(cudaFree(block), "cudaFree"); });
+  }
+
+  absl::StatusOr<Region> AllocateRegion(RegionKind kind, uint64_t bytes) override {
+    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    if (kind == RegionKind::kHostDescriptor) return PinnedRegion(bytes);
+    KETSTREAM_LET(
+        region, kind == RegionKind::kDeviceIpcHandle ? IpcRegion(bytes) : DescriptorRegion(bytes));
+    KETSTREAM_TRY(
+        CudaStatus(cudaMemsetAsync(region.buffer.data.get(), 0, bytes, cudaStreamPerThread),
+                   "cudaMemsetAsync"));
+    KETSTREAM_TRY(CudaStatus(cudaStreamSynchronize(cudaStreamPerThread), "cudaStreamSynchronize"));
+    return std::move(region);
+  }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool urgent) override {
+    return OpenCudaLane(ordinal_, limits_, urgent);
+  }
+
+ private:
+  template <typename Free>
+  Memory Own(void* data, Free free) const {
+    return {static_cast<std::byte*>(data), [ordinal = ordinal_, free](std::byte* block) {
+              CudaWarn(cudaSetDevice(ordinal), "cudaSetDevice");
+              free(block);
+            }};
+  }
+
+  absl::StatusOr<Region> PinnedRegion(uint64_t bytes) const {
+    KETSTREAM_LET(region, AllocateHostRegion(bytes));
+    const Memory mapping = region.buffer.data;
+    KETSTREAM_TRY(CudaStatus(cudaHostRegister(mapping.get(), bytes, cudaHostRegisterDefault),
+                             "cudaHostRegister"));
+    region.buffer.data = Own(mapping.get(), [mapping](void* block) {
+      CudaWarn(cudaHostUnregister(block), "cudaHostUnregister");
+    });
+    return std::move(region);
+  }
+
+  absl::StatusOr<Region> IpcRegion(uint64_t bytes) {
+    KETSTREAM_LET(data, Allocate(Space::kDevice, bytes));
+    cudaIpcMemHandle_t handle = {};
+    KETSTREAM_TRY(CudaStatus(cudaIpcGetMemHandle(&handle, data.get()), "cudaIpcGetMemHandle"));
+    return Region{.buffer = {data, Space::kDevice},
+                  .bytes = bytes,
+                  .ipc_handle = {handle.reserved, sizeof(handle.reserved)}};
+  }
+
+  absl::StatusOr<Region> DescriptorRegion(uint64_t bytes) const {
+    constexpr auto kPosix = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    const CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = kPosix,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal_}};
+    CUmemGenericAllocationHandle handle = 0;
+    KETSTREAM_TRY(
+        driver_.Check(driver_.cuMemCreate(&handle, bytes, &properties, 0), "cuMemCreate"));
+    int fd = -1;
+    const CUresult exported = driver_.cuMemExportToShareableHandle(&fd, handle, kPosix, 0);
+    Descriptor descriptor(fd);
+    KETSTREAM_LET(data, driver_.Map(handle, bytes, ordinal_));
+    KETSTREAM_TRY(driver_.Check(exported, "cuMemExportToShareableHandle"));
+    return Region{
+        .buffer = {data, Space::kDevice}, .bytes = bytes, .descriptor = std::move(descriptor)};
+  }
+
+  const CudaDriver& driver_;
+  int ordinal_;
+  DeviceInfo info_;
+  kernels::cuda::DeviceLimits limits_;
+};
+
+}  // namespace
+
+absl::StatusOr<int> CountGpus() {
+  KETSTREAM_TRY(CudaDriver::Get().status());
+  int count = 0;
+  KETSTREAM_TRY(CudaStatus(cudaGetDeviceCount(&count), "cudaGetDeviceCount"));
+  return count;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
+  KETSTREAM_LET(count, CountGpus());
+  if (ordinal >= count) {
+    return absl::NotFoundError(absl::StrCat("this machine's GPUs are numbered 0 to ", count - 1));
+  }
+  KETSTREAM_LET(driver, CudaDriver::Get());
+  KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal), "cudaSetDevice"));
+  cudaDeviceProp properties = {};
+  KETSTREAM_TRY(
+      CudaStatus(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
+  kernels::cuda::DeviceLimits limits;
+  KETSTREAM_TRY(
+      CudaStatus(kernels::cuda::Prepare(&limits),
+                 absl::StrCat("loading kernels for sm_", properties.major, properties.minor,
+                              " (the release build covers sm_75 and later)")));
+  size_t free = 0;
+  size_t total = 0;
+  KETSTREAM_TRY(CudaStatus(cudaMemGetInfo(&free, &total), "cudaMemGetInfo"));
+  KETSTREAM_LET(uuid, driver->Uuid(ordinal));
+  DeviceInfo info = {.name = absl::StrCat("cuda:", ordinal),
+                     .model = properties.name,
+                     .uuid = uuid,
+                     .free_device_bytes = free};
+  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), limits);
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,146 @@
+#include "server/flags.h"
+
+#include <spdlog/spdlog.h>
+
+#include <cstdlib>
+#include <format>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/reflection.h"
+#include "absl/flags/usage.h"
+#include "absl/flags/usage_config.h"
+#include "absl/strings/ascii.h"
+#include "common/status_macros.h"
+#include "server/byte_size.h"
+
+using ketstream::server::ByteSize;
+
+namespace {
+const ketstream::server::ServerOptions
+    kDefaults;  // NOLINT(bugprone-throwing-static-initialization)
+}
+
+ABSL_FLAG(std::vector<std::string>, listen, kDefaults.listen,
+          "Addresses to serve gRPC on, each host:port or unix:path.");
+ABSL_FLAG(std::string, metrics_listen, kDefaults.metrics_listen,
+          "Address to serve /metrics on, or empty for none.");
+ABSL_FLAG(std::vector<std::string>, devices, kDefaults.fleet.devices,
+          "auto, or a list of cpu and GPU numbers. Each entry gets an engine.");
+ABSL_FLAG(uint32_t, cpu_threads, 0, "Threads for each CPU engine. 0 shares out the cores.");
+ABSL_FLAG(ByteSize, host_memory, {}, "Host memory for all engines. 0 is half of the machine's.");
+ABSL_FLAG(ByteSize, device_memory, {},
+          "Memory on each GPU. 0 is 90% of what is free at the start.");
+ABSL_FLAG(
+    ByteSize, batch_memory, {},
+    "The most host memory, and the most GPU memory, for one batch. 0 is half of an engine's.");
+ABSL_FLAG(ByteSize, workspace_memory, {}, "The same for one workspace's regions.");
+ABSL_FLAG(absl::Duration, keep_idle_memory, kDefaults.fleet.keep_idle_memory,
+          "How long a batch's memory is kept for reuse.");
+ABSL_FLAG(ByteSize, stream_memory, {kDefaults.limits.stream_bytes},
+          "A stream isn't read while its unanswered batches hold this much.");
+ABSL_FLAG(uint64_t, stream_batches, kDefaults.limits.stream_batches,
+          "A stream isn't read while it has this many unanswered batches.");
+ABSL_FLAG(
+    absl::Duration, stall_timeout, kDefaults.limits.stall_timeout,
+    "A stream ends if its client reads nothing, or leaves a batch unfinished, for this long.");
+ABSL_FLAG(ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
+          "The largest request message.");
+ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
+ABSL_FLAG(uint64_t, max_workspaces, kDefaults.limits.max_workspaces, "The most open workspaces.");
+ABSL_FLAG(uint64_t, max_regions, kDefaults.limits.max_regions, "The most regions in a workspace.");
+ABSL_FLAG(uint64_t, max_rows, kDefaults.limits.plan.max_rows, "The most rows in a batch.");
+ABSL_FLAG(uint32_t, max_reps, kDefaults.limits.plan.max_reps, "The largest reps option.");
+ABSL_FLAG(uint64_t, max_pairs, kDefaults.limits.plan.max_pairs, "The most entanglement pairs.");
+ABSL_FLAG(std::string, share_memory_with, "local",
+          "Who may open a workspace: local (a Unix socket or loopback) or any.");
+ABSL_FLAG(absl::Duration, shutdown_grace, kDefaults.shutdown_grace,
+          "How long accepted batches have to finish after SIGTERM.");
+ABSL_FLAG(std::string, log_level, "info", "debug, info, warning, error or off.");
+
+namespace ketstream::server {
+namespace {
+
+bool IsOurs(std::string_view file) { return file.ends_with("server/flags.cc"); }
+
+absl::Status ReadEnvironment() {
+  for (const auto& [name, flag] : absl::GetAllFlags()) {
+    const std::string variable = "KETSTREAM_" + absl::AsciiStrToUpper(name);
+    const char* value =
+        std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): no thread yet.
+    std::string error;
+    if (value != nullptr && IsOurs(flag->Filename()) && !flag->ParseFrom(value, &error)) {
+      return absl::InvalidArgumentError(std::format("{}: {}", variable, error));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Require(bool holds, std::string_view message) {
+  return holds ? absl::OkStatus() : absl::InvalidArgumentError(message);
+}
+
+absl::Status Check(const ServerOptions& options) {
+  const Limits& limits = options.limits;
+  KETSTREAM_TRY(Require(!options.listen.empty(), "--listen is empty"));
+  KETSTREAM_TRY(Require(limits.stream_batches > 0 && limits.stream_bytes > 0,
+                        "--stream_batches and --stream_memory must be more than 0"));
+  KETSTREAM_TRY(Require(limits.stall_timeout > absl::ZeroDuration(),
+                        "--stall_timeout must be more than 0; inf turns it off"));
+  KETSTREAM_TRY(Require(
+      limits.max_message_bytes >= 2 * kChunkBytes && limits.max_message_bytes <= uint64_t{1} << 30U,
+      "--max_message_size must be from 2MiB to 1GiB"));
+  KETSTREAM_TRY(Require(limits.plan.max_rows <= kernels::kMaxRows,
+                        std::format("--max_rows can be {} at most", kernels::kMaxRows)));
+  return Require(limits.plan.max_pairs <= UINT16_MAX, "--max_pairs can be 65535 at most");
+}
+
+}  // namespace
+
+absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
+  absl::SetProgramUsageMessage(
+      "encodes rows of data into quantum state vectors.\nEach flag can also be set from the "
+      "environment: --max_rows is KETSTREAM_MAX_ROWS.");
+  absl::SetFlagsUsageConfig({.contains_help_flags = IsOurs, .version_string = [] {
+                               return "ketstream-server " KETSTREAM_VERSION "\n";
+                             }});
+  KETSTREAM_TRY(ReadEnvironment());
+  const std::vector<char*> rest = absl::ParseCommandLine(argc, argv);
+  KETSTREAM_TRY(
+      Require(rest.size() == 1, std::format("unexpected argument {}", Quoted(rest.back()))));
+
+  const std::string level = absl::GetFlag(FLAGS_log_level);
+  KETSTREAM_TRY(Require(level == "off" || spdlog::level::from_str(level) != spdlog::level::off,
+                        "--log_level must be debug, info, warning, error or off"));
+  spdlog::set_level(spdlog::level::from_str(level));
+  const std::string sharing = absl::GetFlag(FLAGS_share_memory_with);
+  KETSTREAM_TRY(
+      Require(sharing == "local" || sharing == "any", "--share_memory_with must be local or any"));
+
+  ServerOptions options = {
+      .listen = absl::GetFlag(FLAGS_listen),
+      .metrics_listen = absl::GetFlag(FLAGS_metrics_listen),
+      .shutdown_grace = absl::GetFlag(FLAGS_shutdown_grace),
+      .fleet = {.devices = absl::GetFlag(FLAGS_devices),
+                .cpu_threads = static_cast<int>(absl::GetFlag(FLAGS_cpu_threads)),
+                .host_memory = absl::GetFlag(FLAGS_host_memory).bytes,
+                .device_memory = absl::GetFlag(FLAGS_device_memory).bytes,
+                .batch_memory = absl::GetFlag(FLAGS_batch_memory).bytes,
+                .workspace_memory = absl::GetFlag(FLAGS_workspace_memory).bytes,
+                .keep_idle_memory = absl::GetFlag(FLAGS_keep_idle_memory)},
+      .limits = {.plan = {.max_rows = absl::GetFlag(FLAGS_max_rows),
+                          .max_reps = absl::GetFlag(FLAGS_max_reps),
+                          .max_pairs = absl::GetFlag(FLAGS_max_pairs)},
+                 .max_message_bytes = absl::GetFlag(FLAGS_max_message_size).bytes,
+                 .max_streams = absl::GetFlag(FLAGS_max_streams),
+                 .stream_batches = absl::GetFlag(FLAGS_stream_batches),
+                 .stream_bytes = absl::GetFlag(FLAGS_stream_memory).bytes,
+                 .stall_timeout = absl::GetFlag(FLAGS_stall_timeout),
+                 .max_workspaces = absl::GetFlag(FLAGS_max_workspaces),
+                 .max_regions = absl::GetFlag(FLAGS_max_regions),
+                 .share_memory_with_any = sharing == "any"}};
+  KETSTREAM_TRY(Check(options));
+  return options;
+}
+
+}  // namespace ketstream::server

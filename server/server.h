@@ -1,0 +1,50 @@
+// A running server: engines, service, sockets and metrics, put together.
+#pragma once
+
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/server.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/service/streams.h"
+
+namespace ketstream::server {
+
+struct ServerOptions {
+  // Each is "host:port" or "unix:path". Port 0 takes any free one.
+  std::vector<std::string> listen = {"127.0.0.1:50051"};
+  // Empty for none.
+  std::string metrics_listen = "127.0.0.1:9464";
+  absl::Duration shutdown_grace = absl::Seconds(20);
+  FleetOptions fleet;
+  Limits limits;
+};
+
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Start(ServerOptions options);
+
+  // Reports NOT_SERVING, answers the batches that it has accepted within the grace period, and
+  // stops.
+  ~Server();
+
+ private:
+  explicit Server(ServerOptions options) : options_(std::move(options)) {}
+
+  absl::Status Assemble();
+  absl::Status Listen(const StreamContext& context);
+
+  // Each member uses only those above it.
+  const ServerOptions options_;
+  std::unique_ptr<DescriptorServer> descriptors_;
+  std::unique_ptr<Fleet> fleet_;
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<Workspaces> workspaces_;
+  std::unique_ptr<Streams> streams_;
+  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> grpc_;
+};
+
+}  // namespace ketstream::server

@@ -1,0 +1,248 @@
+#include "server/service/encode_stream.h"
+
+#include <spdlog/spdlog.h>
+
+#include <format>
+
+#include "common/status_macros.h"
+
+namespace ketstream::server {
+
+EncodeStream::EncodeStream(const StreamContext& context, Transport& transport)
+    : context_(context), transport_(transport) {}
+
+EncodeStream::~EncodeStream() {
+  if (engine_ == nullptr) return;
+  engine_->memory().Cancel(ticket_);
+  context_.metrics.AddStreams(*engine_, -1);
+}
+
+void EncodeStream::OnRead(bool ok) {
+  at_end_ = !ok;
+  next_header_ = 0;
+  if (!ok) request_.Clear();
+  {
+    const absl::MutexLock lock(mutex_);
+    input_ = Input::kReady;
+  }
+  Advance();
+}
+
+void EncodeStream::OnWrite(bool ok) {
+  response_.Clear();
+  {
+    const absl::MutexLock lock(mutex_);
+    writing_ = false;
+    if (!ok) Stop(Error(Cause::kCancelled, "the client has gone"));
+  }
+  Advance();
+}
+
+void EncodeStream::OnCancel() {
+  {
+    const absl::MutexLock lock(mutex_);
+    Stop(Error(Cause::kCancelled, "the client has gone"));
+  }
+  Advance();
+}
+
+void EncodeStream::Drain() {
+  {
+    const absl::MutexLock lock(mutex_);
+    draining_ = true;
+  }
+  Advance();
+}
+
+void EncodeStream::EndIfStalled() {
+  {
+    const absl::MutexLock lock(mutex_);
+    const absl::Time limit = context_.now() - context_.limits.stall_timeout;
+    const bool unread = writing_ && write_since_ < limit;
+    const bool unsent = input_ == Input::kReading && mid_batch_ && read_since_ < limit;
+    if (stopped_ || !(unread || unsent)) return;
+    Stop(Error(Cause::kStalled, std::format("the client {} for {} (--stall_timeout)",
+                                            unread ? "read nothing" : "left a batch unfinished",
+                                            absl::FormatDuration(context_.limits.stall_timeout))));
+    spdlog::warn("ending a stream: {}", status_.message());
+  }
+  Advance();
+}
+
+void EncodeStream::Finished(Job& job) {
+  if (job.status.ok()) context_.metrics.CountEncoded(*engine_, job);
+  const absl::MutexLock lock(mutex_);
+  static_cast<Batch&>(job).settled = true;
+}
+
+void EncodeStream::Stop(absl::Status reason) {
+  if (stopped_ || ended_) return;
+  stopped_ = true;
+  status_ = std::move(reason);
+  replies_.Clear();
+}
+
+bool EncodeStream::HasRoom() const {
+  return replies_.size() < context_.limits.stream_batches &&
+         replies_.bytes() < context_.limits.stream_bytes;
+}
+
+void EncodeStream::Advance() {
+  // Ending the call may drop the transport's own reference.
+  const std::shared_ptr<EncodeStream> self = shared_from_this();
+  absl::ReleasableMutexLock lock(mutex_);
+  for (Step step = NextStep(); step != Step::kNone; step = NextStep()) {
+    if (step == Step::kEnd) {
+      const absl::Status status = status_;
+      lock.Release();
+      transport_.End(status);
+      return;
+    }
+    ++running_;
+    mutex_.unlock();
+    if (step == Step::kRead) transport_.Read(request_);
+    if (step == Step::kTake) Take();
+    if (step == Step::kWrite) transport_.Write(response_);
+    if (step == Step::kAbort) transport_.Abort();
+    mutex_.lock();
+    --running_;
+  }
+}
+
+EncodeStream::Step EncodeStream::NextStep() {
+  if (ended_) return Step::kNone;
+  if (stopped_ && writing_) return std::exchange(aborted_, true) ? Step::kNone : Step::kAbort;
+
+  const bool takes_input = !stopped_ && input_ != Input::kClosed && (!draining_ || mid_batch_);
+  if (takes_input && (input_ == Input::kReady || (input_ == Input::kNoRoom && HasRoom()))) {
+    input_ = Input::kTaking;
+    return Step::kTake;
+  }
+  if (takes_input && input_ == Input::kIdle) {
+    input_ = Input::kReading;
+    read_since_ = context_.now();
+    return Step::kRead;
+  }
+  if (!writing_ && replies_.HasResponse()) {
+    replies_.TakeResponse(*engine_, context_.metrics, response_);
+    writing_ = true;
+    write_since_ = context_.now();
+    return Step::kWrite;
+  }
+  if (takes_input || writing_ || running_ > 0 || !replies_.empty()) return Step::kNone;
+  if (status_.ok() && input_ != Input::kClosed) status_ = ShuttingDown();
+  ended_ = true;
+  return Step::kEnd;
+}
+
+void EncodeStream::Take() {
+  if (at_end_) {
+    CloseCurrent();
+    return EndTake(Input::kClosed);
+  }
+  if (engine_ == nullptr) {
+    if (absl::Status status = Route(); !status.ok()) return EndTake(Input::kClosed, status);
+  }
+  while (next_header_ < request_.batches_size()) {
+    CloseCurrent();
+    if (!Admit(request_.batches(next_header_))) return;
+  }
+  const absl::Status status = TakeData();
+  request_.clear_data();
+  EndTake(status.ok() ? Input::kIdle : Input::kClosed, status);
+}
+
+absl::Status EncodeStream::Route() {
+  const v1::Route& route = request_.route();
+  if (route.workspace_id().empty()) {
+    KETSTREAM_LET(engine, context_.fleet.Choose(route.device()));
+    engine_ = engine;
+  } else {
+    if (!route.device().empty()) {
+      return Error(Cause::kBadFraming, "a route names a device or a workspace, not both");
+    }
+    KETSTREAM_LET(workspace, context_.workspaces.Find(route.workspace_id()));
+    workspace_ = workspace;
+    engine_ = workspace->engine();
+  }
+  context_.metrics.AddStreams(*engine_, 1);
+  return absl::OkStatus();
+}
+
+bool EncodeStream::Admit(const v1::Batch& header) {
+  auto batch = std::make_shared<Batch>(header, *engine_, workspace_.get(), context_.limits.plan);
+  const absl::MutexLock lock(mutex_);
+  mid_batch_ = false;
+  if (stopped_ || draining_ || !HasRoom()) {
+    input_ = Input::kNoRoom;
+    return false;
+  }
+  ++next_header_;
+  replies_.Push(batch);
+  discarding_ = batch->settled = !batch->status.ok();
+  if (discarding_) return true;
+
+  current_ = std::move(batch);
+  mid_batch_ = true;
+  MemoryPool& memory = engine_->memory();
+  if (std::optional<MemoryPool::Lease> lease = memory.TryReserve(current_->need)) {
+    Engine::Attach(*std::move(lease), *current_);
+    return true;
+  }
+  ticket_ = memory.Reserve(current_->need,
+                           [stream = weak_from_this()](absl::StatusOr<MemoryPool::Lease> lease) {
+                             if (const auto self = stream.lock()) self->OnLease(std::move(lease));
+                           });
+  return false;
+}
+
+void EncodeStream::OnLease(absl::StatusOr<MemoryPool::Lease> lease) {
+  if (lease.ok()) {
+    Engine::Attach(*std::move(lease), *current_);
+  } else {
+    FailCurrent(lease.status());
+  }
+  EndTake(Input::kReady);
+  Advance();
+}
+
+absl::Status EncodeStream::TakeData() {
+  if (current_ == nullptr) {
+    if (discarding_ || request_.data().empty()) return absl::OkStatus();
+    return Error(Cause::kBadFraming,
+                 std::format("{} bytes of data belong to no batch", request_.data().size()));
+  }
+  if (absl::Status status = current_->Append(request_.data()); !status.ok()) {
+    FailCurrent(std::move(status));
+  } else if (current_->bytes_received == current_->bytes_expected) {
+    CloseCurrent();
+  }
+  return absl::OkStatus();
+}
+
+void EncodeStream::CloseCurrent() {
+  if (current_ == nullptr) return;
+  if (current_->bytes_received < current_->bytes_expected) {
+    return FailCurrent(Error(Cause::kBadFraming,
+                             std::format("its inline rows take {} bytes, but only {} were sent",
+                                         current_->bytes_expected, current_->bytes_received)));
+  }
+  engine_->Submit({std::move(current_), shared_from_this()});
+}
+
+void EncodeStream::FailCurrent(absl::Status status) {
+  const std::shared_ptr<Batch> batch = std::move(current_);
+  discarding_ = true;
+  const absl::MutexLock lock(mutex_);
+  batch->status = std::move(status);
+  batch->settled = true;
+}
+
+void EncodeStream::EndTake(Input next, absl::Status status) {
+  const absl::MutexLock lock(mutex_);
+  input_ = next;
+  mid_batch_ = current_ != nullptr;
+  status_.Update(std::move(status));
+}
+
+}  // namespace ketstream::server

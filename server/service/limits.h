@@ -1,0 +1,29 @@
+// The limits that the service enforces. Those on memory are an engine's.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/time/time.h"
+#include "kernels/encodings.h"
+
+namespace ketstream::server {
+
+// The most inline states in one message: well within the 4 MiB that clients accept by default.
+inline constexpr uint64_t kChunkBytes = uint64_t{1} << 20U;
+// As plain numbers, this many amplitudes also fit in those 4 MiB.
+inline constexpr uint64_t kMaxPlainAmplitudes = uint64_t{1} << 17U;
+
+struct Limits {
+  kernels::PlanLimits plan;
+  uint64_t max_message_bytes = uint64_t{16} << 20U;
+  uint64_t max_streams = 1024;
+  // A stream isn't read while its unanswered batches reach either of these.
+  uint64_t stream_batches = 64;
+  uint64_t stream_bytes = uint64_t{256} << 20U;
+  absl::Duration stall_timeout = absl::Minutes(1);
+  uint64_t max_workspaces = 256;
+  uint64_t max_regions = 64;
+  bool share_memory_with_any = false;
+};
+
+}  // namespace ketstream::server

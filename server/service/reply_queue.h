@@ -1,0 +1,35 @@
+// A stream's unanswered batches, in order, and the responses that answer them.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "server/service/batch.h"
+#include "server/telemetry/metrics.h"
+
+namespace ketstream::server {
+
+// Not thread-safe.
+class ReplyQueue {
+ public:
+  void Push(std::shared_ptr<Batch> batch);
+
+  bool empty() const { return batches_.empty(); }
+  size_t size() const { return batches_.size(); }
+  // The memory that the batches reserve.
+  uint64_t bytes() const { return bytes_; }
+
+  bool HasResponse() const { return !batches_.empty() && batches_.front()->settled; }
+
+  // Fills an empty `response` with all that can go in one message.
+  void TakeResponse(const Engine& engine, Metrics& metrics, v1::EncodeResponse& response);
+
+  // Cancels the batches, and forgets them.
+  void Clear();
+
+ private:
+  std::deque<std::shared_ptr<Batch>> batches_;
+  uint64_t bytes_ = 0;
+};
+
+}  // namespace ketstream::server

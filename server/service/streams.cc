@@ -1,0 +1,66 @@
+#include "server/service/streams.h"
+
+#include <algorithm>
+#include <format>
+
+namespace ketstream::server {
+
+Streams::Streams(StreamContext context)
+    : context_(std::move(context)), watcher_(&Streams::WatchForStalls, this) {}
+
+Streams::~Streams() {
+  const absl::MutexLock lock(mutex_, absl::Condition(this, &Streams::IsEmpty));
+  stopping_ = true;
+}
+
+absl::StatusOr<std::shared_ptr<EncodeStream>> Streams::Open(Transport& transport) {
+  const absl::MutexLock lock(mutex_);
+  if (draining_) return ShuttingDown();
+  if (open_.size() >= context_.limits.max_streams) {
+    return Error(
+        Cause::kTooManyCalls,
+        std::format("the server has its limit of {} streams (--max_streams)", open_.size()));
+  }
+  const auto entry = open_.emplace(open_.end());
+  const std::shared_ptr<EncodeStream> stream(new EncodeStream(context_, transport),
+                                             [this, entry](EncodeStream* ended) {
+                                               delete ended;
+                                               const absl::MutexLock erasing(mutex_);
+                                               open_.erase(entry);
+                                             });
+  *entry = stream;
+  return stream;
+}
+
+void Streams::Drain(absl::Time deadline) {
+  {
+    const absl::MutexLock lock(mutex_);
+    draining_ = true;
+  }
+  for (const auto& stream : Snapshot()) stream->Drain();
+  const absl::MutexLock lock(mutex_);
+  mutex_.AwaitWithDeadline(absl::Condition(this, &Streams::IsEmpty), deadline);
+}
+
+std::vector<std::shared_ptr<EncodeStream>> Streams::Snapshot() {
+  std::vector<std::shared_ptr<EncodeStream>> streams;
+  const absl::MutexLock lock(mutex_);
+  for (const auto& each : open_) {
+    if (auto stream = each.lock()) streams.push_back(std::move(stream));
+  }
+  return streams;
+}
+
+void Streams::WatchForStalls() {
+  const absl::Duration period =
+      std::clamp(context_.limits.stall_timeout / 4, absl::Milliseconds(10), absl::Seconds(1));
+  while (true) {
+    {
+      const absl::MutexLock lock(mutex_);
+      if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), period)) return;
+    }
+    for (const auto& stream : Snapshot()) stream->EndIfStalled();
+  }
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,37 @@
+// The open streams: their limit, their stall timer and their draining.
+#pragma once
+
+#include <list>
+#include <thread>
+
+#include "server/service/encode_stream.h"
+
+namespace ketstream::server {
+
+// Thread-safe.
+class Streams {
+ public:
+  explicit Streams(StreamContext context);
+  // Waits until no stream is left.
+  ~Streams();
+
+  // The caller starts the stream.
+  absl::StatusOr<std::shared_ptr<EncodeStream>> Open(Transport& transport);
+
+  // Opens no more, drains the open ones, and waits for them until `deadline`.
+  void Drain(absl::Time deadline);
+
+ private:
+  std::vector<std::shared_ptr<EncodeStream>> Snapshot();
+  void WatchForStalls();
+  bool IsEmpty() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return open_.empty(); }
+
+  const StreamContext context_;
+  absl::Mutex mutex_;
+  std::list<std::weak_ptr<EncodeStream>> open_ ABSL_GUARDED_BY(mutex_);
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread watcher_;
+};
+
+}  // namespace ketstream::server

@@ -1,0 +1,141 @@
+#include "server/service/wire.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "kernels/error.h"
+
+namespace ketstream::server {
+namespace {
+
+using kernels::ScalarType;
+
+absl::StatusOr<ScalarType> TypeOf(v1::DataType type, ScalarType unspecified) {
+  switch (type) {
+    case v1::DATA_TYPE_UNSPECIFIED:
+      return unspecified;
+    case v1::DATA_TYPE_FLOAT32:
+      return ScalarType::kFloat32;
+    case v1::DATA_TYPE_FLOAT64:
+      return ScalarType::kFloat64;
+    case v1::DATA_TYPE_INT64:
+      return ScalarType::kInt64;
+    case v1::DATA_TYPE_COMPLEX64:
+      return ScalarType::kComplex64;
+    case v1::DATA_TYPE_COMPLEX128:
+      return ScalarType::kComplex128;
+    default:
+      return Error(Cause::kBadShape, absl::StrCat("unknown data type ", type));
+  }
+}
+
+absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
+  kernels::Options options;
+  if (encoding.has_pad_with()) {
+    options.pad_with.emplace(encoding.pad_with().real(), encoding.pad_with().imag());
+  }
+  if (encoding.has_rotation()) options.rotation = encoding.rotation();
+  if (encoding.has_reps()) options.reps = encoding.reps();
+  if (encoding.has_alpha()) options.alpha = encoding.alpha();
+  if (!encoding.has_entanglement()) return options;
+
+  const v1::Entanglement& entanglement = encoding.entanglement();
+  if (entanglement.has_name()) {
+    if (!entanglement.pairs().empty()) {
+      return Error(Cause::kBadEncoding, "entanglement has both a name and pairs");
+    }
+    options.entanglement = entanglement.name();
+    return options;
+  }
+  kernels::Pairs pairs;
+  for (const v1::Pair& pair : entanglement.pairs()) pairs.emplace_back(pair.first(), pair.second());
+  options.entanglement = std::move(pairs);
+  return options;
+}
+
+void Set(const Bytes& bytes, v1::Memory* memory) {
+  memory->set_host(bytes.host);
+  memory->set_device(bytes.device);
+}
+
+}  // namespace
+
+absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits) {
+  KETSTREAM_LET(input, TypeOf(batch.input_type(), ScalarType::kFloat64));
+  KETSTREAM_LET(output, TypeOf(batch.output_type(), ScalarType::kComplex128));
+  KETSTREAM_LET(options, OptionsOf(batch.encoding()));
+  return kernels::MakePlan({.encoding = batch.encoding().name(),
+                            .qubits = batch.encoding().qubits(),
+                            .rows = batch.rows(),
+                            .columns = batch.columns(),
+                            .input = input,
+                            .output = output,
+                            .options = std::move(options)},
+                           limits);
+}
+
+absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
+  switch (kind) {
+    case v1::REGION_KIND_DEVICE_IPC_HANDLE:
+      return RegionKind::kDeviceIpcHandle;
+    case v1::REGION_KIND_DEVICE_DESCRIPTOR:
+      return RegionKind::kDeviceDescriptor;
+    case v1::REGION_KIND_HOST_DESCRIPTOR:
+      return RegionKind::kHostDescriptor;
+    default:
+      return Error(Cause::kBadPlace, absl::StrCat("unknown region kind ", kind));
+  }
+}
+
+v1::Error ErrorOf(const absl::Status& status) {
+  const ErrorDetails details = DetailsOf(status);
+  v1::Error error;
+  error.set_code(status.raw_code());
+  error.set_message(status.message());
+  error.set_cause(NameOf(details.cause));
+  if (details.row) error.set_row(*details.row);
+  if (details.column) error.set_column(*details.column);
+  if (details.bytes_needed) error.set_bytes_needed(*details.bytes_needed);
+  if (details.bytes_limit) error.set_bytes_limit(*details.bytes_limit);
+  return error;
+}
+
+v1::Device DescriptionOf(const Engine& engine) {
+  v1::Device device;
+  device.set_name(engine.options().name);
+  device.set_model(engine.info().model);
+  device.set_uuid(engine.info().uuid);
+  Set(engine.options().budget, device.mutable_budget());
+  Set(engine.options().batch_limit, device.mutable_batch_limit());
+  Set(engine.options().workspace_limit, device.mutable_workspace_limit());
+  return device;
+}
+
+v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
+  v1::DescribeResponse response;
+  response.set_version(KETSTREAM_VERSION);
+  for (const auto& engine : fleet.engines()) *response.add_devices() = DescriptionOf(*engine);
+  for (const kernels::Encoding& encoding : kernels::Encodings()) {
+    v1::EncodingInfo& info = *response.add_encodings();
+    info.set_name(encoding.name);
+    info.set_equals(encoding.equals);
+    info.set_row(Describe(encoding.row_length));
+    for (const std::string_view option : OptionNames(encoding.defaults)) info.add_options(option);
+    info.set_min_qubits(encoding.min_qubits);
+    info.set_max_qubits(kernels::kMaxQubits);
+  }
+  v1::Limits& stated = *response.mutable_limits();
+  stated.set_max_message_bytes(limits.max_message_bytes);
+  stated.set_max_rows(limits.plan.max_rows);
+  stated.set_max_reps(limits.plan.max_reps);
+  stated.set_max_pairs(limits.plan.max_pairs);
+  stated.set_max_streams(limits.max_streams);
+  stated.set_stream_batches(limits.stream_batches);
+  stated.set_stream_bytes(limits.stream_bytes);
+  stated.set_stall_timeout_seconds(absl::ToDoubleSeconds(limits.stall_timeout));
+  stated.set_max_plain_amplitudes(kMaxPlainAmplitudes);
+  stated.set_max_workspaces(limits.max_workspaces);
+  stated.set_max_regions(limits.max_regions);
+  return response;
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,22 @@
+// Conversions between the protocol's messages and the server's own types.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "kernels/encodings.h"
+#include "ketstream/v1/encoder.pb.h"
+#include "server/engine/fleet.h"
+#include "server/service/limits.h"
+
+namespace ketstream::server {
+
+absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits);
+
+absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
+
+v1::Error ErrorOf(const absl::Status& status);
+
+v1::Device DescriptionOf(const Engine& engine);
+
+v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits);
+
+}  // namespace ketstream::server

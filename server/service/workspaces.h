@@ -1,0 +1,49 @@
+// The open workspaces, by their secret ids.
+#pragma once
+
+#include "server/service/limits.h"
+#include "server/service/workspace.h"
+#include "server/telemetry/metrics.h"
+
+namespace ketstream::server {
+
+// Whether gRPC's name for a peer is that of a Unix socket or loopback.
+bool IsLocalPeer(std::string_view peer);
+
+// Thread-safe.
+class Workspaces {
+ public:
+  using OnClose = absl::AnyInvocable<void(absl::Status) &&>;
+
+  Workspaces(Fleet& fleet, DescriptorServer& descriptors, Metrics& metrics, const Limits& limits);
+
+  // If this succeeds, `on_close` is called exactly once, with the reason that the workspace ended.
+  absl::StatusOr<v1::OpenWorkspaceResponse> Open(std::string_view peer, std::string_view device,
+                                                 OnClose on_close);
+
+  absl::StatusOr<std::shared_ptr<Workspace>> Find(std::string_view id) const;
+
+  absl::Status Close(std::string_view id);
+
+  // Closes all, and opens no more.
+  void Shutdown();
+
+ private:
+  struct Entry {
+    std::shared_ptr<Workspace> workspace;
+    OnClose on_close;
+  };
+
+  void End(Entry entry, absl::Status reason);
+
+  Fleet& fleet_;
+  DescriptorServer& descriptors_;
+  Metrics& metrics_;
+  const Limits& limits_;
+
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, Entry> open_ ABSL_GUARDED_BY(mutex_);
+  bool shut_down_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace ketstream::server

@@ -1,0 +1,189 @@
+#include "server/telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/exposer.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/encodings.h"
+
+namespace ketstream::server {
+
+using prometheus::Counter;
+using prometheus::Gauge;
+using prometheus::Histogram;
+using prometheus::Labels;
+
+class Metrics::Series : public prometheus::Collectable {
+ public:
+  struct OfEncoding {
+    Counter* vectors;
+    Counter* batches;
+    Counter* input_bytes;
+    Counter* output_bytes;
+  };
+  struct OfMemory {
+    Gauge* batches;
+    Gauge* regions;
+    Gauge* cached;
+  };
+  struct OfEngine {
+    std::map<std::string_view, OfEncoding> encodings;
+    Histogram* queue;
+    Histogram* copy;
+    Histogram* kernel;
+    Histogram* total;
+    Gauge* streams;
+    Gauge* workspaces;
+    Gauge* queued;
+    Gauge* waiting;
+    PerSpace<OfMemory> memory;
+  };
+
+  explicit Series(const Fleet& fleet) {
+    NewGauge("build_info", "Always 1.", {{"version", KETSTREAM_VERSION}})->Set(1);
+    for (int cause = 0; cause < kCauseCount; ++cause) {
+      errors_[cause] = NewCounter("errors_total", "Batches and calls that failed.",
+                                  {{"cause", std::string(NameOf(static_cast<Cause>(cause)))}});
+    }
+    for (const auto& engine : fleet.engines()) engines_.emplace(engine.get(), NewEngine(*engine));
+  }
+
+  const OfEngine& of(const Engine& engine) const { return engines_.at(&engine); }
+  Counter& errors(Cause cause) const { return *errors_[static_cast<int>(cause)]; }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    for (const auto& [engine, series] : engines_) {
+      const MemoryPool::Usage usage = engine->memory().usage();
+      series.queued->Set(static_cast<double>(engine->queued()));
+      series.waiting->Set(static_cast<double>(usage.waiting));
+      for (const Space space : kSpaces) {
+        series.memory[space].batches->Set(static_cast<double>(usage.batches[space]));
+        series.memory[space].regions->Set(static_cast<double>(usage.regions[space]));
+        series.memory[space].cached->Set(static_cast<double>(usage.cached[space]));
+      }
+    }
+    return registry_.Collect();
+  }
+
+ private:
+  template <typename Builder>
+  auto& Family(Builder builder, const std::string& name, const std::string& help) {
+    return builder.Name("ketstream_" + name).Help(help).Register(registry_);
+  }
+  Counter* NewCounter(const std::string& name, const std::string& help, const Labels& labels) {
+    return &Family(prometheus::BuildCounter(), name, help).Add(labels);
+  }
+  Gauge* NewGauge(const std::string& name, const std::string& help, const Labels& labels) {
+    return &Family(prometheus::BuildGauge(), name, help).Add(labels);
+  }
+  Histogram* NewHistogram(const std::string& name, const std::string& help, const Labels& labels) {
+    const Histogram::BucketBoundaries seconds = {1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01,
+                                                 0.03, 0.1,  0.3,  1,    3,    10,   30};
+    return &Family(prometheus::BuildHistogram(), name, help).Add(labels, seconds);
+  }
+
+  OfEngine NewEngine(const Engine& engine) {
+    const Labels device = {{"device", engine.options().name}};
+    const auto with = [&](Labels labels) {
+      labels.insert(device.begin(), device.end());
+      return labels;
+    };
+    OfEngine series = {
+        .queue = NewHistogram("queue_seconds", "Time that a batch waited for its engine.", device),
+        .copy = NewHistogram(
+            "copy_seconds",
+            "GPU time outside kernels, mostly copies, of the group that a batch ran in.", device),
+        .kernel = NewHistogram("kernel_seconds",
+                               "Time of the kernels of the group that a batch ran in.", device),
+        .total =
+            NewHistogram("batch_seconds",
+                         "Time from a batch's admission to the last part of its reply.", device),
+        .streams = NewGauge("streams", "Open streams.", device),
+        .workspaces = NewGauge("workspaces", "Open workspaces.", device),
+        .queued = NewGauge("queue_depth", "Batches that wait for their engine.", device),
+        .waiting = NewGauge("memory_waiters", "Batches that wait for memory.", device)};
+    for (const kernels::Encoding& encoding : kernels::Encodings()) {
+      const Labels labels = with({{"encoding", std::string(encoding.name)}});
+      series.encodings[encoding.name] = {
+          .vectors = NewCounter("encoded_vectors_total", "Rows encoded.", labels),
+          .batches = NewCounter("encoded_batches_total", "Batches encoded.", labels),
+          .input_bytes = NewCounter("input_bytes_total", "Bytes of rows encoded.", labels),
+          .output_bytes = NewCounter("output_bytes_total", "Bytes of states written.", labels)};
+    }
+    for (const Space space : kSpaces) {
+      const std::string name(NameOf(space));
+      NewGauge("memory_budget_bytes", "Memory that the engine may hold.", with({{"space", name}}))
+          ->Set(static_cast<double>(engine.options().budget[space]));
+      const auto held = [&](const std::string& use) {
+        return NewGauge("memory_bytes", "Memory that the engine holds.",
+                        with({{"space", name}, {"use", use}}));
+      };
+      series.memory[space] = {held("batches"), held("regions"), held("cached")};
+    }
+    return series;
+  }
+
+  prometheus::Registry registry_;
+  std::array<Counter*, kCauseCount> errors_ = {};
+  std::map<const Engine*, OfEngine> engines_;
+};
+
+struct Metrics::Endpoint : prometheus::Exposer {
+  using Exposer::Exposer;
+};
+
+Metrics::Metrics(const Fleet& fleet) : series_(std::make_shared<Series>(fleet)) {}
+
+Metrics::~Metrics() = default;
+
+absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
+  try {
+    endpoint_ = std::make_unique<Endpoint>(address);
+  } catch (const std::exception&) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("can't serve metrics on ", Quoted(address),
+                     ": it is in use, or not an address of this host"));
+  }
+  endpoint_->RegisterCollectable(series_);
+  return absl::StrCat(address.substr(0, address.rfind(':') + 1),
+                      endpoint_->GetListeningPorts().front());
+}
+
+std::string Metrics::Text() const {
+  return prometheus::TextSerializer().Serialize(series_->Collect());
+}
+
+void Metrics::CountEncoded(const Engine& engine, const Job& job) {
+  const Series::OfEngine& series = series_->of(engine);
+  const Series::OfEncoding& counters = series.encodings.at(job.plan.encoding);
+  const kernels::Shape& shape = job.plan.shape;
+  counters.vectors->Increment(static_cast<double>(shape.rows));
+  counters.batches->Increment();
+  counters.input_bytes->Increment(static_cast<double>(shape.input_bytes()));
+  counters.output_bytes->Increment(static_cast<double>(shape.output_bytes()));
+  series.queue->Observe(absl::ToDoubleSeconds(job.queue_time));
+  series.copy->Observe(absl::ToDoubleSeconds(job.copy_time));
+  series.kernel->Observe(absl::ToDoubleSeconds(job.kernel_time));
+}
+
+void Metrics::CountError(Cause cause) { series_->errors(cause).Increment(); }
+
+void Metrics::ObserveTotal(const Engine& engine, absl::Duration time) {
+  series_->of(engine).total->Observe(absl::ToDoubleSeconds(time));
+}
+
+void Metrics::AddStreams(const Engine& engine, int change) {
+  series_->of(engine).streams->Increment(change);
+}
+
+void Metrics::AddWorkspaces(const Engine& engine, int change) {
+  series_->of(engine).workspaces->Increment(change);
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,39 @@
+// The server's Prometheus metrics. docs/operations.md lists them.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/error.h"
+#include "server/engine/fleet.h"
+
+namespace ketstream::server {
+
+// Every series exists from the start, and no label holds text from a client. Thread-safe.
+class Metrics {
+ public:
+  explicit Metrics(const Fleet& fleet);
+  ~Metrics();
+
+  // Serves /metrics on "host:port", and returns that with the port that was chosen.
+  absl::StatusOr<std::string> Serve(const std::string& address);
+
+  // What a scrape would return.
+  std::string Text() const;
+
+  void CountEncoded(const Engine& engine, const Job& job);
+  void CountError(Cause cause);
+  void ObserveTotal(const Engine& engine, absl::Duration time);
+  void AddStreams(const Engine& engine, int change);
+  void AddWorkspaces(const Engine& engine, int change);
+
+ private:
+  class Series;
+  struct Endpoint;
+
+  std::shared_ptr<Series> series_;
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+}  // namespace ketstream::server

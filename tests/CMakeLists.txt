@@ -1,0 +1,43 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(benchmark CONFIG REQUIRED)
+include(GoogleTest)
+
+add_library(ketstream_test_support STATIC reference/oracle.cc support/backend.cc support/batches.cc)
+target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels PRIVATE absl::check)
+if(KETSTREAM_CUDA)
+  target_sources(ketstream_test_support PRIVATE support/cuda_backend.cc support/cuda_batch.cc)
+  target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels_cuda)
+
+  add_executable(ketstream-kernel-benchmark benchmarks/floors.cu benchmarks/kernel_benchmark.cc)
+  target_link_libraries(ketstream-kernel-benchmark
+    PRIVATE ketstream_test_support benchmark::benchmark)
+  install(TARGETS ketstream-kernel-benchmark COMPONENT tests EXCLUDE_FROM_ALL)
+endif()
+# The oracle's values are finite, so its complex products need no NaN recovery.
+set_source_files_properties(reference/oracle.cc PROPERTIES COMPILE_OPTIONS -fcx-limited-range)
+
+# Suites named Huge* get the label "long".
+function(ketstream_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} ketstream_test_support GTest::gmock_main)
+  install(TARGETS ${name} COMPONENT tests EXCLUDE_FROM_ALL)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES TEST_FILTER "-Huge*" PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES TEST_FILTER "Huge*" PROPERTIES LABELS long)
+endfunction()
+
+ketstream_test(ketstream-kernel-tests SOURCES
+  kernels/encodings_test.cc kernels/faults_test.cc kernels/large_test.cc
+  kernels/layered_passes_test.cc kernels/values_test.cc)
+
+ketstream_test(ketstream-server-tests
+  SOURCES server/encode_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
+  LIBRARIES ketstream_service)
+
+ketstream_test(ketstream-client-tests
+  SOURCES client/arena_test.cc client/client_test.cc support/server_process.cc
+  LIBRARIES ketstream::client absl::check)
+add_dependencies(ketstream-client-tests ketstream-server)
+if(KETSTREAM_CUDA)
+  target_sources(ketstream-client-tests PRIVATE client/gpu_test.cc client/slow_copy.cu)
+endif()

@@ -1,0 +1,91 @@
+"""Times the CPU engine, through the C++ client and through Python, beside PennyLane and Qiskit."""
+
+import functools
+import itertools
+import os
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+import pennylane as qml
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import zz_feature_map
+from qiskit.quantum_info import Statevector
+
+import ketstream
+from scripts.local_server import LocalServer
+from tests.benchmarks.bench import bench
+
+
+def pennylane_zz(x, wires):
+    """Qiskit's zz_feature_map up to a global phase, in PennyLane's cheapest gates."""
+    for _ in range(2):
+        for k in wires:
+            qml.Hadamard(wires[-1 - k])
+            qml.RZ(2 * x[k], wires[-1 - k])
+        for j, k in itertools.combinations(wires, 2):
+            qml.IsingZZ(2 * (np.pi - x[j]) * (np.pi - x[k]), [wires[-1 - j], wires[-1 - k]])
+
+
+def qiskit_iqp(qubits):
+    x = ParameterVector("x", qubits)
+    circuit = QuantumCircuit(qubits)
+    for k in range(qubits):
+        circuit.h(k)
+        circuit.rz(x[k], k)
+    for j, k in itertools.combinations(range(qubits), 2):
+        circuit.rzz(x[j] * x[k], j, k)
+    return circuit.reverse_bits()
+
+
+def lightning(encoding, qubits):
+    @qml.qnode(qml.device("lightning.qubit", wires=qubits), diff_method=None)
+    def state(row):
+        (pennylane_zz if encoding == "qiskit-zz" else qml.IQPEmbedding)(row, range(qubits))
+        return qml.state()
+
+    return lambda rows: [state(row) for row in rows]
+
+
+def statevector(encoding, qubits):
+    circuit = zz_feature_map(qubits) if encoding == "qiskit-zz" else qiskit_iqp(qubits)
+    return lambda rows: [Statevector(circuit.assign_parameters(row)).data for row in rows]
+
+
+def rate(encode, rows):
+    """Rows a second in the best of three runs, and the states."""
+    best = float("inf")
+    for _ in range(3):
+        start = time.perf_counter()
+        states = encode(rows)
+        best = min(best, time.perf_counter() - start)
+    return len(rows) / best, states
+
+
+def main():
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    print(f"{model}, {len(os.sched_getaffinity(0))} cores; rows a second")
+    print(f"{'':18}{'C++ client':>12}{'Python':>12}{'lightning':>12}{'Statevector':>12}")
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.tcp) as client:
+        for encoding, qubits in itertools.product(["pennylane-iqp", "qiskit-zz"], [10, 16]):
+            rows = np.random.default_rng(0).uniform(0, np.pi, (max(1 << 22 >> qubits, 128), qubits))
+            flags = [f"--encoding={encoding}", f"--qubits={qubits}", "--duration=1s"]
+            ours = bench(server.unix, *flags)["vectors_per_second"]
+            python, states = rate(
+                functools.partial(client.encode, encoding=encoding, qubits=qubits), rows
+            )
+            peers = []
+            for peer in (lightning, statevector):
+                speed, theirs = rate(peer(encoding, qubits), rows[:16])
+                assert np.isclose(abs(np.vdot(theirs[0], states[0])), 1)
+                peers.append(speed)
+            cells = "".join(f"{speed:12,.0f}" for speed in [ours, python, *peers])
+            print(
+                f"{encoding:14}{qubits:4}{cells}  {ours / max(peers):.0f} x the faster, target 10"
+            )
+
+
+if __name__ == "__main__":
+    main()

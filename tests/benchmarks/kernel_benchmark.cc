@@ -1,0 +1,172 @@
+// Times each CUDA kernel beside its floor, and prints their ratio beside its target.
+// docs/performance.md has the method.
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <format>
+#include <iostream>
+#include <map>
+
+#include "absl/functional/function_ref.h"
+#include "tests/benchmarks/floors.h"
+#include "tests/support/batches.h"
+#include "tests/support/cuda_batch.h"
+
+namespace ketstream::testing {
+namespace {
+
+using kernels::Request;
+using kernels::ScalarType;
+
+constexpr uint64_t kOutputBytes = uint64_t{1} << 30U;
+
+// The median of seven runs after one to warm up, in milliseconds.
+double Time(absl::FunctionRef<void()> launch) {
+  std::array<cudaEvent_t, 8> events = {};
+  for (cudaEvent_t& event : events) CheckCuda(cudaEventCreate(&event));
+  for (cudaEvent_t event : events) {
+    launch();
+    CheckCuda(cudaEventRecord(event, nullptr));
+  }
+  CheckCuda(cudaDeviceSynchronize());
+  std::array<float, events.size() - 1> times = {};
+  for (size_t i = 0; i < times.size(); ++i) {
+    CheckCuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
+  }
+  for (cudaEvent_t event : events) CheckCuda(cudaEventDestroy(event));
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+// The largest allowed ratio to the floor, or zero where none is set.
+double Target(const std::string& encoding, int64_t qubits) {
+  constexpr std::array kQubits = {4, 10, 12, 16, 20, 24};
+  const auto* found = std::ranges::find(kQubits, qubits);
+  if (found == kQubits.end() || encoding == "qiskit-zz" || encoding == "pennylane-iqp") return 0;
+  const auto i = found - kQubits.begin();
+  if (encoding == "amplitude") return std::array{1.4, 1.2, 1.2, 1.45, 1.5, 1.5}[i];
+  if (encoding == "iqp") return std::array{3.0, 2.0, 2.0, 4.0, 4.5, 6.5}[i];
+  if (qubits == 4) return 1.6;
+  return encoding.ends_with("basis") ? 1.05 : 1.15;
+}
+
+struct Times {
+  double kernel;
+  double floor;
+};
+
+Times Measure(Request request) {
+  kernels::cuda::DeviceLimits limits;
+  CheckCuda(kernels::cuda::Prepare(&limits));
+  // Up to 2^20 random values, repeated to fill the batch.
+  Random random(1);
+  Request sample = request;
+  sample.rows = 1;
+  if (request.encoding == "amplitude") {
+    sample.columns = std::min<uint64_t>(request.columns * request.rows, 1 << 20);
+  } else {
+    sample.rows = std::min<uint64_t>(request.rows, 2048);
+  }
+  const Batch batch = RandomBatch(sample, random, 3);
+  if (request.columns == 0) request.columns = batch.request.columns;
+  const kernels::Plan plan = *kernels::MakePlan(request, {.max_rows = kernels::kMaxRows});
+  const CudaBatch memory(plan, batch.Bytes());
+  const kernels::cuda::Buffers& buffers = memory.buffers();
+
+  const uint64_t reads = request.encoding == "amplitude" ? plan.shape.input_bytes() : 0;
+  const Times times = {
+      .kernel = Time([&] { CheckCuda(kernels::cuda::Encode(plan, buffers, limits, nullptr)); }),
+      .floor = Time(
+          [&] { LaunchFloor(buffers.input, reads, buffers.output, plan.shape.output_bytes()); })};
+  if (memory.FirstFault() != kernels::kNoFault) std::abort();
+  return times;
+}
+
+void Run(benchmark::State& state, const Request& request, bool has_target) {
+  Times times = {};
+  while (state.KeepRunning()) {
+    times = Measure(request);
+    state.SetIterationTime(times.kernel / 1000);
+  }
+  double ratio = times.kernel / times.floor;
+  double target = has_target ? Target(request.encoding, request.qubits) : 0;
+  state.counters["floor_ms"] = times.floor;
+  state.counters["ratio"] = ratio;
+  std::string label = std::format("{:.2f} x floor", ratio);
+  if (has_target && request.encoding == "qiskit-zz" && Target("iqp", request.qubits) > 0) {
+    Request iqp = request;
+    iqp.encoding = "iqp";
+    ratio = times.kernel / Measure(iqp).kernel;
+    target = 1.3;
+    state.counters["ratio_to_iqp"] = ratio;
+    label += std::format(", {:.2f} x iqp", ratio);
+  }
+  if (target > 0) {
+    state.counters["target"] = target;
+    label += std::format(", target {}{}", target, ratio <= target ? "" : " MISSED");
+  }
+  state.SetLabel(label);
+}
+
+// A request with no rows gets 1 GiB of output.
+void Add(Request request, std::string_view variant = "", bool has_target = true) {
+  if (request.rows == 0) request.rows = kOutputBytes / SizeOf(request.output) >> request.qubits;
+  if (request.encoding == "amplitude" && request.columns == 0) {
+    request.columns = uint64_t{1} << request.qubits;
+  }
+  const std::string name =
+      std::format("{}{}/{}/{}/{}", request.encoding, variant, NameOf(request.input),
+                  NameOf(request.output), request.qubits);
+  benchmark::RegisterBenchmark(name, Run, request, has_target)
+      ->UseManualTime()
+      ->Iterations(1)
+      ->Unit(benchmark::kMillisecond);
+}
+
+void AddAll() {
+  constexpr std::array kTypes = {std::pair{ScalarType::kFloat64, ScalarType::kComplex128},
+                                 std::pair{ScalarType::kFloat32, ScalarType::kComplex64},
+                                 std::pair{ScalarType::kFloat32, ScalarType::kComplex128},
+                                 std::pair{ScalarType::kFloat64, ScalarType::kComplex64}};
+  for (const kernels::Encoding& encoding : kernels::Encodings()) {
+    const std::string name(encoding.name);
+    // Only amplitude reads enough for the mixed types to differ from the others.
+    for (const auto& [input, output] : std::span(kTypes).first(name == "amplitude" ? 4 : 2)) {
+      for (int qubits = 4; qubits <= 24; ++qubits) {
+        Add({.encoding = name, .qubits = qubits, .input = input, .output = output});
+      }
+    }
+  }
+  for (const int qubits : {4, 10, 12, 16, 20, 24}) {
+    Add({.encoding = "amplitude", .qubits = qubits, .input = ScalarType::kComplex128});
+    Add({.encoding = "amplitude", .qubits = qubits, .columns = (uint64_t{1} << qubits) - 1},
+        "+odd");
+    Add({.encoding = "qiskit-z", .qubits = qubits, .options = {.reps = 10}}, "+reps10");
+    Add({.encoding = "qiskit-zz", .qubits = qubits, .options = {.reps = 10}}, "+reps10", false);
+    for (const char* name : {"amplitude", "angle", "iqp"}) {
+      Add({.encoding = name, .qubits = qubits, .rows = 1}, "+one_row", false);
+    }
+  }
+  for (const auto& [input, output] : std::span(kTypes).first(2)) {
+    Add({.encoding = "amplitude", .qubits = 10, .columns = 784, .input = input, .output = output},
+        "+784");
+  }
+}
+
+}  // namespace
+}  // namespace ketstream::testing
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  if (!ketstream::testing::HasGpu()) {
+    std::cerr << "This benchmark needs a GPU.\n";
+    return 1;
+  }
+  cudaDeviceProp device = {};
+  ketstream::testing::CheckCuda(cudaGetDeviceProperties(&device, 0));
+  benchmark::AddCustomContext("gpu", device.name);
+  ketstream::testing::AddAll();
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+}

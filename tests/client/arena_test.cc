@@ -1,0 +1,97 @@
+#include "client/cpp/src/arena.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/support/batches.h"
+
+namespace ketstream::client {
+namespace {
+
+constexpr uint64_t kMiB = uint64_t{1} << 20U;
+
+// A GPU whose queued work finishes only when something waits for it.
+class SlowGpu : public Gpu {
+ public:
+  int recorded() const { return recorded_; }
+  int finished() const { return finished_; }
+
+ private:
+  class Mark : public Fence {
+   public:
+    explicit Mark(SlowGpu& gpu) : gpu_(gpu), number_(++gpu.recorded_) {}
+    bool Passed() override { return gpu_.finished_ >= number_; }
+    absl::Status Wait() override {
+      gpu_.finished_ = std::max(gpu_.finished_, number_);
+      return absl::OkStatus();
+    }
+
+   private:
+    SlowGpu& gpu_;
+    int number_;
+  };
+
+  absl::StatusOr<std::unique_ptr<Fence>> RecordFence() override {
+    return std::make_unique<Mark>(*this);
+  }
+  const std::string& uuid() const override { return uuid_; }
+  absl::StatusOr<Mapping> Import(const Descriptor& /*fd*/, size_t /*bytes*/) override {
+    return Unused();
+  }
+  absl::StatusOr<Mapping> OpenIpcHandle(std::string_view /*handle*/) override { return Unused(); }
+  absl::Status Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/,
+                    void* /*stream*/) override {
+    return Unused();
+  }
+  static absl::Status Unused() { return absl::UnimplementedError("an arena doesn't call this"); }
+
+  std::string uuid_;
+  int recorded_ = 0;
+  int finished_ = 0;
+};
+
+Arena::AddRegion Budget(uint64_t left) {
+  return [left](uint64_t bytes) mutable -> absl::StatusOr<MappedRegion> {
+    if (bytes > left) return absl::ResourceExhaustedError("no more");
+    left -= bytes;
+    return MappedRegion{left, bytes, {static_cast<std::byte*>(std::malloc(bytes)), std::free}};
+  };
+}
+
+TEST(ArenaTest, SlotsNeverOverlapOrComeBackBeforeTheGpuIsDone) {
+  testing::Random random(3);
+  const auto gpu = std::make_shared<SlowGpu>();
+  Arena arena(Budget(64 * kMiB), gpu);
+  std::vector<Slot> held;
+  // Slots that were given back, each with the first fence that can cover it.
+  std::vector<std::pair<Slot, int>> in_use;
+  for (int step = 0; step < 3000; ++step) {
+    if (held.size() > 8) {
+      std::swap(held[testing::Between(random, 0, 8)], held.back());
+      arena.Give(held.back());
+      in_use.emplace_back(held.back(), gpu->recorded() + 1);
+      held.pop_back();
+    }
+    const Slot slot = *arena.Take(testing::Between(random, 0, 2 * kMiB));
+    std::erase_if(in_use, [&](const auto& each) { return each.second <= gpu->finished(); });
+    const auto apart = [&](const Slot& other) {
+      return other.data + other.bytes <= slot.data || slot.data + slot.bytes <= other.data;
+    };
+    ASSERT_TRUE(std::ranges::all_of(held, apart));
+    ASSERT_TRUE(std::ranges::all_of(in_use, apart, &std::pair<Slot, int>::first));
+    held.push_back(slot);
+  }
+  EXPECT_GT(gpu->finished(), 0);
+}
+
+TEST(ArenaTest, UsesTheWholeBudgetThenFailsThenRecovers) {
+  Arena arena(Budget(40 * kMiB), nullptr);
+  std::vector<Slot> held;
+  for (auto slot = arena.Take(kMiB); slot.ok(); slot = arena.Take(kMiB)) held.push_back(*slot);
+  EXPECT_EQ(held.size(), 40);
+  for (const Slot& slot : held) arena.Give(slot);
+  EXPECT_EQ(arena.taken_bytes(), 0);
+  EXPECT_TRUE(arena.Take(16 * kMiB).ok());
+}
+
+}  // namespace
+}  // namespace ketstream::client

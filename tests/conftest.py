@@ -1,0 +1,41 @@
+import ctypes
+import functools
+
+import pytest
+
+import ketstream
+from scripts.local_server import LocalServer
+
+
+@functools.cache
+def has_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(
+    scope="session", params=["cpu", pytest.param("0", id="cuda", marks=pytest.mark.gpu)]
+)
+def device(request):
+    """A value for --devices: each test that uses it runs on both engines."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def server(device):
+    """A server with default limits, which tests share."""
+    with LocalServer(f"--devices={device}") as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with ketstream.Client(server.tcp) as connected:
+        yield connected

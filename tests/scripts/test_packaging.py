@@ -1,0 +1,48 @@
+"""What is built, installed and packed, used from outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from scripts.local_server import ROOT, LocalServer
+
+pytestmark = pytest.mark.checkout
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def test_demo():
+    output = run(sys.executable, "-m", "scripts.demo", cwd=ROOT)
+    assert f"ketstream_encoded_vectors_total {50 * 1797}" in output
+
+
+def test_installed_library_is_found_with_find_package(tmp_path):
+    run("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "prefix")
+    build = tmp_path / "build"
+    prefix = f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}"
+    run("cmake", "-G", "Ninja", "-S", ROOT / "client/cpp/example", "-B", build, prefix)
+    run("cmake", "--build", build)
+    with LocalServer("--devices=cpu") as server:
+        output = run(build / "example", server.unix)
+    assert output.split() == ["(0.6,0)", "(0.8,0)", "(0.8,0)", "(0.6,0)"]
+
+
+@pytest.mark.long
+def test_bundle_runs_from_another_folder_with_its_own_libraries(tmp_path):
+    run(sys.executable, ROOT / "scripts/bundle.py", "default")
+    bundle = shutil.copytree(ROOT / "dist/bundle", tmp_path / "moved")
+    assert "vectors a second" in run(bundle / "run", "demo", env={"PATH": os.environ["PATH"]})
+    assert str(ROOT) not in run("ldd", *(bundle / "bin").iterdir())
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_plain_cmake_builds_without_cuda(tmp_path):
+    run("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DKETSTREAM_CUDA=OFF")
+    run("cmake", "--build", tmp_path)
+    assert "[  PASSED  ]" in run(tmp_path / "bin/ketstream-client-tests")

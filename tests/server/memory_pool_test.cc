@@ -1,0 +1,123 @@
+#include "server/engine/memory_pool.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <future>
+
+#include "kernels/error.h"
+#include "tests/support/batches.h"
+
+namespace ketstream::server {
+namespace {
+
+constexpr uint64_t kMiB = uint64_t{1} << 20U;
+using Lease = MemoryPool::Lease;
+using Granted = std::future<absl::StatusOr<Lease>>;
+
+// The CPU device gives host memory for either space, which is all that the accounting needs.
+class MemoryPoolTest : public ::testing::Test {
+ protected:
+  Granted Reserve(uint64_t host, uint64_t device = 0) {
+    std::promise<absl::StatusOr<Lease>> promise;
+    Granted granted = promise.get_future();
+    ticket_ = pool_.Reserve({host * kMiB, device * kMiB},
+                            [promise = std::move(promise)](absl::StatusOr<Lease> lease) mutable {
+                              promise.set_value(std::move(lease));
+                            });
+    return granted;
+  }
+
+  absl::StatusOr<Region> AddRegion(uint64_t host) {
+    auto promise = std::make_shared<std::promise<absl::StatusOr<Region>>>();
+    pool_.AllocateRegion(
+        RegionKind::kHostDescriptor, host * kMiB,
+        [promise](absl::StatusOr<Region> region) { promise->set_value(std::move(region)); });
+    return promise->get_future().get();
+  }
+
+  // An empty reservation is served after every earlier one that can be.
+  uint64_t Waiting() {
+    Reserve(0).wait();
+    return pool_.usage().waiting;
+  }
+
+  MemoryPool& pool() { return pool_; }
+  MemoryPool::Ticket last_ticket() const { return ticket_; }
+
+ private:
+  std::unique_ptr<Device> device_ = OpenCpu(1);
+  MemoryPool pool_{*device_, {8 * kMiB, 8 * kMiB}, absl::InfiniteDuration()};
+  MemoryPool::Ticket ticket_ = 0;
+};
+
+TEST_F(MemoryPoolTest, BlockSizesWasteAQuarterAtMost) {
+  testing::Random random(1);
+  for (int i = 0; i < 1000; ++i) {
+    const uint64_t bytes = (random() >> testing::Between(random, 1, 49)) + 16384;
+    EXPECT_GE(MemoryPool::BlockSize(bytes), bytes);
+    EXPECT_LE(MemoryPool::BlockSize(bytes), bytes + bytes / 4);
+  }
+}
+
+TEST_F(MemoryPoolTest, BlocksAreReused) {
+  EXPECT_FALSE(pool().TryReserve({kMiB, 0}));
+  const std::byte* first = Reserve(1).get()->host.get();
+  ASSERT_EQ(Waiting(), 0);
+  EXPECT_EQ(pool().TryReserve({kMiB - 5, 0}).value_or(Lease{}).host.get(), first);
+}
+
+TEST_F(MemoryPoolTest, BothSpacesAreReservedTogether) {
+  Lease held = *Reserve(0, 6).get();
+  Granted waiting = Reserve(4, 4);
+  EXPECT_EQ(Waiting(), 1);
+  EXPECT_EQ(pool().usage().batches.host, 0);
+  held = {};
+  EXPECT_TRUE(waiting.get().ok());
+}
+
+TEST_F(MemoryPoolTest, SmallBatchesOvertakeALargeOneWithoutStarvingIt) {
+  Lease held = *Reserve(3).get();
+  Granted large = Reserve(6);
+  const Lease overtaker = *Reserve(2).get();
+  Granted too_much = Reserve(1);
+  EXPECT_EQ(Waiting(), 2);
+  held = {};
+  Lease granted = *large.get();
+  EXPECT_EQ(Waiting(), 1);
+  granted = {};
+  EXPECT_TRUE(too_much.get().ok());
+}
+
+TEST_F(MemoryPoolTest, CancelledReservationBlocksNoOther) {
+  const Lease held = *Reserve(4).get();
+  const Granted large = Reserve(8);
+  const MemoryPool::Ticket ticket = last_ticket();
+  Granted small = Reserve(1);
+  EXPECT_EQ(Waiting(), 2);
+  pool().Cancel(ticket);
+  EXPECT_TRUE(small.get().ok());
+}
+
+TEST_F(MemoryPoolTest, CacheMakesWayAndStaysWithinTheBudget) {
+  testing::Random random(2);
+  for (int i = 0; i < 100; ++i) {
+    const Lease lease = *Reserve(testing::Between(random, 1, 8)).get();
+    EXPECT_LE(pool().usage().batches.host + pool().usage().cached.host, 8 * kMiB);
+  }
+}
+
+TEST_F(MemoryPoolTest, RegionsNeverWaitAndNothingWaitsForThem) {
+  absl::StatusOr<Region> region = AddRegion(6);
+  ASSERT_TRUE(region.ok());
+  const ErrorDetails details = DetailsOf(AddRegion(4).status());
+  EXPECT_EQ(details.cause, Cause::kOutOfMemory);
+  EXPECT_EQ(details.bytes_needed, 4 * kMiB);
+  EXPECT_THAT(Reserve(4).get().status().message(),
+              ::testing::HasSubstr("workspaces leave 2097152"));
+  region = Region{};
+  EXPECT_TRUE(Reserve(8).get().ok());
+}
+
+}  // namespace
+}  // namespace ketstream::server

@@ -1,0 +1,133 @@
+// A stream on a real CPU engine, with the test as its transport and its clock.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <optional>
+
+#include "server/service/streams.h"
+
+namespace ketstream::server {
+
+class TestClient : public Transport {
+ public:
+  void Start(Streams& streams) {
+    stream_ = *streams.Open(*this);
+    stream_->Start();
+  }
+  // As gRPC does when a call is cut.
+  ~TestClient() override {
+    if (stream_ == nullptr) return;
+    stream_->OnCancel();
+    while (Receive()) {
+    }
+  }
+
+  EncodeStream& stream() { return *stream_; }
+
+  // Waits for the stream to read.
+  void Send(const v1::EncodeRequest& request) { Deliver(&request); }
+  void HalfClose() { Deliver(nullptr); }
+
+  // Waits for a response. Nothing means that the stream has ended.
+  std::optional<v1::EncodeResponse> Receive() {
+    absl::ReleasableMutexLock lock(mutex_, absl::Condition(this, &TestClient::HasNews));
+    if (written_ == nullptr) return std::nullopt;
+    v1::EncodeResponse response = *std::exchange(written_, nullptr);
+    const bool ok = !aborted_;
+    lock.Release();
+    stream_->OnWrite(ok);
+    return response;
+  }
+
+  void AwaitNews() {
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &TestClient::HasNews));
+  }
+
+  bool is_read() {
+    const absl::MutexLock lock(mutex_);
+    return reading_ != nullptr;
+  }
+  bool aborted() {
+    const absl::MutexLock lock(mutex_);
+    return aborted_;
+  }
+  std::optional<absl::Status> outcome() {
+    const absl::MutexLock lock(mutex_);
+    return outcome_;
+  }
+
+ private:
+  void Read(v1::EncodeRequest& request) override {
+    const absl::MutexLock lock(mutex_);
+    EXPECT_TRUE(reading_ == nullptr && !outcome_);
+    reading_ = &request;
+  }
+  void Write(const v1::EncodeResponse& response) override {
+    const absl::MutexLock lock(mutex_);
+    EXPECT_TRUE(written_ == nullptr && !outcome_);
+    written_ = &response;
+  }
+  void Abort() override {
+    const absl::MutexLock lock(mutex_);
+    aborted_ = true;
+  }
+  void End(const absl::Status& status) override {
+    const absl::MutexLock lock(mutex_);
+    EXPECT_TRUE(written_ == nullptr && !outcome_);
+    outcome_ = status;
+  }
+
+  void Deliver(const v1::EncodeRequest* request) {
+    absl::ReleasableMutexLock lock(mutex_, absl::Condition(this, &TestClient::IsRead));
+    v1::EncodeRequest* target = std::exchange(reading_, nullptr);
+    lock.Release();
+    if (request != nullptr) *target = *request;
+    stream_->OnRead(request != nullptr);
+  }
+
+  bool HasNews() const { return written_ != nullptr || outcome_; }
+  bool IsRead() const { return reading_ != nullptr; }
+
+  std::shared_ptr<EncodeStream> stream_;
+  absl::Mutex mutex_;
+  v1::EncodeRequest* reading_ = nullptr;
+  const v1::EncodeResponse* written_ = nullptr;
+  bool aborted_ = false;
+  std::optional<absl::Status> outcome_;
+};
+
+class Harness {
+ public:
+  explicit Harness(const Limits& limits = {}, std::unique_ptr<Device> device = OpenCpu(2))
+      : limits_(limits), fleet_(MakeFleet(std::move(device))) {}
+
+  Streams& streams() { return streams_; }
+  void Pass(absl::Duration time) { elapsed_ += absl::ToInt64Milliseconds(time); }
+  int fatal_errors() const { return fatal_errors_; }
+
+ private:
+  Fleet MakeFleet(std::unique_ptr<Device> device) {
+    constexpr Bytes kBudget = {.host = uint64_t{256} << 20U};
+    std::vector<std::unique_ptr<Engine>> engines;
+    engines.push_back(*Engine::Create(
+        std::move(device), {.name = "cpu",
+                            .budget = kBudget,
+                            .batch_limit = kBudget,
+                            .on_fatal = [this](const absl::Status&) { ++fatal_errors_; }}));
+    return Fleet(std::move(engines));
+  }
+
+  std::atomic<int64_t> elapsed_ = 0;
+  std::atomic<int> fatal_errors_ = 0;
+  Limits limits_;
+  std::unique_ptr<DescriptorServer> descriptors_ = *DescriptorServer::Create({});
+  Fleet fleet_;
+  Metrics metrics_{fleet_};
+  Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};
+  Streams streams_{
+      {fleet_, workspaces_, metrics_, limits_, [this] { return absl::FromUnixMillis(elapsed_); }}};
+};
+
+}  // namespace ketstream::server

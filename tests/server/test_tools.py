@@ -1,0 +1,91 @@
+"""The server as grpcurl and Prometheus see it."""
+
+import json
+import shutil
+import socket
+import subprocess
+import urllib.parse
+
+import numpy as np
+import pytest
+
+import ketstream
+from scripts.local_server import LocalServer, open_url
+from tests.support.wire import eventually
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def grpcurl(server, method, request):
+    command = ["grpcurl", "-plaintext", "-d", json.dumps(request), server.tcp, method]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+@needs("grpcurl")
+def test_grpcurl_encodes_a_vector_by_reflection(server):
+    request = {"encoding": {"name": "amplitude", "qubits": 1}, "rows": [{"real": [3, 4]}]}
+    response = grpcurl(server, "ketstream.v1.Encoder/EncodeValues", request)
+    assert response["states"] == [{"real": [0.6, 0.8], "imag": [0, 0]}]
+
+
+@needs("promtool")
+def test_metrics_pass_promtool(server, client):
+    client.encode([3, 4], "amplitude", 1)
+    result = subprocess.run(
+        ["promtool", "check", "metrics"], input=server.scrape(), capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+def test_metrics_count_exactly_what_was_sent(device):
+    with LocalServer(f"--devices={device}") as server, ketstream.Client(server.tcp) as client:
+        list(client.stream([np.ones((7, 5), np.float32)] * 3, "amplitude", 3, dtype="complex64"))
+        client.encode(np.ones((2, 4)), "angle", 4)
+        for name, rows in [("amplitude", [[1], [0]]), ('x"} 1\nketstream_injected{a="', [[1]])]:
+            with pytest.raises(ketstream.InvalidInput):
+                client.encode(rows, name, 1)
+
+        engine = client.describe().devices[0].name
+        for name, amplitude, angle in [
+            ("encoded_vectors_total", 21, 2),
+            ("encoded_batches_total", 3, 1),
+            ("input_bytes_total", 21 * 5 * 4, 2 * 4 * 8),
+            ("output_bytes_total", 21 * 8 * 8, 2 * 16 * 16),
+        ]:
+            assert server.metric(name, device=engine, encoding="amplitude") == amplitude
+            assert server.metric(name) == amplitude + angle
+        for stage in ["queue", "copy", "kernel", "batch"]:
+            assert server.metric(f"{stage}_seconds_count", device=engine) == 4
+        assert server.metric("errors_total", cause="zero_norm") == 1
+        assert server.metric("errors_total", cause="bad_encoding") == 1
+        assert eventually(lambda: server.metric("streams") == 0)
+        assert server.metric("errors_total") == 2
+        assert "injected" not in server.scrape()
+
+
+@needs("prometheus")
+def test_prometheus_scrapes_the_row_counter(tmp_path):
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.tcp) as client:
+        client.encode(np.ones((123, 2)), "angle", 2)
+        target = {"targets": [server.metrics_url.split("/")[2]]}
+        job = {"job_name": "ketstream", "scrape_interval": "200ms", "static_configs": [target]}
+        (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+        def counted():
+            query = urllib.parse.urlencode({"query": "sum(ketstream_encoded_vectors_total)"})
+            try:
+                with open_url(f"http://{address}/api/v1/query?{query}") as response:
+                    return [row["value"][1] for row in json.load(response)["data"]["result"]]
+            except OSError:
+                return []
+
+        command = ["prometheus", f"--web.listen-address={address}", "--log.level=error"]
+        with subprocess.Popen(command, cwd=tmp_path) as prometheus:
+            try:
+                assert eventually(lambda: counted() == ["123"])
+            finally:
+                prometheus.kill()

@@ -1,0 +1,70 @@
+#include "tests/support/backend.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "kernels/cpu/encode.h"
+#include "kernels/fault.h"
+
+namespace ketstream::testing {
+namespace {
+
+class CpuBackend : public Backend {
+ public:
+  uint64_t FreeBytes() override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2; }
+
+ private:
+  uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
+    output_.assign(plan.shape.output_bytes(), std::byte{0xFF});
+    return kernels::cpu::Encode(plan, input.data(), output_.data(), pool_);
+  }
+  void CopyOut(uint64_t offset, std::span<std::byte> bytes) override {
+    std::copy_n(output_.data() + offset, bytes.size(), bytes.begin());
+  }
+
+  ThreadPool pool_{3};
+  std::vector<std::byte> output_;
+};
+
+}  // namespace
+
+absl::Status Backend::Encode(const Batch& batch, uint64_t repeats) {
+  kernels::Request request = batch.request;
+  request.rows *= repeats;
+  const absl::StatusOr<kernels::Plan> plan = kernels::MakePlan(request);
+  if (!plan.ok()) return plan.status();
+  shape_ = plan->shape;
+  const std::vector<std::byte> once = batch.Bytes();
+  std::vector<std::byte> input;
+  input.reserve(once.size() * repeats);
+  for (uint64_t i = 0; i < repeats; ++i) input.insert(input.end(), once.begin(), once.end());
+  const kernels::Fault fault = Run(*plan, input);
+  if (fault == kernels::kNoFault) return absl::OkStatus();
+  return kernels::FaultStatus(fault, shape_, &input.at(kernels::OffsetOf(fault, shape_)), 0);
+}
+
+std::vector<Value> Backend::Read(uint64_t first, uint64_t count) {
+  const auto read = [&]<typename Element>(std::vector<Element> elements) {
+    CopyOut(first * sizeof(Element), std::as_writable_bytes(std::span(elements)));
+    return std::vector<Value>(elements.begin(), elements.end());
+  };
+  return shape_.output == kernels::ScalarType::kComplex64
+             ? read(std::vector<std::complex<float>>(count))
+             : read(std::vector<Value>(count));
+}
+
+std::vector<Value> Backend::State(uint64_t row) {
+  return Read(row << shape_.qubits, shape_.amplitudes());
+}
+
+std::unique_ptr<Backend> MakeBackend(std::string_view name) {
+  if (name == "cpu") return std::make_unique<CpuBackend>();
+#if KETSTREAM_CUDA
+  return MakeCudaBackend(name == "cuda_48k" ? 48 << 10 : 0);
+#else
+  return nullptr;
+#endif
+}
+
+}  // namespace ketstream::testing

@@ -1,0 +1,41 @@
+// One interface to the CPU and CUDA kernels, so that one suite tests both.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tests/support/batches.h"
+
+namespace ketstream::testing {
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Encodes `repeats` copies of the batch's rows as one batch, into output that starts as NaNs.
+  absl::Status Encode(const Batch& batch, uint64_t repeats = 1);
+
+  // Amplitudes of the last batch, counted from its first row's first.
+  std::vector<Value> Read(uint64_t first, uint64_t count);
+  std::vector<Value> State(uint64_t row);
+
+  // How much memory a batch may take.
+  virtual uint64_t FreeBytes() = 0;
+
+ private:
+  virtual uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) = 0;
+  virtual void CopyOut(uint64_t offset, std::span<std::byte> bytes) = 0;
+
+  kernels::Shape shape_;
+};
+
+// "cpu", "cuda", or "cuda_48k", which has only the shared memory that every GPU offers.
+// Null if there is no GPU.
+std::unique_ptr<Backend> MakeBackend(std::string_view name);
+
+// Null if there is no GPU. A `shared_memory_bytes` of zero means all that the device has.
+std::unique_ptr<Backend> MakeCudaBackend(int shared_memory_bytes);
+
+}  // namespace ketstream::testing

@@ -1,0 +1,35 @@
+// A batch's buffers on a GPU, for tests and benchmarks. A CUDA error aborts the program.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/encode.h"
+
+namespace ketstream::testing {
+
+bool HasGpu();
+void CheckCuda(cudaError_t error);
+
+class CudaBatch {
+ public:
+  // `input` is repeated until it fills the plan's rows. The output starts as NaNs. Each buffer is
+  // an allocation of its exact size, so that compute-sanitizer sees any access beyond it.
+  CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input);
+
+  const kernels::cuda::Buffers& buffers() const { return buffers_; }
+
+  // Synchronises the device.
+  kernels::Fault FirstFault() const;
+
+ private:
+  using Memory = std::unique_ptr<void, cudaError_t (*)(void*)>;
+  void* Allocate(uint64_t bytes);
+
+  std::vector<Memory> memory_;
+  kernels::cuda::Buffers buffers_;
+};
+
+}  // namespace ketstream::testing

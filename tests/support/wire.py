@@ -1,0 +1,118 @@
+"""The protocol as any stock gRPC client speaks it, with default limits."""
+
+import queue
+import socket
+import time
+
+import grpc
+import numpy as np
+
+from ketstream.v1 import encoder_pb2 as pb
+
+MIB = 1 << 20
+
+
+def method(channel, name, kind="unary_unary"):
+    return getattr(channel, kind)(
+        f"/ketstream.v1.Encoder/{name}",
+        getattr(pb, f"{name}Request").SerializeToString,
+        getattr(pb, f"{name}Response").FromString,
+    )
+
+
+def header(rows, encoding, qubits, **fields):
+    count, columns = np.shape(rows)
+    encoding = pb.Encoding(name=encoding, qubits=qubits)
+    return pb.Batch(encoding=encoding, rows=count, columns=columns, **fields)
+
+
+def normalised(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def eventually(condition):
+    """Whether `condition` comes true. The limit only ends a test that has already failed."""
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+class Call:
+    """An Encode call on a connection of its own. It reads only when asked to."""
+
+    def __init__(self, address, **route):
+        self._channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
+        self._requests = queue.SimpleQueue()
+        self._requests.put(pb.EncodeRequest(route=pb.Route(**route)))
+        encode = method(self._channel, "Encode", "stream_stream")
+        self.responses = encode(iter(self._requests.get, None))
+        self._replies = self._read()
+
+    def start(self, batch, data=b""):
+        self._requests.put(pb.EncodeRequest(batches=[batch], data=data))
+
+    def send(self, rows, encoding, qubits, **fields):
+        """Sends float64 rows inline, in chunks that split values."""
+        self.start(header(rows, encoding, qubits, **fields))
+        data = np.asarray(rows, np.float64).tobytes()
+        for start in range(0, len(data), MIB + 3):
+            self._requests.put(pb.EncodeRequest(data=data[start : start + MIB + 3]))
+
+    def receive(self):
+        """The next reply, and its inline states, flat."""
+        return next(self._replies)
+
+    def _read(self):
+        for response in self.responses:
+            for reply in response.replies:
+                data = bytearray(response.data if reply.inline_bytes else b"")
+                while len(data) < reply.inline_bytes:
+                    data += next(self.responses).data
+                yield reply, np.frombuffer(data, np.complex128)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._requests.put(None)
+        self._channel.close()
+
+
+class Workspace:
+    def __init__(self, address, device=""):
+        self._channel = grpc.insecure_channel(address)
+        request = pb.OpenWorkspaceRequest(device=device)
+        self.call = method(self._channel, "OpenWorkspace", "unary_stream")(request)
+        self.opened = next(self.call)
+        self.id = self.opened.workspace_id
+
+    def allocate(self, kind, size):
+        request = pb.AllocateRegionRequest(workspace_id=self.id, kind=kind, bytes=size)
+        return method(self._channel, "AllocateRegion")(request)
+
+    def connect_for_descriptors(self):
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        connection.connect("\0" + self.opened.descriptor_socket)
+        return connection
+
+    def redeem(self, token):
+        """The token's descriptor, or None."""
+        with self.connect_for_descriptors() as connection:
+            connection.send(token.encode())
+            _, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
+        return descriptors[0] if descriptors else None
+
+    def close(self):
+        method(self._channel, "CloseWorkspace")(pb.CloseWorkspaceRequest(workspace_id=self.id))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._channel.close()
+
+
+def error_of(failure):
+    """The Error message in a failed call's trailing metadata."""
+    return pb.Error.FromString(dict(failure.trailing_metadata())["ketstream-error-bin"])
