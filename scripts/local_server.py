@@ -1,4 +1,4 @@
-"""Runs ketstream-server on loopback and a Unix socket, for the demo, the tests and the benchmarks."""
+"""Runs ketstream-server on loopback and a Unix socket, for the demo, tests and benchmarks."""
 
 import os
 import re

@@ -5,7 +5,8 @@ include(GoogleTest)
 add_library(ketstream_test_support STATIC reference/oracle.cc support/backend.cc support/batches.cc)
 target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels PRIVATE absl::check)
 if(KETSTREAM_CUDA)
-  target_sources(ketstream_test_support PRIVATE support/cuda_backend.cc support/cuda_batch.cc)
+  target_sources(ketstream_test_support PRIVATE
+    support/cuda_backend.cc support/cuda_batch.cc support/squared_norm.cu)
   target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels_cuda)
 
   add_executable(ketstream-kernel-benchmark benchmarks/floors.cu benchmarks/kernel_benchmark.cc)

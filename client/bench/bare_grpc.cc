@@ -28,6 +28,7 @@ constexpr absl::Duration kRunTime = absl::Milliseconds(700);
 
 // Data is dropped, an empty request is echoed, and one with a batch starts an endless download.
 class BareService : public v1::Encoder::Service {
+ public:
   grpc::Status Encode(
       grpc::ServerContext* /*context*/,
       grpc::ServerReaderWriter<v1::EncodeResponse, v1::EncodeRequest>* call) override {

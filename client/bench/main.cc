@@ -52,12 +52,11 @@ absl::Status AddCeilings(const Settings& settings, const LoadResult& load, Rates
 }
 
 absl::Status Print(const Settings& settings, const LoadResult& load, const Figures& figures) {
-  const std::string route = std::format(
-      "rows {}, states {}",
-      settings.source == Source::kGpu ? "in a GPU region"
-                                      : (load.shared_host_memory ? "in a host region" : "inline"),
-      settings.stream.gpu ? "in a GPU region"
-                          : (load.shared_host_memory ? "in a host region" : "inline"));
+  const char* on_host = load.shared_host_memory ? "in a host region" : "inline";
+  const char* on_gpu = "in a GPU region";
+  const std::string route =
+      std::format("rows {}, states {}", settings.source == Source::kGpu ? on_gpu : on_host,
+                  settings.stream.gpu ? on_gpu : on_host);
   if (!settings.json) {
     std::cout << std::format("{}, {} qubits, batches of {} x {}, prefetch {}\n{}: {}\n",
                              settings.encoding.name, settings.encoding.qubits, settings.rows,

@@ -90,7 +90,7 @@ absl::StatusOr<Settings> ParseSettings(int argc, char** argv) {
                              .qubits = absl::GetFlag(FLAGS_qubits)};
   KETSTREAM_LET(columns, Columns(encoding));
 
-  const Settings settings = {
+  Settings settings = {
       .server = absl::GetFlag(FLAGS_server),
       .client = {.host_sharing = host_sharing,
                  .gpu_sharing = gpu_sharing,

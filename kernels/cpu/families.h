@@ -35,16 +35,24 @@ void Run(const Task& task, const Product& recipe);
 void Run(const Task& task, const Basis& recipe);
 void Run(const Task& task, const Layered& recipe);
 
+#ifdef __x86_64__
+template <typename Body>
+[[gnu::flatten, gnu::target("avx512f,avx512dq,avx512vl,avx512bw")]] void WithAvx512(Body body) {
+  body();
+}
+
+template <typename Body>
+[[gnu::flatten, gnu::target("avx2")]] void WithAvx2(Body body) {
+  body();
+}
+#endif
+
 // Calls `body`, compiled with all that it calls for the widest vectors that this processor has.
 template <typename Body>
 void Vectorised(Body body) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("x86-64-v4")) {
-    return [&] [[gnu::flatten, gnu::target("avx512f,avx512dq,avx512vl,avx512bw")]] { body(); }();
-  }
-  if (__builtin_cpu_supports("x86-64-v3")) {
-    return [&] [[gnu::flatten, gnu::target("avx2")]] { body(); }();
-  }
+  if (__builtin_cpu_supports("x86-64-v4")) return WithAvx512(body);
+  if (__builtin_cpu_supports("x86-64-v3")) return WithAvx2(body);
 #endif
   body();
 }

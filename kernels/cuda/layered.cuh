@@ -14,17 +14,44 @@ template <typename Real, Geometry kGeometry>
 struct LayeredShared {
   using Phase = RowPhase<Real, kGeometry>;
 
-  typename Tile<Real, kGeometry>::Exchange exchange;
+  Tile<Real, kGeometry>::Exchange exchange;
   // A team of one keeps its phase in registers.
   std::array<Phase, Phase::kTeam == 1 ? 0 : kGeometry.rows()> phases;
 };
+
+// Sets the tile to D on ones, then `layers` - 1 times sweeps it and applies D again, with the
+// window at the sweep's upper end. Moving it back there costs less than working out D at the other
+// end.
+template <typename Real, Geometry kGeometry>
+__device__ __forceinline__ void ApplyLayers(Diagonal<Real> diagonal, int layers,
+                                            Tile<Real, kGeometry>& tile) {
+  constexpr int kLower = kGeometry.window(0);
+  constexpr int kUpper = kGeometry.window(kGeometry.last_window());
+  diagonal.template Apply<true>(tile.values());
+  // In complex64 there are registers enough to keep all of D. In complex128 it is expanded again.
+  std::array<Complex<Real>, kWindowSize> kept;
+#pragma unroll
+  for (int i = 0; i < kWindowSize; ++i) kept[i] = tile.values()[i];
+  for (int layer = 1; layer < layers; ++layer) {
+    tile.template Sweep<false>();
+    if constexpr (kLower != kUpper) tile.template Move<kLower, kUpper>();
+    if constexpr (std::is_same_v<Real, float>) {
+#pragma unroll
+      for (int i = 0; i < kWindowSize; ++i) tile.values()[i] = tile.values()[i] * kept[i];
+    } else {
+      diagonal.Forget();
+      diagonal.template Apply<false>(tile.values());
+    }
+  }
+}
 
 // The blocks to fit on a multiprocessor, which has 65,536 registers and may hold only 16 blocks.
 template <typename Real>
 constexpr int Residents(Geometry geometry) {
   // A thread's amplitudes take 64 registers in complex128, and 32 in complex64, where a whole
   // state's D takes as many again.
-  const int registers = std::is_same_v<Real, double> ? 128 : (geometry.whole_qubits > 0 ? 80 : 64);
+  const int single_registers = geometry.whole_qubits > 0 ? 80 : 64;
+  const int registers = std::is_same_v<Real, double> ? 128 : single_registers;
   return std::min(16, 65536 / registers / geometry.threads());
 }
 
@@ -66,24 +93,8 @@ __global__ void __launch_bounds__(kGeometries[kNumber].threads(),
     if (pass.steps < 3) return tile.template Store<kLower>(shape.rows, states);
     tile.template Sweep<true>();
   } else if (phase_is_last) {
-    // Moving the window back after each sweep costs less than working out D at the other end.
-    Diagonal<Real> diagonal = phase.template OwnDiagonal<kUpper>(recipe, scale);
-    diagonal.template Apply<true>(tile.values());
-    // In complex64 there are registers enough to keep all of D. In complex128 it is expanded again.
-    std::array<Complex<Real>, kWindowSize> kept;
-#pragma unroll
-    for (int i = 0; i < kWindowSize; ++i) kept[i] = tile.values()[i];
-    for (int step = 1; kGeometry.whole_qubits > 0 && step < pass.steps; step += 2) {
-      tile.template Sweep<false>();
-      if constexpr (kLower != kUpper) tile.template Move<kLower, kUpper>();
-      if constexpr (std::is_same_v<Real, float>) {
-#pragma unroll
-        for (int i = 0; i < kWindowSize; ++i) tile.values()[i] = tile.values()[i] * kept[i];
-      } else {
-        diagonal.Forget();
-        diagonal.template Apply<false>(tile.values());
-      }
-    }
+    const int layers = kGeometry.whole_qubits > 0 ? (pass.steps + 1) / 2 : 1;
+    ApplyLayers(phase.template OwnDiagonal<kUpper>(recipe, scale), layers, tile);
   } else {
     phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<true>(tile.values());
     tile.template Sweep<true>();

@@ -84,7 +84,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   const double squares = group.Sum(sum) + PadSquares(shape, recipe, 1);
 
   // Within these bounds even a float holds the norm and its inverse.
-  if (!(squares > 0x1p-200 && squares < 0x1p200)) {
+  const bool ordinary = squares > 0x1p-200 && squares < 0x1p200;
+  if (!ordinary) {
     const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, group, report);
 #pragma unroll 1
     for (int i = 0; i < kCount * group.size; i += group.size) {

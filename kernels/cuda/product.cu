@@ -82,6 +82,14 @@ void RunProduct(const Launch& launch, const Product& recipe, Complex<Real>* outp
           {launch.buffers.faults});
 }
 
+// Marks the line as the first to leave the cache, so that input which was read ahead stays.
+__device__ void StoreOnce(Complex<float>* to, Complex<float> value) {
+  asm volatile("st.global.cs.v2.f32 [%0], {%1, %2};" ::"l"(to), "f"(value.re), "f"(value.im));
+}
+__device__ void StoreOnce(Complex<double>* to, Complex<double> value) {
+  asm volatile("st.global.cs.v2.f64 [%0], {%1, %2};" ::"l"(to), "d"(value.re), "d"(value.im));
+}
+
 template <typename Real>
 __global__ void __launch_bounds__(kBasisThreads)
     BasisKernel(Shape shape, Basis recipe, RealInput input, Complex<Real>* output, int tile_bits,
@@ -109,7 +117,7 @@ __global__ void __launch_bounds__(kBasisThreads)
   __syncthreads();
   const int size = rows.count << min(shape.qubits, tile_bits);
   for (int i = threadIdx.x; i < size; i += blockDim.x) {
-    output[start + i] = {i == ones[i >> shape.qubits] ? Real{1} : Real{0}, 0};
+    StoreOnce(output + start + i, {i == ones[i >> shape.qubits] ? Real{1} : Real{0}, 0});
   }
 }
 
@@ -128,7 +136,8 @@ void Run(const Launch& launch, const Product& recipe) {
 
 void Run(const Launch& launch, const Basis& recipe) {
   const Shape& shape = launch.shape;
-  const int tile_bits = std::min(kTileBits, shape.qubits + kBasisRowBits);
+  const int tile_bits = std::min(shape.output == ScalarType::kComplex64 ? kTileBits : kTileBits - 1,
+                                 shape.qubits + kBasisRowBits);
   VisitOutput(shape.output, launch.buffers.output, [&](auto* output) {
     BasisKernel<<<Tiles(shape.rows << shape.qubits, tile_bits), kBasisThreads, 0, launch.stream>>>(
         shape, recipe, launch.real_input(), output, tile_bits, ReadAhead(launch, tile_bits),

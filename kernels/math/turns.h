@@ -31,7 +31,11 @@ KETSTREAM_INLINE Turns<Real> ToTurns(double radians) {
 
 namespace internal {
 
-constexpr double Factorial(int n) { return n <= 1 ? 1 : n * Factorial(n - 1); }
+constexpr double Factorial(int n) {
+  double product = 1;
+  for (int i = 2; i <= n; ++i) product *= i;
+  return product;
+}
 
 // 1/first! - square/(first + 2)! + ..., up to the term in 1/last!.
 template <int kFirst, int kLast, typename Real>

@@ -47,7 +47,7 @@ class CudaDevice : public Device {
 
  private:
   template <typename Free>
-  Memory Own(void* data, Free free) const {
+  Memory Own(void* data, const Free& free) const {
     return {static_cast<std::byte*>(data), [ordinal = ordinal_, free](std::byte* block) {
               CudaWarn(cudaSetDevice(ordinal), "cudaSetDevice");
               free(block);

@@ -80,6 +80,7 @@ class CudaLane : public Lane {
  private:
   kernels::cuda::Buffers BuffersOf(size_t index, const Job& job) const {
     const WorkingLayout layout(job.plan, job.input.space, job.output.space);
+    // NOLINTNEXTLINE(misc-const-correctness): the output and the scratch are written through it.
     std::byte* working = job.working.get();
     return {.input = job.input.space == Space::kHost ? working : job.input.data.get(),
             .output =

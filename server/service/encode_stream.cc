@@ -141,7 +141,7 @@ void EncodeStream::Take() {
     return EndTake(Input::kClosed);
   }
   if (engine_ == nullptr) {
-    if (absl::Status status = Route(); !status.ok()) return EndTake(Input::kClosed, status);
+    if (const absl::Status status = Route(); !status.ok()) return EndTake(Input::kClosed, status);
   }
   while (next_header_ < request_.batches_size()) {
     CloseCurrent();

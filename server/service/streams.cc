@@ -22,12 +22,12 @@ absl::StatusOr<std::shared_ptr<EncodeStream>> Streams::Open(Transport& transport
         std::format("the server has its limit of {} streams (--max_streams)", open_.size()));
   }
   const auto entry = open_.emplace(open_.end());
-  const std::shared_ptr<EncodeStream> stream(new EncodeStream(context_, transport),
-                                             [this, entry](EncodeStream* ended) {
-                                               delete ended;
-                                               const absl::MutexLock erasing(mutex_);
-                                               open_.erase(entry);
-                                             });
+  std::shared_ptr<EncodeStream> stream(new EncodeStream(context_, transport),
+                                       [this, entry](EncodeStream* ended) {
+                                         delete ended;
+                                         const absl::MutexLock erasing(mutex_);
+                                         open_.erase(entry);
+                                       });
   *entry = stream;
   return stream;
 }

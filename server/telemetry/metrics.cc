@@ -5,7 +5,6 @@
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
-#include <prometheus/text_serializer.h>
 
 #include <map>
 
@@ -153,10 +152,6 @@ absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
   endpoint_->RegisterCollectable(series_);
   return absl::StrCat(address.substr(0, address.rfind(':') + 1),
                       endpoint_->GetListeningPorts().front());
-}
-
-std::string Metrics::Text() const {
-  return prometheus::TextSerializer().Serialize(series_->Collect());
 }
 
 void Metrics::CountEncoded(const Engine& engine, const Job& job) {

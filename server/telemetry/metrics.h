@@ -19,9 +19,6 @@ class Metrics {
   // Serves /metrics on "host:port", and returns that with the port that was chosen.
   absl::StatusOr<std::string> Serve(const std::string& address);
 
-  // What a scrape would return.
-  std::string Text() const;
-
   void CountEncoded(const Engine& engine, const Job& job);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);

@@ -82,9 +82,8 @@ def main():
                 assert np.isclose(abs(np.vdot(theirs[0], states[0])), 1)
                 peers.append(speed)
             cells = "".join(f"{speed:12,.0f}" for speed in [ours, python, *peers])
-            print(
-                f"{encoding:14}{qubits:4}{cells}  {ours / max(peers):.0f} x the faster, target 10"
-            )
+            ratio = ours / max(peers)
+            print(f"{encoding:14}{qubits:4}{cells}  C++: {ratio:.0f} x the faster, target 10")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ TEST_P(FaultsTest, PaddingCountsTowardsTheNorm) {
   for (const double pad : {1.0, 1e300, 1e-300}) {
     Request request = Amplitude(2);
     request.options.pad_with = pad;
-    const double third = 1 / std::sqrt(3.0);
+    const double third = std::numbers::inv_sqrt3;
     ExpectStates(BatchOf(request, {{0}}), {{0, third, third, third}}, 1e-15);
     ExpectStates(BatchOf(request, {{3, 0, 4, 0}}), {{.6, 0, .8, 0}}, 0);
   }

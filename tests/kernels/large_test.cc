@@ -1,8 +1,5 @@
 // States too large for the oracle. They are checked by their norms, and by sampled amplitudes of
 // circuits that fall into clusters of qubits, each of which the oracle can simulate.
-#include <algorithm>
-#include <numeric>
-
 #include "tests/kernels/kernel_test.h"
 
 namespace ketstream::testing {
@@ -80,15 +77,7 @@ class LargeTest : public KernelTest {
     }
     // The samples' error, scaled up to the whole state.
     EXPECT_LE(std::sqrt(error * size / (kRun * kRuns)), Tolerance(request.output));
-
-    long double squares = 0;
-    const int64_t piece = std::min<int64_t>(size, 1 << 20);
-    for (int64_t start = 0; start < size; start += piece) {
-      const std::vector<Value> run = backend().Read(row * size + start, piece);
-      squares += std::transform_reduce(run.begin(), run.end(), 0.0, std::plus(),
-                                       [](Value value) { return std::norm(value); });
-    }
-    EXPECT_NEAR(std::sqrt(squares), 1, Tolerance(request.output));
+    EXPECT_NEAR(std::sqrt(backend().SquaredNorm(row)), 1, Tolerance(request.output));
   }
 
   // Encodes `rows` copies of a row, and checks the last.

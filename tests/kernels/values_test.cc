@@ -127,8 +127,9 @@ TEST_P(LayeredTest, EveryPassStructure) {
   for (const int qubits : {3, 5, 8, 9, 11, 12, 13, 15, 18}) {
     for (const int reps : {0, 1, 2, 3, 4}) {
       Request request = {.qubits = qubits, .rows = 1, .output = kOutputs[(qubits + reps) % 2]};
-      request.encoding = reps == 0 ? "iqp" : (qubits % 2 == 0 ? "qiskit-zz" : "pennylane-iqp");
+      request.encoding = "iqp";
       if (reps > 0) {
+        request.encoding = qubits % 2 == 0 ? "qiskit-zz" : "pennylane-iqp";
         // Few pairs keep the oracle quick. The ring couples the lowest bit to the highest.
         request.options = {.reps = reps, .entanglement = qubits > 13 ? "circular" : "full"};
       }

@@ -15,7 +15,7 @@ class Listener : public JobListener {
 
 // Each job has 40 bytes of input and output, and is known by its first row.
 void Push(FairQueue& queue, const std::shared_ptr<Listener>& listener,
-          std::vector<uint64_t> names) {
+          const std::vector<uint64_t>& names) {
   for (const uint64_t name : names) {
     auto job = std::make_shared<Job>();
     job->plan.shape = {.rows = 1, .columns = 1, .qubits = 1};

@@ -91,7 +91,7 @@ TEST_F(MemoryPoolTest, SmallBatchesOvertakeALargeOneWithoutStarvingIt) {
 
 TEST_F(MemoryPoolTest, CancelledReservationBlocksNoOther) {
   const Lease held = *Reserve(4).get();
-  const Granted large = Reserve(8);
+  Reserve(8);
   const MemoryPool::Ticket ticket = last_ticket();
   Granted small = Reserve(1);
   EXPECT_EQ(Waiting(), 2);

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/encode.h"
 #include "kernels/fault.h"
+#include "kernels/math/norm.h"
 
 namespace ketstream::testing {
 namespace {
@@ -13,6 +14,14 @@ namespace {
 class CpuBackend : public Backend {
  public:
   uint64_t FreeBytes() override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2; }
+
+  double SquaredNorm(uint64_t row) override {
+    return VisitOutput(shape().output, &output_[row * state_bytes()], [&](const auto* state) {
+      long double sum = 0;
+      for (int64_t i = 0; i < shape().amplitudes(); ++i) sum += kernels::Square(Widen(state[i]));
+      return static_cast<double>(sum);
+    });
+  }
 
  private:
   uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {

@@ -21,8 +21,14 @@ class Backend {
   std::vector<Value> Read(uint64_t first, uint64_t count);
   std::vector<Value> State(uint64_t row);
 
+  virtual double SquaredNorm(uint64_t row) = 0;
+
   // How much memory a batch may take.
   virtual uint64_t FreeBytes() = 0;
+
+ protected:
+  const kernels::Shape& shape() const { return shape_; }
+  uint64_t state_bytes() const { return SizeOf(shape_.output) << shape_.qubits; }
 
  private:
   virtual uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) = 0;

@@ -19,6 +19,11 @@ class CudaBackend : public Backend {
     return free;
   }
 
+  double SquaredNorm(uint64_t row) override {
+    auto* output = static_cast<std::byte*>(batch_->buffers().output);
+    return SquaredNormOnGpu(shape().output, output + row * state_bytes(), shape().amplitudes());
+  }
+
  private:
   uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
     batch_.reset();

@@ -13,6 +13,9 @@ namespace ketstream::testing {
 bool HasGpu();
 void CheckCuda(cudaError_t error);
 
+// Of `count` amplitudes in device memory.
+double SquaredNormOnGpu(kernels::ScalarType type, void* values, uint64_t count);
+
 class CudaBatch {
  public:
   // `input` is repeated until it fills the plan's rows. The output starts as NaNs. Each buffer is

@@ -29,7 +29,7 @@ absl::StatusOr<Slot> Arena::Take(uint64_t bytes) {
       // More memory wouldn't help a consumer that is this far behind.
       const bool behind = fenced_bytes_ >= std::max(bytes, total_bytes_ / 2);
       if (!behind) {
-        const absl::Status grown = Grow(bytes);
+        absl::Status grown = Grow(bytes);
         if (grown.ok()) continue;
         if (fenced_.empty()) return grown;
       }

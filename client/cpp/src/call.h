@@ -17,7 +17,7 @@ struct Pending {
   Array input;
   // The slot that the header names, or else the inline states once they start to arrive.
   Array output;
-  Layout output_layout = {};
+  Layout output_layout;
   absl::Status status;
   // Once this is set, only the stream touches `output` and `status`.
   std::atomic<bool> done = false;

@@ -8,9 +8,9 @@
 namespace ketstream::client {
 
 struct Layout {
-  size_t rows;
-  size_t columns;
-  DataType type;
+  size_t rows = 0;
+  size_t columns = 0;
+  DataType type = DataType::kComplex128;
 
   // Fails if the size is beyond any machine's memory.
   absl::StatusOr<size_t> Bytes() const;

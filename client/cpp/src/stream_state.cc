@@ -154,7 +154,7 @@ absl::StatusOr<Array> StreamState::Receive(absl::Duration timeout) {
   }
   in_flight_.pop_front();
   bytes_in_flight_ -= oldest.bytes;
-  const Array states = std::move(oldest.batch->output);
+  Array states = std::move(oldest.batch->output);
   KETSTREAM_TRY(oldest.batch->status);
 
   // A caller that keeps its results would otherwise use up the regions, and slow every later batch.

@@ -14,7 +14,7 @@ namespace ketstream::client {
 absl::StatusOr<std::shared_ptr<Workspace>> Workspace::Open(std::shared_ptr<const Endpoint> endpoint,
                                                            const std::string& device,
                                                            std::shared_ptr<Gpu> gpu) {
-  const std::shared_ptr<Workspace> workspace(new Workspace(std::move(endpoint), std::move(gpu)));
+  std::shared_ptr<Workspace> workspace(new Workspace(std::move(endpoint), std::move(gpu)));
   KETSTREAM_TRY(workspace->Start(device));
   return workspace;
 }
@@ -23,8 +23,9 @@ Workspace::Workspace(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<G
     : endpoint_(std::move(endpoint)),
       gpu_(std::move(gpu)),
       host_allowance_(endpoint_->options().shared_host_bytes) {
-  host_.emplace([this](uint64_t bytes) { return AddHostRegion(bytes); }, nullptr);
-  device_.emplace([this](uint64_t bytes) { return AddDeviceRegion(bytes); }, gpu_);
+  host_ = std::make_unique<Arena>([this](uint64_t bytes) { return AddHostRegion(bytes); }, nullptr);
+  device_ =
+      std::make_unique<Arena>([this](uint64_t bytes) { return AddDeviceRegion(bytes); }, gpu_);
 }
 
 Workspace::~Workspace() {

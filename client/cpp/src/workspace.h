@@ -47,8 +47,8 @@ class Workspace {
   absl::Status descriptor_access_;
   // What more the host arena, under whose lock this changes, may ask for.
   uint64_t host_allowance_;
-  std::optional<Arena> host_;
-  std::optional<Arena> device_;
+  std::unique_ptr<Arena> host_;
+  std::unique_ptr<Arena> device_;
   std::atomic<bool> retired_ = false;
 };
 

@@ -78,9 +78,12 @@ def test_too_large_gives_the_bytes_needed(client):
     with pytest.raises(ketstream.TooLarge) as raised:
         client.encode(np.zeros((65536, 1)), "basis", 30)
     assert raised.value.bytes_needed == 65536 * 16 << 30
-    with LocalServer("--devices=cpu", "--batch_memory=1MiB") as small:
-        with ketstream.Client(small.tcp) as other, pytest.raises(ketstream.TooLarge) as raised:
-            other.encode(np.ones(1 << 22), "amplitude", 22)
+    with (
+        LocalServer("--devices=cpu", "--batch_memory=1MiB") as small,
+        ketstream.Client(small.tcp) as other,
+        pytest.raises(ketstream.TooLarge) as raised,
+    ):
+        other.encode(np.ones(1 << 22), "amplitude", 22)
     assert raised.value.bytes_needed == 24 << 22
     assert raised.value.bytes_limit == 1 << 20
 

@@ -54,7 +54,7 @@ class Call:
     def send(
         self, number: int, rows: NDArray[Any], states: NDArray[Any], first_row: int = 0
     ) -> Future[NDArray[Any]]:
-        """Fills `states`. Both arrays are contiguous, and are the call's until the future is done."""
+        """Fills `states`. Both arrays are contiguous, and the call's until the future is done."""
         header = pb.Batch(
             id=number,
             rows=rows.shape[0],

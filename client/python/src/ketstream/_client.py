@@ -33,7 +33,7 @@ def _new_states(rows: int, qubits: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     except (MemoryError, ValueError) as error:
         needed = rows * dtype.itemsize << int(qubits)
         raise _errors.TooLarge(
-            f"{rows} states of {qubits} qubits need {needed} bytes, more than this process can have",
+            f"{rows} states of {qubits} qubits need {needed} bytes, more than can be allocated",
             cause="too_large",
             bytes_needed=needed,
         ) from error

@@ -1,5 +1,7 @@
 """The package's exceptions, and how the server's errors become them."""
 
+from typing import Any
+
 import grpc
 
 from ketstream.v1 import encoder_pb2 as pb
@@ -57,7 +59,7 @@ def from_message(error: pb.Error) -> Error:
 
 
 def from_call(error: grpc.RpcError, address: str) -> Error:
-    for key, value in error.trailing_metadata() or ():
-        if key == "ketstream-error-bin":
-            return from_message(pb.Error.FromString(value))
+    trailers: Any = error.trailing_metadata()
+    if details := dict(trailers or ()).get("ketstream-error-bin"):
+        return from_message(pb.Error.FromString(details))
     return _CLASSES.get(error.code().value[0], Error)(f"{address}: {error.details()}")

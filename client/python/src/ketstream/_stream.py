@@ -27,7 +27,7 @@ def refused(error: Exception) -> Sent:
 class Stream(Iterator[NDArray[Any]]):
     """The states of each batch, in order.
 
-    A bad batch raises its error in its turn, and the next `next()` goes on with the following batch.
+    A bad batch raises its error in its turn, and iteration can then go on with the next batch.
     Closing the stream, or dropping it, discards the batches in flight.
     """
 
