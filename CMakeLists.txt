@@ -23,6 +23,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+# A dependency sets this part-way, so a second configure would change the flags and rebuild it all.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 
 if(KETSTREAM_CUDA)
   include(cmake/Cuda.cmake)
