@@ -25,7 +25,7 @@ def pack_programs(build: Path, archive: Path) -> None:
         (stage / "lib").mkdir()
         needed = re.findall(r"=> (/\S+)", run("ldd", *(build / "bin").iterdir()))
         for library in {Path(path) for path in needed}:
-            if library.is_relative_to(build) or library.is_relative_to(sys.prefix):
+            if library.is_relative_to(build) or library.is_relative_to(ROOT / ".pixi"):
                 shutil.copy(library, stage / "lib")
         for file in stage.glob("*/*"):
             run("strip", file)
@@ -43,7 +43,7 @@ def main(preset: str) -> int:
     with zipfile.ZipFile(wheel) as package:
         package.extractall(BUNDLE / "python")
     others = shutil.ignore_patterns("__pycache__", "*.cc", "*.cu", "*.h", "CMakeLists.txt")
-    for folder in ["scripts", "tests"]:
+    for folder in ["examples", "scripts", "tests"]:
         shutil.copytree(ROOT / folder, BUNDLE / folder, ignore=others)
     for file in ["LICENSE", "pyproject.toml"]:
         shutil.copy(ROOT / file, BUNDLE)

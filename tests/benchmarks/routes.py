@@ -3,13 +3,16 @@
 Arguments name the sections to run. docs/performance.md has the method.
 """
 
+import itertools
 import multiprocessing
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 
+import ketstream
 from scripts.local_server import LocalServer
 from tests.benchmarks.bench import bench
 
@@ -82,6 +85,32 @@ def local(server):
         )
         rate = bench(server.unix, *flags, "--input=gpu")["vectors_per_second"]
         show(f"{qubits} qubits, from the GPU, vectors/s", rate)
+
+
+def python_rate(client, encoding, qubits, columns):
+    """Vectors a second, from NumPy arrays to tensors on the GPU. The last batch is checked."""
+    count = min((256 << 20) // (ROWS * 8 * columns), 510)
+    batches = list(np.random.default_rng(0).uniform(size=(count, ROWS, columns)))
+    with client.stream(itertools.cycle(batches), encoding, qubits, device="cuda") as stream:
+        taken = 0
+        for seconds in (1, 2):
+            before, start = taken, time.perf_counter()
+            while (elapsed := time.perf_counter() - start) < seconds:
+                tensor = torch.from_dlpack(next(stream))
+                taken += 1
+    expected = client.encode(batches[(taken - 1) % count], encoding, qubits)
+    assert np.array_equal(tensor.cpu(), expected)
+    return (taken - before) * ROWS / elapsed
+
+
+def python(server):
+    with ketstream.Client(server.unix) as client:
+        for qubits, target in [(10, ">= 0.5"), (16, ">= 2")]:
+            rate = python_rate(client, "amplitude", qubits, 1 << qubits)
+            against = ("plain", rate / pytorch_rate(qubits, False), target)
+            show(f"{qubits} qubits, Python client, vectors/s", rate, against)
+        rate = python_rate(client, "iqp", 16, 136)
+        show("16 qubits, iqp, Python client, vectors/s", rate, ("350,000", rate / 350_000, ">= 1"))
 
 
 def wire(server):
@@ -168,6 +197,6 @@ def busy(server):
 if __name__ == "__main__":
     print(torch.cuda.get_device_name())
     with LocalServer("--devices=0") as running:
-        for section in [loader, local, wire, clients, fairness, busy]:
+        for section in [loader, local, python, wire, clients, fairness, busy]:
             if section.__name__ in sys.argv or len(sys.argv) == 1:
                 section(running)

@@ -46,15 +46,15 @@ def test_large_array_is_split_and_errors_keep_its_row_numbers(client):
 @pytest.mark.parametrize(
     ("rows", "encoding", "arguments", "text"),
     [
-        ([[1, 2], [3]], "amplitude", {}, "row 1 has 1 values, but row 0 has 2"),
+        ([[1, 2], [3]], "amplitude", {}, "row 1 has 1 values, but earlier rows have 2"),
         (["a", "b"], "amplitude", {}, "must hold numbers"),
-        ([[1, None]], "amplitude", {}, "must hold numbers"),
+        ([[1, None]], "amplitude", {}, "row 0, column 1: the value is missing"),
         (np.ones((2, 2, 2)), "amplitude", {}, r"shape \(2, 2, 2\)"),
         (
             np.ma.masked_equal([[1, 2], [3, 4]], 3),
             "angle",
             {},
-            "row 1, column 0: the value is masked",
+            "row 1, column 0: the value is missing",
         ),
         ([], "amplitude", {}, "1 to 4 values a row, not 0"),
         ([1j, 2], "angle", {}, "takes real values"),

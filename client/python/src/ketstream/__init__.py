@@ -1,7 +1,21 @@
 """Client for Ketstream, which encodes rows of data into quantum state vectors."""
 
 from ketstream._client import Client
-from ketstream._errors import Error, InvalidInput, TooLarge, Unavailable
+from ketstream._cuda_array import CudaArray
+from ketstream._errors import Error, InvalidInput, MissingExtra, Timeout, TooLarge, Unavailable
+from ketstream._files.reader import read, read_batches
 from ketstream._stream import Stream
 
-__all__ = ["Client", "Error", "InvalidInput", "Stream", "TooLarge", "Unavailable"]
+__all__ = [
+    "Client",
+    "CudaArray",
+    "Error",
+    "InvalidInput",
+    "MissingExtra",
+    "Stream",
+    "Timeout",
+    "TooLarge",
+    "Unavailable",
+    "read",
+    "read_batches",
+]

@@ -1,126 +1,157 @@
-"""One Encode call, with rows and states inline."""
+"""One Encode call."""
 
+import copy
 import queue
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
 import numpy as np
-from numpy.typing import NDArray
 
-from ketstream import _errors
-from ketstream._rows import DATA_TYPES
+from ketstream import _errors, _fork, _framing
+from ketstream._batch import Batch
+from ketstream._connection import Connection
+from ketstream._memory import bytes_of
+from ketstream._workspace import Slot
 from ketstream.v1 import encoder_pb2 as pb
 
-CHUNK_BYTES = 1 << 20
+# A chunk and the headers before it stay within the 2 MiB that every server accepts.
+_CHUNK_BYTES = 1 << 20
+_MAX_HEADER_BYTES = 128 << 10
 
 
-@dataclass
-class _Batch:
-    header: pb.Batch
-    rows: NDArray[Any]
-    states: NDArray[Any]
-    outcome: Future[NDArray[Any]] = field(default_factory=Future)
+class OpenCalls:
+    """The calls of one client."""
 
+    def __init__(self) -> None:
+        self.calls: set[Call] = set()
+        self.closed = False
 
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+    def close(self) -> None:
+        self.closed = True
+        for call in self.calls.copy():
+            call.cancel()
 
 
 class Call:
     """A thread takes in replies as they come, so a caller that pauses never stalls the server."""
 
-    def __init__(self, channel: grpc.Channel, address: str, template: pb.Batch, route: pb.Route):
-        self._address = address
-        self._template = template
-        self._unsent: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
+    def __init__(
+        self, connection: Connection, channel: int, route: pb.Route, others: OpenCalls
+    ) -> None:
+        self._connection = connection
+        self._others = others
+        self._unsent: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
+        self._message, self._header_bytes = pb.EncodeRequest(route=route), 0
         self._lock = threading.Lock()
-        self._unanswered: deque[_Batch] = deque()
+        self._unanswered: deque[Batch] = deque()
         self._failure: _errors.Error | None = None
-        encode: grpc.StreamStreamMultiCallable[pb.EncodeRequest, pb.EncodeResponse]
-        encode = channel.stream_stream(
-            "/ketstream.v1.Encoder/Encode",
-            pb.EncodeRequest.SerializeToString,
-            pb.EncodeResponse.FromString,
-        )
-        self._responses = encode(self._requests(route))
-        self._reader = threading.Thread(target=self._read, name="ketstream-reader", daemon=True)
-        self._reader.start()
+        self._finished = False
+        encode: Any = connection.channels[channel].stream_stream("/ketstream.v1.Encoder/Encode")
+        self._responses: Any = None
+        _fork.gate.enter(self, self._finish, self.cancel)
+        self._responses = encode(self._requests())
+        others.calls.add(self)
+        if others.closed:
+            self.cancel()
+        threading.Thread(target=self._read, name="ketstream-reader", daemon=True).start()
 
-    def send(
-        self, number: int, rows: NDArray[Any], states: NDArray[Any], first_row: int = 0
-    ) -> Future[NDArray[Any]]:
-        """Fills `states`. Both arrays are contiguous, and the call's until the future is done."""
-        header = pb.Batch(
-            id=number,
-            rows=rows.shape[0],
-            columns=rows.shape[1],
-            input_type=DATA_TYPES[rows.dtype],
-            first_row=first_row,
-        )
-        header.MergeFrom(self._template)
-        batch = _Batch(header, rows, states)
+    def send(self, batch: Batch) -> bool:
+        """False if the call has been wound up, and the batch needs a new one."""
         with self._lock:
+            if self._finished:
+                return False
             if self._failure:
-                batch.outcome.set_exception(self._failure)
+                batch.settle(copy.copy(self._failure))
             else:
                 self._unanswered.append(batch)
                 self._unsent.put(batch)
-        return batch.outcome
+        return True
 
-    def finish(self) -> None:
-        """Ends a call whose batches have all been answered."""
+    def close(self) -> None:
+        """Never waits. Batches with slots run to their end, since only a reply frees a slot."""
         self._unsent.put(None)
-        self._reader.join()
+        unanswered = self._unanswered.copy()
+        if unanswered and not any(map(_slots, unanswered)):
+            self.cancel()
 
     def cancel(self) -> None:
-        self._responses.cancel()
+        if responses := self._responses:
+            responses.cancel()
 
-    def _requests(self, route: pb.Route) -> Iterator[pb.EncodeRequest]:
+    def _finish(self) -> None:
+        with self._lock:
+            self._finished = True
+            self._unsent.put(None)
+
+    def _requests(self) -> Iterator[bytes]:
         while batch := self._unsent.get():
-            data = _bytes_of(batch.rows)
-            yield pb.EncodeRequest(
-                route=route, batches=[batch.header], data=bytes(data[:CHUNK_BYTES])
-            )
-            for start in range(CHUNK_BYTES, len(data), CHUNK_BYTES):
-                if batch.outcome.done():  # It has been refused.
+            yield from self._write(batch)
+            del batch  # Or it would hold its slots until the next batch comes.
+        if self._header_bytes:
+            yield self._flush()
+
+    def _write(self, batch: Batch) -> Iterator[bytes]:
+        rows = batch.rows
+        self._message.batches.append(batch.header)
+        self._header_bytes += batch.header.ByteSize()
+        if isinstance(rows, np.ndarray) and rows.size:
+            data = bytes_of(rows).data
+            for start in range(0, len(data), _CHUNK_BYTES):
+                yield self._flush(data[start : start + _CHUNK_BYTES])
+                if batch.done:  # It has been refused.
                     break
-                yield pb.EncodeRequest(data=bytes(data[start : start + CHUNK_BYTES]))
+        # Headers that have queued up share a message.
+        elif self._unsent.empty() or self._header_bytes > _MAX_HEADER_BYTES:
+            yield self._flush()
+
+    def _flush(self, data: memoryview | None = None) -> bytes:
+        message, self._message, self._header_bytes = self._message, pb.EncodeRequest(), 0
+        return _framing.request(message, data) if data else message.SerializeToString()
 
     def _read(self) -> None:
-        failure = _errors.Error(f"{self._address}: the stream has ended")
+        failure = _errors.Error(f"{self._connection.address}: the stream has ended")
         try:
             self._take_responses()
         except grpc.RpcError as error:
-            failure = _errors.from_call(error, self._address)
+            failure = self._connection.failure(error)
+            # The error is gRPC's own call object, so its traceback would make a cycle.
+            error.__traceback__ = None
         finally:
+            if self._others.closed:
+                failure = _errors.closed()
+            self._others.calls.discard(self)
+            self.cancel()
+            self._responses = None  # So that no forked child, and no exit, has to destroy it.
             self._unsent.put(None)
             with self._lock:
                 self._failure = failure
             while self._unanswered:
-                self._unanswered.popleft().outcome.set_exception(failure)
+                batch = self._unanswered.popleft()
+                for slot in _slots(batch):
+                    slot.abandon()
+                batch.settle(copy.copy(failure))
+            _fork.gate.leave(self)
 
     def _take_responses(self) -> None:
-        unfilled = memoryview(b"")
-        for response in self._responses:
-            for reply in response.replies:
+        unfilled = np.empty(0, np.uint8)
+        for raw in self._responses:
+            replies, data = _framing.response(raw)
+            for reply in replies:
                 if reply.HasField("error"):
-                    error = _errors.from_message(reply.error)
-                    self._unanswered.popleft().outcome.set_exception(error)
+                    self._unanswered.popleft().settle(_errors.from_message(reply.error))
                 elif reply.inline_bytes:
-                    unfilled = _bytes_of(self._unanswered[0].states)
+                    unfilled = bytes_of(self._unanswered[0].states)
                 else:
-                    self._succeed()
-            if data := response.data:
-                unfilled[: len(data)] = data
+                    self._unanswered.popleft().settle()
+            if data:
+                unfilled[: len(data)] = np.frombuffer(data, np.uint8)
                 unfilled = unfilled[len(data) :]
-                if not unfilled:
-                    self._succeed()
+                if not len(unfilled):
+                    self._unanswered.popleft().settle()
 
-    def _succeed(self) -> None:
-        batch = self._unanswered.popleft()
-        batch.outcome.set_result(batch.states)
+
+def _slots(batch: Batch) -> list[Slot]:
+    return [each for each in (batch.rows, batch.output) if isinstance(each, Slot)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ketstream._errors import InvalidInput
-from ketstream._rows import DATA_TYPES
+from ketstream._types import DATA_TYPES
 from ketstream.v1 import encoder_pb2 as pb
 
 
@@ -46,7 +46,7 @@ def state_type(dtype: DTypeLike) -> np.dtype[Any]:
     return result
 
 
-def header(name: str, qubits: int, dtype: np.dtype[Any], options: dict[str, Any]) -> pb.Batch:
+def header(name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any]) -> pb.Batch:
     """Checks what the client itself depends on. The server checks the rest."""
     if not isinstance(name, str):
         raise _invalid(f"the encoding must be a name, not {name!r}")
@@ -62,4 +62,4 @@ def header(name: str, qubits: int, dtype: np.dtype[Any], options: dict[str, Any]
                 encoding.MergeFrom(pb.Encoding(**{option: convert(value)}))
         except (AttributeError, TypeError, ValueError) as error:
             raise _invalid(f"{option} must be {expected}, not {value!r}") from error
-    return pb.Batch(encoding=encoding, output_type=DATA_TYPES[dtype])
+    return pb.Batch(encoding=encoding, output_type=DATA_TYPES[state_type(dtype)])

@@ -1,5 +1,7 @@
 """The package's exceptions, and how the server's errors become them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
@@ -42,6 +44,42 @@ class TooLarge(Error):
 
 class Unavailable(Error):
     """The server can't be reached, is full, or is shutting down. Trying again may work."""
+
+
+class Timeout(Error, TimeoutError):
+    """The caller's `timeout` has passed."""
+
+
+class MissingExtra(Error, ImportError):
+    """An optional dependency isn't installed. The message names the extra that brings it."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Surrounds the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"{purpose} needs {error.name}: pip install 'ketstream[{extra}]'"
+        raise MissingExtra(message, cause="missing_extra") from error
+
+
+def closed() -> Error:
+    return Error("the client is closed", cause="cancelled")
+
+
+def bad_rows(message: str, row: int | None = None) -> InvalidInput:
+    return InvalidInput(message, cause="bad_shape", row=row)
+
+
+def ragged(row: int, length: int, expected: int) -> InvalidInput:
+    return bad_rows(f"row {row} has {length} values, but earlier rows have {expected}", row)
+
+
+def missing_value(row: int, column: int | None, name: str | None = None) -> InvalidInput:
+    place = f", column {name!r}" if name else "" if column is None else f", column {column}"
+    message = f"row {row}{place}: the value is missing"
+    return InvalidInput(message, cause="missing_value", row=row, column=column)
 
 
 _CLASSES: dict[int, type[Error]] = {

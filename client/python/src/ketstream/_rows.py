@@ -1,69 +1,97 @@
-"""Turns what callers pass as rows into the arrays that the protocol carries."""
+"""Turns what callers pass as rows into a numeric array of two dimensions."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from ketstream._errors import InvalidInput
-from ketstream.v1 import encoder_pb2 as pb
+from ketstream import _errors
+from ketstream._frameworks import GpuRows, is_a, unwrap
+from ketstream._types import Array
 
-DATA_TYPES: dict[np.dtype[Any], pb.DataType] = {
-    np.dtype("<f4"): pb.DATA_TYPE_FLOAT32,
-    np.dtype("<f8"): pb.DATA_TYPE_FLOAT64,
-    np.dtype("<i8"): pb.DATA_TYPE_INT64,
-    np.dtype("<c8"): pb.DATA_TYPE_COMPLEX64,
-    np.dtype("<c16"): pb.DATA_TYPE_COMPLEX128,
-}
+Rows = Array | GpuRows
 
 
-def as_rows(values: ArrayLike, encoding: str) -> NDArray[Any]:
-    """Returns a numeric array of two dimensions, copying only what isn't an array yet."""
+def as_rows(values: Any, encoding: str, gpu: int | None) -> Rows:
+    """Copies only what isn't an array yet. Rows on `gpu` stay there; others come to the host."""
+    rows: Rows = values if type(values) is np.ndarray else _as_array(values, gpu)
+    if rows.dtype.kind == "O":
+        assert isinstance(rows, np.ndarray)
+        rows = _from_objects(rows)
+    if rows.dtype.kind not in "biufc":
+        raise _errors.bad_rows(f"rows must hold numbers, not {rows.dtype}")
+    if len(rows.shape) > 2:
+        raise _errors.bad_rows(
+            f"rows have the shape {rows.shape}; flatten each with x.reshape(len(x), -1)"
+        )
+    if len(rows.shape) < 2:
+        # A row of `basis` is a single index, so there a flat list is many rows.
+        size = math.prod(rows.shape)
+        rows = rows.reshape((size, 1) if encoding == "basis" else (1, size))
+    if isinstance(rows, np.ma.MaskedArray):
+        if np.ma.is_masked(rows):
+            row, column = np.argwhere(rows.mask)[0].tolist()
+            raise _errors.missing_value(row, column)
+        return np.asarray(rows)
+    return rows
+
+
+def _as_array(values: Any, gpu: int | None) -> Rows:
+    if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        from ketstream._arrow import values_of
+
+        return values_of(values)
+    if is_a(values, "pandas", "DataFrame", "Series"):
+        return _from_pandas(values)
+    if is_a(values, "scipy.sparse", "spmatrix", "sparray"):
+        values = values.toarray()
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "__dlpack__"):
+        values = [unwrap(row) for row in values]
+    values = unwrap(values, gpu)
+    if isinstance(values, GpuRows | np.ma.MaskedArray):
+        return values
+    return _from_sequence(values)
+
+
+def _from_sequence(values: Any) -> Array:
     try:
-        array = np.asarray(values)
-        if array.dtype == object:
-            array = np.array(array.tolist())
-    except ValueError as error:
-        raise _ragged(values) from error
-    if array.dtype.kind not in "biufc":
-        raise InvalidInput(f"rows must hold numbers, not {array.dtype}", cause="bad_shape")
-    if array.ndim > 2:
-        raise InvalidInput(
-            f"rows have the shape {array.shape}; flatten each with x.reshape(len(x), -1)",
-            cause="bad_shape",
-        )
-    # A row of `basis` is a single index, so there a flat list is many rows.
-    shape = array.shape if array.ndim == 2 else (-1, 1) if encoding == "basis" else (1, -1)
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        row, column = map(int, np.argwhere(np.ma.getmaskarray(values).reshape(shape))[0])
-        raise InvalidInput(
-            f"row {row}, column {column}: the value is masked",
-            cause="not_finite",
-            row=row,
-            column=column,
-        )
-    return array.reshape(shape)
+        return np.asarray(values)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if isinstance(values, list | tuple):
+            lengths = [len(row) if hasattr(row, "__len__") else 1 for row in values]
+            for row, length in enumerate(lengths):
+                if values[row] is None:
+                    raise _errors.missing_value(row, None) from None
+                if length != lengths[0]:
+                    raise _errors.ragged(row, length, lengths[0]) from None
+        raise _errors.bad_rows(f"the rows are not a table of numbers: {error}") from error
 
 
-def wire_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The protocol's narrowest type that holds `dtype`'s values, or else its widest of the kind."""
-    if dtype.kind == "c":
-        return np.dtype("<c8" if dtype.itemsize == 8 else "<c16")
-    if dtype.kind == "f":
-        return np.dtype("<f4" if dtype.itemsize <= 4 else "<f8")
-    if dtype.itemsize <= 2:
-        return np.dtype("<f4")
-    # The largest uint64 values would wrap in int64.
-    return np.dtype("<i8" if np.can_cast(dtype, np.int64) else "<f8")
+def _from_objects(objects: Array) -> Array:
+    """The result masks each None."""
+    array = _from_sequence(objects.tolist())
+    if array.dtype != object:
+        return array
+    missing = np.equal(array, np.array(None))
+    present = np.where(missing, 0, array)
+    kind = complex if any(isinstance(value, complex) for value in present.flat) else float
+    try:  # Such as Decimal, Fraction, or integers beyond 64 bits.
+        return np.ma.masked_array(present.astype(kind), missing)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise _errors.bad_rows(f"rows must hold numbers: {error}") from None
 
 
-def _ragged(values: Any) -> InvalidInput:
-    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in values]
-    for row, length in enumerate(lengths):
-        if length != lengths[0]:
-            return InvalidInput(
-                f"row {row} has {length} values, but row 0 has {lengths[0]}",
-                cause="bad_shape",
-                row=row,
-            )
-    return InvalidInput("the rows are not a table of numbers", cause="bad_shape")
+def _from_pandas(table: Any) -> Array:
+    array: Array = table.to_numpy()
+    if array.dtype.kind in "biufc":
+        return array
+    array = table.to_numpy(dtype=object, na_value=None)
+    if table.ndim == 1:
+        return array
+    if array.shape[1] == 1 and len(array) and np.ndim(array[0, 0]):  # One column of lists.
+        return array[:, 0]
+    for column, name in enumerate(table.columns):
+        first = next((value for value in array[:, column] if value is not None), 0)
+        if not hasattr(first, "conjugate") or np.ndim(first):
+            raise _errors.bad_rows(f"column {name!r} holds {type(first).__name__}, not numbers")
+    return array

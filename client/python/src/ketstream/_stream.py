@@ -1,83 +1,115 @@
-"""Keeps a call's batches in flight, and hands out their results in order."""
+"""Keeps batches in flight, and hands out their results in order."""
 
+import os
+import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future
-from types import TracebackType
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar, cast
 
-from numpy.typing import NDArray
+from ketstream import _fork
+from ketstream._batch import Batch
+from ketstream._deadline import Deadline
+from ketstream._errors import Error, Timeout, TooLarge
+from ketstream._rows import Rows
+from ketstream._sender import Sender, States
 
-from ketstream._call import Call
-
-# No further batch is sent while the batches in flight take this much, rows and states together.
-MAX_BYTES_IN_FLIGHT = 1 << 30
-
-# A batch that has been sent or refused, and the memory that it takes.
-Sent = tuple[Future[NDArray[Any]], int]
+StatesT = TypeVar("StatesT", covariant=True)
 
 
-def refused(error: Exception) -> Sent:
-    outcome: Future[NDArray[Any]] = Future()
-    outcome.set_exception(error)
-    return outcome, 0
+class Job(NamedTuple):
+    number: int
+    rows: Rows
+    first_row: int = 0
+    into: States | None = None
 
 
-class Stream(Iterator[NDArray[Any]]):
+class Stream(Iterator[StatesT]):
     """The states of each batch, in order.
 
     A bad batch raises its error in its turn, and iteration can then go on with the next batch.
-    Closing the stream, or dropping it, discards the batches in flight.
+    After a timeout, the same batch is still next. Closing the stream, or dropping it, discards the
+    batches in flight.
     """
 
-    def __init__(self, call: Call, sends: Iterator[Sent], prefetch: int) -> None:
-        self._call = call
-        self._sends = sends
-        self._prefetch = prefetch
-        self._in_flight: deque[Sent] = deque()
-        self._cancel = weakref.finalize(self, call.cancel)
+    def __init__(
+        self, sender: Sender, jobs: Iterator[Job], prefetch: int, deadline: Callable[[], Deadline]
+    ) -> None:
+        self._pipeline: _Pipeline | None = _Pipeline(sender, jobs, prefetch, deadline)
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._close = weakref.finalize(self, _fork.only_here(sender.close))
 
-    def __next__(self) -> NDArray[Any]:
-        self._fill()
-        if not self._in_flight:
-            self._call.finish()
+    def __next__(self) -> StatesT:
+        if os.getpid() != self._process:
+            raise Error("a stream can't be used across a fork; open another in this process")
+        with self._lock:
+            pipeline = self._pipeline
+            states = pipeline.advance() if pipeline else None
+        if states is None:
+            self.close()
             raise StopIteration
-        outcome, _ = self._in_flight[0]
-        outcome.exception()  # If this wait is interrupted, the batch is still next.
-        self._in_flight.popleft()
-        return outcome.result()
+        return cast(StatesT, states)
 
     def close(self) -> None:
-        self._sends = iter(())
-        if not self._in_flight:
-            self._call.finish()
-        self._in_flight.clear()
-        self._cancel()
+        self._pipeline = None
+        self._close()
 
-    def __enter__(self) -> "Stream":
+    def __enter__(self) -> "Stream[StatesT]":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
+
+class _Pipeline:
+    def __init__(
+        self, sender: Sender, jobs: Iterator[Job], prefetch: int, deadline: Callable[[], Deadline]
+    ) -> None:
+        self._sender = sender
+        self._jobs = jobs
+        self._prefetch = prefetch
+        self._deadline = deadline
+        self._in_flight: deque[Batch] = deque()
+        self._unsent: Job | None = None
+        # It narrows when memory is short, and then slowly widens again.
+        self._window = float(prefetch)
+
+    def advance(self) -> States | None:
+        self._fill()
+        if not self._in_flight:
+            return None
+        if not self._in_flight[0].done:
+            self._in_flight[0].wait(self._deadline())
+        return self._sender.collect(self._in_flight.popleft())
+
     def _fill(self) -> None:
-        # Two a turn are enough to deepen the queue, so a slow source holds up no ready result long.
         taken = 0
-        while self._has_room() and not (taken >= 2 and self._in_flight[0][0].done()):
+        while len(self._in_flight) < int(self._window) and not self._sender.full:
+            # Two a turn deepen the queue, and a slow source then holds up no ready result for long.
+            if taken >= 2 and self._in_flight[0].done:
+                return
+            taken += 1
             try:
-                self._in_flight.append(next(self._sends))
+                self._unsent = self._unsent or next(self._jobs)
             except StopIteration:
                 return
             except Exception as error:  # The source's own error comes after the batches before it.
-                self._in_flight.append(refused(error))
-            taken += 1
+                self._in_flight.append(Batch.refused(error))
+            else:
+                self._send(self._unsent)
 
-    def _has_room(self) -> bool:
-        held = sum(size for _, size in self._in_flight)
-        return len(self._in_flight) < self._prefetch and held < MAX_BYTES_IN_FLIGHT
+    def _send(self, job: Job) -> None:
+        try:
+            self._in_flight.append(self._sender.send(*job, self._deadline()))
+            self._window = min(self._window + 0.05, self._prefetch)
+        except Timeout:
+            raise
+        except Error as error:
+            if isinstance(error, TooLarge) and self._in_flight:
+                # The batches ahead may free enough, so this one is tried again after them.
+                self._window = len(self._in_flight)
+                return
+            error.args = (f"batch {job.number}: {error}",)
+            self._in_flight.append(Batch.refused(error))
+        self._unsent = None

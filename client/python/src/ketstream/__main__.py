@@ -1,0 +1,5 @@
+import sys
+
+from ketstream._command import main
+
+sys.exit(main())

@@ -1,0 +1,57 @@
+"""The ketstream command."""
+
+import argparse
+import importlib.metadata
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from ketstream._client import DEFAULT_ADDRESS, Client
+from ketstream._command import encode, info
+from ketstream._errors import Error
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("ketstream", description="Client for a Ketstream server.")
+    parser.add_argument("--version", action="store_true", help="print the package's version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in (encode, info):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+        server = command.add_argument_group("server")
+        server.add_argument(
+            "--server",
+            default=os.environ.get("KETSTREAM_SERVER") or DEFAULT_ADDRESS,
+            metavar="ADDRESS",
+            help=f"host:port or unix:path; by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
+        )
+        server.add_argument(
+            "--timeout", type=float, metavar="SECONDS", help="for each wait on the server"
+        )
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(words)
+    if arguments.version:
+        print(importlib.metadata.version("ketstream"))
+        return 0
+    if "run" not in arguments:
+        parser.error("name a command")
+    # An exception, unlike the signal's own action, lets a draft of the output be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with Client(arguments.server) as client:
+            arguments.run(client, arguments)
+    except (Error, OSError) as error:
+        note = " (rows count from 0)" if getattr(error, "row", None) is not None else ""
+        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
+        print(f"ketstream: {text}{note}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,97 @@
+"""The arguments of commands that read rows and encode them."""
+
+import argparse
+import csv
+import dataclasses
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ketstream._errors import InvalidInput
+from ketstream._files.reader import FORMATS, open_table
+from ketstream._files.source import Source
+from ketstream._files.table import Options
+
+_ENCODING_OPTIONS = ["pad_with", "rotation", "reps", "alpha", "entanglement"]
+
+
+def _names(text: str) -> list[str]:
+    return next(csv.reader([text]))
+
+
+def _number(text: str) -> complex:
+    value = complex(text)
+    return value if value.imag else value.real
+
+
+def _entanglement(text: str) -> str | list[tuple[int, int]]:
+    if re.fullmatch(r"\s*\d+-\d+\s*(,\s*\d+-\d+\s*)*", text):
+        return [(int(j), int(k)) for j, k in re.findall(r"(\d+)-(\d+)", text)]
+    return text
+
+
+def _delimiter(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", help="a file, or an s3:// or gs:// URI")
+    parser.add_argument("-o", "--output", required=True, help="a .npy or .parquet file")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
+
+    add = parser.add_argument_group("encoding").add_argument
+    add("--encoding", required=True, type=str.lower, help="a name that `ketstream info` lists")
+    add("--qubits", type=int, help="by default the fewest that fit the rows")
+    add("--dtype", choices=["complex128", "complex64"], default="complex128")
+    add("--pad-with", type=_number, metavar="NUMBER", help="what fills a short amplitude row")
+    add("--rotation", type=str.upper, choices=["X", "Y", "Z"])
+    add("--reps", type=int, help="how many times the circuit's layer is applied")
+    add("--alpha", type=float, help="the factor on every phase")
+    add("--entanglement", type=_entanglement, help="a name such as linear, or pairs: 0-1,1-2")
+    add("--engine", default="", help="the name or UUID of one of the server's devices")
+
+    add = parser.add_argument_group("input").add_argument
+    add("--format", type=str.lower, choices=FORMATS, help="by default the extension's")
+    many: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "A,B"}
+    add("--columns", **many, help="names, positions from 0, or ranges such as 2-5")
+    add("--exclude", **many, help="columns to leave out; write the last as --exclude=-1")
+    add("--fill", type=float, metavar="NUMBER", help="what to put for a null or NaN")
+
+    add = parser.add_argument_group("CSV, if its layout isn't found by itself").add_argument
+    add("--header", action=argparse.BooleanOptionalAction, help="whether columns have names")
+    add("--skip", type=int, metavar="LINES", help="lines to pass over at the top")
+    add("--delimiter", type=_delimiter, help="a character, tab or space")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    add("--text-encoding", metavar="NAME", help="such as utf-16 or cp1252; by default UTF-8")
+
+
+def file_options(arguments: argparse.Namespace) -> Options:
+    names = [field.name for field in dataclasses.fields(Options) if field.name != "flat"]
+    return Options(
+        flat="column" if arguments.encoding == "basis" else "row",
+        **{name: getattr(arguments, name) for name in names},
+    )
+
+
+def encoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in _ENCODING_OPTIONS}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def fewest_qubits(encoding: str, width: int, sources: list[Source], options: Options) -> int:
+    """For `basis` this reads the files through."""
+    if encoding == "amplitude":
+        return max((width - 1).bit_length(), 1)
+    if encoding == "basis":
+        parts = (part.real for each in sources for part in open_table(each, options).parts)
+        # The server names the row of a value that is no index.
+        largest = max(int(part.max(initial=1, where=np.isfinite(part))) for part in parts)
+        return min(largest.bit_length(), 30)
+    if encoding != "iqp":
+        return width
+    qubits = math.isqrt(2 * width)
+    if qubits * (qubits + 1) // 2 != width:
+        raise InvalidInput(f"iqp takes n(n + 1)/2 values for n qubits, but the rows have {width}")
+    return qubits

@@ -1,0 +1,1 @@
+"""Reads tables of rows from files, and writes results to them."""

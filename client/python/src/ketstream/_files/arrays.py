@@ -1,0 +1,28 @@
+"""What the formats that hold one dense array have in common."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ketstream._files.columns import choose
+from ketstream._files.table import Options, Table, rows_per_part
+from ketstream._types import Array
+
+
+def table_of(
+    shape: Sequence[int], item_bytes: int, take: Callable[[int, int], Array], options: Options
+) -> Table:
+    """`take(start, stop)` reads a range of the first dimension. The others make up a row."""
+    length = shape[0] if shape else 1
+    one_row = len(shape) < 2 and options.flat == "row"
+    rows, width = (1, length) if one_row else (length, math.prod(shape[1:]))
+    chosen = choose(options, width)
+    step = length if one_row else rows_per_part(width * item_bytes)
+
+    def parts() -> Iterator[Array]:
+        for start in range(0, length, step):
+            part = take(start, min(start + step, length)).reshape(-1, width)
+            yield part if chosen == range(width) else part[:, np.asarray(chosen)]
+
+    return Table(parts(), rows)

@@ -1,0 +1,97 @@
+"""Writes a result so that its path has either all of it, or what it had before."""
+
+import json
+import os
+import secrets
+import shutil
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from ketstream._errors import InvalidInput, needs_extra
+from ketstream._files.source import is_uri
+from ketstream._types import Array
+
+# Of what the Parquet files hold. docs/command.md describes it.
+_PARQUET_VERSION = 1
+_NPY_HEADER_BYTES = 128
+
+
+class Output:
+    """Checks the path at once, so that no work is done for a result that can't be saved."""
+
+    def __init__(self, path: str, inputs: Iterable[str]) -> None:
+        self.is_parquet = path.lower().endswith((".parquet", ".pq"))
+        if is_uri(path) or not (self.is_parquet or path.lower().endswith(".npy")):
+            raise InvalidInput("the output must be a local file that ends in .npy or .parquet")
+        if self.is_parquet:
+            with needs_extra("arrow", "writing Parquet"):
+                import pyarrow.parquet  # noqa: F401
+        self._path = Path(path).expanduser().resolve()
+        if not self._path.parent.is_dir():
+            raise InvalidInput(f"there is no folder {str(self._path.parent)!r} for the output")
+        if self._path.exists():
+            if not self._path.is_file():
+                raise InvalidInput(f"the output {path!r} is not a regular file")
+            if any(os.path.exists(each) and self._path.samefile(each) for each in inputs):
+                raise InvalidInput(f"the output {path!r} would replace the input")
+
+    def write(self, parts: Iterable[Array], description: Mapping[str, object]) -> None:
+        """There is at least one part, and all have one width and type."""
+        with self._draft() as file:
+            if self.is_parquet:
+                _write_parquet(file, iter(parts), description)
+            else:
+                _write_npy(file, parts)
+
+    @contextmanager
+    def _draft(self) -> Iterator[IO[bytes]]:
+        draft = self._path.with_name(f".ketstream-{secrets.token_hex(6)}.part")
+        try:
+            with draft.open("xb") as file:
+                if self._path.exists():
+                    shutil.copymode(self._path, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _write_npy(file: IO[bytes], parts: Iterable[Array]) -> None:
+    """The header comes last, when the rows have been counted."""
+    file.seek(_NPY_HEADER_BYTES)
+    rows = 0
+    for part in parts:
+        file.write(np.ascontiguousarray(part).data)
+        rows += len(part)
+    fields = {"descr": part.dtype.str, "fortran_order": False, "shape": (rows, part.shape[1])}
+    magic = np.lib.format.magic(1, 0)
+    length = _NPY_HEADER_BYTES - len(magic) - 2
+    file.seek(0)
+    file.write(magic + struct.pack("<H", length) + repr(fields).ljust(length - 1).encode() + b"\n")
+
+
+def _write_parquet(file: IO[bytes], parts: Iterator[Array], about: Mapping[str, object]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def table_of(part: Array) -> pa.Table:
+        columns = {
+            name: pa.FixedSizeListArray.from_arrays(values.ravel(), part.shape[1])
+            for name, values in [("real", part.real), ("imag", part.imag)]
+        }
+        text = json.dumps({"version": _PARQUET_VERSION, **about}, default=str)
+        return pa.table(columns, metadata={"ketstream": text})
+
+    tables = map(table_of, parts)
+    table = next(tables)
+    with pq.ParquetWriter(file, table.schema, use_dictionary=False, write_statistics=False) as out:
+        out.write_table(table)
+        for table in tables:
+            out.write_table(table)

@@ -1,0 +1,81 @@
+"""Makes it safe to fork, as a DataLoader does for its workers, and to exit.
+
+If a thread is waiting inside gRPC at a fork, the child aborts about one time in a hundred, even if
+it never uses gRPC. So a fork first lets every call run to its end, and streams then go on with new
+calls. The child inherits sockets and mappings too, and must leave them alone.
+
+At exit, a thread may be stopped while it holds a lock that gRPC's destructors then wait for. So the
+calls are cancelled first.
+"""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# A server that doesn't answer holds up a fork no longer than this.
+_PATIENCE_SECONDS = 5
+
+
+class Gate:
+    def __init__(self) -> None:
+        self.forks = 0
+        self._reset()
+
+    def enter(self, user: object, wind_up: Callable[[], None], cancel: Callable[[], None]) -> None:
+        """Neither function may wait, and each must lead to `leave`."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forking)
+            self._users[user] = wind_up, cancel
+
+    def leave(self, user: object) -> None:
+        with self._changed:
+            self._users.pop(user, None)
+            self._changed.notify_all()
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """For a call that ends by itself."""
+        user = object()
+        try:
+            self.enter(user, lambda: None, lambda: None)
+            yield
+        finally:
+            self.leave(user)
+
+    def _close(self) -> None:
+        with self._changed:
+            self.forks += 1
+            self._forking += 1
+            for wind_up, _ in self._users.values():
+                wind_up()
+            self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
+
+    def _exit(self) -> None:
+        with self._changed:
+            for _, cancel in self._users.values():
+                cancel()
+            self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
+
+    def _open(self) -> None:
+        with self._changed:
+            self._forking -= 1
+            self._changed.notify_all()
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition()
+        self._forking = 0
+        self._users: dict[object, tuple[Callable[[], None], Callable[[], None]]] = {}
+
+
+gate = Gate()
+atexit.register(gate._exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=gate._close, after_in_parent=gate._open, after_in_child=gate._reset)
+
+
+def only_here(action: Callable[[], None]) -> Callable[[], None]:
+    """Wraps a clean-up, so that it does nothing in any process but this one."""
+    owner = os.getpid()
+    return lambda: action() if os.getpid() == owner else None

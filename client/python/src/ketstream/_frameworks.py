@@ -1,0 +1,104 @@
+"""Reads PyTorch, CuPy and JAX arrays. A framework that the caller hasn't imported isn't loaded."""
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ketstream._cuda_array import CudaArray
+from ketstream._errors import InvalidInput
+from ketstream._types import DType, wire_type
+
+
+@dataclass(frozen=True)
+class GpuRows:
+    """A dense array of a wire type on a GPU. It is complete once `stream` has caught up."""
+
+    owner: object
+    pointer: int
+    shape: tuple[int, ...]
+    dtype: DType
+    stream: int = 0
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "GpuRows":
+        start, stop, _ = rows.indices(len(self))
+        pointer = self.pointer + start * self.shape[1] * self.dtype.itemsize
+        return replace(self, pointer=pointer, shape=(stop - start, self.shape[1]))
+
+    def reshape(self, shape: tuple[int, int]) -> "GpuRows":
+        return replace(self, shape=shape)
+
+
+def is_a(value: object, module: str, *classes: str) -> bool:
+    loaded = sys.modules.get(module)
+    return loaded is not None and any(isinstance(value, getattr(loaded, c, ())) for c in classes)
+
+
+def unwrap(values: Any, gpu: int | None = None) -> Any:
+    """Returns GpuRows for an array on that GPU, and otherwise something that NumPy can read."""
+    if is_a(values, "torch", "Tensor"):
+        return _from_torch(values, gpu)
+    if is_a(values, "cupy", "ndarray"):
+        return _from_cupy(values, gpu)
+    if is_a(values, "jax.core", "Tracer"):
+        raise _cuts_graph("the array is traced by JAX", "encode outside jit, grad and vmap")
+    if is_a(values, "autograd.tracer", "Box"):
+        raise _cuts_graph("the array is traced by Autograd", "encode outside qml.grad")
+    if is_a(values, "jax", "Array"):
+        return _from_jax(values, gpu)
+    if isinstance(values, CudaArray):
+        if values.__dlpack_device__()[1] != gpu:
+            return values.numpy()
+        return GpuRows(values, values.pointer, values.shape, values.dtype)
+    return values
+
+
+def _cuts_graph(what: str, remedy: str) -> InvalidInput:
+    message = f"{what}, but no gradient flows through the server; {remedy}"
+    return InvalidInput(message, cause="requires_gradient")
+
+
+def _from_torch(tensor: Any, gpu: int | None) -> Any:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad:
+        raise _cuts_graph("the tensor requires a gradient", "pass tensor.detach() if you need none")
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+    tensor = tensor.resolve_conj().resolve_neg()
+    # NumPy has no bfloat16, float8 or complex32.
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.float()
+    elif tensor.is_complex() and tensor.element_size() < 8:
+        tensor = tensor.cfloat()
+    if not tensor.is_cuda or tensor.device.index != gpu:
+        return tensor.cpu().numpy()
+    dtype = wire_type(np.dtype(str(tensor.dtype).removeprefix("torch.")))
+    tensor = tensor.to(getattr(torch, dtype.name)).contiguous()
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream
+    return GpuRows(tensor, tensor.data_ptr(), tuple(tensor.shape), dtype, stream)
+
+
+def _from_cupy(array: Any, gpu: int | None) -> Any:
+    cupy = sys.modules["cupy"]
+    if array.device.id != gpu:
+        return array.get()
+    with array.device:
+        array = array.astype(wire_type(array.dtype), order="C", copy=False)
+        stream = cupy.cuda.get_current_stream().ptr
+    return GpuRows(array, array.data.ptr, array.shape, array.dtype, stream)
+
+
+def _from_jax(array: Any, gpu: int | None) -> Any:
+    jax = sys.modules["jax"]
+    dtype = wire_type(array.dtype)
+    if array.dtype.kind == "V":  # As NumPy sees bfloat16 and float8.
+        array = array.astype(dtype)
+    here = [(each.platform, each.local_hardware_id) for each in array.devices()] == [("gpu", gpu)]
+    # By default JAX has no 64-bit types, so its int32 is widened on the host.
+    if not here or jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        return np.asarray(array)
+    array = array.astype(dtype).block_until_ready()
+    return GpuRows(array, array.unsafe_buffer_pointer(), array.shape, dtype)

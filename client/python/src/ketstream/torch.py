@@ -1,0 +1,77 @@
+"""Puts a server between a PyTorch DataLoader and a training loop."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ketstream._client import Client
+from ketstream._errors import InvalidInput, needs_extra
+
+with needs_extra("torch", "ketstream.torch"):
+    import torch
+
+__all__ = ["EncodedLoader"]
+
+
+class EncodedLoader:
+    """Yields `loader`'s batches with their features replaced by tensors of states.
+
+    A batch is a tensor, or a tuple, list or dict in which `key` selects the features. The rest,
+    such as labels, passes through as it is. Features are flattened after their first dimension.
+    `options` are those of Client.stream, such as `device`, `dtype` and `prefetch`.
+    """
+
+    def __init__(
+        self,
+        loader: Iterable[Any],
+        client: Client,
+        encoding: str,
+        qubits: int,
+        *,
+        key: int | str = 0,
+        **options: Any,
+    ) -> None:
+        self.loader = loader
+        self._client = client
+        self._key = key
+        self._arguments = {"encoding": encoding, "qubits": qubits, **options}
+
+    def __len__(self) -> int:
+        return len(self.loader)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        # Workers fork here, which is best done before the stream has threads.
+        batches = iter(self.loader)
+        waiting: deque[Any] = deque()
+
+        def features() -> Iterator[Any]:
+            for batch in batches:
+                rows = self._features(batch)
+                waiting.append(self._replace(batch, None))
+                yield rows
+
+        with self._client.stream(features(), **self._arguments) as stream:
+            for states in stream:
+                yield self._replace(waiting.popleft(), torch.from_dlpack(states))
+
+    def _features(self, batch: Any) -> Any:
+        rows = batch
+        if isinstance(batch, Mapping | list | tuple):
+            try:
+                rows = batch[self._key]  # type: ignore[index]
+            except (LookupError, TypeError):
+                keys = list(batch if isinstance(batch, Mapping) else range(len(batch)))
+                raise InvalidInput(
+                    f"the batch has no item {self._key!r}; set key to one of {keys}"
+                ) from None
+        # A loader's first dimension always counts its samples.
+        return rows.reshape(len(rows), -1) if getattr(rows, "ndim", 2) != 2 else rows
+
+    def _replace(self, batch: Any, value: Any) -> Any:
+        if isinstance(batch, Mapping):
+            return {**batch, self._key: value}
+        if not isinstance(batch, list | tuple):
+            return value
+        items = list(batch)
+        items[self._key] = value  # type: ignore[index]
+        return getattr(batch, "_make", type(batch))(items)

@@ -1,0 +1,167 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import termios
+
+import numpy as np
+import pytest
+
+from scripts.local_server import LocalServer
+from tests.support.wire import eventually, normalised
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+COMMAND = [sys.executable, "-m", "ketstream"]
+
+
+@pytest.fixture(autouse=True)
+def in_folder(tmp_path, monkeypatch, server):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KETSTREAM_SERVER", server.tcp)
+
+
+def run(words, status=0, **options):
+    result = subprocess.run([*COMMAND, *words.split()], capture_output=True, text=True, **options)
+    assert result.returncode == status, result.stderr
+    return result.stdout + result.stderr
+
+
+def test_info():
+    assert "qiskit-zz" in run("info")
+    assert len(json.loads(run("info --json"))["encodings"]) == 11
+
+
+def test_parquet_to_npy_and_back_to_parquet(server):
+    rows = np.random.default_rng(0).normal(size=(3000, 784))
+    pq.write_table(pa.table({"pixels": list(rows), "label": range(3000)}), "in.parquet")
+    text = run("encode in.parquet --encoding amplitude --exclude LABEL -o out.npy")
+    assert text == "out.npy: 3000 rows of 784 values, as complex128 states of 10 qubits\n"
+    states = np.load("out.npy")
+    assert np.abs(states - np.pad(normalised(rows), [(0, 0), (0, 240)])).max() <= 1e-15
+
+    words = "--encoding Amplitude --qubits 10 --dtype complex64 -q -o out.parquet"
+    assert run(f"encode out.npy {words} --server {server.unix}") == ""
+    table = pq.read_table("out.parquet")
+    about = {"version": 1, "encoding": "amplitude", "qubits": 10}
+    assert json.loads(table.schema.metadata[b"ketstream"]) == about
+    real, imag = (np.stack(table[name].to_numpy()) for name in ["real", "imag"])
+    assert real.dtype == np.float32
+    assert np.abs(real + 1j * imag - states).max() <= 1e-7
+
+
+def test_csv_from_a_pipe_with_encoding_options(client):
+    pytest.importorskip("duckdb")
+    words = "--format csv --encoding qiskit-zz --reps 3 --alpha 1.5 --entanglement 0-2,1-2 --fill 4"
+    text = "Title\n\na;b;kind;c\n0,1;0,2;cat;0,3\n1;;dog;3\n"
+    run(f"encode /dev/stdin {words} --columns A,B --columns=-1 -o out.npy", input=text)
+    options = {"reps": 3, "alpha": 1.5, "entanglement": [(0, 2), (1, 2)]}
+    expected = client.encode([[0.1, 0.2, 0.3], [1, 4, 3]], "qiskit-zz", 3, **options)
+    assert np.array_equal(np.load("out.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "rows", "shape"),
+    [
+        ("amplitude", np.ones(1), (1, 2)),
+        ("amplitude", np.ones((2, 5)), (2, 8)),
+        ("basis", np.array([0, 8, 3]), (3, 16)),
+        ("iqp", np.ones((2, 6)), (2, 8)),
+        ("pennylane-angle", np.ones((2, 4)), (2, 16)),
+    ],
+)
+def test_qubits_are_inferred(encoding, rows, shape):
+    np.save("in.npy", rows)
+    run(f"encode in.npy --encoding {encoding} -o out.npy")
+    assert np.load("out.npy").shape == shape
+
+
+def test_failure_names_its_cause_and_leaves_the_earlier_file_whole(tmp_path):
+    values = np.ones(400_000)
+    values[399_998] = np.inf
+    pq.write_table(pa.table({"a": np.ones(400_000), "b": values}), "in.parquet")
+    np.save("wide.npy", np.ones((1, 40)))
+    (tmp_path / "out.npy").write_text("earlier")
+    for words, message in [
+        ("in.parquet --encoding angle", "in.parquet: row 399998, column 'b': inf"),
+        ("in.parquet --encoding iqp", "but the rows have 2"),
+        ("wide.npy --encoding angle", "40 columns need 40 qubits"),
+        ("wide.npy --encoding angel", "unknown encoding 'angel'; there are amplitude"),
+        ("wide.npy --encoding amplitude --reps 2", "has no option reps"),
+        ("absent\x1b.npy --encoding angle", r"'absent\x1b.npy': No such file"),
+        ("out.npy --encoding angle", "would replace the input"),
+        ("wide.npy --encoding amplitude -o out.txt", "ends in .npy or .parquet"),
+        ("wide.npy --encoding amplitude -o no/out.npy", "there is no folder"),
+    ]:
+        assert message in run(f"encode -o out.npy {words}", status=1)
+    assert (tmp_path / "out.npy").read_text() == "earlier"
+    assert sorted(os.listdir()) == ["in.parquet", "out.npy", "wide.npy"]
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, None])
+def test_interrupted_run_leaves_the_earlier_file_whole(tmp_path, interruption):
+    np.save("in.npy", np.ones((100_000, 16)))
+    (tmp_path / "out.npy").write_text("earlier")
+    words = ["encode", "in.npy", "--encoding=qiskit-zz", "--reps=50", "-o", "out.npy"]
+    with (
+        LocalServer("--devices=cpu") as server,
+        subprocess.Popen([*COMMAND, *words, "--server", server.tcp], stderr=subprocess.PIPE) as job,
+    ):
+        assert eventually(lambda: any(part.stat().st_size for part in tmp_path.glob(".*.part")))
+        job.send_signal(interruption) if interruption else server.process.kill()
+        errors = job.communicate()[1].decode()
+    assert job.returncode == (128 + interruption if interruption else 1)
+    assert errors == "" if interruption else server.tcp in errors
+    assert (tmp_path / "out.npy").read_text() == "earlier"
+    assert sorted(os.listdir()) == ["in.npy", "out.npy"]
+
+
+def test_progress_bar_on_a_terminal():
+    np.save("in.npy", np.ones((1234, 2)))
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    words = ["encode", "in.npy", "--encoding=angle", "-o", "out.npy"]
+    subprocess.run([*COMMAND, *words], stderr=theirs, check=True)
+    assert "/1234 [" in os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    os.close(theirs)
+
+
+def write_large_file(name, block, count):
+    with open(name, "wb") as file:
+        if name.endswith(".parquet"):
+            table = pa.table({"x": pa.FixedSizeListArray.from_arrays(block.ravel(), 256)})
+            # One row group, which a careless reader would load whole.
+            pq.write_table(pa.concat_tables([table] * count), file, 1 << 26, use_dictionary=False)
+            return
+        content = block.tobytes()
+        if name.endswith(".csv"):
+            content = "".join(",".join(map(repr, row)) + "\n" for row in block.tolist()).encode()
+        else:
+            shape = {"descr": "<f8", "fortran_order": False, "shape": (len(block) * count, 256)}
+            np.lib.format.write_array_header_1_0(file, shape)
+        for _ in range(count):
+            file.write(content)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(("name", "count"), [("in.npy", 1200), ("in.parquet", 1500), ("in.csv", 900)])
+def test_file_ten_times_larger_than_the_memory_used(name, count):
+    block = np.random.default_rng(0).normal(size=(1000, 256))
+    write_large_file(name, block, count)
+    # The child of a small process, since a child starts with its parent's peak.
+    measure = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2][2])"
+    words = ["encode", name, "--encoding=amplitude", "--dtype=complex64", "-o", "out.npy"]
+    peak = int(subprocess.check_output([sys.executable, "-c", measure, *COMMAND, *words])) << 10
+    size = os.path.getsize(name)
+    os.remove(name)
+    states = np.load("out.npy", mmap_mode="r")
+    os.remove("out.npy")
+    print(f"{name}: {size >> 20} MiB in {peak >> 20} MiB")
+    assert len(states) == 1000 * count
+    assert np.abs(states[-1000:] - normalised(block)).max() <= 1e-7
+    assert size >= 10 * peak

@@ -1,0 +1,47 @@
+"""What needs no GPU of how states are handed to frameworks."""
+
+import ctypes
+import gc
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import ketstream
+from ketstream import _dlpack
+from tests.conftest import has_gpu
+
+
+def test_capsule_keeps_its_owner_until_the_consumer_is_done():
+    torch = pytest.importorskip("torch")
+    owner = np.arange(6, dtype=np.complex64)
+    alive = weakref.ref(owner)
+    capsule = _dlpack.capsule(owner, owner.ctypes.data, (2, 3), owner.dtype, (1, 0))
+    row = torch.from_dlpack(capsule)[1]
+    assert row.data_ptr() == owner[3:].ctypes.data
+    del owner, capsule
+    gc.collect()
+    assert row.tolist() == [3, 4, 5]
+    assert alive() is not None
+    del row
+    assert alive() is None
+
+
+def test_view_describes_its_rows_and_device():
+    slot, gpu = types.SimpleNamespace(pointer=4096), types.SimpleNamespace(ordinal=3)
+    view = ketstream.CudaArray(slot, gpu, (10, 4), np.dtype("complex128"))[2:][1:-2]
+    interface = view.__cuda_array_interface__
+    assert (interface["data"], interface["shape"]) == ((4096 + 3 * 64, False), (5, 4))
+    capsule = view.__dlpack__(stream=1, max_version=(1, 0))
+    tensor = _dlpack._contents(capsule, b"dltensor").contents
+    assert (tensor.data, tensor.device_type, tensor.device_id) == (4096 + 3 * 64, 2, 3)
+    assert ctypes.c_int32.from_address(ctypes.addressof(tensor) + 16).value == 2  # Dimensions.
+    with pytest.raises(TypeError, match=r"call \.numpy\(\)"):
+        np.asarray(view)
+
+
+@pytest.mark.skipif(has_gpu(), reason="there is a GPU")
+def test_cuda_without_a_gpu_says_what_to_do(client):
+    with pytest.raises(ketstream.InvalidInput, match=r"can't use a GPU.*Leave out device"):
+        client.encode(1, "basis", 1, device="cuda")

@@ -1,0 +1,128 @@
+"""States and rows on the caller's GPU."""
+
+import gc
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+import ketstream
+from scripts.local_server import LocalServer
+from tests.support.wire import eventually, normalised
+
+pytestmark = pytest.mark.gpu
+# Or JAX would take most of the card.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+ROWS = np.random.default_rng(0).normal(size=(64, 1024))
+
+
+@pytest.fixture(scope="module")
+def server():
+    with LocalServer("--devices=0") as running:
+        yield running
+
+
+@pytest.fixture(params=["unix", "tcp"])
+def client(request, server):
+    with ketstream.Client(getattr(server, request.param)) as connected:
+        yield connected
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def test_torch_cupy_and_jax_share_the_pointer(client, torch):
+    cupy, jax = pytest.importorskip("cupy"), pytest.importorskip("jax")
+    states = client.encode(ROWS, "amplitude", 10, dtype="complex64", device="cuda")
+    expected = client.encode(ROWS, "amplitude", 10, dtype="complex64")
+    for tensor in [torch.from_dlpack(states), torch.as_tensor(states, device="cuda")]:
+        assert tensor.data_ptr() == states.pointer
+        assert np.array_equal(tensor.cpu(), expected)
+    for array in [cupy.from_dlpack(states), cupy.asarray(states)]:
+        assert array.data.ptr == states.pointer
+        assert np.array_equal(array.get(), expected)
+    array = jax.numpy.from_dlpack(states)
+    assert array.unsafe_buffer_pointer() == states.pointer
+    assert np.array_equal(array, expected)
+    assert np.array_equal(states.numpy(), expected)
+
+
+def test_rows_from_the_gpu(client, torch):
+    cupy, jax = pytest.importorskip("cupy"), pytest.importorskip("jax")
+    rows = ROWS.astype(np.float32)
+    expected = client.encode(rows, "amplitude", 10)
+    on_gpu = [torch.tensor(rows).cuda().T.contiguous().T, cupy.array(rows), jax.numpy.array(rows)]
+    for each in on_gpu:
+        assert np.array_equal(client.encode(each, "amplitude", 10), expected)
+        assert np.array_equal(client.encode(each, "amplitude", 10, device="cuda").numpy(), expected)
+
+
+def test_rows_are_read_after_the_work_that_makes_them(client, torch):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        rows = torch.zeros(1, 1, device="cuda")
+        torch.cuda._sleep(200_000_000)
+        assert client.encode(rows.add_(5), "basis", 3, device="cuda").numpy().argmax() == 5
+
+
+def test_large_array_is_split_into_one_result(client):
+    rows = np.random.default_rng(0).normal(size=(5000, 1024))
+    states = client.encode(rows, "amplitude", 10, device="cuda:0").numpy()
+    assert np.abs(states - normalised(rows)).max() <= 1e-15
+
+
+def test_slow_consumer_on_a_side_stream_sees_its_own_batch(client, torch):
+    found = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for states in client.stream(range(300), "basis", 16, device="cuda", prefetch=4):
+            torch.cuda._sleep(2_000_000)
+            found.append(torch.from_dlpack(states).real.argmax())
+        assert torch.stack(found).tolist() == list(range(300))
+
+
+def test_tensor_outlives_stream_client_and_server(torch):
+    with LocalServer("--devices=0") as server, ketstream.Client(server.unix) as client:
+        tensor = torch.from_dlpack(next(client.stream([5], "basis", 3, device="cuda")))
+    del client
+    gc.collect()
+    assert tensor.real.tolist() == [[0, 0, 0, 0, 0, 1, 0, 0]]
+
+
+def test_keeping_every_result_ends_in_an_error_and_no_overwrite():
+    with (
+        LocalServer("--devices=0", "--workspace_memory=64MiB") as server,
+        ketstream.Client(server.unix) as client,
+    ):
+        kept = []
+        with pytest.raises(ketstream.TooLarge, match="drop or copy some"):
+            kept.extend(client.stream(range(1000), "basis", 16, device="cuda"))
+        assert [states.numpy().argmax() for states in kept] == list(range(len(kept)))
+        assert len(kept) > 16
+
+
+def test_memory_is_flat_over_10000_batches_and_then_freed(server, torch):
+    def used():
+        with open("/proc/self/statm") as pages:
+            resident = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return np.array([server.metric("memory_bytes", use="regions"), -torch.cuda.mem_get_info()[0], resident])
+
+    expected = torch.tensor(normalised(ROWS)).cuda()
+    error = torch.zeros((), device="cuda")
+    with ketstream.Client(server.unix) as client:
+        batches = itertools.repeat(ROWS, 12_000)
+        for number, states in enumerate(client.stream(batches, "amplitude", 10, device="cuda")):
+            error = error.maximum((torch.from_dlpack(states) - expected).abs().max())
+            if number == 2000:
+                before = used()
+        assert (used() - before <= 64 << 20).all()
+    assert error <= 1e-15
+    del states
+    assert eventually(lambda: server.metric("memory_bytes", use="regions") == 0)
+
+
+def test_server_on_another_device_is_explained():
+    with LocalServer("--devices=cpu") as server, pytest.raises(ketstream.Error, match="uses cpu"):
+        ketstream.Client(server.unix).encode(1, "basis", 1, device="cuda")
