@@ -6,3 +6,6 @@ if(KETSTREAM_CUDA)
   target_sources(ketstream_common PRIVATE cuda_driver.cc)
   target_link_libraries(ketstream_common PUBLIC CUDA::toolkit PRIVATE ${CMAKE_DL_LIBS})
 endif()
+
+add_library(ketstream_credentials STATIC certificates.cc token_file.cc)
+target_link_libraries(ketstream_credentials PUBLIC ketstream_common gRPC::grpc++ OpenSSL::SSL)

@@ -34,6 +34,10 @@ class Descriptor {
 // Maps a file for reading and writing, with every page present. The last owner unmaps it.
 absl::StatusOr<std::shared_ptr<std::byte>> MapShared(const Descriptor& file, uint64_t bytes);
 
+inline bool IsUnixAddress(std::string_view grpc_address) {
+  return grpc_address.starts_with("unix:") || grpc_address.starts_with("unix-abstract:");
+}
+
 // The socket's path in a gRPC address such as "unix:/run/a.sock", or empty for any other kind.
 std::string UnixPathOf(std::string_view grpc_address);
 

@@ -68,9 +68,10 @@ absl::StatusOr<Options> WithDefaults(const Encoding& encoding, const Options& gi
 
 absl::Status CheckShape(const Encoding& encoding, const Request& request,
                         const PlanLimits& limits) {
-  if (request.qubits < encoding.min_qubits || request.qubits > kMaxQubits) {
+  const int max_qubits = request.purpose == Purpose::kGram ? encoding.max_gram_qubits : kMaxQubits;
+  if (request.qubits < encoding.min_qubits || request.qubits > max_qubits) {
     return Error(Cause::kBadEncoding,
-                 absl::StrCat(encoding.name, " takes ", encoding.min_qubits, " to ", kMaxQubits,
+                 absl::StrCat(encoding.name, " takes ", encoding.min_qubits, " to ", max_qubits,
                               " qubits, not ", request.qubits));
   }
   const auto [fewest, most] = ColumnRange(encoding.row_length, request.qubits);
@@ -115,7 +116,7 @@ std::pair<uint64_t, uint64_t> ColumnRange(RowLength length, uint64_t n) {
     case RowLength::kUpToAmplitudes:
       break;
   }
-  return {1, uint64_t{1} << n};
+  return {1, uint64_t{1} << std::min<uint64_t>(n, kMaxQubits)};
 }
 
 std::string_view Describe(RowLength length) {

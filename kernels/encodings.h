@@ -28,6 +28,8 @@ struct Options {
   std::optional<Entanglement> entanglement;
 };
 
+enum class Purpose : uint8_t { kStates, kGram };
+
 // What a client asks for, not yet checked.
 struct Request {
   std::string encoding;
@@ -37,6 +39,7 @@ struct Request {
   ScalarType input = ScalarType::kFloat64;
   ScalarType output = ScalarType::kComplex128;
   Options options;
+  Purpose purpose = Purpose::kStates;
 };
 
 struct PlanLimits {
@@ -53,6 +56,7 @@ struct Encoding {
   std::string_view equals;
   RowLength row_length;
   int min_qubits = 1;
+  int max_gram_qubits = kMaxFactorQubits;
   // Exactly the options that the encoding has are set.
   Options defaults;
   // Takes `defaults` overlaid with the request's options, whose ranges have been checked.

@@ -37,6 +37,7 @@ constexpr std::array<CauseInfo, kCauseCount> kCauses = {{
     {"too_many_calls", Code::kUnavailable},
     {"not_found", Code::kNotFound},
     {"cannot_share", Code::kFailedPrecondition},
+    {"unauthenticated", Code::kUnauthenticated},
     {"stalled", Code::kDeadlineExceeded},
     {"cancelled", Code::kCancelled},
     {"unavailable", Code::kUnavailable},

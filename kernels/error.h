@@ -25,6 +25,7 @@ enum class Cause : uint8_t {
   kTooManyCalls,
   kNotFound,
   kCannotShare,
+  kUnauthenticated,
   kStalled,
   kCancelled,
   kUnavailable,

@@ -32,9 +32,9 @@ absl::Status FaultStatus(Fault fault, const Shape& shape, const void* value, uin
     case FaultKind::kNotFinite:
       return about_value(Cause::kNotFinite, "is not a finite number");
     case FaultKind::kBadIndex:
-      return about_value(
-          Cause::kBadBasisValue,
-          std::format("is not a basis index, an integer from 0 to {}", shape.amplitudes() - 1));
+      return about_value(Cause::kBadBasisValue,
+                         std::format("is not a basis index, an integer from 0 to {}",
+                                     (uint64_t{1} << shape.index_bits()) - 1));
     case FaultKind::kBadBit:
       return about_value(Cause::kBadBasisValue, "is not a bit, 0 or 1");
     case FaultKind::kPhaseOverflow:

@@ -12,6 +12,9 @@
 namespace ketstream::kernels {
 
 inline constexpr int kMaxQubits = 30;
+// For Gram matrices that need no states. The second lets amplitudes be counted in 64 bits.
+inline constexpr int kMaxFactorQubits = 4096;
+inline constexpr int kMaxAmplitudeQubits = 62;
 inline constexpr int kMaxPairs = kMaxQubits * (kMaxQubits - 1) / 2;
 // With this many rows, a batch's input and output sizes still add up within 64 bits.
 inline constexpr int64_t kMaxRows = int64_t{1} << 28;
@@ -25,6 +28,8 @@ struct Shape {
   ScalarType output = ScalarType::kComplex128;
 
   constexpr int64_t amplitudes() const { return int64_t{1} << qubits; }
+  // How many bits a basis index may have.
+  constexpr int index_bits() const { return qubits < 63 ? qubits : 63; }
   constexpr uint64_t input_bytes() const { return SizeOf(input) * rows * columns; }
   constexpr uint64_t output_bytes() const { return SizeOf(output) * rows * amplitudes(); }
 };

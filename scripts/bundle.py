@@ -1,36 +1,21 @@
 """Packs a build into dist/bundle, which runs from any folder of a GPU host that has no network."""
 
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from scripts.stage import ROOT, run, stage
+
 BUNDLE = ROOT / "dist/bundle"
 MAX_MIB = 40
 
 
-def run(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def pack_programs(build: Path, archive: Path) -> None:
-    """Archives the programs with all their libraries but the C library and the driver."""
     with tempfile.TemporaryDirectory() as folder:
-        stage = Path(folder)
-        shutil.copytree(build / "bin", stage / "bin")
-        (stage / "lib").mkdir()
-        needed = re.findall(r"=> (/\S+)", run("ldd", *(build / "bin").iterdir()))
-        for library in {Path(path) for path in needed}:
-            if library.is_relative_to(build) or library.is_relative_to(ROOT / ".pixi"):
-                shutil.copy(library, stage / "lib")
-        for file in stage.glob("*/*"):
-            run("strip", file)
-            run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", file)
-        run("tar", "--create", "--gzip", "--file", archive, "--directory", stage, "bin", "lib")
+        stage(list((build / "bin").iterdir()), Path(folder))
+        run("tar", "--create", "--gzip", "--file", archive, "--directory", folder, "bin", "lib")
 
 
 def main(preset: str) -> int:

@@ -1,12 +1,14 @@
 """Runs ketstream-server on loopback and a Unix socket, for the demo, tests and benchmarks."""
 
+import contextlib
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +26,11 @@ class LocalServer:
     """A context manager. `launcher` is a command, such as unshare, that runs the server."""
 
     def __init__(
-        self, *flags: str, environment: Mapping[str, str] = {}, launcher: Sequence[str] = ()
+        self,
+        *flags: str,
+        environment: Mapping[str, str] = {},
+        launcher: Sequence[str] = (),
+        program: str = "ketstream-server",
     ) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="ketstream-")
         self._log = Path(self._folder.name, "log")
@@ -32,12 +38,16 @@ class LocalServer:
         listen = [f"--listen=127.0.0.1:0,{self.unix}", "--metrics_listen=127.0.0.1:0"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*launcher, BIN / "ketstream-server", *listen, *flags],
+                [*launcher, BIN / program, *listen, *flags],
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **environment},
             )
-        while not (ready := re.search(r"(?s)metrics on (\S+).*listening on (.+?),", self.log())):
+        while not (
+            ready := re.search(
+                r"(?s)metrics on (\S+/metrics).*listening on ([^,\"\n]+)[,\"\n]", self.log()
+            )
+        ):
             if self.process.poll() is not None:
                 raise RuntimeError(f"the server exited:\n{self.log()}")
             time.sleep(0.005)
@@ -46,6 +56,20 @@ class LocalServer:
 
     def log(self) -> str:
         return self._log.read_text()
+
+    def status(self, field: str) -> int:
+        """One of the process's sizes in /proc, such as VmRSS, in bytes."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", text)[0]) << 10
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def scrape(self) -> str:
         with open_url(self.metrics_url) as response:

@@ -1,5 +1,6 @@
 add_library(ketstream_engine STATIC
-  engine/cpu_device.cc engine/engine.cc engine/fair_queue.cc engine/fleet.cc engine/memory_pool.cc)
+  engine/cpu_device.cc engine/engine.cc engine/fair_queue.cc engine/fleet.cc
+  engine/gram_work.cc engine/memory_pool.cc engine/tiling.cc)
 target_link_libraries(ketstream_engine PUBLIC ketstream_kernels absl::any_invocable spdlog::spdlog)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_engine PRIVATE engine/cuda_device.cc engine/cuda_lane.cc)
@@ -9,14 +10,22 @@ else()
 endif()
 
 add_library(ketstream_service STATIC
-  service/batch.cc service/descriptor_server.cc service/encode_stream.cc service/encoder_service.cc
+  service/batch.cc service/batch_stream.cc service/descriptor_server.cc service/encode_batch.cc
+  service/encoder_service.cc service/gram_batch.cc service/messages.cc service/tokens.cc
   service/plain_values.cc service/reply_queue.cc service/streams.cc service/wire.cc
   service/workspace.cc service/workspaces.cc telemetry/metrics.cc)
 target_link_libraries(ketstream_service
-  PUBLIC ketstream_engine ketstream_proto absl::flat_hash_map
+  PUBLIC ketstream_credentials ketstream_engine ketstream_proto absl::flat_hash_map
   PRIVATE absl::check prometheus-cpp::pull)
 
-add_executable(ketstream-server byte_size.cc flags.cc main.cc server.cc)
-target_link_libraries(ketstream-server PRIVATE
+# All but main, so that a test can run the server with a device that fails.
+add_library(ketstream_server OBJECT access.cc byte_size.cc flags.cc run.cc server.cc telemetry/logs.cc)
+target_link_libraries(ketstream_server PUBLIC
   ketstream_service gRPC::grpc++_reflection absl::flags absl::flags_parse absl::log_initialize)
-install(TARGETS ketstream-server)
+
+add_executable(ketstream-server main.cc)
+target_link_libraries(ketstream-server PRIVATE ketstream_server)
+
+add_executable(ketstream-health health_probe.cc)
+target_link_libraries(ketstream-health PRIVATE ketstream_options gRPC::grpc++ absl::log_initialize)
+install(TARGETS ketstream-server ketstream-health)

@@ -1,6 +1,7 @@
 #include "server/flags.h"
 
 #include <spdlog/spdlog.h>
+#include <sys/stat.h>
 
 #include <cstdlib>
 #include <format>
@@ -13,6 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
 #include "server/byte_size.h"
+#include "server/telemetry/logs.h"
 
 using ketstream::server::ByteSize;
 
@@ -25,6 +27,20 @@ ABSL_FLAG(std::vector<std::string>, listen, kDefaults.listen,
           "Addresses to serve gRPC on, each host:port or unix:path.");
 ABSL_FLAG(std::string, metrics_listen, kDefaults.metrics_listen,
           "Address to serve /metrics on, or empty for none.");
+ABSL_FLAG(std::string, socket_mode, "",
+          "The Unix sockets' permissions, such as 660. By default the umask decides.");
+ABSL_FLAG(std::string, health_listen, "",
+          "An address that serves only health, in plain text, for probes that can't speak TLS.");
+ABSL_FLAG(std::string, tls_cert, "", "A PEM certificate chain, which turns on TLS for TCP.");
+ABSL_FLAG(std::string, tls_key, "", "Its PEM key.");
+ABSL_FLAG(std::string, tls_client_ca, "", "Clients need a certificate from these PEM authorities.");
+ABSL_FLAG(std::string, token_file, "", "Calls need one of this file's bearer tokens, one a line.");
+ABSL_FLAG(absl::Duration, credentials_refresh, kDefaults.access.refresh,
+          "How soon a change to those four files takes effect.");
+ABSL_FLAG(bool, allow_anonymous, false,
+          "Listen beyond loopback even without --token_file or --tls_client_ca.");
+ABSL_FLAG(absl::Duration, max_connection_age, kDefaults.limits.max_connection_age,
+          "How often clients connect again, and so find new replicas. No call is cut.");
 ABSL_FLAG(std::vector<std::string>, devices, kDefaults.fleet.devices,
           "auto, or a list of cpu and GPU numbers. Each entry gets an engine.");
 ABSL_FLAG(uint32_t, cpu_threads, 0, "Threads for each CPU engine. 0 shares out the cores.");
@@ -44,6 +60,8 @@ ABSL_FLAG(uint64_t, stream_batches, kDefaults.limits.stream_batches,
 ABSL_FLAG(
     absl::Duration, stall_timeout, kDefaults.limits.stall_timeout,
     "A stream ends if its client reads nothing, or leaves a batch unfinished, for this long.");
+ABSL_FLAG(absl::Duration, reference_timeout, kDefaults.limits.reference_timeout,
+          "A Gram stream that holds reference rows ends if it gets no batch for this long.");
 ABSL_FLAG(ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
           "The largest request message.");
 ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
@@ -57,6 +75,7 @@ ABSL_FLAG(std::string, share_memory_with, "local",
 ABSL_FLAG(absl::Duration, shutdown_grace, kDefaults.shutdown_grace,
           "How long accepted batches have to finish after SIGTERM.");
 ABSL_FLAG(std::string, log_level, "info", "debug, info, warning, error or off.");
+ABSL_FLAG(std::string, log_format, "text", "text, or json for one object a line.");
 
 namespace ketstream::server {
 namespace {
@@ -80,13 +99,25 @@ absl::Status Require(bool holds, std::string_view message) {
   return holds ? absl::OkStatus() : absl::InvalidArgumentError(message);
 }
 
+// The sockets are the only files that the server makes.
+absl::Status ApplySocketMode(const std::string& mode) {
+  if (mode.empty()) return absl::OkStatus();
+  KETSTREAM_TRY(Require(mode.size() == 3 && mode.find_first_not_of("01234567") == std::string::npos,
+                        "--socket_mode must be three octal digits, such as 660"));
+  umask(0777 - std::stoi(mode, nullptr, 8));
+  return absl::OkStatus();
+}
+
 absl::Status Check(const ServerOptions& options) {
   const Limits& limits = options.limits;
   KETSTREAM_TRY(Require(!options.listen.empty(), "--listen is empty"));
   KETSTREAM_TRY(Require(limits.stream_batches > 0 && limits.stream_bytes > 0,
                         "--stream_batches and --stream_memory must be more than 0"));
-  KETSTREAM_TRY(Require(limits.stall_timeout > absl::ZeroDuration(),
-                        "--stall_timeout must be more than 0; inf turns it off"));
+  KETSTREAM_TRY(
+      Require(std::min(limits.stall_timeout, limits.reference_timeout) > absl::ZeroDuration(),
+              "--stall_timeout and --reference_timeout must be more than 0; inf turns one off"));
+  KETSTREAM_TRY(Require(limits.max_connection_age >= absl::Milliseconds(100),
+                        "--max_connection_age must be 100ms or more; inf turns it off"));
   KETSTREAM_TRY(Require(
       limits.max_message_bytes >= 2 * kChunkBytes && limits.max_message_bytes <= uint64_t{1} << 30U,
       "--max_message_size must be from 2MiB to 1GiB"));
@@ -109,10 +140,14 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   KETSTREAM_TRY(
       Require(rest.size() == 1, std::format("unexpected argument {}", Quoted(rest.back()))));
 
+  const std::string format = absl::GetFlag(FLAGS_log_format);
+  KETSTREAM_TRY(Require(format == "text" || format == "json", "--log_format must be text or json"));
+  if (format == "json") LogAsJson();
   const std::string level = absl::GetFlag(FLAGS_log_level);
   KETSTREAM_TRY(Require(level == "off" || spdlog::level::from_str(level) != spdlog::level::off,
                         "--log_level must be debug, info, warning, error or off"));
   spdlog::set_level(spdlog::level::from_str(level));
+  KETSTREAM_TRY(ApplySocketMode(absl::GetFlag(FLAGS_socket_mode)));
   const std::string sharing = absl::GetFlag(FLAGS_share_memory_with);
   KETSTREAM_TRY(
       Require(sharing == "local" || sharing == "any", "--share_memory_with must be local or any"));
@@ -120,6 +155,13 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   ServerOptions options = {
       .listen = absl::GetFlag(FLAGS_listen),
       .metrics_listen = absl::GetFlag(FLAGS_metrics_listen),
+      .health_listen = absl::GetFlag(FLAGS_health_listen),
+      .access = {.tls_cert = absl::GetFlag(FLAGS_tls_cert),
+                 .tls_key = absl::GetFlag(FLAGS_tls_key),
+                 .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
+                 .token_file = absl::GetFlag(FLAGS_token_file),
+                 .refresh = absl::GetFlag(FLAGS_credentials_refresh),
+                 .allow_anonymous = absl::GetFlag(FLAGS_allow_anonymous)},
       .shutdown_grace = absl::GetFlag(FLAGS_shutdown_grace),
       .fleet = {.devices = absl::GetFlag(FLAGS_devices),
                 .cpu_threads = static_cast<int>(absl::GetFlag(FLAGS_cpu_threads)),
@@ -136,6 +178,8 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                  .stream_batches = absl::GetFlag(FLAGS_stream_batches),
                  .stream_bytes = absl::GetFlag(FLAGS_stream_memory).bytes,
                  .stall_timeout = absl::GetFlag(FLAGS_stall_timeout),
+                 .reference_timeout = absl::GetFlag(FLAGS_reference_timeout),
+                 .max_connection_age = absl::GetFlag(FLAGS_max_connection_age),
                  .max_workspaces = absl::GetFlag(FLAGS_max_workspaces),
                  .max_regions = absl::GetFlag(FLAGS_max_regions),
                  .share_memory_with_any = sharing == "any"}};

@@ -14,6 +14,8 @@
 namespace ketstream::server {
 namespace {
 
+constexpr const char* kServiceName = "ketstream.v1.Encoder";
+
 void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_bytes));
   // Or two servers would share a port without a word.
@@ -27,6 +29,20 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  // With no limit on the grace that follows, so no call is cut.
+  const int64_t age = absl::ToInt64Milliseconds(limits.max_connection_age);
+  if (age < INT_MAX / 2)
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(age));
+}
+
+std::string WithPort(const std::string& address, int port) {
+  return address.ends_with(":0") ? absl::StrCat(address.substr(0, address.size() - 1), port)
+                                 : address;
+}
+
+absl::Status CannotListen(std::string_view addresses) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "can't listen on ", addresses, ": an address is in use, or is not one of this host's"));
 }
 
 }  // namespace
@@ -38,6 +54,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
 }
 
 absl::Status Server::Assemble() {
+  KETSTREAM_TRY(CheckAccess(options_.access, options_.listen));
+  KETSTREAM_LET(tokens, Tokens::Create(options_.access.token_file, options_.access.refresh));
+  tokens_ = std::move(tokens);
+  KETSTREAM_LET(credentials, CredentialsOf(options_.access));
+  credentials_ = credentials;
   std::vector<std::string> descriptor_paths;
   for (const std::string& address : options_.listen) {
     const std::string path = UnixPathOf(address);
@@ -63,35 +84,45 @@ absl::Status Server::Listen(const StreamContext& context) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   Configure(builder, options_.limits);
-  service_ = MakeEncoderService(context, *streams_);
+  service_ = MakeEncoderService(context, *streams_, *tokens_);
   builder.RegisterService(service_.get());
   std::vector<std::string> addresses = options_.listen;
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < addresses.size(); ++i) {
-    builder.AddListeningPort(addresses[i], grpc::InsecureServerCredentials(), &ports[i]);
+    builder.AddListeningPort(
+        addresses[i],
+        IsUnixAddress(addresses[i]) ? grpc::InsecureServerCredentials() : credentials_, &ports[i]);
   }
   grpc_ = builder.BuildAndStart();
-  if (grpc_ == nullptr) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("can't listen on ", absl::StrJoin(addresses, ","),
-                     ": an address is in use, or is not one of this host's"));
-  }
-  grpc_->GetHealthCheckService()->SetServingStatus("ketstream.v1.Encoder", true);
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    if (addresses[i].ends_with(":0"))
-      addresses[i].replace(addresses[i].size() - 1, 1, absl::StrCat(ports[i]));
-  }
+  if (grpc_ == nullptr) return CannotListen(absl::StrJoin(addresses, ","));
+  grpc_->GetHealthCheckService()->SetServingStatus(kServiceName, true);
+  if (!options_.health_listen.empty()) KETSTREAM_TRY(ListenForProbes());
+  for (size_t i = 0; i < addresses.size(); ++i) addresses[i] = WithPort(addresses[i], ports[i]);
   spdlog::info("version {} listening on {}", KETSTREAM_VERSION, absl::StrJoin(addresses, ","));
+  return absl::OkStatus();
+}
+
+absl::Status Server::ListenForProbes() {
+  grpc::ServerBuilder builder;
+  Configure(builder, {.max_message_bytes = 4096});
+  int port = 0;
+  builder.AddListeningPort(options_.health_listen, grpc::InsecureServerCredentials(), &port);
+  probes_ = builder.BuildAndStart();
+  if (probes_ == nullptr) return CannotListen(options_.health_listen);
+  probes_->GetHealthCheckService()->SetServingStatus(kServiceName, true);
+  spdlog::info("health on {}", WithPort(options_.health_listen, port));
   return absl::OkStatus();
 }
 
 Server::~Server() {
   if (grpc_ == nullptr) return;
   grpc_->GetHealthCheckService()->Shutdown();
+  if (probes_ != nullptr) probes_->GetHealthCheckService()->Shutdown();
   streams_->Drain(absl::Now() + options_.shutdown_grace);
   workspaces_->Shutdown();
   // Leaves time for the last statuses to go out, then cancels what remains.
   grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
+  if (probes_ != nullptr) probes_->Shutdown(std::chrono::system_clock::now());
 }
 
 }  // namespace ketstream::server

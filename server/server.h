@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "server/access.h"
 #include "server/service/streams.h"
+#include "server/service/tokens.h"
 
 namespace ketstream::server {
 
@@ -17,6 +19,9 @@ struct ServerOptions {
   std::vector<std::string> listen = {"127.0.0.1:50051"};
   // Empty for none.
   std::string metrics_listen = "127.0.0.1:9464";
+  // Where health is also served, always in plain text. Empty for nowhere.
+  std::string health_listen;
+  AccessOptions access;
   absl::Duration shutdown_grace = absl::Seconds(20);
   FleetOptions fleet;
   Limits limits;
@@ -35,9 +40,12 @@ class Server {
 
   absl::Status Assemble();
   absl::Status Listen(const StreamContext& context);
+  absl::Status ListenForProbes();
 
   // Each member uses only those above it.
   const ServerOptions options_;
+  std::unique_ptr<Tokens> tokens_;
+  std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<DescriptorServer> descriptors_;
   std::unique_ptr<Fleet> fleet_;
   std::unique_ptr<Metrics> metrics_;
@@ -45,6 +53,7 @@ class Server {
   std::unique_ptr<Streams> streams_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<grpc::Server> probes_;
 };
 
 }  // namespace ketstream::server

@@ -32,13 +32,30 @@ ketstream_test(ketstream-kernel-tests SOURCES
   kernels/layered_passes_test.cc kernels/values_test.cc)
 
 ketstream_test(ketstream-server-tests
-  SOURCES server/encode_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
+  SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
+    server/tiling_test.cc
   LIBRARIES ketstream_service)
+if(KETSTREAM_SANITIZE STREQUAL thread)
+  ketstream_wrap_mutexes(ketstream-server-tests)
+elseif(KETSTREAM_SANITIZE MATCHES fuzzer)
+  add_executable(ketstream-stream-fuzzer server/stream_fuzzer.cc)
+  target_link_libraries(ketstream-stream-fuzzer PRIVATE ketstream_service absl::check GTest::gtest)
+  target_link_options(ketstream-stream-fuzzer PRIVATE -fsanitize=fuzzer)
+endif()
+
+add_executable(ketstream-failing-server server/failing_server.cc)
+target_link_libraries(ketstream-failing-server PRIVATE ketstream_server)
+
+add_executable(ketstream-numbered-client client/numbered_client.cc)
+target_link_libraries(ketstream-numbered-client
+  PRIVATE ketstream::client ketstream_options absl::log_initialize)
 
 ketstream_test(ketstream-client-tests
-  SOURCES client/arena_test.cc client/client_test.cc support/server_process.cc
+  SOURCES client/arena_test.cc client/client_test.cc client/gram_test.cc client/soak_test.cc
+    support/server_process.cc
   LIBRARIES ketstream::client absl::check)
 add_dependencies(ketstream-client-tests ketstream-server)
 if(KETSTREAM_CUDA)
   target_sources(ketstream-client-tests PRIVATE client/gpu_test.cc client/slow_copy.cu)
+  target_sources(ketstream-failing-server PRIVATE server/trap.cu)
 endif()

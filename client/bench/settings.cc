@@ -11,6 +11,11 @@
 #include "kernels/encodings.h"
 
 ABSL_FLAG(std::string, server, "127.0.0.1:50051", "host:port or unix:path.");
+ABSL_FLAG(bool, tls, false, "Use TLS, and trust the system's authorities.");
+ABSL_FLAG(std::string, ca_file, "", "Use TLS, and trust the authorities in this PEM file.");
+ABSL_FLAG(std::string, cert_file, "", "This client's certificate, for mutual TLS.");
+ABSL_FLAG(std::string, key_file, "", "Its key.");
+ABSL_FLAG(std::string, token_file, "", "A file that holds a bearer token.");
 ABSL_FLAG(std::string, encoding, "amplitude", "The encoding, with its default options.");
 ABSL_FLAG(int, qubits, 10, "Qubits in a state.");
 ABSL_FLAG(uint32_t, rows, 64, "Rows in a batch.");
@@ -95,7 +100,12 @@ absl::StatusOr<Settings> ParseSettings(int argc, char** argv) {
       .client = {.host_sharing = host_sharing,
                  .gpu_sharing = gpu_sharing,
                  .connections = absl::GetFlag(FLAGS_connections),
-                 .copy_threads = absl::GetFlag(FLAGS_copy_threads)},
+                 .copy_threads = absl::GetFlag(FLAGS_copy_threads),
+                 .credentials = {.tls = absl::GetFlag(FLAGS_tls),
+                                 .ca_file = absl::GetFlag(FLAGS_ca_file),
+                                 .cert_file = absl::GetFlag(FLAGS_cert_file),
+                                 .key_file = absl::GetFlag(FLAGS_key_file),
+                                 .token_file = absl::GetFlag(FLAGS_token_file)}},
       .stream = {.output_type = dtype,
                  .gpu = on_gpu ? std::optional(absl::GetFlag(FLAGS_gpu)) : std::nullopt,
                  .prefetch = absl::GetFlag(FLAGS_prefetch)},

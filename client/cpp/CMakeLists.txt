@@ -1,5 +1,6 @@
 add_library(ketstream_client SHARED
-  src/arena.cc src/call.cc src/client.cc src/copy.cc src/endpoint.cc src/heap.cc
+  src/arena.cc src/call.cc src/client.cc src/copy.cc src/credentials.cc src/endpoint.cc
+  src/gram_call.cc src/headers.cc src/heap.cc
   src/session.cc src/storage.cc src/stream_state.cc src/workspace.cc
   $<IF:$<BOOL:${KETSTREAM_CUDA}>,src/gpu.cc,src/no_cuda.cc>)
 add_library(ketstream::client ALIAS ketstream_client)
@@ -9,7 +10,7 @@ target_include_directories(ketstream_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(ketstream_client
   PUBLIC absl::status absl::statusor absl::time
-  PRIVATE $<BUILD_INTERFACE:ketstream_common> ketstream_proto)
+  PRIVATE $<BUILD_INTERFACE:ketstream_credentials> ketstream_proto)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/ketstream)

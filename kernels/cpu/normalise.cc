@@ -1,36 +1,16 @@
 // The normalise family on the CPU. A row is summed in pieces of a fixed size, so the order of
 // additions doesn't depend on the threads.
-#include <array>
 #include <numeric>
 #include <vector>
 
 #include "kernels/cpu/families.h"
-#include "kernels/math/norm.h"
+#include "kernels/cpu/squares.h"
 
 namespace ketstream::kernels::cpu {
 namespace {
 
 constexpr int kPieceBits = 14;
 constexpr int64_t kPiece = int64_t{1} << kPieceBits;
-
-template <typename In>
-double SumSquares(const In* values, int64_t count, double prescale) {
-  // Separate sums let the compiler use vectors without reordering any addition.
-  constexpr int kLanes = 16;
-  double sum = 0;
-  int64_t i = 0;
-  if (count >= kLanes) {
-    std::array<double, kLanes> sums = {};
-    for (; i + kLanes <= count; i += kLanes) {
-      for (int lane = 0; lane < kLanes; ++lane) {
-        sums[lane] += Square(Widen(values[i + lane]) * prescale);
-      }
-    }
-    sum = std::accumulate(sums.begin(), sums.end(), 0.0);
-  }
-  for (; i < count; ++i) sum += Square(Widen(values[i]) * prescale);
-  return sum;
-}
 
 template <typename In, typename Real>
 class Rows {

@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "kernels/cpu/encode.h"
+#include "kernels/cpu/gram.h"
 #include "kernels/fault.h"
 #include "server/engine/device.h"
 
@@ -32,6 +33,17 @@ class CpuLane : public Lane {
     return absl::OkStatus();
   }
 
+  absl::Status RunStep(Job& job) override {
+    const absl::Time start = absl::Now();
+    const kernels::Tile& tile = job.gram->tile;
+    for (const Strip& strip : job.gram->strips) {
+      kernels::cpu::WriteFeatures(strip.plan, tile.features, strip.rows, strip.features, pool_);
+    }
+    if (tile.size() > 0) kernels::cpu::WriteTile(tile, pool_);
+    job.kernel_time = absl::Now() - start;
+    return absl::OkStatus();
+  }
+
  private:
   ThreadPool& pool_;
 };
@@ -40,7 +52,8 @@ class CpuDevice : public Device {
  public:
   explicit CpuDevice(int threads)
       : info_{.name = "cpu",
-              .model = absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads")},
+              .model = absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads"),
+              .step_flops = 0x1p36},
         pool_(threads) {}
 
   const DeviceInfo& info() const override { return info_; }

@@ -129,7 +129,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
   DeviceInfo info = {.name = absl::StrCat("cuda:", ordinal),
                      .model = properties.name,
                      .uuid = uuid,
-                     .free_device_bytes = free};
+                     .free_device_bytes = free,
+                     .space = Space::kDevice,
+                     // A full tile of 16-qubit states.
+                     .step_flops = 0x1p39};
   return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), limits);
 }
 

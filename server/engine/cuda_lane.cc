@@ -9,6 +9,8 @@
 #include "absl/time/clock.h"
 #include "common/spin.h"
 #include "common/status_macros.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/gram.h"
 #include "kernels/fault.h"
 
 namespace ketstream::server {
@@ -59,17 +61,9 @@ class CudaLane : public Lane {
     KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     const absl::Time start = absl::Now();
     KETSTREAM_TRY(Enqueue(jobs));
-    KETSTREAM_TRY(Wait());
-    // An event ahead of the copies would time them better, but would cost a time slice of its own.
-    const absl::Duration whole = absl::Now() - start;
-    float milliseconds = 0;
-    KETSTREAM_TRY(CudaStatus(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]),
-                             "cudaEventElapsedTime"));
-    const absl::Duration kernel_time = absl::Milliseconds(milliseconds);
+    KETSTREAM_TRY(WaitAndTime(jobs, start));
     bool faulted = false;
     for (size_t i = 0; i < jobs.size(); ++i) {
-      jobs[i]->copy_time = whole - kernel_time;
-      jobs[i]->kernel_time = kernel_time;
       if (raised_[i] == 0) continue;
       faulted = true;
       KETSTREAM_TRY(FetchFault(i, *jobs[i]));
@@ -77,7 +71,66 @@ class CudaLane : public Lane {
     return faulted ? ClearFaults() : absl::OkStatus();
   }
 
+  absl::Status RunStep(Job& job) override {
+    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    const absl::Time start = absl::Now();
+    KETSTREAM_TRY(Record(events_[0]));
+    KETSTREAM_TRY(EnqueueStrips(*job.gram));
+    const kernels::Tile& tile = job.gram->tile;
+    if (tile.size() > 0) KETSTREAM_TRY(EnqueueTile(tile, job.status));
+    KETSTREAM_TRY(Record(events_[1]));
+    KETSTREAM_TRY(Copy(job.gram->result, tile.entries, tile.bytes(), cudaMemcpyDeviceToHost));
+    KETSTREAM_TRY(Record(events_[2]));
+    KETSTREAM_TRY(WaitAndTime(std::array{&job}, start));
+    return raised_[0] != 0 ? ClearFaults() : absl::OkStatus();
+  }
+
  private:
+  absl::Status EnqueueStrips(const GramStep& step) {
+    const Range range("features");
+    for (const Strip& strip : step.strips) {
+      KETSTREAM_TRY(
+          Copy(step.staging, strip.rows, strip.plan.shape.input_bytes(), cudaMemcpyHostToDevice));
+      const kernels::cuda::Buffers buffers = {
+          .input = step.staging, .output = strip.features, .faults = {faults_, raised_}};
+      KETSTREAM_TRY(CudaStatus(
+          kernels::cuda::WriteFeatures(strip.plan, step.tile.features, buffers, limits_, stream_),
+          "kernel launch"));
+    }
+    return absl::OkStatus();
+  }
+
+  // A failure of cuBLAS is only the job's `status`. If the device has failed, the wait will show
+  // it.
+  absl::Status EnqueueTile(const kernels::Tile& tile, absl::Status& status) {
+    const Range range("tile");
+    if (tile.features.form == kernels::Features::Form::kBlochVectors) {
+      KETSTREAM_TRY(CudaStatus(kernels::cuda::WriteOverlaps(tile, stream_), "kernel launch"));
+    } else if (status = blas_.WriteSums(tile, stream_); !status.ok()) {
+      cudaGetLastError();  // Or this thread's next launch would report it.
+      return absl::OkStatus();
+    }
+    return CudaStatus(kernels::cuda::WriteEntries(tile, stream_), "kernel launch");
+  }
+
+  absl::Status Record(cudaEvent_t event) {
+    return CudaStatus(cudaEventRecord(event, stream_), "cudaEventRecord");
+  }
+
+  absl::Status WaitAndTime(std::span<Job* const> jobs, absl::Time start) {
+    KETSTREAM_TRY(Wait());
+    // An event ahead of the copies would time them better, but would cost a time slice of its own.
+    const absl::Duration whole = absl::Now() - start;
+    float milliseconds = 0;
+    KETSTREAM_TRY(CudaStatus(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]),
+                             "cudaEventElapsedTime"));
+    for (Job* job : jobs) {
+      job->kernel_time = absl::Milliseconds(milliseconds);
+      job->copy_time = whole - job->kernel_time;
+    }
+    return absl::OkStatus();
+  }
+
   kernels::cuda::Buffers BuffersOf(size_t index, const Job& job) const {
     const WorkingLayout layout(job.plan, job.input.space, job.output.space);
     // NOLINTNEXTLINE(misc-const-correctness): the output and the scratch are written through it.
@@ -94,7 +147,7 @@ class CudaLane : public Lane {
       const Range range(name);
       for (size_t i = 0; i < jobs.size(); ++i)
         KETSTREAM_TRY(enqueue(*jobs[i], BuffersOf(i, *jobs[i])));
-      return CudaStatus(cudaEventRecord(end, stream_), "cudaEventRecord");
+      return Record(end);
     };
     using Buffers = kernels::cuda::Buffers;
     KETSTREAM_TRY(stage("copy in", events_[0], [&](const Job& job, const Buffers& /*buffers*/) {
@@ -168,6 +221,7 @@ class CudaLane : public Lane {
   // A FaultSink for each job of a group.
   Fault* faults_ = nullptr;
   uint32_t* raised_ = nullptr;
+  kernels::cuda::Blas blas_;
 };
 
 }  // namespace

@@ -33,6 +33,9 @@ class Lane {
   // Runs the jobs to their end, and sets each one's status and times. An error from this means that
   // the device can't be used any more.
   virtual absl::Status Run(std::span<Job* const> jobs) = 0;
+
+  // The same for a job that is a step of a Gram batch.
+  virtual absl::Status RunStep(Job& job) = 0;
 };
 
 inline constexpr size_t kMaxJobsInGroup = 32;
@@ -43,6 +46,10 @@ struct DeviceInfo {
   std::string uuid;
   // What was free when the device was opened.
   uint64_t free_device_bytes = 0;
+  // Where it computes.
+  Space space = Space::kHost;
+  // The most work in one tile of a Gram matrix, which other streams may have to wait for.
+  double step_flops = 0;
 };
 
 // Thread-safe. Allocating and freeing may be slow, and may wait for the device to be idle.

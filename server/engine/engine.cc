@@ -1,5 +1,6 @@
 #include "server/engine/engine.h"
 
+#include <algorithm>
 #include <format>
 
 #include "absl/memory/memory.h"
@@ -18,6 +19,14 @@ constexpr int kLanes = 3;
 // Inline states follow inline rows in the reserved host memory.
 uint64_t InlineOutputOffset(const Job& job) {
   return job.input.data != nullptr ? 0 : RoundUp(job.plan.shape.input_bytes(), 256);
+}
+
+// Reorders `jobs`.
+absl::Status RunOn(Lane& lane, std::span<Job*> jobs) {
+  const auto steps = std::ranges::partition(jobs, [](Job* job) { return job->gram == nullptr; });
+  if (steps.size() < jobs.size()) KETSTREAM_TRY(lane.Run(jobs.first(jobs.size() - steps.size())));
+  for (Job* job : steps) KETSTREAM_TRY(lane.RunStep(*job));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -50,17 +59,24 @@ absl::StatusOr<Bytes> Engine::Need(const Job& job) const {
   const Bytes need = {
       .host = InlineOutputOffset(job) + (job.output.data != nullptr ? 0 : shape.output_bytes()),
       .device = device_->WorkingBytes(job.plan, job.input.space, job.output.space)};
+  KETSTREAM_TRY(CheckLimit(need, [&] {
+    return std::format("{} bytes of rows and {} of states", shape.input_bytes(),
+                       shape.output_bytes());
+  }));
+  return need;
+}
+
+absl::Status Engine::CheckLimit(const Bytes& need, absl::FunctionRef<std::string()> purpose) const {
   for (const Space space : kSpaces) {
     const uint64_t size = MemoryPool::BlockSize(need[space]);
     const uint64_t limit = options_.batch_limit[space];
     if (size <= limit) continue;
-    return Error(
-        {.cause = Cause::kTooLarge, .bytes_needed = size, .bytes_limit = limit},
-        std::format("needs {} bytes of {} memory, for {} bytes of rows and {} of states, "
-                    "and the limit for one batch is {} (--batch_memory)",
-                    size, NameOf(space), shape.input_bytes(), shape.output_bytes(), limit));
+    return Error({.cause = Cause::kTooLarge, .bytes_needed = size, .bytes_limit = limit},
+                 std::format("needs {} bytes of {} memory, for {}, and the limit for one batch is "
+                             "{} (--batch_memory)",
+                             size, NameOf(space), purpose(), limit));
   }
-  return need;
+  return absl::OkStatus();
 }
 
 void Engine::Attach(MemoryPool::Lease lease, Job& job) {
@@ -104,7 +120,7 @@ void Engine::RunGroup(const std::vector<Submission>& group, Lane& lane) {
   }
   if (jobs.empty()) return;
   if (!failed_) {
-    const absl::Status status = lane.Run(jobs);
+    const absl::Status status = RunOn(lane, jobs);
     if (status.ok()) return;
     if (!failed_.exchange(true) && options_.on_fatal) options_.on_fatal(status);
   }

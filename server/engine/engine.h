@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/engine/device.h"
 #include "server/engine/fair_queue.h"
 #include "server/engine/memory_pool.h"
@@ -41,6 +42,9 @@ class Engine {
   // The memory to reserve for a job. An input or output that it has no buffer for yet will be in
   // the reserved host memory. Fails if that is more than one batch may ever have.
   absl::StatusOr<Bytes> Need(const Job& job) const;
+
+  // Fails if `need` is more than one batch may ever have. `purpose` says what it is for.
+  absl::Status CheckLimit(const Bytes& need, absl::FunctionRef<std::string()> purpose) const;
 
   // Gives a job the memory that was reserved for it.
   static void Attach(MemoryPool::Lease lease, Job& job);

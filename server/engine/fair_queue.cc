@@ -6,6 +6,16 @@
 
 namespace ketstream::server {
 
+uint64_t TrafficOf(const Job& job) {
+  if (job.gram == nullptr) return job.plan.shape.input_bytes() + job.plan.shape.output_bytes();
+  constexpr double kFlopsPerByte = 32;
+  const kernels::Tile& tile = job.gram->tile;
+  int64_t rows = tile.rows + tile.columns;
+  for (const Strip& strip : job.gram->strips) rows += strip.plan.shape.rows;
+  return rows * tile.features.row_bytes() + tile.bytes() +
+         static_cast<uint64_t>(FlopsOf(tile.features, tile.size()) / kFlopsPerByte);
+}
+
 void FairQueue::Push(Submission submission) {
   const absl::MutexLock lock(mutex_);
   auto flow = std::ranges::find(flows_, submission.listener,

@@ -34,8 +34,7 @@ class FairQueue {
   absl::CondVar pushed_;
 };
 
-inline uint64_t TrafficOf(const Job& job) {
-  return job.plan.shape.input_bytes() + job.plan.shape.output_bytes();
-}
+// The bytes that a job reads and writes. A tile's arithmetic counts as the bytes that take as long.
+uint64_t TrafficOf(const Job& job);
 
 }  // namespace ketstream::server

@@ -48,9 +48,15 @@ uint64_t HostMemory() {
   return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, physical) : physical;
 }
 
+// The cores that the process may run on, or the container's quota if that is less.
 int Cores() {
   cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  int quota = 0;
+  int period = 1;
+  const bool limited =
+      static_cast<bool>(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period);
+  return limited ? std::min(cores, (quota + period - 1) / period) : cores;
 }
 
 uint64_t Or(uint64_t given, uint64_t otherwise) { return given > 0 ? given : otherwise; }
@@ -76,6 +82,7 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options
       return absl::FailedPreconditionError(
           absl::StrCat("can't use GPU ", ordinal, ": ", device.status().message()));
     }
+    if (options.wrap_device) device = options.wrap_device(*std::move(device));
     const DeviceInfo& info = (*device)->info();
     const Bytes budget = {
         .host = Or(options.host_memory, HostMemory() / 2) / ordinals.size(),

@@ -9,6 +9,9 @@
 
 namespace ketstream::server {
 
+// Lets a test put a device of its own around each real one. No flag sets one.
+using DeviceWrapper = std::function<std::unique_ptr<Device>(std::unique_ptr<Device>)>;
+
 // A memory size of zero is chosen from what the machine has.
 struct FleetOptions {
   // "auto" alone, or any of "cpu" and GPU ordinals. A repeated device gets several engines.
@@ -20,6 +23,7 @@ struct FleetOptions {
   uint64_t workspace_memory = 0;
   absl::Duration keep_idle_memory = absl::Seconds(5);
   std::function<void(const absl::Status&)> on_fatal;
+  DeviceWrapper wrap_device;
 };
 
 class Fleet {

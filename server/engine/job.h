@@ -3,10 +3,11 @@
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "kernels/plan.h"
+#include "kernels/gram.h"
 #include "server/engine/memory.h"
 
 namespace ketstream::server {
@@ -19,6 +20,26 @@ struct Buffer {
   Space space = Space::kHost;
 };
 
+// Rows in host memory whose features are to be written.
+struct Strip {
+  kernels::Plan plan;
+  const std::byte* rows = nullptr;
+  std::byte* features = nullptr;
+};
+
+// One step of a Gram batch: strips, and then a tile unless that is empty. All that it points to is
+// in the device's own space, except for the strips' rows and the result.
+struct GramStep {
+  std::vector<Strip> strips;
+  kernels::Tile tile;
+  // Room for any one strip's rows.
+  std::byte* staging = nullptr;
+  // Where the tile's entries end up, and where they belong in the matrix.
+  std::byte* result = nullptr;
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
 struct Job {
   kernels::Plan plan;
   uint64_t first_row = 0;
@@ -27,6 +48,8 @@ struct Job {
   Buffer output;
   // Device::WorkingBytes of device memory.
   Memory working;
+  // If set, the job is this step, and the engine uses none of the above.
+  const GramStep* gram = nullptr;
 
   // A job that is cancelled before it starts is not run.
   std::atomic<bool> cancelled = false;

@@ -37,22 +37,22 @@ uint64_t MemoryPool::BlockSize(uint64_t bytes) {
   return RoundUp(bytes, std::max<uint64_t>(4096, std::bit_floor(bytes) / 4));
 }
 
-std::optional<MemoryPool::Lease> MemoryPool::TryReserve(Bytes need) {
+std::optional<MemoryPool::Lease> MemoryPool::TryReserve(Bytes need, Use use) {
   const Bytes size = BlockSizes(need);
   absl::ReleasableMutexLock lock(mutex_);
   for (const Space space : kSpaces) {
     if (size[space] > 0 && !accounts_[space].cache.contains(size[space])) return std::nullopt;
   }
-  const Ticket ticket = next_ticket_++;
-  if (!MayGrant(ticket, size)) return std::nullopt;
-  Lease blocks = Charge(ticket, size);
+  const Claim claim = {next_ticket_++, size, use};
+  if (!MayGrant(claim.ticket, size)) return std::nullopt;
+  Lease blocks = Charge(claim);
   lock.Release();
-  return Lend(ticket, size, std::move(blocks));
+  return Lend(claim, std::move(blocks));
 }
 
-MemoryPool::Ticket MemoryPool::Reserve(Bytes need, OnLease done) {
+MemoryPool::Ticket MemoryPool::Reserve(Bytes need, OnLease done, Use use) {
   const absl::MutexLock lock(mutex_);
-  waiters_.push_back({next_ticket_, BlockSizes(need), std::move(done)});
+  waiters_.push_back({{next_ticket_, BlockSizes(need), use}, std::move(done)});
   changed_.Signal();
   return next_ticket_++;
 }
@@ -79,10 +79,16 @@ MemoryPool::Usage MemoryPool::usage() const {
   Usage usage = {.waiting = waiters_.size()};
   for (const Space space : kSpaces) {
     usage.batches[space] = accounts_[space].batches;
+    usage.references[space] = accounts_[space].references;
     usage.regions[space] = accounts_[space].regions;
     usage.cached[space] = accounts_[space].cached;
   }
   return usage;
+}
+
+Bytes MemoryPool::room() const {
+  const absl::MutexLock lock(mutex_);
+  return {budget_.host - accounts_.host.lasting(), budget_.device - accounts_.device.lasting()};
 }
 
 void MemoryPool::Work() {
@@ -110,14 +116,13 @@ MemoryPool::Task MemoryPool::NextTask() {
     return task;
   }
   for (auto each = waiters_.begin(); each != waiters_.end(); ++each) {
-    const absl::Status status = CheckBesideRegions(each->size);
+    const absl::Status status = CheckRoom(each->size);
     if (status.ok() && !MayGrant(each->ticket, each->size)) continue;
     Waiter waiter = std::move(*each);
     waiters_.erase(each);
-    Lease blocks = status.ok() ? Charge(waiter.ticket, waiter.size) : Lease{};
+    Lease blocks = status.ok() ? Charge(waiter) : Lease{};
     return [this, status, waiter = std::move(waiter), blocks = std::move(blocks)]() mutable {
-      std::move(waiter.done)(status.ok() ? Complete(waiter.ticket, waiter.size, std::move(blocks))
-                                         : status);
+      std::move(waiter.done)(status.ok() ? Complete(waiter, std::move(blocks)) : status);
     };
   }
   return nullptr;
@@ -127,7 +132,7 @@ bool MemoryPool::MayGrant(Ticket ticket, Bytes size) const {
   return std::ranges::all_of(kSpaces, [&](Space space) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (size[space] == 0) return true;
     const Account& account = accounts_[space];
-    const uint64_t room = budget_[space] - account.regions;
+    const uint64_t room = budget_[space] - account.lasting();
     if (account.batches + size[space] > room) return false;
     if (waiters_.empty() || waiters_.front().ticket >= ticket) return true;
     const Waiter& first = waiters_.front();
@@ -140,21 +145,27 @@ bool MemoryPool::MayGrant(Ticket ticket, Bytes size) const {
   });
 }
 
-absl::Status MemoryPool::CheckBesideRegions(Bytes size) const {
+absl::Status MemoryPool::CheckRoom(Bytes size) const {
   for (const Space space : kSpaces) {
-    const uint64_t left = budget_[space] - accounts_[space].regions;
-    if (size[space] > left) return NoRoom(space, size[space], left, "workspaces");
+    const uint64_t left = budget_[space] - accounts_[space].lasting();
+    if (size[space] > left)
+      return NoRoom(space, size[space], left, "workspaces and Gram references");
   }
   return absl::OkStatus();
 }
 
-MemoryPool::Lease MemoryPool::Charge(Ticket ticket, Bytes size) {
+MemoryPool::Lease MemoryPool::Charge(const Claim& claim) {
+  const Bytes& size = claim.size;
   Lease blocks;
   for (const Space space : kSpaces) {
     if (size[space] == 0) continue;
     Account& account = accounts_[space];
-    account.batches += size[space];
-    account.leases.emplace(ticket, size[space]);
+    if (claim.use == Use::kReference) {
+      account.references += size[space];
+    } else {
+      account.batches += size[space];
+      account.leases.emplace(claim.ticket, size[space]);
+    }
     const auto [oldest, end] = account.cache.equal_range(size[space]);
     if (oldest == end) continue;
     blocks[space] = std::move(account.cache.extract(std::prev(end)).mapped().memory);
@@ -163,7 +174,8 @@ MemoryPool::Lease MemoryPool::Charge(Ticket ticket, Bytes size) {
   return blocks;
 }
 
-absl::StatusOr<MemoryPool::Lease> MemoryPool::Complete(Ticket ticket, Bytes size, Lease blocks) {
+absl::StatusOr<MemoryPool::Lease> MemoryPool::Complete(const Claim& claim, Lease blocks) {
+  const Bytes& size = claim.size;
   absl::Status status;
   for (const Space space : kSpaces) {
     if (size[space] == 0 || blocks[space] != nullptr || !status.ok()) continue;
@@ -173,28 +185,29 @@ absl::StatusOr<MemoryPool::Lease> MemoryPool::Complete(Ticket ticket, Bytes size
     if (block.ok()) blocks[space] = *std::move(block);
   }
   // Dropping the lease after a failure gives back the charge.
-  Lease lease = Lend(ticket, size, std::move(blocks));
+  Lease lease = Lend(claim, std::move(blocks));
   if (!status.ok()) return status;
   return lease;
 }
 
-MemoryPool::Lease MemoryPool::Lend(Ticket ticket, Bytes size, Lease blocks) {
+MemoryPool::Lease MemoryPool::Lend(const Claim& claim, Lease blocks) {
   Lease lease;
   for (const Space space : kSpaces) {
-    if (size[space] == 0) continue;
+    if (claim.size[space] == 0) continue;
     std::byte* data = blocks[space].get();
     lease[space] =
-        Memory(data, [this, space, ticket, block = std::move(blocks[space])](
-                         std::byte* /*data*/) mutable { Return(space, ticket, std::move(block)); });
+        Memory(data, [this, space, claim, block = std::move(blocks[space])](
+                         std::byte* /*data*/) mutable { Return(space, claim, std::move(block)); });
   }
   return lease;
 }
 
-void MemoryPool::Return(Space space, Ticket ticket, Memory block) {
+void MemoryPool::Return(Space space, const Claim& claim, Memory block) {
   const absl::MutexLock lock(mutex_);
   Account& account = accounts_[space];
-  const uint64_t size = account.leases.extract(ticket).mapped();
-  account.batches -= size;
+  const uint64_t size = claim.size[space];
+  (claim.use == Use::kReference ? account.references : account.batches) -= size;
+  account.leases.erase(claim.ticket);
   if (block != nullptr) {
     account.cache.emplace(size, CachedBlock{std::move(block), absl::Now()});
     account.cached += size;
@@ -207,7 +220,7 @@ absl::StatusOr<Region> MemoryPool::MakeRegion(RegionKind kind, uint64_t bytes) {
   {
     const absl::MutexLock lock(mutex_);
     Account& account = accounts_[space];
-    const uint64_t left = budget_[space] - account.regions - account.batches;
+    const uint64_t left = budget_[space] - account.lasting() - account.batches;
     if (bytes > left) return NoRoom(space, bytes, left, "workspaces and batches");
     account.regions += bytes;
   }
@@ -240,7 +253,7 @@ void MemoryPool::Evict(absl::Time idle_since) {
   for (const Space space : kSpaces) {
     Account& account = accounts_[space];
     for (auto each = account.cache.begin(); each != account.cache.end();) {
-      const bool over = account.batches + account.regions + account.cached > budget_[space];
+      const bool over = account.batches + account.lasting() + account.cached > budget_[space];
       if (!over && each->second.since >= idle_since) {
         ++each;
         continue;

@@ -26,8 +26,12 @@ class MemoryPool {
   using OnLease = absl::AnyInvocable<void(absl::StatusOr<Lease>) &&>;
   using OnRegion = absl::AnyInvocable<void(absl::StatusOr<Region>) &&>;
 
+  // A reference's memory lasts as long as its client likes, so no batch waits for it.
+  enum class Use : uint8_t { kBatch, kReference };
+
   struct Usage {
     Bytes batches;
+    Bytes references;
     Bytes regions;
     Bytes cached;
     uint64_t waiting = 0;
@@ -42,10 +46,10 @@ class MemoryPool {
   static uint64_t BlockSize(uint64_t bytes);
 
   // Succeeds only if cached blocks will do, so it is always quick.
-  std::optional<Lease> TryReserve(Bytes need);
+  std::optional<Lease> TryReserve(Bytes need, Use use = Use::kBatch);
 
-  // `done` gets an error if regions leave no room for `need`, or if the memory isn't really there.
-  Ticket Reserve(Bytes need, OnLease done);
+  // `done` gets an error if `need` is more than `room()`, or if the memory isn't really there.
+  Ticket Reserve(Bytes need, OnLease done, Use use = Use::kBatch);
 
   // Drops a reservation's callback, unless it is already being served.
   void Cancel(Ticket ticket);
@@ -55,10 +59,16 @@ class MemoryPool {
 
   Usage usage() const;
 
+  // What regions and references leave of the budget.
+  Bytes room() const;
+
  private:
-  struct Waiter {
+  struct Claim {
     Ticket ticket;
     Bytes size;
+    Use use;
+  };
+  struct Waiter : Claim {
     OnLease done;
   };
   struct CachedBlock {
@@ -67,23 +77,26 @@ class MemoryPool {
   };
   struct Account {
     uint64_t batches = 0;
+    uint64_t references = 0;
     uint64_t regions = 0;
     uint64_t cached = 0;
     std::map<Ticket, uint64_t> leases;
     // By size, and within a size from the oldest to the newest.
     std::multimap<uint64_t, CachedBlock> cache;
+
+    uint64_t lasting() const { return references + regions; }
   };
   using Task = absl::AnyInvocable<void() &&>;
 
   void Work();
   Task NextTask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayGrant(Ticket ticket, Bytes size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status CheckBesideRegions(Bytes size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckRoom(Bytes size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Charges the budget, and returns such cached blocks as there are.
-  Lease Charge(Ticket ticket, Bytes size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<Lease> Complete(Ticket ticket, Bytes size, Lease blocks);
-  Lease Lend(Ticket ticket, Bytes size, Lease blocks);
-  void Return(Space space, Ticket ticket, Memory block);
+  Lease Charge(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Lease> Complete(const Claim& claim, Lease blocks);
+  Lease Lend(const Claim& claim, Lease blocks);
+  void Return(Space space, const Claim& claim, Memory block);
   absl::StatusOr<Region> MakeRegion(RegionKind kind, uint64_t bytes);
 
   // Frees cached blocks: those idle since before `idle_since`, then others until the budget holds.

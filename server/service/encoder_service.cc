@@ -3,17 +3,28 @@
 #include <atomic>
 
 #include "ketstream/v1/encoder.grpc.pb.h"
+#include "server/service/messages.h"
 #include "server/service/plain_values.h"
 #include "server/service/wire.h"
 
 namespace ketstream::server {
 namespace {
 
-// One call's way of ending.
+using BytesReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+// One call's admission, and its way of ending.
 class Call {
  public:
-  Call(grpc::CallbackServerContext& context, Metrics& metrics)
-      : context_(context), metrics_(metrics) {}
+  Call(grpc::CallbackServerContext& context, Metrics& metrics, Tokens& tokens)
+      : context_(context), metrics_(metrics) {
+    const auto found = context.client_metadata().find("authorization");
+    const bool given = found != context.client_metadata().end();
+    access_ =
+        tokens.Check(given ? std::string_view(found->second.data(), found->second.size()) : "");
+  }
+
+  // Unless this is OK, the call must end with it and do nothing else.
+  const absl::Status& access() const { return access_; }
 
   grpc::CallbackServerContext& context() const { return context_; }
 
@@ -38,16 +49,18 @@ class Call {
  private:
   grpc::CallbackServerContext& context_;
   Metrics& metrics_;
+  absl::Status access_;
 };
 
-// A reactor that carries one EncodeStream, and deletes itself when gRPC is done with it.
+// A reactor that carries one BatchStream, and deletes itself when gRPC is done with it.
 template <typename Reactor>
 class StreamReactor : public Reactor, public Transport {
  public:
-  explicit StreamReactor(const Call& call) : call_(call) {}
+  explicit StreamReactor(Call call) : call_(std::move(call)) {}
 
-  Reactor* Start(Streams& streams) {
-    absl::StatusOr<std::shared_ptr<EncodeStream>> stream = streams.Open(*this);
+  Reactor* Start(Streams& streams, kernels::Purpose purpose = kernels::Purpose::kStates) {
+    absl::StatusOr<std::shared_ptr<BatchStream>> stream =
+        call_.access().ok() ? streams.Open(*this, purpose) : call_.access();
     if (stream.ok()) {
       stream_ = *std::move(stream);
       stream_->Start();
@@ -65,30 +78,48 @@ class StreamReactor : public Reactor, public Transport {
 
  protected:
   const Call& call() const { return call_; }
-  EncodeStream& stream() const { return *stream_; }
+  BatchStream& stream() const { return *stream_; }
 
  private:
   Call call_;
-  std::shared_ptr<EncodeStream> stream_;
+  std::shared_ptr<BatchStream> stream_;
 };
 
-class EncodeReactor
-    : public StreamReactor<grpc::ServerBidiReactor<v1::EncodeRequest, v1::EncodeResponse>> {
+// Gram's messages have the same fields as Encode's, so this serves both.
+class BatchReactor : public StreamReactor<BytesReactor> {
  public:
   using StreamReactor::StreamReactor;
 
-  void Read(v1::EncodeRequest& request) override { StartRead(&request); }
-  void Write(const v1::EncodeResponse& response) override { StartWrite(&response); }
+  void Read(v1::EncodeRequest& request) override {
+    request_ = &request;
+    StartRead(&received_);
+  }
+  void Write(const v1::EncodeResponse& response) override {
+    Serialize(response, sent_);
+    StartWrite(&sent_);
+  }
   void End(const absl::Status& status) override { Finish(call().Outcome(status)); }
 
-  void OnReadDone(bool ok) override { stream().OnRead(ok); }
-  void OnWriteDone(bool ok) override { stream().OnWrite(ok); }
+  void OnReadDone(bool ok) override {
+    const absl::Status status = ok ? Parse(received_, *request_) : absl::OkStatus();
+    if (!status.ok()) return stream().OnBadRead(status);
+    stream().OnRead(ok);
+  }
+  void OnWriteDone(bool ok) override {
+    sent_.Clear();
+    stream().OnWrite(ok);
+  }
+
+ private:
+  v1::EncodeRequest* request_ = nullptr;
+  grpc::ByteBuffer received_;
+  grpc::ByteBuffer sent_;
 };
 
 // Plays the client of a stream of one batch.
 class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
  public:
-  ValuesReactor(const Call& call, v1::EncodeRequest request, v1::EncodeValuesResponse& response)
+  ValuesReactor(const Call& call, v1::EncodeRequest request, grpc::ByteBuffer& response)
       : StreamReactor(call),
         qubits_(request.batches(0).encoding().qubits()),
         request_(std::move(request)),
@@ -108,8 +139,10 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
   void End(const absl::Status& status) override {
     if (!status.ok()) return Finish(call().Outcome(status));
     if (reply_.has_error()) return Finish(call().Outcome(reply_.error()));
-    response_.set_device(reply_.device());
-    AddStates(std::exchange(states_, {}), qubits_, response_);
+    v1::EncodeValuesResponse response;
+    response.set_device(reply_.device());
+    AddStates(std::exchange(states_, {}), qubits_, response);
+    Serialize(response, response_);
     Finish(grpc::Status::OK);
   }
 
@@ -118,13 +151,17 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
   v1::EncodeRequest request_;
   v1::Reply reply_;
   absl::Cord states_;
-  v1::EncodeValuesResponse& response_;
+  grpc::ByteBuffer& response_;
 };
 
 class WorkspaceReactor : public grpc::ServerWriteReactor<v1::OpenWorkspaceResponse> {
  public:
   WorkspaceReactor(const Call& call, Workspaces& workspaces, std::string_view device)
       : call_(call), workspaces_(workspaces) {
+    if (!call.access().ok()) {
+      Finish(call.Outcome(call.access()));
+      return;
+    }
     absl::StatusOr<v1::OpenWorkspaceResponse> opened =
         workspaces.Open(call.context().peer(), device, [this](absl::Status reason) {
           reason_ = std::move(reason);
@@ -156,44 +193,61 @@ class WorkspaceReactor : public grpc::ServerWriteReactor<v1::OpenWorkspaceRespon
   std::atomic<int> outstanding_ = 2;
 };
 
-class EncoderService : public v1::Encoder::CallbackService {
+// The calls with rows take bytes, so that a message is measured before it is parsed.
+using Service = v1::Encoder::WithRawCallbackMethod_Encode<
+    v1::Encoder::WithRawCallbackMethod_Gram<v1::Encoder::WithRawCallbackMethod_EncodeValues<
+        v1::Encoder::WithCallbackMethod_Describe<v1::Encoder::WithCallbackMethod_OpenWorkspace<
+            v1::Encoder::WithCallbackMethod_AllocateRegion<
+                v1::Encoder::WithCallbackMethod_CloseWorkspace<v1::Encoder::Service>>>>>>>;
+
+class EncoderService : public Service {
  public:
   using Context = grpc::CallbackServerContext;
 
-  EncoderService(const StreamContext& context, Streams& streams)
+  EncoderService(const StreamContext& context, Streams& streams, Tokens& tokens)
       : workspaces_(context.workspaces),
         metrics_(context.metrics),
         streams_(streams),
+        tokens_(tokens),
         description_(DescriptionOf(context.fleet, context.limits)) {}
 
-  grpc::ServerBidiReactor<v1::EncodeRequest, v1::EncodeResponse>* Encode(
-      Context* context) override {
-    return (new EncodeReactor({*context, metrics_}))->Start(streams_);
+  BytesReactor* Encode(Context* context) override {
+    return (new BatchReactor(CallOf(context)))->Start(streams_);
   }
 
-  grpc::ServerUnaryReactor* EncodeValues(Context* context, const v1::EncodeValuesRequest* values,
-                                         v1::EncodeValuesResponse* response) override {
-    const Call call(*context, metrics_);
-    absl::StatusOr<v1::EncodeRequest> request = RequestOf(*values);
+  BytesReactor* Gram(Context* context) override {
+    return (new BatchReactor(CallOf(context)))->Start(streams_, kernels::Purpose::kGram);
+  }
+
+  grpc::ServerUnaryReactor* EncodeValues(Context* context, const grpc::ByteBuffer* bytes,
+                                         grpc::ByteBuffer* response) override {
+    const Call call = CallOf(context);
+    if (!call.access().ok()) return call.Reply(call.access());
+    grpc::ByteBuffer shared = *bytes;
+    v1::EncodeValuesRequest values;
+    if (const absl::Status status = Parse(shared, values); !status.ok()) return call.Reply(status);
+    absl::StatusOr<v1::EncodeRequest> request = RequestOf(values);
     if (!request.ok()) return call.Reply(request.status());
     return (new ValuesReactor(call, *std::move(request), *response))->Start(streams_);
   }
 
   grpc::ServerUnaryReactor* Describe(Context* context, const v1::DescribeRequest* /*request*/,
                                      v1::DescribeResponse* response) override {
-    *response = description_;
-    return Call(*context, metrics_).Reply(absl::OkStatus());
+    const Call call = CallOf(context);
+    if (call.access().ok()) *response = description_;
+    return call.Reply(call.access());
   }
 
   grpc::ServerWriteReactor<v1::OpenWorkspaceResponse>* OpenWorkspace(
       Context* context, const v1::OpenWorkspaceRequest* request) override {
-    return new WorkspaceReactor({*context, metrics_}, workspaces_, request->device());
+    return new WorkspaceReactor(CallOf(context), workspaces_, request->device());
   }
 
   grpc::ServerUnaryReactor* AllocateRegion(Context* context,
                                            const v1::AllocateRegionRequest* request,
                                            v1::AllocateRegionResponse* response) override {
-    const Call call(*context, metrics_);
+    const Call call = CallOf(context);
+    if (!call.access().ok()) return call.Reply(call.access());
     const auto workspace = workspaces_.Find(request->workspace_id());
     if (!workspace.ok()) return call.Reply(workspace.status());
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
@@ -209,20 +263,26 @@ class EncoderService : public v1::Encoder::CallbackService {
   grpc::ServerUnaryReactor* CloseWorkspace(Context* context,
                                            const v1::CloseWorkspaceRequest* request,
                                            v1::CloseWorkspaceResponse* /*response*/) override {
-    return Call(*context, metrics_).Reply(workspaces_.Close(request->workspace_id()));
+    const Call call = CallOf(context);
+    return call.Reply(call.access().ok() ? workspaces_.Close(request->workspace_id())
+                                         : call.access());
   }
 
  private:
+  Call CallOf(Context* context) const { return {*context, metrics_, tokens_}; }
+
   Workspaces& workspaces_;
   Metrics& metrics_;
   Streams& streams_;
+  Tokens& tokens_;
   const v1::DescribeResponse description_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeEncoderService(const StreamContext& context, Streams& streams) {
-  return std::make_unique<EncoderService>(context, streams);
+std::unique_ptr<grpc::Service> MakeEncoderService(const StreamContext& context, Streams& streams,
+                                                  Tokens& tokens) {
+  return std::make_unique<EncoderService>(context, streams, tokens);
 }
 
 }  // namespace ketstream::server

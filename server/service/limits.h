@@ -12,6 +12,9 @@ namespace ketstream::server {
 inline constexpr uint64_t kChunkBytes = uint64_t{1} << 20U;
 // As plain numbers, this many amplitudes also fit in those 4 MiB.
 inline constexpr uint64_t kMaxPlainAmplitudes = uint64_t{1} << 17U;
+// The most in one request message, besides inline rows; and in one EncodeValues request.
+inline constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 20U;
+inline constexpr uint64_t kMaxPlainBytes = uint64_t{4} << 20U;
 
 struct Limits {
   kernels::PlanLimits plan;
@@ -21,6 +24,8 @@ struct Limits {
   uint64_t stream_batches = 64;
   uint64_t stream_bytes = uint64_t{256} << 20U;
   absl::Duration stall_timeout = absl::Minutes(1);
+  absl::Duration reference_timeout = absl::Minutes(10);
+  absl::Duration max_connection_age = absl::Minutes(2);
   uint64_t max_workspaces = 256;
   uint64_t max_regions = 64;
   bool share_memory_with_any = false;

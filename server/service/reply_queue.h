@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "server/service/batch.h"
-#include "server/telemetry/metrics.h"
 
 namespace ketstream::server {
 
@@ -15,11 +14,13 @@ class ReplyQueue {
   void Push(std::shared_ptr<Batch> batch);
 
   bool empty() const { return batches_.empty(); }
+  Batch& front() const { return *batches_.front(); }
+  Batch& back() const { return *batches_.back(); }
   size_t size() const { return batches_.size(); }
   // The memory that the batches reserve.
   uint64_t bytes() const { return bytes_; }
 
-  bool HasResponse() const { return !batches_.empty() && batches_.front()->settled; }
+  bool HasResponse() const { return !batches_.empty() && batches_.front()->HasResponse(); }
 
   // Fills an empty `response` with all that can go in one message.
   void TakeResponse(const Engine& engine, Metrics& metrics, v1::EncodeResponse& response);

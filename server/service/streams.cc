@@ -13,7 +13,8 @@ Streams::~Streams() {
   stopping_ = true;
 }
 
-absl::StatusOr<std::shared_ptr<EncodeStream>> Streams::Open(Transport& transport) {
+absl::StatusOr<std::shared_ptr<BatchStream>> Streams::Open(Transport& transport,
+                                                           kernels::Purpose purpose) {
   const absl::MutexLock lock(mutex_);
   if (draining_) return ShuttingDown();
   if (open_.size() >= context_.limits.max_streams) {
@@ -22,12 +23,12 @@ absl::StatusOr<std::shared_ptr<EncodeStream>> Streams::Open(Transport& transport
         std::format("the server has its limit of {} streams (--max_streams)", open_.size()));
   }
   const auto entry = open_.emplace(open_.end());
-  std::shared_ptr<EncodeStream> stream(new EncodeStream(context_, transport),
-                                       [this, entry](EncodeStream* ended) {
-                                         delete ended;
-                                         const absl::MutexLock erasing(mutex_);
-                                         open_.erase(entry);
-                                       });
+  std::shared_ptr<BatchStream> stream(new BatchStream(context_, transport, purpose),
+                                      [this, entry](BatchStream* ended) {
+                                        delete ended;
+                                        const absl::MutexLock erasing(mutex_);
+                                        open_.erase(entry);
+                                      });
   *entry = stream;
   return stream;
 }
@@ -42,8 +43,8 @@ void Streams::Drain(absl::Time deadline) {
   mutex_.AwaitWithDeadline(absl::Condition(this, &Streams::IsEmpty), deadline);
 }
 
-std::vector<std::shared_ptr<EncodeStream>> Streams::Snapshot() {
-  std::vector<std::shared_ptr<EncodeStream>> streams;
+std::vector<std::shared_ptr<BatchStream>> Streams::Snapshot() {
+  std::vector<std::shared_ptr<BatchStream>> streams;
   const absl::MutexLock lock(mutex_);
   for (const auto& each : open_) {
     if (auto stream = each.lock()) streams.push_back(std::move(stream));

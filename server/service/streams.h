@@ -4,7 +4,7 @@
 #include <list>
 #include <thread>
 
-#include "server/service/encode_stream.h"
+#include "server/service/batch_stream.h"
 
 namespace ketstream::server {
 
@@ -16,19 +16,19 @@ class Streams {
   ~Streams();
 
   // The caller starts the stream.
-  absl::StatusOr<std::shared_ptr<EncodeStream>> Open(Transport& transport);
+  absl::StatusOr<std::shared_ptr<BatchStream>> Open(Transport& transport, kernels::Purpose purpose);
 
   // Opens no more, drains the open ones, and waits for them until `deadline`.
   void Drain(absl::Time deadline);
 
  private:
-  std::vector<std::shared_ptr<EncodeStream>> Snapshot();
+  std::vector<std::shared_ptr<BatchStream>> Snapshot();
   void WatchForStalls();
   bool IsEmpty() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return open_.empty(); }
 
   const StreamContext context_;
   absl::Mutex mutex_;
-  std::list<std::weak_ptr<EncodeStream>> open_ ABSL_GUARDED_BY(mutex_);
+  std::list<std::weak_ptr<BatchStream>> open_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread watcher_;

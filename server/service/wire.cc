@@ -59,7 +59,8 @@ void Set(const Bytes& bytes, v1::Memory* memory) {
 
 }  // namespace
 
-absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits) {
+absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits,
+                                     kernels::Purpose purpose) {
   KETSTREAM_LET(input, TypeOf(batch.input_type(), ScalarType::kFloat64));
   KETSTREAM_LET(output, TypeOf(batch.output_type(), ScalarType::kComplex128));
   KETSTREAM_LET(options, OptionsOf(batch.encoding()));
@@ -69,7 +70,8 @@ absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::Plan
                             .columns = batch.columns(),
                             .input = input,
                             .output = output,
-                            .options = std::move(options)},
+                            .options = std::move(options),
+                            .purpose = purpose},
                            limits);
 }
 
@@ -122,6 +124,7 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
     for (const std::string_view option : OptionNames(encoding.defaults)) info.add_options(option);
     info.set_min_qubits(encoding.min_qubits);
     info.set_max_qubits(kernels::kMaxQubits);
+    info.set_max_gram_qubits(encoding.max_gram_qubits);
   }
   v1::Limits& stated = *response.mutable_limits();
   stated.set_max_message_bytes(limits.max_message_bytes);
@@ -135,6 +138,9 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   stated.set_max_plain_amplitudes(kMaxPlainAmplitudes);
   stated.set_max_workspaces(limits.max_workspaces);
   stated.set_max_regions(limits.max_regions);
+  if (limits.max_connection_age < absl::InfiniteDuration()) {
+    stated.set_max_connection_age_seconds(absl::ToDoubleSeconds(limits.max_connection_age));
+  }
   return response;
 }
 

@@ -9,7 +9,8 @@
 
 namespace ketstream::server {
 
-absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits);
+absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits,
+                                     kernels::Purpose purpose);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
 

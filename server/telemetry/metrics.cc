@@ -25,9 +25,11 @@ class Metrics::Series : public prometheus::Collectable {
     Counter* batches;
     Counter* input_bytes;
     Counter* output_bytes;
+    Counter* gram_entries;
   };
   struct OfMemory {
     Gauge* batches;
+    Gauge* references;
     Gauge* regions;
     Gauge* cached;
   };
@@ -46,6 +48,8 @@ class Metrics::Series : public prometheus::Collectable {
 
   explicit Series(const Fleet& fleet) {
     NewGauge("build_info", "Always 1.", {{"version", KETSTREAM_VERSION}})->Set(1);
+    NewGauge("start_time_seconds", "When the server started, in Unix time.", {})
+        ->SetToCurrentTime();
     for (int cause = 0; cause < kCauseCount; ++cause) {
       errors_[cause] = NewCounter("errors_total", "Batches and calls that failed.",
                                   {{"cause", std::string(NameOf(static_cast<Cause>(cause)))}});
@@ -63,6 +67,7 @@ class Metrics::Series : public prometheus::Collectable {
       series.waiting->Set(static_cast<double>(usage.waiting));
       for (const Space space : kSpaces) {
         series.memory[space].batches->Set(static_cast<double>(usage.batches[space]));
+        series.memory[space].references->Set(static_cast<double>(usage.references[space]));
         series.memory[space].regions->Set(static_cast<double>(usage.regions[space]));
         series.memory[space].cached->Set(static_cast<double>(usage.cached[space]));
       }
@@ -113,7 +118,10 @@ class Metrics::Series : public prometheus::Collectable {
           .vectors = NewCounter("encoded_vectors_total", "Rows encoded.", labels),
           .batches = NewCounter("encoded_batches_total", "Batches encoded.", labels),
           .input_bytes = NewCounter("input_bytes_total", "Bytes of rows encoded.", labels),
-          .output_bytes = NewCounter("output_bytes_total", "Bytes of states written.", labels)};
+          .output_bytes = NewCounter("output_bytes_total",
+                                     "Bytes of states and of Gram tiles written.", labels),
+          .gram_entries =
+              NewCounter("gram_entries_total", "Entries of Gram tiles written.", labels)};
     }
     for (const Space space : kSpaces) {
       const std::string name(NameOf(space));
@@ -123,7 +131,7 @@ class Metrics::Series : public prometheus::Collectable {
         return NewGauge("memory_bytes", "Memory that the engine holds.",
                         with({{"space", name}, {"use", use}}));
       };
-      series.memory[space] = {held("batches"), held("regions"), held("cached")};
+      series.memory[space] = {held("batches"), held("references"), held("regions"), held("cached")};
     }
     return series;
   }
@@ -154,17 +162,22 @@ absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
                       endpoint_->GetListeningPorts().front());
 }
 
-void Metrics::CountEncoded(const Engine& engine, const Job& job) {
+void Metrics::CountEncoded(const Engine& engine, const kernels::Plan& plan, const Tally& tally) {
   const Series::OfEngine& series = series_->of(engine);
-  const Series::OfEncoding& counters = series.encodings.at(job.plan.encoding);
-  const kernels::Shape& shape = job.plan.shape;
-  counters.vectors->Increment(static_cast<double>(shape.rows));
+  const Series::OfEncoding& counters = series.encodings.at(plan.encoding);
+  counters.vectors->Increment(static_cast<double>(plan.shape.rows));
   counters.batches->Increment();
-  counters.input_bytes->Increment(static_cast<double>(shape.input_bytes()));
-  counters.output_bytes->Increment(static_cast<double>(shape.output_bytes()));
-  series.queue->Observe(absl::ToDoubleSeconds(job.queue_time));
-  series.copy->Observe(absl::ToDoubleSeconds(job.copy_time));
-  series.kernel->Observe(absl::ToDoubleSeconds(job.kernel_time));
+  counters.input_bytes->Increment(static_cast<double>(plan.shape.input_bytes()));
+  counters.output_bytes->Increment(static_cast<double>(tally.output_bytes));
+  series.queue->Observe(absl::ToDoubleSeconds(tally.queue_time));
+  series.copy->Observe(absl::ToDoubleSeconds(tally.copy_time));
+  series.kernel->Observe(absl::ToDoubleSeconds(tally.kernel_time));
+}
+
+void Metrics::CountEntries(const Engine& engine, const kernels::Plan& plan, int64_t entries) {
+  series_->of(engine)
+      .encodings.at(plan.encoding)
+      .gram_entries->Increment(static_cast<double>(entries));
 }
 
 void Metrics::CountError(Cause cause) { series_->errors(cause).Increment(); }

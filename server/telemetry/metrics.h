@@ -10,6 +10,14 @@
 
 namespace ketstream::server {
 
+// What a batch came to.
+struct Tally {
+  uint64_t output_bytes = 0;
+  absl::Duration queue_time;
+  absl::Duration copy_time;
+  absl::Duration kernel_time;
+};
+
 // Every series exists from the start, and no label holds text from a client. Thread-safe.
 class Metrics {
  public:
@@ -19,7 +27,8 @@ class Metrics {
   // Serves /metrics on "host:port", and returns that with the port that was chosen.
   absl::StatusOr<std::string> Serve(const std::string& address);
 
-  void CountEncoded(const Engine& engine, const Job& job);
+  void CountEncoded(const Engine& engine, const kernels::Plan& plan, const Tally& tally);
+  void CountEntries(const Engine& engine, const kernels::Plan& plan, int64_t entries);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);
   void AddStreams(const Engine& engine, int change);

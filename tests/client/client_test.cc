@@ -11,25 +11,6 @@ using ::testing::HasSubstr;
 KETSTREAM_ON_ROUTES(ClientTest, kCpuRegions, kCpuInline, kCudaRegions, kCudaInline, kCudaDescriptor,
                     kCudaHandle);
 
-Encoding EncodingOf(const Request& request) {
-  const kernels::Options& options = request.options;
-  Encoding encoding = {.name = request.encoding,
-                       .qubits = static_cast<int>(request.qubits),
-                       .pad_with = options.pad_with,
-                       .rotation = options.rotation,
-                       .reps = options.reps,
-                       .alpha = options.alpha};
-  if (!options.entanglement) return encoding;
-  if (const auto* pairs = std::get_if<kernels::Pairs>(&*options.entanglement)) {
-    encoding.entanglement = Encoding::Pairs(pairs->begin(), pairs->end());
-  } else {
-    encoding.entanglement = std::get<std::string>(*options.entanglement);
-  }
-  return encoding;
-}
-
-DataType TypeOf(ScalarType type) { return static_cast<DataType>(static_cast<int>(type) + 1); }
-
 TEST_P(ClientTest, EveryEncodingWithRandomOptionsMatchesTheOracle) {
   const Client client = Connect();
   ASSERT_EQ(client.description().encodings.size(), kernels::Encodings().size());

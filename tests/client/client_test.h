@@ -35,6 +35,27 @@ inline constexpr Route kCudaHandle = {"cuda_handle", "0,0", false,
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
                            [](const auto& each) { return each.param.name; })
 
+inline Encoding EncodingOf(const Request& request) {
+  const kernels::Options& options = request.options;
+  Encoding encoding = {.name = request.encoding,
+                       .qubits = static_cast<int>(request.qubits),
+                       .pad_with = options.pad_with,
+                       .rotation = options.rotation,
+                       .reps = options.reps,
+                       .alpha = options.alpha};
+  if (!options.entanglement) return encoding;
+  if (const auto* pairs = std::get_if<kernels::Pairs>(&*options.entanglement)) {
+    encoding.entanglement = Encoding::Pairs(pairs->begin(), pairs->end());
+  } else {
+    encoding.entanglement = std::get<std::string>(*options.entanglement);
+  }
+  return encoding;
+}
+
+inline DataType TypeOf(ScalarType type) {
+  return static_cast<DataType>(static_cast<int>(type) + 1);
+}
+
 class ClientTest : public ::testing::TestWithParam<Route> {
  protected:
   void SetUp() override {

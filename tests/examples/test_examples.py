@@ -20,3 +20,8 @@ def test_classifier_learns(server, device):
 def test_circuit_gives_what_its_own_feature_map_does(server, name):
     pytest.importorskip(name.partition("_")[0])
     assert last_number(name, server.tcp) < 1e-12
+
+
+def test_svm_predicts_as_with_qiskits_own_kernel(server):
+    pytest.importorskip("qiskit_machine_learning")
+    assert last_number("svm_breast_cancer.py", server.tcp) == 0

@@ -2,18 +2,14 @@
 
 import os
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 from scripts.local_server import ROOT, LocalServer
+from tests.support.tools import run
 
 pytestmark = pytest.mark.checkout
-
-
-def run(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
 def test_demo():
@@ -34,7 +30,7 @@ def test_installed_library_is_found_with_find_package(tmp_path):
 
 @pytest.mark.long
 def test_bundle_runs_from_another_folder_with_its_own_libraries(tmp_path):
-    run(sys.executable, ROOT / "scripts/bundle.py", "default")
+    run(sys.executable, "-m", "scripts.bundle", "default", cwd=ROOT)
     bundle = shutil.copytree(ROOT / "dist/bundle", tmp_path / "moved")
     assert "vectors a second" in run(bundle / "run", "demo", env={"PATH": os.environ["PATH"]})
     assert str(ROOT) not in run("ldd", *(bundle / "bin").iterdir())

@@ -114,7 +114,7 @@ TEST_F(MemoryPoolTest, RegionsNeverWaitAndNothingWaitsForThem) {
   EXPECT_EQ(details.cause, Cause::kOutOfMemory);
   EXPECT_EQ(details.bytes_needed, 4 * kMiB);
   EXPECT_THAT(Reserve(4).get().status().message(),
-              ::testing::HasSubstr("workspaces leave 2097152"));
+              ::testing::HasSubstr("workspaces and Gram references leave 2097152"));
   region = Region{};
   EXPECT_TRUE(Reserve(8).get().ok());
 }

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <future>
 #include <optional>
 
 #include "server/service/streams.h"
@@ -12,8 +13,8 @@ namespace ketstream::server {
 
 class TestClient : public Transport {
  public:
-  void Start(Streams& streams) {
-    stream_ = *streams.Open(*this);
+  void Start(Streams& streams, kernels::Purpose purpose = kernels::Purpose::kStates) {
+    stream_ = *streams.Open(*this, purpose);
     stream_->Start();
   }
   // As gRPC does when a call is cut.
@@ -24,7 +25,7 @@ class TestClient : public Transport {
     }
   }
 
-  EncodeStream& stream() { return *stream_; }
+  BatchStream& stream() { return *stream_; }
 
   // Waits for the stream to read.
   void Send(const v1::EncodeRequest& request) { Deliver(&request); }
@@ -43,6 +44,13 @@ class TestClient : public Transport {
 
   void AwaitNews() {
     const absl::MutexLock lock(mutex_, absl::Condition(this, &TestClient::HasNews));
+  }
+
+  // Returns whether the stream is reading, and has no news.
+  bool AwaitReadOrNews() {
+    const auto either = [this] { return IsRead() || HasNews(); };
+    const absl::MutexLock lock(mutex_, absl::Condition(&either));
+    return !HasNews();
   }
 
   bool is_read() {
@@ -90,7 +98,7 @@ class TestClient : public Transport {
   bool HasNews() const { return written_ != nullptr || outcome_; }
   bool IsRead() const { return reading_ != nullptr; }
 
-  std::shared_ptr<EncodeStream> stream_;
+  std::shared_ptr<BatchStream> stream_;
   absl::Mutex mutex_;
   v1::EncodeRequest* reading_ = nullptr;
   const v1::EncodeResponse* written_ = nullptr;
@@ -100,21 +108,43 @@ class TestClient : public Transport {
 
 class Harness {
  public:
-  explicit Harness(const Limits& limits = {}, std::unique_ptr<Device> device = OpenCpu(2))
-      : limits_(limits), fleet_(MakeFleet(std::move(device))) {}
+  explicit Harness(const Limits& limits = {}, std::unique_ptr<Device> device = OpenCpu(2),
+                   uint64_t budget = uint64_t{256} << 20U)
+      : limits_(limits), fleet_(MakeFleet(std::move(device), {.host = budget})) {}
 
   Streams& streams() { return streams_; }
+  Workspaces& workspaces() { return workspaces_; }
+
+  uint64_t reserved_bytes() const {
+    const MemoryPool::Usage usage = fleet_.engines().front()->memory().usage();
+    return usage.batches.host + usage.references.host + usage.regions.host;
+  }
+
+  // Returns the ids of both.
+  std::pair<std::string, uint64_t> OpenWorkspaceWithRegion() {
+    const std::string id =
+        workspaces_.Open("unix:", "", [](const absl::Status&) {})->workspace_id();
+    v1::AllocateRegionRequest request;
+    request.set_kind(v1::REGION_KIND_HOST_DESCRIPTOR);
+    request.set_bytes(1);
+    std::promise<uint64_t> region;
+    (*workspaces_.Find(id))->AllocateRegion(request, [&](const auto& made) {
+      region.set_value(made->region_id());
+    });
+    return {id, region.get_future().get()};
+  }
+
   void Pass(absl::Duration time) { elapsed_ += absl::ToInt64Milliseconds(time); }
   int fatal_errors() const { return fatal_errors_; }
 
  private:
-  Fleet MakeFleet(std::unique_ptr<Device> device) {
-    constexpr Bytes kBudget = {.host = uint64_t{256} << 20U};
+  Fleet MakeFleet(std::unique_ptr<Device> device, Bytes budget) {
     std::vector<std::unique_ptr<Engine>> engines;
     engines.push_back(*Engine::Create(
         std::move(device), {.name = "cpu",
-                            .budget = kBudget,
-                            .batch_limit = kBudget,
+                            .budget = budget,
+                            .batch_limit = {.host = budget.host / 4},
+                            .workspace_limit = budget,
                             .on_fatal = [this](const absl::Status&) { ++fatal_errors_; }}));
     return Fleet(std::move(engines));
   }

@@ -1,6 +1,5 @@
 """The server as a process: flags, start-up, health and shutdown."""
 
-import os
 import subprocess
 
 import grpc
@@ -9,20 +8,8 @@ import pytest
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import BIN, LocalServer
+from tests.support.process import is_serving, start_up_error
 from tests.support.wire import Call, eventually, method
-
-
-def start_up_error(*flags, **environment):
-    command = [BIN / "ketstream-server", "--listen=127.0.0.1:0", "--metrics_listen=", *flags]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-    assert result.returncode == 1
-    return result.stderr
-
-
-def is_serving(address, service=b""):
-    request = b"\n" + bytes([len(service)]) + service
-    with grpc.insecure_channel(address) as channel:
-        return channel.unary_unary("/grpc.health.v1.Health/Check")(request) == b"\x08\x01"
 
 
 def test_without_a_gpu_auto_falls_back_loudly():
@@ -41,6 +28,9 @@ def test_without_a_gpu_auto_falls_back_loudly():
         ("--stream_batches=0", "--stream_batches"),
         ("--share_memory_with=all", "local or any"),
         ("--log_level=loud", "--log_level"),
+        ("--log_format=xml", "text or json"),
+        ("--socket_mode=rw", "three octal digits"),
+        ("--max_connection_age=0", "--max_connection_age"),
         ("extra", 'unexpected argument "extra"'),
     ],
 )

@@ -1,21 +1,15 @@
 """The server as grpcurl and Prometheus see it."""
 
 import json
-import shutil
-import socket
 import subprocess
-import urllib.parse
 
 import numpy as np
 import pytest
 
 import ketstream
-from scripts.local_server import LocalServer, open_url
+from scripts.local_server import LocalServer
+from tests.support.tools import needs
 from tests.support.wire import eventually
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 def grpcurl(server, method, request):
@@ -63,29 +57,3 @@ def test_metrics_count_exactly_what_was_sent(device):
         assert eventually(lambda: server.metric("streams") == 0)
         assert server.metric("errors_total") == 2
         assert "injected" not in server.scrape()
-
-
-@needs("prometheus")
-def test_prometheus_scrapes_the_row_counter(tmp_path):
-    with LocalServer("--devices=cpu") as server, ketstream.Client(server.tcp) as client:
-        client.encode(np.ones((123, 2)), "angle", 2)
-        target = {"targets": [server.metrics_url.split("/")[2]]}
-        job = {"job_name": "ketstream", "scrape_interval": "200ms", "static_configs": [target]}
-        (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-
-        def counted():
-            query = urllib.parse.urlencode({"query": "sum(ketstream_encoded_vectors_total)"})
-            try:
-                with open_url(f"http://{address}/api/v1/query?{query}") as response:
-                    return [row["value"][1] for row in json.load(response)["data"]["result"]]
-            except OSError:
-                return []
-
-        command = ["prometheus", f"--web.listen-address={address}", "--log.level=error"]
-        with subprocess.Popen(command, cwd=tmp_path) as prometheus:
-            try:
-                assert eventually(lambda: counted() == ["123"])
-            finally:
-                prometheus.kill()

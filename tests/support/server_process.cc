@@ -50,6 +50,14 @@ ServerProcess::~ServerProcess() {
   std::filesystem::remove_all(folder_);
 }
 
+ServerProcess::Footprint ServerProcess::footprint() const {
+  const std::filesystem::path folder = "/proc/" + std::to_string(pid_);
+  int64_t pages = 0;
+  std::ifstream(folder / "statm") >> pages >> pages;
+  return {pages * getpagesize(),
+          std::distance(std::filesystem::directory_iterator(folder / "fd"), {})};
+}
+
 void ServerProcess::Signal(int signal) const { PCHECK(kill(pid_, signal) == 0); }
 
 void ServerProcess::Pause() const {

@@ -18,6 +18,12 @@ class ServerProcess {
   const std::string& tcp() const { return tcp_; }
   std::string unix_socket() const { return "unix:" + (folder_ / "grpc.sock").string(); }
 
+  struct Footprint {
+    int64_t resident_bytes = 0;
+    int64_t descriptors = 0;
+  };
+  Footprint footprint() const;
+
   void Signal(int signal) const;
   // Returns once the server has stopped. SIGCONT resumes it.
   void Pause() const;

@@ -39,28 +39,33 @@ def eventually(condition):
 
 
 class Call:
-    """An Encode call on a connection of its own. It reads only when asked to."""
+    """An Encode or Gram call on a connection of its own. It reads only when asked to."""
 
-    def __init__(self, address, **route):
+    def __init__(self, address, name="Encode", **route):
         self._channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
         self._requests = queue.SimpleQueue()
-        self._requests.put(pb.EncodeRequest(route=pb.Route(**route)))
-        encode = method(self._channel, "Encode", "stream_stream")
-        self.responses = encode(iter(self._requests.get, None))
+        self._request = getattr(pb, f"{name}Request")
+        self._type = np.complex128 if name == "Encode" else np.float64
+        self._requests.put(self._request(route=pb.Route(**route)))
+        start = method(self._channel, name, "stream_stream")
+        self.responses = start(iter(self._requests.get, None))
         self._replies = self._read()
 
     def start(self, batch, data=b""):
-        self._requests.put(pb.EncodeRequest(batches=[batch], data=data))
+        self._requests.put(self._request(batches=[batch], data=data))
+
+    def go_on(self, data):
+        self._requests.put(self._request(data=data))
 
     def send(self, rows, encoding, qubits, **fields):
         """Sends float64 rows inline, in chunks that split values."""
         self.start(header(rows, encoding, qubits, **fields))
         data = np.asarray(rows, np.float64).tobytes()
         for start in range(0, len(data), MIB + 3):
-            self._requests.put(pb.EncodeRequest(data=data[start : start + MIB + 3]))
+            self.go_on(data[start : start + MIB + 3])
 
     def receive(self):
-        """The next reply, and its inline states, flat."""
+        """The next reply, and its inline data, flat."""
         return next(self._replies)
 
     def _read(self):
@@ -69,7 +74,7 @@ class Call:
                 data = bytearray(response.data if reply.inline_bytes else b"")
                 while len(data) < reply.inline_bytes:
                     data += next(self.responses).data
-                yield reply, np.frombuffer(data, np.complex128)
+                yield reply, np.frombuffer(data, self._type)
 
     def __enter__(self):
         return self

@@ -1,21 +1,16 @@
 #include "client/cpp/src/call.h"
 
+#include "client/cpp/src/headers.h"
 #include "common/spin.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
 
-// A chunk and the headers before it stay within the 2 MiB that every server accepts.
-constexpr size_t kChunkBytes = size_t{1} << 20U;
 constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
 
 size_t InlineBytes(const Pending& batch) {
   return batch.header.has_input() ? 0 : batch.input.bytes();
-}
-
-absl::Status Garbled() {
-  return absl::InternalError("the server's replies don't match the batches");
 }
 
 }  // namespace
@@ -23,7 +18,7 @@ absl::Status Garbled() {
 Call::Call(const Session& session, size_t connection, v1::Route route, Workspace* workspace)
     : session_(session),
       workspace_(workspace),
-      call_(session.endpoint().stub(connection).Encode(&context_)) {
+      call_(session.endpoint().stub(connection).Encode(session.endpoint().Authorised(context_))) {
   *request_.mutable_route() = std::move(route);
   writer_ = std::jthread(&Call::WriteLoop, this);
   reader_ = std::jthread(&Call::ReadLoop, this);
@@ -57,6 +52,12 @@ void Call::Send(const std::shared_ptr<Pending>& batch) {
     if (!direct) return unsent_.push_back(batch);
   }
   Write({&batch, 1});
+}
+
+bool Call::ShouldBeReplaced() {
+  if (workspace_ != nullptr) return false;
+  const absl::MutexLock lock(mutex_);
+  return IsTransient(broken_) || absl::Now() - opened_ > session_.max_call_age();
 }
 
 bool Call::Wait(const Pending& batch, absl::Duration timeout) {

@@ -34,6 +34,9 @@ class Call {
 
   void Send(const std::shared_ptr<Pending>& batch);
 
+  // Whether later batches belong on a new call, which may go to another replica.
+  bool ShouldBeReplaced();
+
   // Returns whether the batch is done.
   bool Wait(const Pending& batch, absl::Duration timeout);
 
@@ -47,6 +50,7 @@ class Call {
 
   const Session& session_;
   Workspace* const workspace_;
+  const absl::Time opened_ = absl::Now();
   grpc::ClientContext context_;
   const std::unique_ptr<grpc::ClientReaderWriter<v1::EncodeRequest, v1::EncodeResponse>> call_;
 

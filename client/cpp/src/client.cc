@@ -1,6 +1,7 @@
 #include "ketstream/client.h"
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/gram_call.h"
 #include "client/cpp/src/stream_state.h"
 #include "common/status_macros.h"
 
@@ -29,7 +30,7 @@ bool Stream::shares_host_memory() const { return state_->shares_host_memory(); }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
   if (options.connections < 1) return absl::InvalidArgumentError("connections must be 1 or more");
-  const auto endpoint = std::make_shared<const client::Endpoint>(address, options);
+  KETSTREAM_LET(endpoint, client::Endpoint::Create(address, options));
   KETSTREAM_LET(description, endpoint->Call(&v1::Encoder::Stub::Describe, v1::DescribeRequest()));
   return Client(std::make_shared<client::Session>(endpoint, std::move(description)));
 }
@@ -65,6 +66,18 @@ absl::StatusOr<Array> Client::Encode(const Rows& rows, const Encoding& encoding,
   KETSTREAM_LET(stream, OpenStream(encoding, options));
   KETSTREAM_TRY(stream.Send(rows));
   return stream.Receive();
+}
+
+absl::StatusOr<GramStream> Client::OpenGram(const Encoding& encoding,
+                                            const GramOptions& options) const {
+  KETSTREAM_LET(call, client::GramCall::Open(session_, encoding, options));
+  return GramStream(std::move(call));
+}
+
+absl::StatusOr<Array> Client::Gram(const Rows& rows, const Encoding& encoding,
+                                   const GramOptions& options) const {
+  KETSTREAM_LET(stream, OpenGram(encoding, options));
+  return stream.Matrix(rows);
 }
 
 }  // namespace ketstream

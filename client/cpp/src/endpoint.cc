@@ -3,6 +3,9 @@
 #include <grpcpp/create_channel.h>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/credentials.h"
+#include "common/descriptors.h"
+#include "common/status_macros.h"
 
 namespace ketstream {
 namespace {
@@ -30,19 +33,49 @@ absl::Status StatusOf(const v1::Error& error) {
   return status;
 }
 
-Endpoint::Endpoint(std::string address, const ClientOptions& options)
-    : address_(std::move(address)), options_(options) {
+absl::Status WithMessage(const absl::Status& status, std::string_view message) {
+  absl::Status changed(status.code(), message);
+  status.ForEachPayload(
+      [&](std::string_view key, const absl::Cord& value) { changed.SetPayload(key, value); });
+  return changed;
+}
+
+absl::Duration PauseBeforeResending(int resent) {
+  constexpr std::array kMilliseconds = {50, 500, 2000};
+  return absl::Milliseconds(kMilliseconds[std::min(resent, 2)]);
+}
+
+absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(const std::string& address,
+                                                                 const ClientOptions& options) {
+  KETSTREAM_TRY(TokenOf(options.credentials).status());
+  KETSTREAM_LET(credentials, ChannelCredentialsOf(address, options.credentials));
   grpc::ChannelArguments arguments;
   // Or the channels would all share one connection.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // gRPC's own retries would keep a copy of what was sent.
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  for (int i = 0; i < options.connections; ++i) {
-    stubs_.push_back(v1::Encoder::NewStub(
-        grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments)));
+  // So that a replica that has restarted, or is new, is found while a batch is still being resent.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // Calls take turns among those of a name's addresses that are serving.
+  if (!IsUnixAddress(address)) {
+    arguments.SetServiceConfigJSON(
+        R"({"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}})");
   }
+  const std::shared_ptr<Endpoint> endpoint(new Endpoint(address, options));
+  for (int i = 0; i < options.connections; ++i) {
+    endpoint->stubs_.push_back(
+        v1::Encoder::NewStub(grpc::CreateCustomChannel(address, credentials, arguments)));
+  }
+  return endpoint;
+}
+
+grpc::ClientContext* Endpoint::Authorised(grpc::ClientContext& context) const {
+  // If the file has become unreadable since Create, the server will say that a token is missing.
+  const std::string token = TokenOf(options_.credentials).value_or("");
+  if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
+  return &context;
 }
 
 absl::Status Endpoint::Outcome(const grpc::Status& status,

@@ -22,6 +22,11 @@ Session::Session(std::shared_ptr<const Endpoint> endpoint, v1::DescribeResponse 
       description_(std::move(description)),
       copiers_(CopyThreads(endpoint_->options())) {}
 
+absl::Duration Session::max_call_age() const {
+  const double seconds = description_.limits().max_connection_age_seconds();
+  return seconds > 0 ? absl::Seconds(seconds) : absl::InfiniteDuration();
+}
+
 bool Session::wants_host_regions() const {
   const HostSharing sharing = endpoint_->options().host_sharing;
   return sharing == HostSharing::kAlways ||

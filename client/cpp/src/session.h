@@ -19,6 +19,9 @@ class Session {
   const std::shared_ptr<Heap>& heap() const { return heap_; }
   ThreadPool& copiers() { return copiers_; }
 
+  // After this long a call is replaced, so that a new replica gets its share.
+  absl::Duration max_call_age() const;
+
   // Whether the options ask for host regions on this address.
   bool wants_host_regions() const;
 

@@ -2,40 +2,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/copy.h"
+#include "client/cpp/src/headers.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
 
 constexpr uint64_t kMaxBytesInFlight = uint64_t{4} << 30U;
-
-static_assert(static_cast<int>(DataType::kFloat32) == v1::DATA_TYPE_FLOAT32 &&
-              static_cast<int>(DataType::kComplex128) == v1::DATA_TYPE_COMPLEX128);
-
-v1::Encoding MessageOf(const Encoding& encoding) {
-  v1::Encoding message;
-  message.set_name(encoding.name);
-  message.set_qubits(encoding.qubits);
-  if (encoding.pad_with) {
-    message.mutable_pad_with()->set_real(encoding.pad_with->real());
-    message.mutable_pad_with()->set_imag(encoding.pad_with->imag());
-  }
-  if (encoding.rotation) message.set_rotation(*encoding.rotation);
-  if (encoding.reps) message.set_reps(*encoding.reps);
-  if (encoding.alpha) message.set_alpha(*encoding.alpha);
-  if (!encoding.entanglement) return message;
-  v1::Entanglement& entanglement = *message.mutable_entanglement();
-  if (const auto* name = std::get_if<std::string>(&*encoding.entanglement)) {
-    entanglement.set_name(*name);
-    return message;
-  }
-  for (const auto& [first, second] : std::get<Encoding::Pairs>(*encoding.entanglement)) {
-    v1::Pair& pair = *entanglement.add_pairs();
-    pair.set_first(first);
-    pair.set_second(second);
-  }
-  return message;
-}
 
 bool InRegion(const Array& array) {
   const Storage* storage = Storage::Of(array);
@@ -57,10 +30,8 @@ StreamState::StreamState(std::shared_ptr<Session> session, std::shared_ptr<Works
       options_(std::move(options)),
       shares_host_memory_(workspace_ != nullptr && session_->wants_host_regions() &&
                           workspace_->descriptor_access().ok()),
-      calls_(shares_host_memory_ ? 1 : session_->endpoint().connections()) {
-  *header_.mutable_encoding() = MessageOf(encoding);
-  header_.set_output_type(static_cast<v1::DataType>(options_.output_type));
-}
+      header_(HeaderOf(encoding, options_.output_type)),
+      calls_(shares_host_memory_ ? 1 : session_->endpoint().connections()) {}
 
 absl::StatusOr<Array> StreamState::Borrow(const Layout& layout, bool on_gpu) {
   if (on_gpu) return GpuSlot(layout);
@@ -73,12 +44,9 @@ absl::StatusOr<Array> StreamState::GpuSlot(const Layout& layout) {
   absl::StatusOr<Array> slot = Storage::InWorkspace(workspace_, layout, true);
   const uint64_t held = slot.ok() ? 0 : workspace_->arena(true).taken_bytes();
   if (held == 0 || !absl::IsResourceExhausted(slot.status())) return slot;
-  absl::Status status = absl::ResourceExhaustedError(
-      absl::StrCat(slot.status().message(), ". This client holds ", held,
-                   " bytes of GPU arrays: drop or copy some, or prefetch less"));
-  slot.status().ForEachPayload(
-      [&](std::string_view key, const absl::Cord& value) { status.SetPayload(key, value); });
-  return status;
+  return WithMessage(slot.status(),
+                     absl::StrCat(slot.status().message(), ". This client holds ", held,
+                                  " bytes of GPU arrays: drop or copy some, or prefetch less"));
 }
 
 Array StreamState::HostSlot(const Layout& layout) {
@@ -87,11 +55,8 @@ Array StreamState::HostSlot(const Layout& layout) {
 }
 
 absl::Status StreamState::Send(const Rows& rows) {
-  if (rows.columns == 0 || rows.values % rows.columns != 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(rows.values, " values don't make whole rows of ", rows.columns));
-  }
-  KETSTREAM_LET(copy, Borrow({rows.values / rows.columns, rows.columns, rows.type}, rows.on_gpu));
+  KETSTREAM_LET(count, CountRows(rows));
+  KETSTREAM_LET(copy, Borrow({count, rows.columns, rows.type}, rows.on_gpu));
   if (rows.on_gpu) {
     KETSTREAM_TRY(workspace_->gpu()->Copy(copy.data(), rows.data, copy.bytes(), rows.cuda_stream));
   } else {
@@ -129,29 +94,59 @@ absl::Status StreamState::Submit(const Array& rows) {
 
   // A caller that waits for each batch gains nothing from a second connection.
   const size_t turn = in_flight_.empty() ? 0 : sent_ % calls_.size();
-  if (calls_[turn] == nullptr) {
+  ++sent_;
+  in_flight_.push_back({batch, rows.bytes() + output_bytes});
+  bytes_in_flight_ += in_flight_.back().bytes;
+  Dispatch(in_flight_.back(), turn);
+  return absl::OkStatus();
+}
+
+void StreamState::Dispatch(InFlight& entry, size_t turn) {
+  if (calls_[turn] == nullptr || calls_[turn]->ShouldBeReplaced()) {
     v1::Route route;
     if (workspace_ != nullptr) {
       route.set_workspace_id(workspace_->id());
     } else {
       route.set_device(options_.device);
     }
-    calls_[turn] = std::make_unique<Call>(*session_, turn, route, workspace_.get());
+    calls_[turn] = std::make_shared<Call>(*session_, turn, route, workspace_.get());
   }
-  ++sent_;
-  in_flight_.push_back({batch, calls_[turn].get(), rows.bytes() + output_bytes});
-  bytes_in_flight_ += in_flight_.back().bytes;
-  calls_[turn]->Send(batch);
-  return absl::OkStatus();
+  entry.call = calls_[turn];
+  entry.call->Send(entry.batch);
+}
+
+bool StreamState::MayResend(const InFlight& entry) const {
+  // A workspace's batches can't go to another server.
+  return workspace_ == nullptr && entry.batch->done &&
+         session_->endpoint().MayResend(entry.batch->status, entry.resent);
+}
+
+absl::Status StreamState::AwaitOldest(absl::Duration timeout) {
+  const absl::Time deadline = absl::Now() + timeout;
+  const InFlight& oldest = in_flight_.front();
+  while (oldest.call->Wait(*oldest.batch, deadline - absl::Now())) {
+    if (!MayResend(oldest)) return absl::OkStatus();
+    absl::SleepFor(std::min(PauseBeforeResending(oldest.resent), deadline - absl::Now()));
+    if (absl::Now() >= deadline) break;
+    for (InFlight& entry : in_flight_) {
+      if (!MayResend(entry)) continue;
+      const std::shared_ptr<Pending> failed =
+          std::exchange(entry.batch, std::make_shared<Pending>());
+      entry.batch->header = failed->header;
+      entry.batch->input = failed->input;
+      entry.batch->output_layout = failed->output_layout;
+      ++entry.resent;
+      Dispatch(entry, failed->header.id() % calls_.size());
+    }
+  }
+  return absl::DeadlineExceededError(absl::StrCat(
+      "batch ", oldest.batch->header.id(), " had no reply in ", absl::FormatDuration(timeout)));
 }
 
 absl::StatusOr<Array> StreamState::Receive(absl::Duration timeout) {
   if (in_flight_.empty()) return absl::FailedPreconditionError("no batch is in flight");
+  KETSTREAM_TRY(AwaitOldest(timeout));
   const InFlight oldest = in_flight_.front();
-  if (!oldest.call->Wait(*oldest.batch, timeout)) {
-    return absl::DeadlineExceededError(absl::StrCat(
-        "batch ", oldest.batch->header.id(), " had no reply in ", absl::FormatDuration(timeout)));
-  }
   in_flight_.pop_front();
   bytes_in_flight_ -= oldest.bytes;
   Array states = std::move(oldest.batch->output);

@@ -24,12 +24,17 @@ class StreamState {
  private:
   struct InFlight {
     std::shared_ptr<Pending> batch;
-    Call* call;
-    uint64_t bytes;
+    uint64_t bytes = 0;
+    std::shared_ptr<Call> call;
+    int resent = 0;
   };
 
   // `rows` are complete, and on the heap or in this stream's workspace.
   absl::Status Submit(const Array& rows);
+  void Dispatch(InFlight& entry, size_t turn);
+  bool MayResend(const InFlight& entry) const;
+  // Waits for the oldest batch's final outcome.
+  absl::Status AwaitOldest(absl::Duration timeout);
   absl::StatusOr<Array> GpuSlot(const Layout& layout);
   // A slot in a host region, or an empty Array if there is none to be had.
   Array HostSlot(const Layout& layout);
@@ -38,9 +43,9 @@ class StreamState {
   const std::shared_ptr<Workspace> workspace_;
   const StreamOptions options_;
   const bool shares_host_memory_;
-  v1::Batch header_;
+  const v1::Batch header_;
   // Batches go to the calls in turn. Each is started when it is first needed.
-  std::vector<std::unique_ptr<Call>> calls_;
+  std::vector<std::shared_ptr<Call>> calls_;
   std::deque<InFlight> in_flight_;
   uint64_t bytes_in_flight_ = 0;
   uint64_t sent_ = 0;

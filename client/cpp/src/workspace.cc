@@ -39,7 +39,7 @@ Workspace::~Workspace() {
 absl::Status Workspace::Start(const std::string& device) {
   v1::OpenWorkspaceRequest request;
   request.set_device(device);
-  call_ = endpoint_->stub().OpenWorkspace(&context_, request);
+  call_ = endpoint_->stub().OpenWorkspace(endpoint_->Authorised(context_), request);
   if (!call_->Read(&opened_)) {
     const absl::Status status =
         endpoint_->Outcome(std::exchange(call_, nullptr)->Finish(), context_);

@@ -130,6 +130,37 @@ def test_progress_bar_on_a_terminal():
     os.close(theirs)
 
 
+def test_gram(client):
+    x = np.random.default_rng(0).uniform(0, 1, (1100, 3))
+    np.savetxt("train.csv", x, delimiter=",", header="a,b,c", comments="")
+    np.savetxt("test.csv", x[:5, ::-1], delimiter=";", header="C;B;A", comments="")
+    pytest.importorskip("duckdb")
+    words = "--encoding qiskit-zz --reps 1 -o k.npy"
+    assert run(f"gram train.csv {words}") == "k.npy: 1100 by 1100 float64 entries\n"
+    expected = client.gram(x, "qiskit-zz", 3, reps=1)
+    assert np.array_equal(np.load("k.npy"), expected)
+    run(f"gram test.csv --against train.csv --dtype complex64 {words}")
+    assert np.load("k.npy").dtype == np.float32
+    assert np.abs(np.load("k.npy") - expected[:5]).max() <= 5e-6
+
+
+def test_gram_that_fails_names_the_file_and_leaves_the_earlier_output():
+    pq.write_table(pa.table({"a": [1.0, np.inf]}), "bad.parquet")
+    np.save("good.npy", np.ones((2, 1)))
+    np.save("wide.npy", np.ones((2, 2)))
+    np.save("k.npy", [7])
+    for words, text in [
+        ("bad.parquet --against good.npy", "bad.parquet: row 1, column 'a': inf"),
+        ("good.npy --against bad.parquet", "bad.parquet: row 1, column 'a': inf"),
+        ("good.npy --against wide.npy", "good.npy has 1 values a row, but wide.npy has 2"),
+        ("good.npy --against k.npy", "would replace the input"),
+        ("good.npy -o k.parquet", "ends in .npy"),
+    ]:
+        assert text in run(f"gram --encoding angle -o k.npy {words}", 1)
+    assert np.load("k.npy") == [7]
+    assert len(os.listdir()) == 4
+
+
 def write_large_file(name, block, count):
     with open(name, "wb") as file:
         if name.endswith(".parquet"):
@@ -149,12 +180,16 @@ def write_large_file(name, block, count):
 
 @pytest.mark.long
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize(("name", "count"), [("in.npy", 1200), ("in.parquet", 1500), ("in.csv", 900)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("in.npy", 1200), ("in.parquet", 1500), ("in.csv", 900)]
+)
 def test_file_ten_times_larger_than_the_memory_used(name, count):
     block = np.random.default_rng(0).normal(size=(1000, 256))
     write_large_file(name, block, count)
     # The child of a small process, since a child starts with its parent's peak.
-    measure = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2][2])"
+    measure = (
+        "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2][2])"
+    )
     words = ["encode", name, "--encoding=amplitude", "--dtype=complex64", "-o", "out.npy"]
     peak = int(subprocess.check_output([sys.executable, "-c", measure, *COMMAND, *words])) << 10
     size = os.path.getsize(name)

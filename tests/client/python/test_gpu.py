@@ -107,7 +107,9 @@ def test_memory_is_flat_over_10000_batches_and_then_freed(server, torch):
     def used():
         with open("/proc/self/statm") as pages:
             resident = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return np.array([server.metric("memory_bytes", use="regions"), -torch.cuda.mem_get_info()[0], resident])
+        return np.array(
+            [server.metric("memory_bytes", use="regions"), -torch.cuda.mem_get_info()[0], resident]
+        )
 
     expected = torch.tensor(normalised(ROWS)).cuda()
     error = torch.zeros((), device="cuda")

@@ -21,6 +21,8 @@ for action in [
     lambda: ketstream.read("a.parquet"),
     lambda: ketstream.read("a.pt"),
     lambda: __import__("ketstream.torch"),
+    lambda: __import__("ketstream.sklearn"),
+    lambda: __import__("ketstream.qiskit"),
     lambda: ketstream.Client(ADDRESS).encode(1, "basis", 1, device="cuda"),
 ]:
     try:
@@ -33,7 +35,9 @@ for action in [
 @pytest.fixture
 def run(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    return lambda *command: subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    return lambda *command: subprocess.check_output(
+        command, cwd=tmp_path, env=environment, text=True
+    )
 
 
 def build(kind, run, folder):
@@ -62,7 +66,7 @@ def test_install(tmp_path, run, kind):
         output = run("venv/bin/python", "-c", f"ADDRESS = {server.unix!r}{USE}").splitlines()
         words = ["encode", "in.npy", "--encoding=amplitude", "-q", "-o", "out.npy"]
         run("venv/bin/ketstream", *words, "--server", server.tcp)
-    extras = ["csv", "arrow", "torch", "torch", "cuda"]
+    extras = ["csv", "arrow", "torch", "torch", "sklearn", "qiskit", "cuda"]
     assert output == ["[[0.6, 0.8]]", *[f"'ketstream[{extra}]'" for extra in extras]]
     assert (tmp_path / "out.npy").stat().st_size == 128 + 32
     assert run("venv/bin/ketstream", "--version") == "0.1.0\n"

@@ -23,18 +23,14 @@ def own(request):
 
 
 @contextlib.contextmanager
-def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    with open(f"/proc/{server.process.pid}/stat") as status:
-        assert eventually(lambda: (status.seek(0), status.read().split()[2])[1] == "T")
-    yield
-    server.process.send_signal(signal.SIGCONT)
-
-
 def script(text, address):
     code = f"import ketstream\nclient = ketstream.Client({address!r})\n{textwrap.dedent(text)}"
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    return subprocess.Popen([sys.executable, "-Wignore", "-c", code], text=True, **pipes)
+    with subprocess.Popen([sys.executable, "-Wignore", "-c", code], text=True, **pipes) as program:
+        try:
+            yield program
+        finally:
+            program.kill()
 
 
 def test_absent_or_silent_server_is_reported_with_its_address(tmp_path):
@@ -51,7 +47,7 @@ def test_timeout_loses_no_batch(own):
     with ketstream.Client(address) as client:
         stream = client.stream(range(4), "basis", 2, prefetch=1, timeout=1)
         assert next(stream).argmax() == 0
-        with frozen(server):
+        with server.frozen():
             with pytest.raises(ketstream.Timeout, match=address):
                 next(stream)
             with pytest.raises(TimeoutError):
@@ -83,11 +79,24 @@ def test_ctrl_c_ends_the_program(own, answering):
     """
     with script(loop, address) as program:
         program.stdout.readline()
-        with contextlib.nullcontext() if answering else frozen(server):
+        with contextlib.nullcontext() if answering else server.frozen():
             program.send_signal(signal.SIGINT)
             assert program.communicate()[1].endswith("KeyboardInterrupt\n")
     assert program.returncode == -signal.SIGINT
     assert eventually(lambda: server.metric("streams") + server.metric("workspaces") == 0)
+
+
+def test_program_exits_with_a_stream_still_open(own):
+    leave = """
+        import itertools
+        stream = client.stream(itertools.repeat(1), "basis", 12)
+        for _ in range(50):
+            next(stream)
+    """
+    for _ in range(5):
+        with script(leave, own[1]) as program:
+            assert program.communicate() == ("", "")
+        assert program.returncode == 0
 
 
 def test_forked_children_work_and_leave_the_parent_alone(own):

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "ketstream/array.h"
+#include "ketstream/gram.h"
 
 namespace ketstream {
 
@@ -27,6 +28,19 @@ struct Encoding {
   std::optional<int> reps;
   std::optional<double> alpha;
   std::optional<std::variant<std::string, Pairs>> entanglement;
+};
+
+// Files may be renewed while the client runs. A Unix socket never has TLS.
+struct Credentials {
+  // TLS that trusts the system's authorities. Any of the PEM files below turns TLS on too.
+  bool tls = false;
+  std::string ca_file;
+  // For mutual TLS.
+  std::string cert_file;
+  std::string key_file;
+  // A bearer token, or a file whose first token is used.
+  std::string token;
+  std::string token_file;
 };
 
 struct ClientOptions {
@@ -52,6 +66,9 @@ struct ClientOptions {
   int copy_threads = 0;
   // For connecting, and for each call that isn't a stream.
   absl::Duration timeout = absl::Seconds(30);
+  // How often a batch that uses no shared memory is sent again if its server goes away.
+  int retries = 3;
+  Credentials credentials;
 };
 
 struct StreamOptions {
@@ -146,6 +163,13 @@ class Client {
   // One batch on a stream of its own. A Stream is quicker for many.
   absl::StatusOr<Array> Encode(const Rows& rows, const Encoding& encoding,
                                const StreamOptions& options = {}) const;
+
+  absl::StatusOr<GramStream> OpenGram(const Encoding& encoding,
+                                      const GramOptions& options = {}) const;
+
+  // One matrix on a stream of its own.
+  absl::StatusOr<Array> Gram(const Rows& rows, const Encoding& encoding,
+                             const GramOptions& options = {}) const;
 
  private:
   explicit Client(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}

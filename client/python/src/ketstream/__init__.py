@@ -2,7 +2,15 @@
 
 from ketstream._client import Client
 from ketstream._cuda_array import CudaArray
-from ketstream._errors import Error, InvalidInput, MissingExtra, Timeout, TooLarge, Unavailable
+from ketstream._errors import (
+    Error,
+    InvalidInput,
+    MissingExtra,
+    Timeout,
+    TooLarge,
+    Unauthenticated,
+    Unavailable,
+)
 from ketstream._files.reader import read, read_batches
 from ketstream._stream import Stream
 
@@ -15,6 +23,7 @@ __all__ = [
     "Stream",
     "Timeout",
     "TooLarge",
+    "Unauthenticated",
     "Unavailable",
     "read",
     "read_batches",

@@ -1,9 +1,12 @@
 """One batch, from when it is sent until its caller takes the outcome."""
 
+import copy
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from ketstream._deadline import Deadline
+from ketstream._errors import Unavailable
 from ketstream._types import Array
 from ketstream._workspace import Slot
 from ketstream.v1 import encoder_pb2 as pb
@@ -21,6 +24,12 @@ class Batch:
         self.destination: Array | None = None
         self.size = 0
         self.error: Exception | None = None
+        self.resent = 0
+        # For a Gram batch: how many entries of `states` have been written.
+        self.entries = 0
+        self._open()
+
+    def _open(self) -> None:
         self.done = False
         self._latch = threading.Lock()
         self._latch.acquire()
@@ -32,16 +41,31 @@ class Batch:
         return batch
 
     def settle(self, error: Exception | None = None) -> None:
-        self.rows = None
-        if error is not None:
-            self.error, self.states, self.output = error, None, None
+        self.error = error
+        if not self.may_resend:
+            self.rows = None
+            if error is not None:
+                self.states = self.output = None
         self.done = True
         self._latch.release()
 
-    def wait(self, deadline: Deadline) -> None:
+    @property
+    def may_resend(self) -> bool:
+        """A batch with a slot can't go to another server."""
+        inline = not (self.rows is None or isinstance(self.rows, Slot) or self.output)
+        return inline and isinstance(self.error, Unavailable)
+
+    def again(self) -> "Batch":
+        batch = copy.copy(self)
+        batch.error, batch.entries, batch.resent = None, 0, self.resent + 1
+        batch._open()
+        return batch
+
+    def wait(self, deadline: Deadline, meanwhile: Callable[[], None]) -> None:
         # Short waits, since on Windows Ctrl-C doesn't interrupt one.
-        while not self.done and not self._latch.acquire(timeout=deadline.left(0.5)):
+        while not self.done and not self._latch.acquire(timeout=deadline.left(0.1)):
             deadline.check()
+            meanwhile()
 
     def take_error(self) -> Exception:
         """A raised error must not stay here: its traceback would make a cycle, and hold slots."""

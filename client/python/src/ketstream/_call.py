@@ -1,10 +1,11 @@
-"""One Encode call."""
+"""One Encode call, which is also most of a Gram call."""
 
 import copy
 import queue
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -38,6 +39,8 @@ class OpenCalls:
 class Call:
     """A thread takes in replies as they come, so a caller that pauses never stalls the server."""
 
+    METHOD = "Encode"
+
     def __init__(
         self, connection: Connection, channel: int, route: pb.Route, others: OpenCalls
     ) -> None:
@@ -49,25 +52,36 @@ class Call:
         self._unanswered: deque[Batch] = deque()
         self._failure: _errors.Error | None = None
         self._finished = False
-        encode: Any = connection.channels[channel].stream_stream("/ketstream.v1.Encoder/Encode")
+        self._movable = not route.workspace_id
+        self._first_sent: float | None = None
+        start = connection.stream_of_bytes(self.METHOD, channel)
         self._responses: Any = None
-        _fork.gate.enter(self, self._finish, self.cancel)
-        self._responses = encode(self._requests())
+        _fork.gate.enter(self, self.finish, self.cancel)
+        self._responses = start(self._requests())
         others.calls.add(self)
         if others.closed:
             self.cancel()
         threading.Thread(target=self._read, name="ketstream-reader", daemon=True).start()
 
-    def send(self, batch: Batch) -> bool:
-        """False if the call has been wound up, and the batch needs a new one."""
+    def send(self, batches: Sequence[Batch], max_age: float) -> bool:
+        """False if they need a new call, which may go to another replica."""
         with self._lock:
             if self._finished:
                 return False
-            if self._failure:
-                batch.settle(copy.copy(self._failure))
-            else:
-                self._unanswered.append(batch)
-                self._unsent.put(batch)
+            if self._first_sent is None:
+                self._first_sent = time.monotonic()
+            elif self._movable and (
+                isinstance(self._failure, _errors.Unavailable)
+                or time.monotonic() - self._first_sent > max_age
+            ):
+                self._unsent.put(None)
+                return False
+            for batch in batches:
+                if self._failure:
+                    batch.settle(copy.copy(self._failure))
+                else:
+                    self._unanswered.append(batch)
+                    self._unsent.put(batch)
         return True
 
     def close(self) -> None:
@@ -81,7 +95,8 @@ class Call:
         if responses := self._responses:
             responses.cancel()
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
+        """Lets the batches that it has run to their end."""
         with self._lock:
             self._finished = True
             self._unsent.put(None)

@@ -1,9 +1,10 @@
 """A client of one Ketstream server."""
 
+import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
@@ -12,19 +13,14 @@ from ketstream import _encoding, _errors
 from ketstream._call import OpenCalls
 from ketstream._cuda_array import CudaArray
 from ketstream._deadline import Deadline, check_seconds
-from ketstream._rows import as_rows
-from ketstream._sender import Sender
-from ketstream._session import Session, Settings, gpu_of
-from ketstream._stream import Job, Stream
+from ketstream._gram_sender import GramSender, matrix_for
+from ketstream._rows import as_host_rows, as_rows
+from ketstream._session import Session, gpu_of
+from ketstream._settings import DEFAULT_ADDRESS, File, Settings, check_count
+from ketstream._state_sender import StateSender
+from ketstream._stream import Job, Stream, jobs_of, run_in_parts
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
-
-DEFAULT_ADDRESS = "127.0.0.1:50051"
-
-
-def _check_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, int) or value < least:
-        raise _errors.InvalidInput(f"{name} must be an integer of {least} or more, not {value!r}")
 
 
 class Client:
@@ -35,7 +31,11 @@ class Client:
     `connections` is how many a stream spreads its batches over, unless it shares host memory.
     `shared_memory` is whether it does: by default on a Unix socket, and if True on loopback too.
     `shared_host_bytes` is the most of that memory, which the server pins. `copy_threads` defaults
-    to half the cores, up to 8.
+    to half the cores, up to 8. `retries` is how often a batch is resent if its server goes away.
+
+    `tls` trusts the system's authorities, and `ca_file` those in a PEM file. `cert_file` and
+    `key_file` are for mutual TLS. `token` is a bearer token, and `token_file` holds one. Files are
+    read again for each call, so they can be renewed.
     """
 
     def __init__(
@@ -47,20 +47,32 @@ class Client:
         shared_memory: bool | None = None,
         shared_host_bytes: int = 4 << 30,
         copy_threads: int | None = None,
+        retries: int = 3,
+        tls: bool = False,
+        ca_file: File = None,
+        cert_file: File = None,
+        key_file: File = None,
+        token: str | None = None,
+        token_file: File = None,
     ) -> None:
-        if not isinstance(address, str):
-            raise _errors.InvalidInput(
-                f'the address must be "host:port" or "unix:path": {address!r}'
-            )
-        check_seconds("connect_timeout", connect_timeout)
-        _check_count("connections", connections)
-        _check_count("shared_host_bytes", shared_host_bytes, 0)
-        if copy_threads is not None:
-            _check_count("copy_threads", copy_threads)
-        settings = Settings(
-            address, connect_timeout, connections, shared_memory, shared_host_bytes, copy_threads
+        self._settings = Settings(
+            address,
+            connect_timeout,
+            connections,
+            shared_memory,
+            shared_host_bytes,
+            copy_threads,
+            retries,
+            tls,
+            ca_file,
+            cert_file,
+            key_file,
+            token,
+            token_file,
         )
-        self.__setstate__(settings)
+        # By process, so that a forked child never touches or drops what it has inherited.
+        self._calls: dict[int, OpenCalls] = {}
+        self._sessions: dict[int, Session] = {}
 
     @overload
     def encode(
@@ -104,16 +116,7 @@ class Client:
         table = as_rows(rows, encoding, gpu)
         sender = self._sender(template, gpu, engine, deadline)
         states = sender.new_states(len(table), deadline)
-        step = sender.rows_per_batch(table)
-        # With no rows there is still one batch, so that the server checks the encoding.
-        jobs = (
-            Job(number, table[start : start + step], start, states[start : start + step])
-            for number, start in enumerate(range(0, max(len(table), 1), step))
-        )
-        stream: Stream[object]
-        with Stream(sender, jobs, 8, lambda: deadline) as stream:
-            for _ in stream:
-                deadline.check()
+        run_in_parts(sender, table, states, sender.rows_per_batch(table), deadline)
         return states
 
     @overload
@@ -156,22 +159,77 @@ class Client:
         Each batch is copied before the next is taken from `batches`, so a source may reuse its
         buffer. `timeout` is for each wait on the server. The other arguments are those of `encode`.
         """
-        _check_count("prefetch", prefetch)
+        check_count("prefetch", prefetch)
         check_seconds("timeout", timeout)
         deadline = functools.partial(Deadline, timeout, self._settings.address)
         template = _encoding.header(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
-
-        def job(number: int, batch: object) -> Job:
-            try:
-                return Job(number, as_rows(batch, encoding, gpu))
-            except _errors.Error as error:
-                error.args = (f"batch {number}: {error}",)
-                raise
-
-        # Unlike a generator, this goes on after an error.
-        jobs = itertools.starmap(job, enumerate(batches))
+        jobs = jobs_of(batches, encoding, gpu)
         return Stream(self._sender(template, gpu, engine, deadline()), jobs, prefetch, deadline)
+
+    def gram(
+        self,
+        rows: object,
+        encoding: str,
+        qubits: int,
+        *,
+        against: object = None,
+        out: Array | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        dtype: DTypeLike = "complex128",
+        engine: str = "",
+        timeout: float | None = None,
+        **options: Any,
+    ) -> Array:
+        """Returns K[i, j] = |<state of rows[i] | state of against[j]>|^2.
+
+        Without `against` it is the symmetric matrix of `rows`, of which half is computed. It is
+        float64, or float32 for `dtype="complex64"`. Tiles are written to `out`, such as a memory
+        map, as they arrive. `progress` is called now and then with the entries done and their
+        total. The other arguments are those of `encode`.
+        """
+        check_seconds("timeout", timeout)
+        deadline = Deadline(timeout, self._settings.address)
+        template = _encoding.header(encoding, qubits, dtype, options, _encoding.MAX_GRAM_QUBITS)
+        table = as_host_rows(rows, encoding)
+        reference = None
+        if against is not None and against is not rows:
+            reference = as_host_rows(against, encoding, "against: ")
+        shape = len(table), len(table if reference is None else reference)
+        matrix = matrix_for(template, shape, out)
+
+        def report(entries: int) -> None:
+            if progress:
+                progress(entries, matrix.size)
+
+        sender = GramSender(self._session(deadline), engine, template, reference, report)
+        run_in_parts(sender, table, matrix, sender.rows_per_batch(table), deadline)
+        return matrix
+
+    def gram_stream(
+        self,
+        batches: Iterable[object],
+        encoding: str,
+        qubits: int,
+        *,
+        against: object,
+        dtype: DTypeLike = "complex128",
+        engine: str = "",
+        timeout: float | None = None,
+        prefetch: int = 4,
+        **options: Any,
+    ) -> Stream[Array]:
+        """Iterates over each batch's matrix against the same rows, which are sent only once.
+
+        The arguments are those of `gram` and `stream`.
+        """
+        check_count("prefetch", prefetch)
+        check_seconds("timeout", timeout)
+        deadline = functools.partial(Deadline, timeout, self._settings.address)
+        template = _encoding.header(encoding, qubits, dtype, options, _encoding.MAX_GRAM_QUBITS)
+        reference = as_host_rows(against, encoding, "against: ")
+        sender = GramSender(self._session(deadline()), engine, template, reference)
+        return Stream(sender, jobs_of(batches, encoding, None), prefetch, deadline)
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
@@ -190,14 +248,12 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getstate__(self) -> Settings:
-        return self._settings
+    def __getstate__(self) -> dict[str, Any]:
+        """The constructor's own arguments, so that a stored client opens in any later version."""
+        return dataclasses.asdict(self._settings)
 
-    def __setstate__(self, settings: Settings) -> None:
-        self._settings = settings
-        # By process, so that a forked child never touches or drops what it has inherited.
-        self._calls: dict[int, OpenCalls] = {}
-        self._sessions: dict[int, Session] = {}
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Client.__init__(self, **arguments)
 
     def __repr__(self) -> str:
         return f"Client({self._settings.address!r})"
@@ -241,6 +297,6 @@ class Client:
 
     def _sender(
         self, template: pb.Batch, gpu: int | None, engine: str, deadline: Deadline
-    ) -> Sender:
+    ) -> StateSender:
         session = self._session(deadline)
-        return Sender(session, session.workspace(gpu, engine, deadline), engine, template)
+        return StateSender(session, session.workspace(gpu, engine, deadline), engine, template)

@@ -1,47 +1,72 @@
 """The channels to one server, and the calls on them."""
 
+import functools
+import json
 from typing import Any
 
 import grpc
 
-from ketstream import _errors, _fork
+from ketstream import _credentials, _errors, _fork
 from ketstream._deadline import Deadline
+from ketstream._settings import Settings
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
-    # gRPC's own retries would keep a copy of what was sent.
-    ("grpc.enable_retries", 0),
     # Or the channels would all share one connection.
     ("grpc.use_local_subchannel_pool", 1),
     # Or a thread would wait inside gRPC for as long as a workspace is open. See _fork.py.
     ("SingleThreadedUnaryStream", 1),
+    # So that a replica that has restarted, or is new, is found while a batch is still being resent.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
 ]
+# Calls take turns among those of a name's addresses that are serving.
+_REPLICAS = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
 
 
 class Connection:
     """Its sockets close when it is dropped and its calls have ended."""
 
-    def __init__(self, address: str, count: int, patience: float) -> None:
-        """`patience` is how long the server may take to accept a connection, or to describe."""
-        self.address = address
-        self.patience = patience
-        # Despite its name, this is gRPC's limit on one attempt to connect.
-        limit = ("grpc.min_reconnect_backoff_ms", int(min(max(patience, 0.1), 3600) * 1000))
-        self.channels = [
-            grpc.insecure_channel(address, [*_CHANNEL_OPTIONS, limit]) for _ in range(count)
-        ]
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.address = settings.address
+        # How long the server may take to accept a connection, or to describe.
+        self.patience = settings.connect_timeout
+        self._channels: dict[int, tuple[_credentials.Certificates | None, grpc.Channel]] = {}
         # A channel that has failed waits a while before it tries again, so it is replaced instead.
         self.broken = False
 
     def method(self, name: str, kind: str = "unary_unary") -> Any:
-        return getattr(self.channels[0], kind)(
-            f"/ketstream.v1.Encoder/{name}",
-            getattr(pb, f"{name}Request").SerializeToString,
-            getattr(pb, f"{name}Response").FromString,
-        )
+        serialize = getattr(pb, f"{name}Request").SerializeToString
+        return self._bind(0, name, kind, serialize, getattr(pb, f"{name}Response").FromString)
+
+    def stream_of_bytes(self, name: str, channel: int) -> Any:
+        return self._bind(channel, name, "stream_stream")
+
+    def _bind(self, channel: int, name: str, kind: str, *codecs: object) -> Any:
+        method = getattr(self._channel(channel), kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
+        return functools.partial(method, metadata=_credentials.metadata(self._settings))
+
+    def _channel(self, number: int) -> grpc.Channel:
+        certificates = _credentials.certificates(self._settings)
+        if (kept := self._channels.get(number)) and kept[0] == certificates:
+            return kept[1]
+        # Despite its name, this is gRPC's limit on one attempt to connect.
+        limit = ("grpc.min_reconnect_backoff_ms", int(min(max(self.patience, 0.1), 3600) * 1000))
+        options: list[tuple[str, object]] = [*_CHANNEL_OPTIONS, limit]
+        if not self.address.startswith("unix:"):
+            options.append(("grpc.service_config", json.dumps(_REPLICAS)))
+        if certificates:
+            credentials = grpc.ssl_channel_credentials(*certificates)
+            channel = grpc.secure_channel(self.address, credentials, options)
+        else:
+            channel = grpc.insecure_channel(self.address, options)
+        self._channels[number] = certificates, channel
+        return channel
 
     def call(self, name: str, request: object, deadline: Deadline, at_most: float = 3600) -> Any:
         try:

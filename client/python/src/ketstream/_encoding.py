@@ -1,5 +1,6 @@
 """Builds the part of a batch's header that all batches of a call share."""
 
+import math
 import operator
 from typing import Any
 
@@ -32,6 +33,10 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 }
 
 
+# The server states each encoding's own.
+MAX_GRAM_QUBITS = 4096
+
+
 def _invalid(message: str) -> InvalidInput:
     return InvalidInput(message, cause="bad_encoding")
 
@@ -46,12 +51,14 @@ def state_type(dtype: DTypeLike) -> np.dtype[Any]:
     return result
 
 
-def header(name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any]) -> pb.Batch:
+def header(
+    name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any], max_qubits: int = 30
+) -> pb.Batch:
     """Checks what the client itself depends on. The server checks the rest."""
     if not isinstance(name, str):
         raise _invalid(f"the encoding must be a name, not {name!r}")
-    if not isinstance(qubits, int | np.integer) or not 1 <= qubits <= 30:
-        raise _invalid(f"qubits must be an integer from 1 to 30, not {qubits!r}")
+    if not isinstance(qubits, int | np.integer) or not 1 <= qubits <= max_qubits:
+        raise _invalid(f"qubits must be an integer from 1 to {max_qubits}, not {qubits!r}")
     encoding = pb.Encoding(name=name, qubits=int(qubits))
     for option, value in options.items():
         if option not in _OPTIONS:
@@ -63,3 +70,17 @@ def header(name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any]) ->
         except (AttributeError, TypeError, ValueError) as error:
             raise _invalid(f"{option} must be {expected}, not {value!r}") from error
     return pb.Batch(encoding=encoding, output_type=DATA_TYPES[state_type(dtype)])
+
+
+def fewest_qubits(encoding: str, width: int) -> int:
+    """For rows of `width` values. Those of `basis` don't tell, so it gets enough for any index."""
+    if encoding == "amplitude":
+        return max((width - 1).bit_length(), 1)
+    if encoding == "basis":
+        return 63
+    if encoding != "iqp":
+        return width
+    qubits = math.isqrt(2 * width)
+    if qubits * (qubits + 1) // 2 != width:
+        raise InvalidInput(f"iqp takes n(n + 1)/2 values for n qubits, but the rows have {width}")
+    return qubits

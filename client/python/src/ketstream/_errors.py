@@ -46,6 +46,10 @@ class Unavailable(Error):
     """The server can't be reached, is full, or is shutting down. Trying again may work."""
 
 
+class Unauthenticated(Error):
+    """The server wants a token, and got none that it knows."""
+
+
 class Timeout(Error, TimeoutError):
     """The caller's `timeout` has passed."""
 
@@ -62,6 +66,15 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         message = f"{purpose} needs {error.name}: pip install 'ketstream[{extra}]'"
         raise MissingExtra(message, cause="missing_extra") from error
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{prefix}{error}",)
+        raise
 
 
 def closed() -> Error:
@@ -86,6 +99,7 @@ _CLASSES: dict[int, type[Error]] = {
     grpc.StatusCode.INVALID_ARGUMENT.value[0]: InvalidInput,
     grpc.StatusCode.NOT_FOUND.value[0]: InvalidInput,
     grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]: TooLarge,
+    grpc.StatusCode.UNAUTHENTICATED.value[0]: Unauthenticated,
     grpc.StatusCode.UNAVAILABLE.value[0]: Unavailable,
     grpc.StatusCode.DEADLINE_EXCEEDED.value[0]: Unavailable,
 }

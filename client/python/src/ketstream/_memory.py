@@ -44,7 +44,7 @@ class Copier:
     def __init__(self, threads: int | None) -> None:
         """`threads` includes the caller's."""
         self._threads = threads or min(max((os.cpu_count() or 1) // 2, 1), 8)
-        self._pool = ThreadPoolExecutor(max(self._threads - 1, 1), "ketstream-copier")
+        self.pool = ThreadPoolExecutor(max(self._threads - 1, 1), "ketstream-copier")
 
     def copy(self, target: Array, source: Array) -> Array:
         """Converts type, strides and byte order in the same pass. Returns `target`."""
@@ -56,7 +56,7 @@ class Copier:
         first, *others = zip(
             np.array_split(target, pieces, axis), np.array_split(source, pieces, axis), strict=True
         )
-        copies = [self._pool.submit(np.copyto, *pair, "unsafe") for pair in others]
+        copies = [self.pool.submit(np.copyto, *pair, "unsafe") for pair in others]
         np.copyto(*first, "unsafe")
         for each in copies:
             each.result()

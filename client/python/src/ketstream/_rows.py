@@ -36,6 +36,14 @@ def as_rows(values: Any, encoding: str, gpu: int | None) -> Rows:
     return rows
 
 
+def as_host_rows(values: Any, encoding: str, prefix: str = "") -> Array:
+    """An error's message starts with `prefix`."""
+    with _errors.prefixed(prefix):
+        rows = as_rows(values, encoding, None)
+    assert isinstance(rows, np.ndarray)
+    return rows
+
+
 def _as_array(values: Any, gpu: int | None) -> Rows:
     if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
         from ketstream._arrow import values_of

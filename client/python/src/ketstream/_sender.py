@@ -1,152 +1,103 @@
-"""Chooses a route for each batch of a stream: inline, or through a slot of shared memory."""
+"""Puts a stream's batches on calls, and again on new calls if a replica goes away."""
 
-import numpy as np
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 from ketstream._batch import Batch
 from ketstream._call import Call
-from ketstream._cuda_array import CudaArray
 from ketstream._deadline import Deadline
-from ketstream._frameworks import GpuRows
-from ketstream._memory import array_at, new_array
 from ketstream._rows import Rows
 from ketstream._session import Session
-from ketstream._types import DATA_TYPES, NUMPY_TYPES, Array, wire_type
-from ketstream._workspace import Slot, Workspace
+from ketstream._types import DATA_TYPES, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 
-States = Array | CudaArray
+# Before a batch is resent for the first time, the second, and any later one.
+_PAUSE_SECONDS = [0.05, 0.5, 2]
 
 
-class Sender:
-    def __init__(
-        self, session: Session, workspace: Workspace | None, engine: str, template: pb.Batch
-    ) -> None:
+class Sender(ABC):
+    def __init__(self, session: Session, route: pb.Route, template: pb.Batch) -> None:
         self.session = session
-        self.gpu = workspace.gpu if workspace else None
-        self._workspace = workspace
-        self._route = pb.Route(workspace_id=workspace.id) if workspace else pb.Route(device=engine)
+        self._route = route
         self._template = template
-        self._state_type = NUMPY_TYPES[template.output_type]
-        self._amplitudes = 1 << template.encoding.qubits
-        self._shares_host = bool(
-            workspace and session.wants_host_regions and not workspace.no_descriptors
-        )
-        self._stripes = 1 if self._shares_host else len(session.connection.channels)
+        self._max_age = session.description.limits.max_connection_age_seconds or math.inf
         self._calls: dict[int, Call] = {}
+        # Calls that have been replaced may still be answering.
+        self._replaced: deque[Call] = deque(maxlen=64)
         self._bytes_in_flight = 0
         self._closed = False
 
-    def rows_per_batch(self, rows: Rows) -> int:
-        """Enough that a batch's fixed costs are small, and within the server's limits."""
-        row_bytes = rows.shape[1] * wire_type(rows.dtype).itemsize
-        both = row_bytes + self._amplitudes * self._state_type.itemsize
-        server = self.session.description
-        limits = [device.batch_limit for device in server.devices]
-        # Half leaves room for the server's rounding and scratch memory.
-        room = min(min(each.host, each.device or each.host) for each in limits) // 2
-        on_host = max(row_bytes, 1) if self.gpu else both
-        count = min((8 << 20) // on_host, min(room, 256 << 20) // both, server.limits.max_rows)
-        return max(count, 1)
-
-    def new_states(self, rows: int, deadline: Deadline) -> States:
-        """Where the results belong: on the GPU, or in the caller's own memory."""
-        shape = rows, self._amplitudes
-        if not self.gpu:
-            return new_array(shape, self._state_type)
-        slot = self._gpu_slot(rows * self._amplitudes * self._state_type.itemsize, deadline)
-        return CudaArray(slot, self.gpu, shape, self._state_type)
-
-    def send(
-        self, number: int, rows: Rows, first_row: int, into: States | None, deadline: Deadline
-    ) -> Batch:
+    @abstractmethod
+    def send(self, number: int, rows: Rows, first_row: int, into: Any, deadline: Deadline) -> Batch:
         """The rows are copied, unless `into` is given: they must then last until the reply."""
-        dtype = wire_type(rows.dtype)
-        header = pb.Batch()
-        header.CopyFrom(self._template)
-        header.id, header.first_row, header.input_type = number, first_row, DATA_TYPES[dtype]
-        header.rows, header.columns = rows.shape
-        batch = Batch(header)
-        input_bytes = len(rows) * rows.shape[1] * dtype.itemsize
-        output_bytes = len(rows) * self._amplitudes * self._state_type.itemsize
-        batch.size = input_bytes + output_bytes
-        self._place_states(batch, into, output_bytes, deadline)
 
-        if isinstance(rows, GpuRows):
-            assert self.gpu
-            batch.rows = self._gpu_slot(input_bytes, deadline)
-            self.gpu.copy(batch.rows.pointer, rows.pointer, input_bytes, rows.stream)
-        elif slot := self._host_slot(input_bytes, deadline):
-            self.session.copier.copy(array_at(slot, slot.pointer, rows.shape, dtype), rows)
-            batch.rows = slot
-        elif into is None:
-            batch.rows = self.session.copier.copy(new_array(rows.shape, dtype), rows)
-        else:
-            batch.rows = np.ascontiguousarray(rows, dtype)
-        if isinstance(batch.rows, Slot):
-            batch.rows.locate(header.input, batch.rows.pointer)
-
-        # A caller that waits for each batch gains nothing from a second connection.
-        self._submit(batch, number % self._stripes if self._bytes_in_flight else 0)
-        self._bytes_in_flight += batch.size
-        return batch
-
-    def collect(self, batch: Batch) -> States:
-        """Returns the states of a batch that is done, or raises its error."""
+    def collect(self, batch: Batch) -> Any:
+        """Returns the result of a batch that is done, or raises its error."""
         self._bytes_in_flight -= batch.size
         if batch.error is not None:
             raise batch.take_error()
-        states: States = batch.states
-        slot, destination = batch.output, batch.destination
-        batch.states = batch.output = None
-        if slot is None or isinstance(states, CudaArray):
-            return states
-        if destination is None:
-            assert self._workspace
-            held = self._workspace.host.taken_bytes - self._bytes_in_flight
-            # A caller that keeps its results would use up the regions, and slow every later batch.
-            if held <= self.session.settings.shared_host_bytes // 2:
-                slot.watch_for_forks()
-                return states
-            destination = new_array(states.shape, states.dtype)
-        return self.session.copier.copy(destination, states)
+        result, batch.states = batch.states, None
+        return result
 
     @property
     def full(self) -> bool:
-        return self._bytes_in_flight >= (4 << 30 if self.gpu else 1 << 30)
+        return self._bytes_in_flight >= 1 << 30
+
+    def wait(self, in_flight: deque[Batch], deadline: Deadline) -> None:
+        """Until the oldest batch has its final outcome."""
+        while True:
+            in_flight[0].wait(deadline, lambda: self._waiting(in_flight))
+            if not self._resends(in_flight[0]):
+                return
+            time.sleep(deadline.left(_PAUSE_SECONDS[min(in_flight[0].resent, 2)]))
+            deadline.check()
+            for index, batch in enumerate(list(in_flight)):
+                if self._resends(batch):
+                    again = batch.again()
+                    self._submit(again)
+                    in_flight[index] = again
 
     def close(self) -> None:
         self._closed = True
-        for call in list(self._calls.values()):
+        for call in [*self._calls.values(), *self._replaced.copy()]:
             call.close()
 
-    def _submit(self, batch: Batch, channel: int) -> None:
-        session = self.session
-        while channel not in self._calls or not self._calls[channel].send(batch):
-            self._calls[channel] = Call(session.connection, channel, self._route, session.calls)
+    def _resends(self, batch: Batch) -> bool:
+        allowed = batch.resent < self.session.settings.retries and not self._route.workspace_id
+        return batch.done and batch.may_resend and allowed and not self._closed
+
+    def _new_batch(self, number: int, rows: Rows, first_row: int) -> Batch:
+        header = pb.Batch()
+        header.CopyFrom(self._template)
+        header.id, header.first_row = number, first_row
+        header.input_type = DATA_TYPES[wire_type(rows.dtype)]
+        header.rows, header.columns = rows.shape
+        return Batch(header)
+
+    def _submit(self, batch: Batch) -> None:
+        channel = self._channel_for(batch)
+        call, batches = self._calls.get(channel), [batch]
+        while call is None or not call.send(batches, self._max_age):
+            if call:
+                self._replaced.append(call)
+            call = self._calls[channel] = self._open(channel)
+            batches = [*self._preface(), batch]
         if self._closed:  # By another thread.
             self.close()
 
-    def _place_states(
-        self, batch: Batch, into: States | None, size: int, deadline: Deadline
-    ) -> None:
-        rows = batch.header.rows
-        if not self.gpu and (slot := self._host_slot(size, deadline)):
-            assert not isinstance(into, CudaArray)
-            batch.states = array_at(slot, slot.pointer, (rows, self._amplitudes), self._state_type)
-            batch.output, batch.destination = slot, into
-            slot.locate(batch.header.output, slot.pointer)
-            return
-        batch.states = self.new_states(rows, deadline) if into is None else into
-        if isinstance(batch.states, CudaArray):
-            batch.output = batch.states._slot
-            batch.output.locate(batch.header.output, batch.states.pointer)
+    def _channel_for(self, batch: Batch) -> int:
+        return 0
 
-    def _host_slot(self, size: int, deadline: Deadline) -> Slot | None:
-        if not self._shares_host:
-            return None
-        assert self._workspace
-        return self._workspace.host_slot(size, deadline)
+    def _open(self, channel: int) -> Call:
+        return Call(self.session.connection, channel, self._route, self.session.calls)
 
-    def _gpu_slot(self, size: int, deadline: Deadline) -> Slot:
-        assert self._workspace
-        return self._workspace.gpu_slot(size, deadline)
+    def _preface(self) -> Sequence[Batch]:
+        """What every call starts with."""
+        return ()
+
+    def _waiting(self, in_flight: deque[Batch]) -> None:  # noqa: B027
+        """Called now and then during a wait."""

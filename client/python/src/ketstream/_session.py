@@ -3,24 +3,14 @@
 import re
 import sys
 import threading
-from dataclasses import dataclass
 
 from ketstream._call import OpenCalls
 from ketstream._connection import Connection
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput
 from ketstream._memory import Copier
+from ketstream._settings import Settings
 from ketstream._workspace import Workspace
-
-
-@dataclass(frozen=True)
-class Settings:
-    address: str
-    connect_timeout: float
-    connections: int
-    shared_memory: bool | None
-    shared_host_bytes: int
-    copy_threads: int | None
 
 
 def gpu_of(device: object) -> int | None:
@@ -40,9 +30,7 @@ class Session:
     def __init__(self, settings: Settings, calls: OpenCalls, deadline: Deadline) -> None:
         self.settings = settings
         self.calls = calls
-        self.connection = Connection(
-            settings.address, settings.connections, settings.connect_timeout
-        )
+        self.connection = Connection(settings)
         self.description = self.connection.describe(deadline)
         self.copier = Copier(settings.copy_threads)
         self.wants_host_regions = settings.shared_memory or (

@@ -1,18 +1,20 @@
 """Keeps batches in flight, and hands out their results in order."""
 
+import itertools
 import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar, cast
 
 from ketstream import _fork
 from ketstream._batch import Batch
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, TooLarge
-from ketstream._rows import Rows
-from ketstream._sender import Sender, States
+from ketstream._rows import Rows, as_rows
+from ketstream._sender import Sender
+from ketstream._state_sender import States
 
 StatesT = TypeVar("StatesT", covariant=True)
 
@@ -24,8 +26,32 @@ class Job(NamedTuple):
     into: States | None = None
 
 
+def jobs_of(batches: Iterable[object], encoding: str, gpu: int | None) -> Iterator[Job]:
+    def job(number: int, batch: object) -> Job:
+        try:
+            return Job(number, as_rows(batch, encoding, gpu))
+        except Error as error:
+            error.args = (f"batch {number}: {error}",)
+            raise
+
+    # Unlike a generator, this goes on after an error.
+    return itertools.starmap(job, enumerate(batches))
+
+
+def run_in_parts(sender: Sender, rows: Rows, into: States, step: int, deadline: Deadline) -> None:
+    # With no rows there is still one batch, so that the server checks the encoding.
+    jobs = (
+        Job(number, rows[start : start + step], start, into[start : start + step])
+        for number, start in enumerate(range(0, max(len(rows), 1), step))
+    )
+    stream: Stream[object]
+    with Stream(sender, jobs, 8, lambda: deadline) as stream:
+        for _ in stream:
+            deadline.check()
+
+
 class Stream(Iterator[StatesT]):
-    """The states of each batch, in order.
+    """The result of each batch, in order.
 
     A bad batch raises its error in its turn, and iteration can then go on with the next batch.
     After a timeout, the same batch is still next. Closing the stream, or dropping it, discards the
@@ -75,12 +101,13 @@ class _Pipeline:
         # It narrows when memory is short, and then slowly widens again.
         self._window = float(prefetch)
 
-    def advance(self) -> States | None:
+    def advance(self) -> object:
         self._fill()
         if not self._in_flight:
             return None
-        if not self._in_flight[0].done:
-            self._in_flight[0].wait(self._deadline())
+        oldest = self._in_flight[0]
+        if not oldest.done or oldest.error:
+            self._sender.wait(self._in_flight, self._deadline())
         return self._sender.collect(self._in_flight.popleft())
 
     def _fill(self) -> None:

@@ -32,7 +32,9 @@ def read_arrow(request, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", [pa.list_(pa.float64()), pa.large_list(pa.float32()), pa.list_(pa.float64(), 4)], ids=str
+    "kind",
+    [pa.list_(pa.float64()), pa.large_list(pa.float32()), pa.list_(pa.float64(), 4)],
+    ids=str,
 )
 def test_list_column(read_arrow, kind):
     table = {"Features": pa.array(ROWS.tolist(), kind), "label": list("abcde")}

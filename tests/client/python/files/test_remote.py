@@ -1,4 +1,4 @@
-"""Object stores, on loopback. With an endpoint, a region and keys, their clients ask nobody else."""
+"""Object stores, on loopback. With an endpoint, a region and keys, clients ask nobody else."""
 
 import http.server
 import io
@@ -75,7 +75,9 @@ def test_google_cloud_storage(files):
         # Not a thread, since PyArrow makes some requests with the interpreter locked.
         process = multiprocessing.get_context("fork").Process(target=store.serve_forever)
         process.start()
-        query = f"?endpoint_override=127.0.0.1:{store.server_port}&scheme=http&retry_limit_seconds=5"
+        query = (
+            f"?endpoint_override=127.0.0.1:{store.server_port}&scheme=http&retry_limit_seconds=5"
+        )
         try:
             for name in files:
                 assert ketstream.read(f"gs://anonymous@bucket/{name}{query}").tolist() == ROWS

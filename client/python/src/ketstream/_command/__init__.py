@@ -7,16 +7,24 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ketstream._client import DEFAULT_ADDRESS, Client
-from ketstream._command import encode, info
+from ketstream._client import Client
+from ketstream._command import encode, gram, info
 from ketstream._errors import Error
+from ketstream._settings import DEFAULT_ADDRESS
+
+_FILES = {
+    "ca_file": "use TLS, and trust these authorities",
+    "cert_file": "this client's certificate",
+    "key_file": "its key",
+    "token_file": "holds a bearer token",
+}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ketstream", description="Client for a Ketstream server.")
     parser.add_argument("--version", action="store_true", help="print the package's version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (encode, info):
+    for module in (encode, gram, info):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
@@ -29,8 +37,19 @@ def _parser() -> argparse.ArgumentParser:
             help=f"host:port or unix:path; by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
         )
         server.add_argument(
-            "--timeout", type=float, metavar="SECONDS", help="for each wait on the server"
+            "--timeout",
+            type=float,
+            metavar="SECONDS",
+            help="for each wait on the server, which for gram is the whole matrix",
         )
+        server.add_argument("--tls", action="store_true", help="trust the system's authorities")
+        for option, meaning in _FILES.items():
+            server.add_argument(
+                f"--{option.replace('_', '-')}",
+                default=os.environ.get(f"KETSTREAM_CLIENT_{option.upper()}") or None,
+                metavar="FILE",
+                help=f"{meaning}; by default $KETSTREAM_CLIENT_{option.upper()}",
+            )
     return parser
 
 
@@ -45,7 +64,8 @@ def main(words: Sequence[str] | None = None) -> int:
     # An exception, unlike the signal's own action, lets a draft of the output be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with Client(arguments.server) as client:
+        files = {option: getattr(arguments, option) for option in _FILES}
+        with Client(arguments.server, tls=arguments.tls, **files) as client:
             arguments.run(client, arguments)
     except (Error, OSError) as error:
         note = " (rows count from 0)" if getattr(error, "row", None) is not None else ""

@@ -2,37 +2,45 @@
 
 import argparse
 import itertools
-import re
 import sys
 from collections.abc import Iterator
 
-from tqdm import tqdm
+import numpy as np
 
 from ketstream._client import Client
 from ketstream._command import shared
+from ketstream._encoding import fewest_qubits
 from ketstream._errors import Error, InvalidInput
 from ketstream._files.output import Output
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
 from ketstream._types import Array
 
-add_arguments = shared.add_arguments
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_arguments(parser, ".npy or .parquet")
+
+
+def _index_bits(parts: Iterator[Array]) -> int:
+    # The server names the row of a value that is no index.
+    largest = max(int(part.real.max(initial=1, where=np.isfinite(part))) for part in parts)
+    return min(largest.bit_length(), 30)
 
 
 def run(client: Client, arguments: argparse.Namespace) -> None:
     output = Output(arguments.output, [arguments.input])
     file_options, options = shared.file_options(arguments), shared.encoding_options(arguments)
     encoding, qubits = arguments.encoding, arguments.qubits
-    known = [each.name for each in client.describe(timeout=arguments.timeout).encodings]
-    if encoding not in known:
-        raise InvalidInput(f"unknown encoding {encoding!r}; there are {', '.join(known)}")
+    shared.check_encoding(client, arguments)
 
     with Source(arguments.input) as source:
         table = open_table(source, file_options)
         first = next(table.parts)
         width = first.shape[1]
-        if qubits is None:
-            qubits = shared.fewest_qubits(encoding, width, [source], file_options)
+        if qubits is None and encoding == "basis":
+            qubits = _index_bits(open_table(source, file_options).parts)
+        elif qubits is None:
+            qubits = fewest_qubits(encoding, width)
             if qubits > 30:
                 raise InvalidInput(f"{width} columns need {qubits} qubits, but the most is 30")
         stream = client._stream_parts(
@@ -48,9 +56,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
 
         def counted() -> Iterator[Array]:
             nonlocal rows
-            # With None, the bar shows only on a terminal.
-            hidden = arguments.quiet or None
-            with tqdm(total=table.rows, unit=" rows", disable=hidden, leave=False) as bar:
+            with shared.progress_bar(arguments, total=table.rows, unit=" rows") as bar:
                 for states in stream:
                     yield states
                     rows += len(states)
@@ -60,12 +66,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
             with stream:
                 output.write(counted(), {"encoding": encoding, "qubits": qubits, **options})
         except Error as error:
-            if batch := re.match(r"batch \d+: ", str(error)):  # The user knows of no batches.
-                message = str(error)[batch.end() :]
-                if error.column is not None and table.names:
-                    name = repr(table.names[error.column])
-                    message = message.replace(f"column {error.column}", f"column {name}", 1)
-                error.args = (f"{source.name}: {message}",)
+            shared.name_file(error, r"batch \d+", source, table)
             raise
     if not arguments.quiet:
         summary = f"{rows} rows of {width} values, as {arguments.dtype} states of {qubits} qubits"

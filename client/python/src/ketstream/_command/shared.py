@@ -3,16 +3,16 @@
 import argparse
 import csv
 import dataclasses
-import math
 import re
 from typing import Any
 
-import numpy as np
+from tqdm import tqdm
 
-from ketstream._errors import InvalidInput
-from ketstream._files.reader import FORMATS, open_table
+from ketstream._client import Client
+from ketstream._errors import Error, InvalidInput
+from ketstream._files.reader import FORMATS
 from ketstream._files.source import Source
-from ketstream._files.table import Options
+from ketstream._files.table import Options, Table
 
 _ENCODING_OPTIONS = ["pad_with", "rotation", "reps", "alpha", "entanglement"]
 
@@ -36,9 +36,9 @@ def _delimiter(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, outputs: str) -> None:
     parser.add_argument("input", help="a file, or an s3:// or gs:// URI")
-    parser.add_argument("-o", "--output", required=True, help="a .npy or .parquet file")
+    parser.add_argument("-o", "--output", required=True, help=f"a {outputs} file")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
 
     add = parser.add_argument_group("encoding").add_argument
@@ -80,18 +80,22 @@ def encoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def fewest_qubits(encoding: str, width: int, sources: list[Source], options: Options) -> int:
-    """For `basis` this reads the files through."""
-    if encoding == "amplitude":
-        return max((width - 1).bit_length(), 1)
-    if encoding == "basis":
-        parts = (part.real for each in sources for part in open_table(each, options).parts)
-        # The server names the row of a value that is no index.
-        largest = max(int(part.max(initial=1, where=np.isfinite(part))) for part in parts)
-        return min(largest.bit_length(), 30)
-    if encoding != "iqp":
-        return width
-    qubits = math.isqrt(2 * width)
-    if qubits * (qubits + 1) // 2 != width:
-        raise InvalidInput(f"iqp takes n(n + 1)/2 values for n qubits, but the rows have {width}")
-    return qubits
+def check_encoding(client: Client, arguments: argparse.Namespace) -> None:
+    known = [each.name for each in client.describe(timeout=arguments.timeout).encodings]
+    if arguments.encoding not in known:
+        raise InvalidInput(f"unknown encoding {arguments.encoding!r}; there are {', '.join(known)}")
+
+
+def progress_bar(arguments: argparse.Namespace, **options: Any) -> "tqdm[Any]":
+    # With None, the bar shows only on a terminal.
+    return tqdm(disable=arguments.quiet or None, leave=False, **options)
+
+
+def name_file(error: Error, prefix: str, source: Source, table: Table) -> None:
+    """If the error starts with the pattern `prefix`, names the file and its column instead."""
+    if start := re.match(f"{prefix}: ", str(error)):
+        message = str(error)[start.end() :]
+        if error.column is not None and table.names:
+            name = repr(table.names[error.column])
+            message = message.replace(f"column {error.column}", f"column {name}", 1)
+        error.args = (f"{source.name}: {message}",)

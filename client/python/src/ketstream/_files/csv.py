@@ -15,7 +15,7 @@ from ketstream._files import csv_cells
 from ketstream._files.columns import choose
 from ketstream._files.csv_layout import Layout, find_layout
 from ketstream._files.source import Source
-from ketstream._files.table import PART_BYTES, Options, Table, bad_file, reading, rows_per_part
+from ketstream._files.table import PART_BYTES, Options, Table, reading, rows_per_part
 from ketstream._types import Array
 
 with _errors.needs_extra("csv", "reading CSV"):
@@ -57,9 +57,11 @@ def _as_plain_text(source: Source, options: Options) -> Path:
         return source.path()
     copy = source.scratch()
     stream = pa.input_stream(source.open(), compression)
-    with io.TextIOWrapper(stream, options.text_encoding or "utf-8") as text:
-        with copy.open("w", encoding="utf-8") as target:
-            shutil.copyfileobj(text, target, PART_BYTES)
+    with (
+        io.TextIOWrapper(stream, options.text_encoding or "utf-8") as text,
+        copy.open("w", encoding="utf-8") as target,
+    ):
+        shutil.copyfileobj(text, target, PART_BYTES)
     return copy
 
 
@@ -80,11 +82,13 @@ def _sample(path: Path, skip: int) -> list[str]:
     return lines
 
 
-def _cells(source: Source, path: Path, layout: Layout, lines: list[str], skip: int) -> Iterator[Any]:
+def _cells(
+    source: Source, path: Path, layout: Layout, lines: list[str], skip: int
+) -> Iterator[Any]:
     """Yields the cells of some rows, column after column. Null means that the row has ended."""
     count = max([layout.width, *map(len, layout.sample)]) + _SPARE
     longest = max(map(len, lines))
-    # DuckDB knows no runs of spaces, and sets memory aside for each column, so it gives whole lines.
+    # DuckDB knows no runs of spaces, and sets memory aside for each column, so it gives lines.
     by_lines = layout.delimiter == " " or (count > 1024 and '"' not in lines[-1])
     columns = 1 if by_lines else count
     line_bytes = max(4 * longest, 1 << 20)
@@ -113,8 +117,13 @@ def _cells(source: Source, path: Path, layout: Layout, lines: list[str], skip: i
         result = database.sql(query, params={"path": glob.escape(str(path)), **settings})
         for batch in result.to_arrow_reader(rows_per_part(count * 32)):
             cells = pa.concat_arrays(batch.columns)
-            yield len(batch), (
-                _split(cells, layout.delimiter, count) if by_lines else pc.utf8_trim_whitespace(cells)
+            yield (
+                len(batch),
+                (
+                    _split(cells, layout.delimiter, count)
+                    if by_lines
+                    else pc.utf8_trim_whitespace(cells)
+                ),
             )
 
 

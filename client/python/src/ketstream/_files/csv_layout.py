@@ -115,7 +115,9 @@ def _find_start(records: list[Record], width: int, options: Options) -> tuple[in
     def is_data(record: Record) -> bool:
         if len(record) != width or _is_comment(record) or not has_numbers(record):
             return False
-        return all(csv_cells.is_number(c := record[at]) or csv_cells.is_missing(c) for at in numeric)
+        return all(
+            csv_cells.is_number(c := record[at]) or csv_cells.is_missing(c) for at in numeric
+        )
 
     first = next((at for at in filled if is_data(records[at])), filled[-1])
     above = [at for at in filled if at < first]

@@ -14,7 +14,7 @@ import numpy as np
 
 from ketstream._errors import InvalidInput, needs_extra
 from ketstream._files.source import is_uri
-from ketstream._types import Array
+from ketstream._types import Array, DType
 
 # Of what the Parquet files hold. docs/command.md describes it.
 _PARQUET_VERSION = 1
@@ -49,10 +49,24 @@ class Output:
                 _write_npy(file, parts)
 
     @contextmanager
+    def mapped(self, shape: tuple[int, int], dtype: DType) -> Iterator[Array]:
+        """For a .npy file that is filled in any order."""
+        with self._draft() as file:
+            file.write(_npy_header(shape, dtype))
+            file.flush()
+            # Or a full disk would end the process, with a signal, part of the way through.
+            if hasattr(os, "posix_fallocate"):
+                size = _NPY_HEADER_BYTES + shape[0] * shape[1] * dtype.itemsize
+                os.posix_fallocate(file.fileno(), 0, size)
+            matrix = np.memmap(file, dtype, "r+", _NPY_HEADER_BYTES, shape)
+            yield matrix
+            matrix.flush()
+
+    @contextmanager
     def _draft(self) -> Iterator[IO[bytes]]:
         draft = self._path.with_name(f".ketstream-{secrets.token_hex(6)}.part")
         try:
-            with draft.open("xb") as file:
+            with draft.open("x+b") as file:
                 if self._path.exists():
                     shutil.copymode(self._path, draft)
                 yield file
@@ -70,11 +84,15 @@ def _write_npy(file: IO[bytes], parts: Iterable[Array]) -> None:
     for part in parts:
         file.write(np.ascontiguousarray(part).data)
         rows += len(part)
-    fields = {"descr": part.dtype.str, "fortran_order": False, "shape": (rows, part.shape[1])}
+    file.seek(0)
+    file.write(_npy_header((rows, part.shape[1]), part.dtype))
+
+
+def _npy_header(shape: tuple[int, int], dtype: DType) -> bytes:
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     magic = np.lib.format.magic(1, 0)
     length = _NPY_HEADER_BYTES - len(magic) - 2
-    file.seek(0)
-    file.write(magic + struct.pack("<H", length) + repr(fields).ljust(length - 1).encode() + b"\n")
+    return magic + struct.pack("<H", length) + repr(fields).ljust(length - 1).encode() + b"\n"
 
 
 def _write_parquet(file: IO[bytes], parts: Iterator[Array], about: Mapping[str, object]) -> None:

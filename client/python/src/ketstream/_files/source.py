@@ -40,9 +40,11 @@ class Source(ExitStack):
             return local.absolute()
         if self._copy is None:
             copy = self.scratch()
-            with self._open_remote() if self._remote else local.open("rb") as file:
-                with copy.open("wb") as target:
-                    shutil.copyfileobj(file, target, PART_BYTES)
+            with (
+                self._open_remote() if self._remote else local.open("rb") as file,
+                copy.open("wb") as target,
+            ):
+                shutil.copyfileobj(file, target, PART_BYTES)
             self._copy = copy
         return self._copy
 

@@ -1,23 +1,25 @@
-#include "server/service/encode_stream.h"
+#include "server/service/batch_stream.h"
 
 #include <spdlog/spdlog.h>
 
 #include <format>
 
 #include "common/status_macros.h"
+#include "server/service/encode_batch.h"
 
 namespace ketstream::server {
 
-EncodeStream::EncodeStream(const StreamContext& context, Transport& transport)
-    : context_(context), transport_(transport) {}
+BatchStream::BatchStream(const StreamContext& context, Transport& transport,
+                         kernels::Purpose purpose)
+    : context_(context), transport_(transport), purpose_(purpose) {}
 
-EncodeStream::~EncodeStream() {
+BatchStream::~BatchStream() {
   if (engine_ == nullptr) return;
   engine_->memory().Cancel(ticket_);
   context_.metrics.AddStreams(*engine_, -1);
 }
 
-void EncodeStream::OnRead(bool ok) {
+void BatchStream::OnRead(bool ok) {
   at_end_ = !ok;
   next_header_ = 0;
   if (!ok) request_.Clear();
@@ -28,7 +30,15 @@ void EncodeStream::OnRead(bool ok) {
   Advance();
 }
 
-void EncodeStream::OnWrite(bool ok) {
+void BatchStream::OnBadRead(absl::Status status) {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (!ended_) status_.Update(std::move(status));
+  }
+  OnRead(false);
+}
+
+void BatchStream::OnWrite(bool ok) {
   response_.Clear();
   {
     const absl::MutexLock lock(mutex_);
@@ -38,7 +48,7 @@ void EncodeStream::OnWrite(bool ok) {
   Advance();
 }
 
-void EncodeStream::OnCancel() {
+void BatchStream::OnCancel() {
   {
     const absl::MutexLock lock(mutex_);
     Stop(Error(Cause::kCancelled, "the client has gone"));
@@ -46,7 +56,7 @@ void EncodeStream::OnCancel() {
   Advance();
 }
 
-void EncodeStream::Drain() {
+void BatchStream::Drain() {
   {
     const absl::MutexLock lock(mutex_);
     draining_ = true;
@@ -54,42 +64,57 @@ void EncodeStream::Drain() {
   Advance();
 }
 
-void EncodeStream::EndIfStalled() {
+void BatchStream::EndIfStalled() {
   {
     const absl::MutexLock lock(mutex_);
     const absl::Time limit = context_.now() - context_.limits.stall_timeout;
     const bool unread = writing_ && write_since_ < limit;
     const bool unsent = input_ == Input::kReading && mid_batch_ && read_since_ < limit;
-    if (stopped_ || !(unread || unsent)) return;
-    Stop(Error(Cause::kStalled, std::format("the client {} for {} (--stall_timeout)",
-                                            unread ? "read nothing" : "left a batch unfinished",
-                                            absl::FormatDuration(context_.limits.stall_timeout))));
-    spdlog::warn("ending a stream: {}", status_.message());
+    const absl::Duration kept = context_.limits.reference_timeout;
+    const bool idle =
+        reference_.rows != nullptr && replies_.empty() && write_since_ < context_.now() - kept;
+    if (stopped_ || ended_ || !(unread || unsent || idle)) return;
+    const std::string reason =
+        unread || unsent ? std::format("the client {} for {} (--stall_timeout)",
+                                       unread ? "read nothing" : "left a batch unfinished",
+                                       absl::FormatDuration(context_.limits.stall_timeout))
+                         : std::format("the client sent no query for {} (--reference_timeout)",
+                                       absl::FormatDuration(kept));
+    Stop(Error(Cause::kStalled, reason));
+    spdlog::warn("ending a stream: {}", reason);
   }
   Advance();
 }
 
-void EncodeStream::Finished(Job& job) {
-  if (job.status.ok()) context_.metrics.CountEncoded(*engine_, job);
+void BatchStream::Finished(Job& job) {
+  auto& batch = static_cast<Batch&>(job);
+  batch.Count(*engine_, context_.metrics);
   const absl::MutexLock lock(mutex_);
-  static_cast<Batch&>(job).settled = true;
+  batch.Finish();
+  Resume(batch);
 }
 
-void EncodeStream::Stop(absl::Status reason) {
+void BatchStream::Resume(Batch& batch) {
+  if (batch.Resume()) engine_->Submit({batch.shared_from_this(), shared_from_this()});
+}
+
+void BatchStream::Stop(absl::Status reason) {
   if (stopped_ || ended_) return;
   stopped_ = true;
   status_ = std::move(reason);
   replies_.Clear();
+  reference_ = {};
 }
 
-bool EncodeStream::HasRoom() const {
+bool BatchStream::HasRoom() const {
+  if (!replies_.empty() && replies_.back().is_reference) return false;
   return replies_.size() < context_.limits.stream_batches &&
          replies_.bytes() < context_.limits.stream_bytes;
 }
 
-void EncodeStream::Advance() {
+void BatchStream::Advance() {
   // Ending the call may drop the transport's own reference.
-  const std::shared_ptr<EncodeStream> self = shared_from_this();
+  const std::shared_ptr<BatchStream> self = shared_from_this();
   absl::ReleasableMutexLock lock(mutex_);
   for (Step step = NextStep(); step != Step::kNone; step = NextStep()) {
     if (step == Step::kEnd) {
@@ -109,7 +134,7 @@ void EncodeStream::Advance() {
   }
 }
 
-EncodeStream::Step EncodeStream::NextStep() {
+BatchStream::Step BatchStream::NextStep() {
   if (ended_) return Step::kNone;
   if (stopped_ && writing_) return std::exchange(aborted_, true) ? Step::kNone : Step::kAbort;
 
@@ -125,6 +150,7 @@ EncodeStream::Step EncodeStream::NextStep() {
   }
   if (!writing_ && replies_.HasResponse()) {
     replies_.TakeResponse(*engine_, context_.metrics, response_);
+    if (!replies_.empty()) Resume(replies_.front());
     writing_ = true;
     write_since_ = context_.now();
     return Step::kWrite;
@@ -135,7 +161,7 @@ EncodeStream::Step EncodeStream::NextStep() {
   return Step::kEnd;
 }
 
-void EncodeStream::Take() {
+void BatchStream::Take() {
   if (at_end_) {
     CloseCurrent();
     return EndTake(Input::kClosed);
@@ -152,7 +178,7 @@ void EncodeStream::Take() {
   EndTake(status.ok() ? Input::kIdle : Input::kClosed, status);
 }
 
-absl::Status EncodeStream::Route() {
+absl::Status BatchStream::Route() {
   const v1::Route& route = request_.route();
   if (route.workspace_id().empty()) {
     KETSTREAM_LET(engine, context_.fleet.Choose(route.device()));
@@ -169,14 +195,20 @@ absl::Status EncodeStream::Route() {
   return absl::OkStatus();
 }
 
-bool EncodeStream::Admit(const v1::Batch& header) {
-  auto batch = std::make_shared<Batch>(header, *engine_, workspace_.get(), context_.limits.plan);
+bool BatchStream::Admit(const v1::Batch& header) {
+  std::shared_ptr<Batch> batch;
+  if (purpose_ == kernels::Purpose::kStates) {
+    batch = std::make_shared<EncodeBatch>(header, *engine_, workspace_.get(), context_.limits.plan);
+  }
   const absl::MutexLock lock(mutex_);
   mid_batch_ = false;
   if (stopped_ || draining_ || !HasRoom()) {
     input_ = Input::kNoRoom;
     return false;
   }
+  // This one depends on the reference, so it can't be made any sooner.
+  if (!batch)
+    batch = std::make_shared<GramBatch>(header, *engine_, context_.limits.plan, reference_);
   ++next_header_;
   replies_.Push(batch);
   discarding_ = batch->settled = !batch->status.ok();
@@ -185,20 +217,23 @@ bool EncodeStream::Admit(const v1::Batch& header) {
   current_ = std::move(batch);
   mid_batch_ = true;
   MemoryPool& memory = engine_->memory();
-  if (std::optional<MemoryPool::Lease> lease = memory.TryReserve(current_->need)) {
-    Engine::Attach(*std::move(lease), *current_);
+  const auto use = current_->is_reference ? MemoryPool::Use::kReference : MemoryPool::Use::kBatch;
+  if (std::optional<MemoryPool::Lease> lease = memory.TryReserve(current_->need, use)) {
+    current_->Attach(*std::move(lease));
     return true;
   }
-  ticket_ = memory.Reserve(current_->need,
-                           [stream = weak_from_this()](absl::StatusOr<MemoryPool::Lease> lease) {
-                             if (const auto self = stream.lock()) self->OnLease(std::move(lease));
-                           });
+  ticket_ = memory.Reserve(
+      current_->need,
+      [stream = weak_from_this()](absl::StatusOr<MemoryPool::Lease> lease) {
+        if (const auto self = stream.lock()) self->OnLease(std::move(lease));
+      },
+      use);
   return false;
 }
 
-void EncodeStream::OnLease(absl::StatusOr<MemoryPool::Lease> lease) {
+void BatchStream::OnLease(absl::StatusOr<MemoryPool::Lease> lease) {
   if (lease.ok()) {
-    Engine::Attach(*std::move(lease), *current_);
+    current_->Attach(*std::move(lease));
   } else {
     FailCurrent(lease.status());
   }
@@ -206,7 +241,7 @@ void EncodeStream::OnLease(absl::StatusOr<MemoryPool::Lease> lease) {
   Advance();
 }
 
-absl::Status EncodeStream::TakeData() {
+absl::Status BatchStream::TakeData() {
   if (current_ == nullptr) {
     if (discarding_ || request_.data().empty()) return absl::OkStatus();
     return Error(Cause::kBadFraming,
@@ -220,7 +255,7 @@ absl::Status EncodeStream::TakeData() {
   return absl::OkStatus();
 }
 
-void EncodeStream::CloseCurrent() {
+void BatchStream::CloseCurrent() {
   if (current_ == nullptr) return;
   if (current_->bytes_received < current_->bytes_expected) {
     return FailCurrent(Error(Cause::kBadFraming,
@@ -230,7 +265,7 @@ void EncodeStream::CloseCurrent() {
   engine_->Submit({std::move(current_), shared_from_this()});
 }
 
-void EncodeStream::FailCurrent(absl::Status status) {
+void BatchStream::FailCurrent(absl::Status status) {
   const std::shared_ptr<Batch> batch = std::move(current_);
   discarding_ = true;
   const absl::MutexLock lock(mutex_);
@@ -238,7 +273,7 @@ void EncodeStream::FailCurrent(absl::Status status) {
   batch->settled = true;
 }
 
-void EncodeStream::EndTake(Input next, absl::Status status) {
+void BatchStream::EndTake(Input next, absl::Status status) {
   const absl::MutexLock lock(mutex_);
   input_ = next;
   mid_batch_ = current_ != nullptr;

@@ -4,6 +4,7 @@
 
 #include "tests/server/stream_harness.h"
 #include "tests/support/batches.h"
+#include "tests/support/failing_device.h"
 
 namespace ketstream::server {
 namespace {
@@ -51,7 +52,7 @@ std::vector<std::string> Outcomes(TestClient& client) {
 
 std::string One() { return BytesOf({0, 0, 1, 0}); }
 
-TEST(EncodeStreamTest, AnyMixOfBatchesInAnyChunksIsAnsweredInOrder) {
+TEST(BatchStreamTest, AnyMixOfBatchesInAnyChunksIsAnsweredInOrder) {
   testing::Random random(7);
   Harness harness({.stream_batches = 3});
   TestClient client;
@@ -90,7 +91,7 @@ TEST(EncodeStreamTest, AnyMixOfBatchesInAnyChunksIsAnsweredInOrder) {
   EXPECT_EQ(client.outcome(), absl::OkStatus());
 }
 
-TEST(EncodeStreamTest, TooMuchDataFailsItsBatchAndStrayDataEndsTheStream) {
+TEST(BatchStreamTest, TooMuchDataFailsItsBatchAndStrayDataEndsTheStream) {
   Harness harness;
   TestClient client;
   client.Start(harness.streams());
@@ -101,7 +102,7 @@ TEST(EncodeStreamTest, TooMuchDataFailsItsBatchAndStrayDataEndsTheStream) {
   EXPECT_TRUE(absl::IsInvalidArgument(client.outcome().value_or(absl::OkStatus())));
 }
 
-TEST(EncodeStreamTest, StreamIsNotReadWhileItsRepliesAreUnread) {
+TEST(BatchStreamTest, StreamIsNotReadWhileItsRepliesAreUnread) {
   for (const Limits& limits : {Limits{.stream_batches = 2}, Limits{.stream_bytes = 3 << 20}}) {
     Harness harness(limits);
     TestClient client;
@@ -123,7 +124,7 @@ TEST(EncodeStreamTest, StreamIsNotReadWhileItsRepliesAreUnread) {
   }
 }
 
-TEST(EncodeStreamTest, OnlyAStreamThatHoldsMemoryStalls) {
+TEST(BatchStreamTest, OnlyAStreamThatHoldsMemoryStalls) {
   Harness harness;
   TestClient idle;
   TestClient unread;
@@ -149,7 +150,7 @@ TEST(EncodeStreamTest, OnlyAStreamThatHoldsMemoryStalls) {
   EXPECT_FALSE(idle.outcome());
 }
 
-TEST(EncodeStreamTest, DrainingFinishesTheBatchThatHasStarted) {
+TEST(BatchStreamTest, DrainingFinishesTheBatchThatHasStarted) {
   Harness harness;
   TestClient client;
   client.Start(harness.streams());
@@ -161,33 +162,45 @@ TEST(EncodeStreamTest, DrainingFinishesTheBatchThatHasStarted) {
   EXPECT_TRUE(absl::IsUnavailable(client.outcome().value_or(absl::OkStatus())));
 }
 
-// A CPU device whose lanes fail, as a GPU's do after a fatal error.
-class BrokenDevice : public Device {
-  class BrokenLane : public Lane {
-    absl::Status Run(std::span<Job* const> /*jobs*/) override {
-      return absl::InternalError("lost");
-    }
+v1::EncodeRequest GramOf(uint64_t id, v1::Role role, uint64_t rows) {
+  v1::EncodeRequest request = With(Header(id, rows), BytesOf(std::vector<double>(rows)));
+  request.mutable_batches(0)->set_role(role);
+  return request;
+}
+
+TEST(BatchStreamTest, GramStreamsThatRunTogetherAreAnsweredOrCancelledAlone) {
+  Harness harness({}, OpenCpu(2), uint64_t{2} << 20U);
+  const auto run = [&](bool cancels) {
+    TestClient client;
+    client.Start(harness.streams(), kernels::Purpose::kGram);
+    auto outcomes = std::async(std::launch::async, [&] {
+      std::map<uint64_t, uint64_t> entries;
+      while (const std::optional<v1::EncodeResponse> response = client.Receive()) {
+        for (const v1::Reply& reply : response->replies()) {
+          EXPECT_EQ(reply.error().message(), "");
+          entries[reply.batch_id()] += reply.tile().rows() * reply.tile().columns();
+          if (cancels && reply.batch_id() == 3) client.stream().OnCancel();
+        }
+      }
+      return entries;
+    });
+    client.Send(GramOf(0, v1::ROLE_REFERENCE, 500));
+    for (uint64_t id = 1; id < 4; ++id) client.Send(GramOf(id, v1::ROLE_QUERY, 100 * id));
+    if (!cancels) client.HalfClose();
+    const std::map<uint64_t, uint64_t> entries = outcomes.get();
+    EXPECT_EQ(entries.at(2), 200 * 500);
+    EXPECT_EQ(entries.at(3) == 300 * 500, !cancels);
   };
+  {
+    std::array<std::jthread, 6> threads;
+    for (size_t i = 0; i < threads.size(); ++i) threads[i] = std::jthread(run, i % 2 == 0);
+  }
+  while (harness.reserved_bytes() > 0) std::this_thread::yield();
+}
 
-  const DeviceInfo& info() const override { return cpu_->info(); }
-  uint64_t WorkingBytes(const kernels::Plan& plan, Space input, Space output) const override {
-    return cpu_->WorkingBytes(plan, input, output);
-  }
-  absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) override {
-    return cpu_->Allocate(space, bytes);
-  }
-  absl::StatusOr<Region> AllocateRegion(RegionKind kind, uint64_t bytes) override {
-    return cpu_->AllocateRegion(kind, bytes);
-  }
-  absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool /*urgent*/) override {
-    return std::make_unique<BrokenLane>();
-  }
-
-  std::unique_ptr<Device> cpu_ = OpenCpu(1);
-};
-
-TEST(EncodeStreamTest, FatalDeviceErrorIsReportedOnceAndFailsEveryBatch) {
-  Harness harness({}, std::make_unique<BrokenDevice>());
+TEST(BatchStreamTest, FatalDeviceErrorIsReportedOnceAndFailsEveryBatch) {
+  const auto lost = [](const Job& /*job*/) { return absl::InternalError("lost"); };
+  Harness harness({}, std::make_unique<testing::FailingDevice>(OpenCpu(1), lost));
   TestClient client;
   client.Start(harness.streams());
   for (uint64_t id = 0; id < 3; ++id) client.Send(Whole(id));

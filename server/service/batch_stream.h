@@ -1,9 +1,10 @@
-// The logic of one Encode call, apart from gRPC.
+// The logic of one Encode or Gram call, apart from gRPC.
 #pragma once
 
 #include <functional>
 #include <memory>
 
+#include "server/service/gram_batch.h"
 #include "server/service/reply_queue.h"
 #include "server/service/workspaces.h"
 
@@ -33,16 +34,19 @@ struct StreamContext {
 
 // Each event changes the state under the mutex, and then Advance does whatever has become possible,
 // outside it. So one thread can take in a request while another sends a response. Thread-safe.
-class EncodeStream : public JobListener, public std::enable_shared_from_this<EncodeStream> {
+class BatchStream : public JobListener, public std::enable_shared_from_this<BatchStream> {
  public:
   // `transport` must stay valid until its End is called.
-  EncodeStream(const StreamContext& context, Transport& transport);
-  ~EncodeStream() override;
+  BatchStream(const StreamContext& context, Transport& transport, kernels::Purpose purpose);
+  ~BatchStream() override;
 
   void Start() { Advance(); }
 
   // The transport's events. A read fails when the client has half-closed or is gone.
   void OnRead(bool ok);
+  // For a read of something that is no request. The stream answers what came before, and then
+  // fails.
+  void OnBadRead(absl::Status status);
   void OnWrite(bool ok);
   void OnCancel();
 
@@ -70,6 +74,7 @@ class EncodeStream : public JobListener, public std::enable_shared_from_this<Enc
   Step NextStep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasRoom() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Stop(absl::Status reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Resume(Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // These take in `request_`. Only the thread that set Input::kTaking runs them.
   void Take();
@@ -84,6 +89,7 @@ class EncodeStream : public JobListener, public std::enable_shared_from_this<Enc
 
   const StreamContext& context_;
   Transport& transport_;
+  const kernels::Purpose purpose_;
 
   // Set by the first request.
   Fleet::Seat engine_;
@@ -101,6 +107,7 @@ class EncodeStream : public JobListener, public std::enable_shared_from_this<Enc
 
   absl::Mutex mutex_;
   ReplyQueue replies_ ABSL_GUARDED_BY(mutex_);
+  Reference reference_ ABSL_GUARDED_BY(mutex_);
   Input input_ ABSL_GUARDED_BY(mutex_) = Input::kIdle;
   bool mid_batch_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;

@@ -1,0 +1,51 @@
+#include "client/cpp/src/headers.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace ketstream::client {
+namespace {
+
+static_assert(static_cast<int>(DataType::kFloat32) == v1::DATA_TYPE_FLOAT32 &&
+              static_cast<int>(DataType::kComplex128) == v1::DATA_TYPE_COMPLEX128);
+
+v1::Encoding MessageOf(const Encoding& encoding) {
+  v1::Encoding message;
+  message.set_name(encoding.name);
+  message.set_qubits(encoding.qubits);
+  if (encoding.pad_with) {
+    message.mutable_pad_with()->set_real(encoding.pad_with->real());
+    message.mutable_pad_with()->set_imag(encoding.pad_with->imag());
+  }
+  if (encoding.rotation) message.set_rotation(*encoding.rotation);
+  if (encoding.reps) message.set_reps(*encoding.reps);
+  if (encoding.alpha) message.set_alpha(*encoding.alpha);
+  if (!encoding.entanglement) return message;
+  v1::Entanglement& entanglement = *message.mutable_entanglement();
+  if (const auto* name = std::get_if<std::string>(&*encoding.entanglement)) {
+    entanglement.set_name(*name);
+    return message;
+  }
+  for (const auto& [first, second] : std::get<Encoding::Pairs>(*encoding.entanglement)) {
+    v1::Pair& pair = *entanglement.add_pairs();
+    pair.set_first(first);
+    pair.set_second(second);
+  }
+  return message;
+}
+
+}  // namespace
+
+v1::Batch HeaderOf(const Encoding& encoding, DataType output_type) {
+  v1::Batch header;
+  *header.mutable_encoding() = MessageOf(encoding);
+  header.set_output_type(static_cast<v1::DataType>(output_type));
+  return header;
+}
+
+absl::StatusOr<size_t> CountRows(const Rows& rows) {
+  if (rows.columns > 0 && rows.values % rows.columns == 0) return rows.values / rows.columns;
+  return absl::InvalidArgumentError(
+      absl::StrCat(rows.values, " values don't make whole rows of ", rows.columns));
+}
+
+}  // namespace ketstream::client

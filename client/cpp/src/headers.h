@@ -1,0 +1,21 @@
+// What Encode and Gram calls have in common when they frame a batch.
+#pragma once
+
+#include "ketstream/client.h"
+#include "ketstream/v1/encoder.pb.h"
+
+namespace ketstream::client {
+
+// A chunk and the headers before it stay within the 2 MiB that every server accepts.
+inline constexpr size_t kChunkBytes = size_t{1} << 20U;
+
+// The part that all batches of a stream share.
+v1::Batch HeaderOf(const Encoding& encoding, DataType output_type);
+
+absl::StatusOr<size_t> CountRows(const Rows& rows);
+
+inline absl::Status Garbled() {
+  return absl::InternalError("the server's replies don't match the batches");
+}
+
+}  // namespace ketstream::client

@@ -1,0 +1,86 @@
+"""Compute the quantum kernel matrix of a file's rows."""
+
+import argparse
+import sys
+
+import numpy as np
+
+from ketstream._client import Client
+from ketstream._command import shared
+from ketstream._encoding import fewest_qubits
+from ketstream._errors import Error, InvalidInput
+from ketstream._files.output import Output
+from ketstream._files.reader import open_table
+from ketstream._files.source import Source
+from ketstream._files.table import Options, Table
+from ketstream._types import Array
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_arguments(parser, ".npy")
+    parser.add_argument(
+        "--against",
+        metavar="FILE",
+        help="the rows for the matrix's columns, read as the input is; by default the input's own",
+    )
+
+
+def _read(path: str, options: Options) -> tuple[Array, tuple[Source, Table]]:
+    with Source(path) as source:
+        table = open_table(source, options)
+        return np.concatenate(list(table.parts)), (source, table)
+
+
+def _in_order_of(other: Table, rows: Array, table: Table) -> tuple[Array, Table]:
+    """Where two files name the same columns, they are matched by name."""
+    wanted, own = [[name.casefold() for name in each.names] for each in (other, table)]
+    if len(set(own)) != rows.shape[1] or sorted(own) != sorted(wanted):
+        return rows, table
+    order = [own.index(name) for name in wanted]
+    return rows[:, order], table._replace(names=[table.names[i] for i in order])
+
+
+def run(client: Client, arguments: argparse.Namespace) -> None:
+    if not arguments.output.lower().endswith(".npy"):
+        raise InvalidInput("the output must be a local file that ends in .npy")
+    output = Output(arguments.output, filter(None, [arguments.input, arguments.against]))
+    shared.check_encoding(client, arguments)
+    options = shared.file_options(arguments)
+    rows, (source, table) = _read(arguments.input, options)
+    against, origin = rows, (source, table)
+    if arguments.against is not None:
+        against, origin = _read(arguments.against, options)
+        if against.shape[1] != rows.shape[1]:
+            raise InvalidInput(
+                f"{source.name} has {rows.shape[1]} values a row, "
+                f"but {origin[0].name} has {against.shape[1]}"
+            )
+        rows, table = _in_order_of(origin[1], rows, table)
+    qubits = arguments.qubits
+    if qubits is None:
+        qubits = fewest_qubits(arguments.encoding, rows.shape[1])
+
+    shape, dtype = (len(rows), len(against)), np.finfo(arguments.dtype).dtype
+    bar = shared.progress_bar(
+        arguments, total=shape[0] * shape[1], unit=" entries", unit_scale=True
+    )
+    try:
+        with bar, output.mapped(shape, dtype) as matrix:
+            client.gram(
+                rows,
+                arguments.encoding,
+                qubits,
+                against=against,
+                out=matrix,
+                progress=lambda done, _: bar.update(done - bar.n),
+                dtype=arguments.dtype,
+                engine=arguments.engine,
+                timeout=arguments.timeout,
+                **shared.encoding_options(arguments),
+            )
+    except Error as error:
+        shared.name_file(error, "against", *origin)
+        shared.name_file(error, r"batch \d+", source, table)
+        raise
+    if not arguments.quiet:
+        print(f"{arguments.output}: {shape[0]} by {shape[1]} {dtype} entries", file=sys.stderr)

@@ -1,0 +1,47 @@
+"""Reads a client's certificates and token. Each new call does, so renewed files take effect."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ketstream._errors import InvalidInput
+from ketstream._settings import File, Settings
+
+
+class Certificates(NamedTuple):
+    """In the order that gRPC takes them."""
+
+    authority: bytes | None
+    key: bytes | None
+    chain: bytes | None
+
+
+def _read(file: File) -> bytes | None:
+    try:
+        return None if file is None else Path(file).expanduser().read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"can't read {str(file)!r}: {error.strerror}") from None
+
+
+def certificates(settings: Settings) -> Certificates | None:
+    """None if the connection has no TLS, as a Unix socket never has."""
+    if settings.address.startswith("unix:"):
+        return None
+    files = [settings.ca_file, settings.key_file, settings.cert_file]
+    contents = [_read(file) for file in files]
+    for file, content in zip(files, contents, strict=True):
+        if content is not None and b"-----BEGIN " not in content:
+            raise InvalidInput(f"{str(file)!r} is not a PEM file")
+    return Certificates(*contents) if settings.tls or any(files) else None
+
+
+def metadata(settings: Settings) -> list[tuple[str, str]]:
+    token = settings.token
+    if (content := _read(settings.token_file)) is not None:
+        lines = map(str.strip, content.decode("utf-8-sig", "replace").splitlines())
+        token = next((line for line in lines if line and not line.startswith("#")), "")
+    if token is None:
+        return []
+    if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
+        raise InvalidInput("a token is one word of printable ASCII characters")
+    return [("authorization", f"Bearer {token.strip()}")]

@@ -1,0 +1,47 @@
+"""What a client was made with."""
+
+import os
+from dataclasses import dataclass, field
+
+from ketstream._deadline import check_seconds
+from ketstream._errors import InvalidInput
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+File = str | os.PathLike[str] | None
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, int) or value < least:
+        raise InvalidInput(f"{name} must be an integer of {least} or more, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: str
+    connect_timeout: float
+    connections: int
+    shared_memory: bool | None
+    shared_host_bytes: int
+    copy_threads: int | None
+    retries: int
+    tls: bool
+    ca_file: File
+    cert_file: File
+    key_file: File
+    token: str | None = field(repr=False)
+    token_file: File
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.address, str):
+            raise InvalidInput(f'the address must be "host:port" or "unix:path": {self.address!r}')
+        check_seconds("connect_timeout", self.connect_timeout)
+        check_count("connections", self.connections)
+        check_count("shared_host_bytes", self.shared_host_bytes, 0)
+        check_count("retries", self.retries, 0)
+        if self.copy_threads is not None:
+            check_count("copy_threads", self.copy_threads)
+        if (self.cert_file is None) != (self.key_file is None):
+            raise InvalidInput("a client certificate takes both its cert file and its key file")
+        if self.token is not None and self.token_file is not None:
+            raise InvalidInput("give a token or a token file, not both")

@@ -1,0 +1,38 @@
+"""A quantum kernel for Qiskit Machine Learning."""
+
+from typing import Any
+
+from ketstream._errors import needs_extra
+from ketstream._types import Array
+
+with needs_extra("qiskit", "ketstream.qiskit"):
+    from qiskit.circuit import QuantumCircuit, library
+    from qiskit_machine_learning.kernels import BaseKernel
+
+    from ketstream import sklearn
+
+__all__ = ["Kernel"]
+
+_FEATURE_MAPS = {"qiskit-z": library.z_feature_map, "qiskit-zz": library.zz_feature_map}
+
+
+class Kernel(BaseKernel):  # type: ignore[misc]
+    """Stands in for FidelityStatevectorKernel, as in `QSVC(quantum_kernel=...)`.
+
+    `options` are those of ketstream.sklearn.Kernel, such as `server` and `reps`. `feature_map` is
+    the equal circuit for Qiskit's own two encodings, and an empty one for the others.
+    """
+
+    def __init__(self, encoding: str, qubits: int, **options: Any) -> None:
+        self._kernel = sklearn.Kernel(encoding, qubits, **options)
+        circuit = QuantumCircuit(qubits, name=encoding)
+        if encoding in _FEATURE_MAPS:
+            names = [
+                name for name in ("reps", "alpha", "entanglement") if options.get(name) is not None
+            ]
+            circuit = _FEATURE_MAPS[encoding](qubits, **{name: options[name] for name in names})
+        # The matrix is exact, and so positive semidefinite already.
+        super().__init__(feature_map=circuit, enforce_psd=False)
+
+    def evaluate(self, x_vec: object, y_vec: object = None) -> Array:
+        return self._kernel.matrix(x_vec, y_vec)

@@ -1,0 +1,35 @@
+#include "common/token_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace ketstream {
+
+bool IsToken(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isgraph);
+}
+
+absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path) {
+  std::ifstream file(path);
+  std::vector<std::string> tokens;
+  std::string line;
+  for (int number = 1; std::getline(file, line); ++number) {
+    const std::string_view text =
+        absl::StripAsciiWhitespace(absl::StripPrefix(line, "\xEF\xBB\xBF"));
+    if (text.empty() || text.starts_with('#')) continue;
+    if (!IsToken(text)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          path, ", line ", number, ": a token is one word of printable ASCII characters"));
+    }
+    tokens.emplace_back(text);
+  }
+  if (!file.eof()) return absl::ErrnoToStatus(errno, absl::StrCat("can't read ", path));
+  return tokens;
+}
+
+}  // namespace ketstream

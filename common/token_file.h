@@ -1,0 +1,18 @@
+// Files of bearer tokens, which the server and the client both read.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace ketstream {
+
+// Whether `text` can be a token: one word of printable ASCII.
+bool IsToken(std::string_view text);
+
+// One token a line, apart from empty lines and those that start with '#'. No error quotes the file.
+absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path);
+
+}  // namespace ketstream

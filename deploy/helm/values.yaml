@@ -1,0 +1,69 @@
+image:
+  # Where you have pushed the image that the Dockerfile builds.
+  repository: ketstream
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+gpu:
+  # For each replica. With 0, and no claim, it runs on the CPU.
+  count: 1
+  resource: nvidia.com/gpu
+  # The name of a ResourceClaim to use instead, which other pods of the namespace may share.
+  claim: ""
+
+# Set at least one of tokens.secret, tls.requireClientCertificate and allowAnonymous.
+tokens:
+  # A Secret whose key "tokens" has one bearer token a line.
+  secret: ""
+tls:
+  # A Secret with tls.crt and tls.key, and with ca.crt for client certificates.
+  secret: ""
+  requireClientCertificate: false
+allowAnonymous: false
+
+# Any of the server's other flags, such as {max_streams: 256, batch_memory: 8GiB}.
+flags:
+  log_format: json
+
+# How long accepted batches have after SIGTERM. The pod gets 10 s more.
+shutdownGraceSeconds: 20
+
+# The server takes half of the memory limit as its budget.
+resources:
+  requests: { cpu: "4", memory: 16Gi }
+  limits: { memory: 16Gi }
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# It needs an adapter that serves the metric. docs/deployment.md has the rule.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  metric: ketstream_mean_queue_seconds
+  # 20 ms.
+  target: 20m
+
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+# One server on each node, whose Unix sockets are in a folder of the node. Any pod that mounts the
+# folder can connect to grpc.sock there, and needs a token if there are tokens, but no certificate.
+nodeLocal:
+  enabled: false
+  hostPath: /run/ketstream
+
+runtimeClassName: ""
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+podAnnotations: {}

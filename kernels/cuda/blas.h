@@ -1,0 +1,29 @@
+// A tile's sums by cuBLAS, which is loaded on first use: it is large, and only Gram matrices need
+// it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "absl/status/status.h"
+#include "kernels/gram.h"
+
+struct cublasContext;  // NOLINT(readability-identifier-naming)
+
+namespace ketstream::kernels::cuda {
+
+// For one stream, whose device is current in every call.
+class Blas {
+ public:
+  Blas() = default;
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
+
+  // Queues the products on `stream`, and does not synchronise.
+  absl::Status WriteSums(const Tile& tile, cudaStream_t stream);
+
+ private:
+  cublasContext* handle_ = nullptr;
+};
+
+}  // namespace ketstream::kernels::cuda

@@ -1,0 +1,117 @@
+#include <cub/block/block_reduce.cuh>
+
+#include "kernels/cuda/families.cuh"
+#include "kernels/cuda/gram.h"
+#include "kernels/math/gram.h"
+
+namespace ketstream::kernels::cuda {
+namespace {
+
+constexpr int kThreadBits = 8;
+constexpr int kThreads = 1 << kThreadBits;
+// A block takes a square of entries, so that its threads share the rows that they read.
+constexpr int kEdgeBits = kThreadBits / 2;
+constexpr int kEdge = 1 << kEdgeBits;
+
+// One block for each row.
+template <typename In, typename Feature>
+__global__ void UnitRowsKernel(Shape shape, Normalise recipe, int64_t length, const In* input,
+                               Feature* output) {
+  using Reduce = cub::BlockReduce<double, kThreads>;
+  __shared__ typename Reduce::TempStorage storage;
+  __shared__ double total;
+  const In* values = input + blockIdx.x * shape.columns;
+  const auto sum_squares = [&](double prescale) {
+    double sum = 0;
+    for (int64_t i = threadIdx.x; i < shape.columns; i += kThreads) {
+      sum += Square(Widen(values[i]) * prescale);
+    }
+    __syncthreads();  // Every thread has read an earlier total.
+    sum = Reduce(storage).Sum(sum);
+    if (threadIdx.x == 0) total = sum;
+    __syncthreads();
+    return total;
+  };
+  WriteUnitRow(shape, recipe, values, sum_squares, threadIdx.x, kThreads, length,
+               output + blockIdx.x * length);
+}
+
+template <typename Factors>
+__global__ void BlochKernel(Shape shape, Factors recipe, int64_t qubits, RealInput input,
+                            Bloch* output) {
+  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (i >= shape.rows * qubits) return;
+  output[i] =
+      BlochVector(shape, recipe, input, i / qubits, static_cast<int>(i % qubits), Unreported());
+}
+
+__device__ int Row() { return static_cast<int>(blockIdx.y * kEdge + threadIdx.y); }
+__device__ int Column() { return static_cast<int>(blockIdx.x * kEdge + threadIdx.x); }
+
+__global__ void OverlapsKernel(Tile tile) {
+  const int row = Row();
+  const int column = Column();
+  if (row >= tile.rows || column >= tile.columns || (tile.diagonal && column <= row)) return;
+  const int64_t length = tile.features.length;
+  const double* __restrict a = static_cast<const double*>(tile.left) + row * length;
+  const double* __restrict b = static_cast<const double*>(tile.right) + column * length;
+  double product = 1;
+  for (int i = 0; i < length; i += 3) {
+    product *= 0.5 + 0.5 * (a[i] * b[i] + a[i + 1] * b[i + 1] + a[i + 2] * b[i + 2]);
+  }
+  static_cast<double*>(tile.sums)[row * tile.columns + column] = product;
+}
+
+template <typename Sum>
+__global__ void EntriesKernel(Tile tile, const Sum* sums) {
+  if (Row() < tile.rows && Column() < tile.columns) WriteEntry(tile, sums, Row(), Column());
+}
+
+dim3 GridOf(const Tile& tile) {
+  return {static_cast<unsigned>(Tiles(tile.columns, kEdgeBits)),
+          static_cast<unsigned>(Tiles(tile.rows, kEdgeBits))};
+}
+
+template <typename In, typename Feature>
+void RunUnitRows(const Plan& plan, int64_t length, const In* input, Feature* output,
+                 cudaStream_t stream) {
+  UnitRowsKernel<<<plan.shape.rows, kThreads, 0, stream>>>(
+      plan.shape, std::get<Normalise>(plan.recipe), length, input, output);
+}
+
+}  // namespace
+
+cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buffers& buffers,
+                          const DeviceLimits& limits, cudaStream_t stream) {
+  const Shape& shape = plan.shape;
+  if (features.form == Features::Form::kStates) return Encode(plan, buffers, limits, stream);
+  if (features.form == Features::Form::kUnitRows) {
+    VisitInput(shape.input, buffers.input, [&](const auto* input) {
+      VisitFeatures(features.type, buffers.output, [&](auto* output) {
+        RunUnitRows(plan, features.length, input, output, stream);
+      });
+    });
+  } else {
+    const int64_t qubits = features.length / 3;
+    VisitFactors(plan.recipe, [&](const auto& recipe) {
+      BlochKernel<<<Tiles(shape.rows * qubits, kThreadBits), kThreads, 0, stream>>>(
+          shape, recipe, qubits, RealInput{buffers.input, shape.input},
+          static_cast<Bloch*>(buffers.output));
+    });
+  }
+  return cudaGetLastError();
+}
+
+cudaError_t WriteOverlaps(const Tile& tile, cudaStream_t stream) {
+  OverlapsKernel<<<GridOf(tile), dim3(kEdge, kEdge), 0, stream>>>(tile);
+  return cudaGetLastError();
+}
+
+cudaError_t WriteEntries(const Tile& tile, cudaStream_t stream) {
+  VisitFeatures(tile.features.type, tile.sums, [&](const auto* sums) {
+    EntriesKernel<<<GridOf(tile), dim3(kEdge, kEdge), 0, stream>>>(tile, sums);
+  });
+  return cudaGetLastError();
+}
+
+}  // namespace ketstream::kernels::cuda

@@ -1,0 +1,97 @@
+#include "kernels/gram.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/math/gram.h"
+#include "kernels/math/phase.h"
+
+namespace ketstream::kernels {
+namespace {
+
+using Form = Features::Form;
+
+int64_t MostSlices(int64_t length) {
+  constexpr uint64_t kShortestSlice = 1024;
+  return static_cast<int64_t>(
+      std::clamp<uint64_t>(std::bit_floor(length / kShortestSlice), 1, 128));
+}
+
+struct RowCheck {
+  const Shape& shape;
+  const void* input;
+  int64_t row;
+  Fault& first;
+
+  void Report(Fault fault) const { first = std::min(first, fault); }
+
+  void operator()(const Normalise& recipe) const {
+    VisitInput(shape.input, input, [&](const auto* values) {
+      bool zero = PadSquares(shape, recipe, Prescale(0)) == 0;
+      for (int64_t column = 0; column < shape.columns; ++column) {
+        const auto value = Widen(values[row * shape.columns + column]);
+        if (!IsFinite(value)) return Report(MakeFault(row, column, FaultKind::kNotFinite));
+        zero = zero && Square(value * Prescale(0)) == 0;
+      }
+      if (zero) Report(MakeFault(row, 0, FaultKind::kZeroNorm));
+    });
+  }
+
+  void operator()(const Layered& recipe) const {
+    for (int a = 0; a < shape.qubits; ++a) {
+      for (int b = 0; b <= a; ++b) {
+        TermOf<double>(shape.qubits, shape.columns, recipe, {input, shape.input}, row, a, b,
+                       [&](Fault fault) { Report(fault); });
+      }
+    }
+  }
+
+  template <typename Factors>
+  void operator()(const Factors& recipe) const {
+    for (int column = 0; column < shape.columns; ++column) {
+      BlochVector(shape, recipe, {input, shape.input}, row, column,
+                  [&](Fault fault) { Report(fault); });
+    }
+  }
+};
+
+}  // namespace
+
+Features FeaturesOf(const Plan& plan) {
+  const Shape& shape = plan.shape;
+  if (std::holds_alternative<Layered>(plan.recipe)) {
+    return {Form::kStates, shape.output, shape.amplitudes()};
+  }
+  if (std::holds_alternative<Normalise>(plan.recipe)) {
+    // Each slice then starts on a multiple of 16 bytes.
+    const int64_t unit = 4 * MostSlices(shape.columns + 1);
+    return {Form::kUnitRows, IsComplex(shape.input) ? shape.output : EntryType(shape),
+            (shape.columns + unit) / unit * unit};
+  }
+  // A qubit without a column is |0> in every state, and the same goes for an index's 64th bit.
+  const auto* basis = std::get_if<Basis>(&plan.recipe);
+  const bool indexed = basis != nullptr && !basis->from_bits;
+  return {Form::kBlochVectors, ScalarType::kFloat64,
+          3 * (indexed ? shape.index_bits() : shape.columns)};
+}
+
+int SlicesFor(const Features& features, int64_t entries) {
+  if (features.form == Form::kBlochVectors) return 1;
+  // This many sums keep every part of a large GPU busy.
+  constexpr uint64_t kEnoughSums = uint64_t{1} << 20U;
+  const auto wanted =
+      static_cast<int64_t>(std::bit_floor(kEnoughSums / std::max<int64_t>(entries, 1)));
+  const int64_t divisor = int64_t{1} << std::countr_zero(static_cast<uint64_t>(features.length));
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(wanted, divisor / 4), 1, MostSlices(features.length)));
+}
+
+Fault CheckRows(const Plan& plan, const void* input, int64_t begin, int64_t end) {
+  Fault first = kNoFault;
+  for (int64_t row = begin; row < end && first == kNoFault; ++row) {
+    std::visit(RowCheck{plan.shape, input, row, first}, plan.recipe);
+  }
+  return first;
+}
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,124 @@
+// The arithmetic of Gram matrices, shared by the CPU and CUDA kernels.
+#pragma once
+
+#include <array>
+#include <cmath>
+
+#include "kernels/gram.h"
+#include "kernels/math/factors.h"
+
+namespace ketstream::kernels {
+
+using Bloch = std::array<double, 3>;
+
+// For rows that CheckRows has passed.
+struct Unreported {
+  KETSTREAM_INLINE void operator()(Fault /*fault*/) const {}
+};
+
+template <typename Report>
+KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, Product recipe, RealInput input, int64_t row,
+                                   int column, Report report) {
+  recipe.qubit0_is_high = false;  // The order of the qubits doesn't change an overlap.
+  const auto [zero, one] = FactorOf<double>(shape, recipe, input, row, column, report);
+  const Complex<double> cross = Complex<double>{zero.re, -zero.im} * one;
+  // Dividing by the norm keeps the rounding of many repetitions from adding up over the qubits.
+  const double scale = 1 / (Square(zero) + Square(one));
+  return {2 * cross.re * scale, 2 * cross.im * scale, (Square(zero) - Square(one)) * scale};
+}
+
+template <typename Report>
+KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& recipe, RealInput input,
+                                   int64_t row, int qubit, Report report) {
+  uint64_t bits = 0;
+  if (recipe.from_bits) {
+    const Shape one_bit = {.columns = 1};
+    bits = BasisBits(one_bit, recipe, input, row * shape.columns + qubit, 0,
+                     [&](Fault fault) { report(MakeFault(row, qubit, KindOf(fault))); });
+  } else {
+    // Unlike a state's index, this one may have more bits than an int, or than a double.
+    const double value = input[row];
+    bits = ~uint64_t{0};
+    if (input.type == ScalarType::kInt64) {
+      bits = static_cast<const int64_t*>(input.data)[row];
+    } else if (value >= 0 && value < 0x1p63 && value == std::rint(value)) {
+      bits = static_cast<uint64_t>(value);
+    }
+    if (bits >> static_cast<unsigned>(shape.index_bits()) != 0) {
+      report(MakeFault(row, 0, IsFinite(value) ? FaultKind::kBadIndex : FaultKind::kNotFinite));
+    }
+    bits >>= static_cast<unsigned>(qubit);
+  }
+  return {0, 0, bits % 2 == 0 ? 1.0 : -1.0};
+}
+
+// Calls `visit` with the recipe of a plan whose features are Bloch vectors.
+template <typename Visitor>
+void VisitFactors(const Recipe& recipe, Visitor visit) {
+  if (const auto* basis = std::get_if<Basis>(&recipe)) return visit(*basis);
+  visit(std::get<Product>(recipe));
+}
+
+// The same as VisitInput, for features and sums, which are never integers.
+template <typename Visitor>
+void VisitFeatures(ScalarType type, void* data, Visitor visit) {
+  if (type == ScalarType::kFloat32) return visit(static_cast<float*>(data));
+  if (type == ScalarType::kFloat64) return visit(static_cast<double*>(data));
+  VisitOutput(type, data, visit);
+}
+
+template <typename Real>
+KETSTREAM_INLINE void Store(Complex<double> value, Real& feature) {
+  feature = static_cast<Real>(value.re);
+}
+template <typename Real>
+KETSTREAM_INLINE void Store(Complex<double> value, Complex<Real>& feature) {
+  feature = Cast<Real>(value);
+}
+
+// Writes every `step`th feature of one row, from `first` on. `sum_squares(prescale)` is the sum of
+// the squares of the row's values, each times `prescale`.
+template <typename In, typename Feature, typename Sum>
+KETSTREAM_INLINE void WriteUnitRow(const Shape& shape, const Normalise& recipe, const In* values,
+                                   Sum sum_squares, int64_t first, int64_t step, int64_t length,
+                                   Feature* features) {
+  double prescale = 1;
+  double squares = sum_squares(1.0) + PadSquares(shape, recipe, 1);
+  if (!IsAccurate(squares)) {
+    prescale = Prescale(squares);
+    squares = sum_squares(prescale) + PadSquares(shape, recipe, prescale);
+  }
+  const Divisor divisor(squares, prescale);
+  int64_t i = first;
+  for (; i < shape.columns; i += step) Store(divisor.Apply<double>(Widen(values[i])), features[i]);
+  const double padding = std::sqrt(PadSquares(shape, recipe, prescale) / squares);
+  for (; i < length; i += step) Store({i == shape.columns ? padding : 0, 0}, features[i]);
+}
+
+KETSTREAM_INLINE double RealPart(double value) { return value; }
+KETSTREAM_INLINE double RealPart(Complex<double> value) { return value.re; }
+
+// Makes one entry from the tile's sums. A diagonal tile has them above its diagonal only.
+template <typename Sum>
+KETSTREAM_INLINE void WriteEntry(const Tile& tile, const Sum* sums, int row, int column) {
+  double entry = 1;
+  if (!tile.diagonal || row != column) {
+    const bool mirrored = tile.diagonal && row > column;
+    sums += mirrored ? column * tile.columns + row : row * tile.columns + column;
+    auto sum = Widen(sums[0]);
+    for (int slice = 1; slice < tile.slices; ++slice) sum = sum + Widen(sums[slice * tile.size()]);
+    // A product of Bloch vectors' overlaps is squared already.
+    const bool squared = tile.features.form == Features::Form::kBlochVectors;
+    entry = squared ? RealPart(sum) : Square(sum);
+    entry = entry > 1 ? 1 : entry;
+    entry = entry > 0 ? entry : 0;
+  }
+  const int index = row * tile.columns + column;
+  if (tile.entry_type == ScalarType::kFloat32) {
+    static_cast<float*>(tile.entries)[index] = static_cast<float>(entry);
+  } else {
+    static_cast<double*>(tile.entries)[index] = entry;
+  }
+}
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,55 @@
+#include "server/run.h"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "common/status_macros.h"
+#include "server/flags.h"
+#include "server/telemetry/logs.h"
+
+namespace ketstream::server {
+namespace {
+
+absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
+  // Blocked before any thread starts, so that only sigwait sees them.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // OpenBLAS starts threads as it is loaded, before this. They pass the signals on.
+  static const pthread_t kMainThread = pthread_self();
+  struct sigaction forward = {};
+  forward.sa_handler = [](int number) { pthread_kill(kMainThread, number); };
+  sigaction(SIGINT, &forward, nullptr);
+  sigaction(SIGTERM, &forward, nullptr);
+
+  KETSTREAM_LET(options, ParseFlags(argc, argv));
+  options.fleet.wrap_device = wrap;
+  std::atomic<bool> failed = false;
+  options.fleet.on_fatal = [&failed](const absl::Status& status) {
+    spdlog::critical("a GPU has failed: {}", status.message());
+    failed = true;
+    kill(getpid(), SIGTERM);
+  };
+  KETSTREAM_LET(server, Server::Start(std::move(options)));
+  int signal = 0;
+  sigwait(&signals, &signal);
+  spdlog::info("shutting down");
+  server.reset();
+  return failed ? absl::InternalError("stopped because a GPU failed") : absl::OkStatus();
+}
+
+}  // namespace
+
+int Run(int argc, char** argv, const DeviceWrapper& wrap) {
+  StartLogging();
+  const absl::Status status = Serve(argc, argv, wrap);
+  if (!status.ok()) spdlog::error("{}", status.message());
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,10 @@
+// The server's life as a process, from its flags to its exit status.
+#pragma once
+
+#include "server/engine/fleet.h"
+
+namespace ketstream::server {
+
+int Run(int argc, char** argv, const DeviceWrapper& wrap = nullptr);
+
+}  // namespace ketstream::server

@@ -1,0 +1,57 @@
+#include "server/service/tokens.h"
+
+#include <openssl/crypto.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "common/token_file.h"
+#include "kernels/error.h"
+
+namespace ketstream::server {
+
+absl::StatusOr<std::unique_ptr<Tokens>> Tokens::Create(std::string path, absl::Duration refresh) {
+  auto tokens = absl::WrapUnique(new Tokens(std::move(path), refresh));
+  if (tokens->path_.empty()) return tokens;
+  const absl::MutexLock lock(tokens->mutex_);
+  KETSTREAM_TRY(tokens->Read());
+  if (tokens->tokens_.empty()) return absl::InvalidArgumentError(tokens->path_ + " holds no token");
+  return tokens;
+}
+
+absl::Status Tokens::Read() {
+  read_at_ = absl::Now();
+  KETSTREAM_LET(tokens, ReadTokenFile(path_));
+  tokens_ = std::move(tokens);
+  return absl::OkStatus();
+}
+
+absl::Status Tokens::Check(std::string_view authorization) {
+  if (path_.empty()) return absl::OkStatus();
+  constexpr std::string_view kScheme = "bearer ";
+  if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
+    return Error(Cause::kUnauthenticated,
+                 "this server needs a bearer token, and the call has none");
+  }
+  const std::string_view given = absl::StripAsciiWhitespace(authorization.substr(kScheme.size()));
+  const absl::MutexLock lock(mutex_);
+  // An empty file may have been caught as it was being written.
+  if (tokens_.empty() || absl::Now() - read_at_ > refresh_) {
+    if (const absl::Status status = Read(); !status.ok()) {
+      spdlog::warn("keeping the earlier tokens: {}", status.message());
+    }
+  }
+  const bool known = std::ranges::any_of(tokens_, [&](const std::string& token) {
+    return token.size() == given.size() &&
+           CRYPTO_memcmp(token.data(), given.data(), given.size()) == 0;
+  });
+  return known ? absl::OkStatus()
+               : Error(Cause::kUnauthenticated, "this server doesn't know the call's token");
+}
+
+}  // namespace ketstream::server

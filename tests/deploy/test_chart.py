@@ -1,0 +1,165 @@
+"""The Helm chart and the Compose file."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from scripts.local_server import ROOT, LocalServer
+from tests.support.process import is_serving
+from tests.support.tools import background, free_port, needs, run
+from tests.support.wire import eventually
+
+yaml = pytest.importorskip("yaml")
+pytestmark = pytest.mark.checkout
+
+SECURED = "tokens.secret=t,tls.secret=c,tls.requireClientCertificate=true"
+VARIANTS = {
+    "plain": "allowAnonymous=true,gpu.count=0",
+    "full": f"{SECURED},gpu.count=2,autoscaling.enabled=true,serviceMonitor.enabled=true,"
+    "serviceMonitor.labels.release=monitoring,runtimeClassName=nvidia",
+    "local": "tokens.secret=t,nodeLocal.enabled=true,gpu.claim=shared",
+}
+
+
+def render(values, *more, name="demo"):
+    return run("helm", "template", name, ROOT / "deploy/helm", "--set", values, *more)
+
+
+def objects(*arguments):
+    return {each["kind"]: each for each in yaml.safe_load_all(render(*arguments))}
+
+
+def server_of(workload):
+    return workload["spec"]["template"]["spec"]["containers"][0]
+
+
+@needs("helm")
+def test_chart_wires_gpus_secrets_and_probes():
+    run("helm", "lint", "--strict", ROOT / "deploy/helm", "--set", VARIANTS["full"])
+    full = objects(VARIANTS["full"])
+    server = server_of(full["Deployment"])
+    assert server["resources"]["limits"] == {"memory": "16Gi", "nvidia.com/gpu": 2}
+    assert {"--devices=0,1", "--health_listen=0.0.0.0:50052"} <= set(server["args"])
+    assert server["readinessProbe"]["grpc"] == {"port": 50052}
+    folders = set(re.findall(r"=(/\S+)/", " ".join(server["args"])))
+    assert folders == {mount["mountPath"] for mount in server["volumeMounts"]}
+    assert len(folders) == 2
+    assert "replicas" not in full["Deployment"]["spec"]
+    assert full["Service"]["spec"]["clusterIP"] == "None"
+    assert {"HorizontalPodAutoscaler", "PodDisruptionBudget", "ServiceMonitor"} < set(full)
+    assert set(objects(VARIANTS["local"])) == {"DaemonSet", "Service"}
+
+
+@needs("helm")
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ("replicas=1", "say who may call"),
+        ("tls.requireClientCertificate=true", "needs tls.secret"),
+        (f"{VARIANTS['local']},autoscaling.enabled=true", "can't be autoscaled"),
+    ],
+)
+def test_contradictory_values_are_refused(values, text, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        render(values)
+    assert text in capfd.readouterr().err
+
+
+@needs("helm")
+def test_server_runs_with_the_charts_own_arguments(tmp_path):
+    (tmp_path / "values.yaml").write_text("flags: {max_rows: 20000000, batch_memory: 1GiB}")
+    values = "allowAnonymous=true,gpu.count=0,nodeLocal.enabled=true"
+    arguments = server_of(objects(values, "-f", tmp_path / "values.yaml")["DaemonSet"])["args"]
+    assert "--max_rows=20000000" in arguments
+    here = [re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", each) for each in arguments]
+    with LocalServer(*[each.replace("/run/ketstream", str(tmp_path)) for each in here]):
+        assert is_serving(f"unix:{tmp_path}/grpc.sock")
+        assert [each.stat().st_mode & 0o777 for each in tmp_path.glob("grpc.sock*")] == [0o666] * 2
+
+
+@needs("docker-compose")
+def test_compose_file_is_valid_and_publishes_only_on_loopback():
+    files = [f"--file={ROOT}/deploy/compose/{name}.yaml" for name in ("compose", "gpu")]
+    services = json.loads(run("docker-compose", *files, "config", "--format=json"))["services"]
+    assert set(services) == {"ketstream", "prometheus", "grafana"}
+    for service in services.values():
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+        for volume in service.get("volumes", []):
+            assert volume["type"] == "volume" or (ROOT / volume["source"]).is_dir()
+
+
+# Enough of the Prometheus Operator's definition to check the fields that the chart sets.
+SERVICE_MONITOR = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: servicemonitors.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  scope: Namespaced
+  names: {kind: ServiceMonitor, plural: servicemonitors}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              required: [selector, endpoints]
+              properties:
+                jobLabel: {type: string}
+                selector: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                endpoints:
+                  type: array
+                  items:
+                    type: object
+                    properties: {port: {type: string}, interval: {type: string}}
+"""
+
+
+@pytest.fixture
+def kubectl(tmp_path):
+    """Runs a real API server, with no nodes."""
+    store, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    port = free_port()
+    run("openssl", "genrsa", "-out", tmp_path / "key", "2048")
+    (tmp_path / "users").write_text("secret,test,1,system:masters\n")
+    etcd = [f"--listen-client-urls={store}", f"--advertise-client-urls={store}"]
+    etcd += [f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}"]
+    api = [f"--etcd-servers={store}", f"--secure-port={port}", "--bind-address=127.0.0.1"]
+    api += ["--advertise-address=192.0.2.1", "--endpoint-reconciler-type=none", "--cert-dir=."]
+    api += ["--token-auth-file=users", "--service-account-issuer=https://kubernetes.test"]
+    api += ["--service-account-key-file=key", "--service-account-signing-key-file=key"]
+    command = ["kubectl", f"--server=https://127.0.0.1:{port}", "--token=secret"]
+    command += [
+        "--insecure-skip-tls-verify",
+        "--kubeconfig=/dev/null",
+        f"--cache-dir={tmp_path}/cache",
+    ]
+    quiet = {"cwd": tmp_path, "stderr": subprocess.DEVNULL}
+    with (
+        background("etcd", *etcd, f"--initial-cluster=default={peers}", **quiet),
+        background("kube-apiserver", *api, **quiet),
+    ):
+        assert eventually(lambda: subprocess.call([*command, "get", "--raw=/readyz"], **quiet) == 0)
+        yield lambda *words, **options: run(*command, *words, **options)
+
+
+@pytest.mark.long
+@needs("helm", "etcd", "kube-apiserver", "kubectl")
+def test_api_server_accepts_every_variant(kubectl):
+    kubectl("apply", "--filename=-", input=SERVICE_MONITOR)
+    kubectl("wait", "--for=condition=Established", "crd", "--all")
+    for name, values in VARIANTS.items():
+        kubectl("create", "namespace", name)
+        # A folder of the node is beyond the restricted standard.
+        level = "privileged" if name == "local" else "restricted"
+        kubectl("label", "namespace", name, f"pod-security.kubernetes.io/warn={level}")
+        text = render(values, "--namespace", name)
+        strict = ["--validate=strict", "--warnings-as-errors"]
+        created = kubectl("apply", *strict, "--filename=-", input=text)
+        assert created.count(" created") == len(list(yaml.safe_load_all(text)))

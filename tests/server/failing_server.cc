@@ -1,0 +1,23 @@
+// The server, except that a batch of 13 rows makes its device fail. On a GPU, a kernel really does
+// ruin the context, and the engine has to notice by itself.
+#include "server/run.h"
+#include "tests/server/trap.h"
+#include "tests/support/failing_device.h"
+
+int main(int argc, char** argv) {
+  using ketstream::server::Device;
+  return ketstream::server::Run(argc, argv, [](std::unique_ptr<Device> real) {
+    [[maybe_unused]] const bool is_gpu = !real->info().uuid.empty();
+    return std::make_unique<ketstream::testing::FailingDevice>(
+        std::move(real), [=](const ketstream::server::Job& job) {
+          if (job.plan.shape.rows != 13) return absl::OkStatus();
+#if KETSTREAM_CUDA
+          if (is_gpu) {
+            ketstream::testing::RunKernelThatTraps();
+            return absl::OkStatus();
+          }
+#endif
+          return absl::InternalError("the device is lost");
+        });
+  });
+}

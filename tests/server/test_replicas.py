@@ -1,0 +1,106 @@
+"""Several servers behind one name, which come and go under a stream."""
+
+import contextlib
+import itertools
+import threading
+
+import pytest
+
+import ketstream
+from scripts.local_server import LocalServer
+from tests.support.dns import NameServer
+from tests.support.numbered import LANGUAGES, numbered
+from tests.support.wire import eventually
+
+
+class Replicas(contextlib.ExitStack):
+    """Each has the same port, on a loopback address of its own."""
+
+    def __init__(self, count, *flags, **options):
+        super().__init__()
+        self._flags, self._options, self._port = flags, options, 0
+        self._names = self.enter_context(NameServer())
+        self.servers = []
+        for _ in range(count):
+            self.add()
+        self.name = self._names.target(self._port)
+
+    def add(self):
+        host = f"127.0.0.{len(self.servers) + 2}"
+        listen = f"--listen={host}:{self._port}"
+        self.servers.append(self.enter_context(LocalServer(listen, *self._flags, **self._options)))
+        self._port = self.servers[0].tcp.rpartition(":")[2]
+        self._names.addresses.append(host)
+        return self.servers[-1]
+
+
+def encodes(server, take):
+    """Whether the server gets some of the stream that goes on meanwhile."""
+    before = server.metric("encoded_batches_total")
+    return eventually(lambda: take(100) or server.metric("encoded_batches_total") > before + 20)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_every_batch_arrives_once_and_in_order_as_replicas_die_and_join(device, language):
+    flags = [f"--devices={device}", "--device_memory=1GiB", "--max_connection_age=500ms"]
+    with Replicas(3, *flags) as replicas, numbered(language, replicas.name) as take:
+        killed, stopped, last = replicas.servers
+        assert all(encodes(server, take) for server in [last, stopped, killed])
+        # Frozen first, so that it certainly dies with batches unanswered.
+        with killed.frozen():
+            threading.Timer(0.3, killed.process.kill).start()
+            take(2000)
+        assert killed.process.wait() < 0
+
+        assert encodes(stopped, take)
+        stopped.process.terminate()
+        take(2000)
+        assert stopped.process.wait() == 0
+
+        assert encodes(replicas.add(), take)
+        last.process.kill()
+        take(2000)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_stream_survives_a_restart_but_not_a_server_that_stays_away(language):
+    with LocalServer("--devices=cpu") as first, numbered(language, first.tcp) as take:
+        take(100)
+        first.process.kill()
+        first.process.wait()
+        with LocalServer("--devices=cpu", f"--listen={first.tcp}"):
+            take(200)
+        with pytest.raises(ketstream.Error, match=first.tcp):
+            take(200)
+
+
+def test_batch_that_kills_servers_is_resent_only_as_often_as_allowed():
+    with Replicas(4, "--devices=cpu", program="ketstream-failing-server") as replicas:
+        with ketstream.Client(replicas.name, retries=1) as client:
+            with pytest.raises(ketstream.Unavailable):
+                client.encode([0] * 13, "basis", 1)
+            alive = lambda: sum(each.process.poll() is None for each in replicas.servers)  # noqa: E731
+            assert eventually(lambda: alive() == 2)
+            assert client.encode(1, "basis", 1).argmax() == 1
+        assert alive() == 2
+
+
+def test_workspace_outlives_its_connection_and_its_views_outlive_the_server(device):
+    place = "cpu" if device == "cpu" else "cuda"
+    with (
+        LocalServer(f"--devices={device}", "--max_connection_age=100ms") as server,
+        ketstream.Client(server.unix, shared_memory=True) as client,
+    ):
+        stream = client.stream(itertools.cycle(range(256)), "basis", 8, device=place)
+        views = [next(stream) for _ in range(256)]
+        regions = server.metric("memory_bytes", use="regions")
+        for _ in range(1000):
+            next(stream)
+            client.encode(1, "basis", 1, device=place)
+        assert (server.metric("workspaces"), server.metric("errors_total")) == (1, 0)
+        assert server.metric("memory_bytes", use="regions") >= regions > 0
+        server.process.kill()
+        with pytest.raises(ketstream.Unavailable):
+            list(stream)
+    on_host = [view if place == "cpu" else view.numpy() for view in views]
+    assert [each.argmax() for each in on_host] == list(range(256))
