@@ -121,8 +121,10 @@ void Call::ReadLoop() {
     writable_ = false;
     status.Update(session_.endpoint().Outcome(call_->Finish(), context_));
   }
-  if (!status.ok() && workspace_ != nullptr) workspace_->Retire();
   const absl::MutexLock lock(mutex_);
+  // A call that has done all its work may still lose its status as an aged connection closes.
+  const bool complete = closing_ && unanswered_.empty();
+  if (!status.ok() && !complete && workspace_ != nullptr) workspace_->Retire();
   broken_ = status.ok() ? absl::UnavailableError("the stream has ended") : status;
   for (const auto& batch : std::exchange(unanswered_, {})) {
     if (Storage* storage = Storage::Of(batch->output)) storage->abandoned = true;

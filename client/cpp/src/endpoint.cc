@@ -12,6 +12,16 @@ namespace {
 
 constexpr std::string_view kErrorPayload = "type.googleapis.com/ketstream.v1.Error";
 
+// A server closes an aged connection as its last call ends, which now and then loses that reply.
+constexpr std::string_view kSecondTry = R"("methodConfig": [{
+  "name": [{"service": "ketstream.v1.Encoder", "method": "Describe"},
+           {"service": "ketstream.v1.Encoder", "method": "AllocateRegion"}],
+  "retryPolicy": {"maxAttempts": 2, "initialBackoff": "0.01s", "maxBackoff": "0.01s",
+                  "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}])";
+// Calls take turns among those of a name's addresses that are serving.
+constexpr std::string_view kReplicas =
+    R"(, "loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""})";
+
 }  // namespace
 
 ErrorInfo ErrorInfoOf(const absl::Status& status) {
@@ -58,11 +68,8 @@ absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(const std::stri
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  // Calls take turns among those of a name's addresses that are serving.
-  if (!IsUnixAddress(address)) {
-    arguments.SetServiceConfigJSON(
-        R"({"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}})");
-  }
+  arguments.SetServiceConfigJSON(
+      absl::StrCat("{", kSecondTry, IsUnixAddress(address) ? "" : kReplicas, "}"));
   const std::shared_ptr<Endpoint> endpoint(new Endpoint(address, options));
   for (int i = 0; i < options.connections; ++i) {
     endpoint->stubs_.push_back(

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.kernel_ridge import KernelRidge
@@ -86,6 +87,7 @@ def test_parallel_search_varies_the_kernel(server):
         search = GridSearchCV(model, grid, cv=3, n_jobs=jobs, error_score="raise").fit(*wine())
         assert search.best_params_["kernel__alpha"] == 0.5
         scores.append(search.cv_results_["mean_test_score"].tolist())
+    get_reusable_executor().shutdown()
     assert scores[0] == scores[1]
 
 

@@ -70,7 +70,7 @@ class Arena:
             return span
 
     def give(self, span: Span) -> None:
-        """Takes no lock, since the garbage collector may call it while `take` runs."""
+        """Takes no lock, since `take` may be waiting on another thread."""
         self._given.append(span)
 
     def close(self) -> None:

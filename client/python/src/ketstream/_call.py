@@ -131,7 +131,13 @@ class Call:
         try:
             self._take_responses()
         except grpc.RpcError as error:
-            failure = self._connection.failure(error)
+            # With every batch answered, nothing shows that the server is gone.
+            lost = self._unanswered or self._first_sent is None
+            failure = (
+                self._connection.failure(error)
+                if lost
+                else _errors.from_call(error, self._connection.address)
+            )
             # The error is gRPC's own call object, so its traceback would make a cycle.
             error.__traceback__ = None
         finally:

@@ -24,6 +24,19 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 2000),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
 ]
+# A server closes an aged connection as its last call ends, which now and then loses that reply.
+_SECOND_TRY = {
+    "name": [
+        {"service": "ketstream.v1.Encoder", "method": m} for m in ("Describe", "AllocateRegion")
+    ],
+    "retryPolicy": {
+        "maxAttempts": 2,
+        "initialBackoff": "0.01s",
+        "maxBackoff": "0.01s",
+        "backoffMultiplier": 1,
+        "retryableStatusCodes": ["UNAVAILABLE"],
+    },
+}
 # Calls take turns among those of a name's addresses that are serving.
 _REPLICAS = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
 
@@ -57,9 +70,11 @@ class Connection:
             return kept[1]
         # Despite its name, this is gRPC's limit on one attempt to connect.
         limit = ("grpc.min_reconnect_backoff_ms", int(min(max(self.patience, 0.1), 3600) * 1000))
-        options: list[tuple[str, object]] = [*_CHANNEL_OPTIONS, limit]
-        if not self.address.startswith("unix:"):
-            options.append(("grpc.service_config", json.dumps(_REPLICAS)))
+        config = {
+            "methodConfig": [_SECOND_TRY],
+            **({} if self.address.startswith("unix:") else _REPLICAS),
+        }
+        options = [*_CHANNEL_OPTIONS, limit, ("grpc.service_config", json.dumps(config))]
         if certificates:
             credentials = grpc.ssl_channel_credentials(*certificates)
             channel = grpc.secure_channel(self.address, credentials, options)

@@ -11,16 +11,21 @@ calls are cancelled first.
 import atexit
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 # A server that doesn't answer holds up a fork no longer than this.
 _PATIENCE_SECONDS = 5
 
 
+class Watcher(Protocol):
+    def before_fork(self) -> None: ...
+
+
 class Gate:
     def __init__(self) -> None:
-        self.forks = 0
         self._reset()
 
     def enter(self, user: object, wind_up: Callable[[], None], cancel: Callable[[], None]) -> None:
@@ -46,7 +51,8 @@ class Gate:
 
     def _close(self) -> None:
         with self._changed:
-            self.forks += 1
+            for watcher in list(self.watchers):
+                watcher.before_fork()
             self._forking += 1
             for wind_up, _ in self._users.values():
                 wind_up()
@@ -66,6 +72,7 @@ class Gate:
     def _reset(self) -> None:
         self._changed = threading.Condition()
         self._forking = 0
+        self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
         self._users: dict[object, tuple[Callable[[], None], Callable[[], None]]] = {}
 
 

@@ -91,7 +91,7 @@ class StateSender(Sender):
             held = self._workspace.host.taken_bytes - self._bytes_in_flight
             # A caller that keeps its results would use up the regions, and slow every later batch.
             if held <= self.session.settings.shared_host_bytes // 2:
-                slot.watch_for_forks()
+                slot.handed_out = True
                 return states
             destination = new_array(states.shape, states.dtype)
         return self.session.copier.copy(destination, states)

@@ -5,8 +5,9 @@ import os
 import socket
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -27,10 +28,13 @@ class Slot:
     """A span of a region, which goes back when this is dropped. It keeps its workspace alive."""
 
     def __init__(self, workspace: "Workspace", arena: Arena, span: Span) -> None:
-        self._arena, self._span, self._workspace = arena, span, workspace
-        self._reusable = True
-        self._forks: int | None = None
+        self._span, self._workspace = span, workspace
         self.pointer = span.pointer
+        # Set once the caller has a host array in it.
+        self.handed_out = False
+        # Python code that ran at the drop, as __del__ would, could swallow a Ctrl-C.
+        self._loan = weakref.ref(self, workspace.dropped.append)
+        workspace.loans[self._loan] = arena, span
 
     def locate(self, place: pb.Place, pointer: int) -> None:
         place.region_id = self._span.region
@@ -38,18 +42,8 @@ class Slot:
 
     def abandon(self) -> None:
         """For a slot that another process may still use. Its workspace gets no new streams."""
-        self._reusable = False
+        self._workspace.loans.pop(self._loan, None)
         self._workspace.retired = True
-
-    def watch_for_forks(self) -> None:
-        """A forked child sees the same memory, where it would expect a copy of its own."""
-        self._forks = _fork.gate.forks
-
-    def __del__(self, gate: _fork.Gate = _fork.gate) -> None:
-        if self._forks not in (None, gate.forks):
-            self.abandon()
-        if self._reusable:
-            self._arena.give(self._span)
 
 
 def _end(call: Any) -> None:
@@ -77,6 +71,9 @@ class Workspace:
         self.retired = False
         self.host = Arena()
         self.device = Arena(gpu.fence if gpu else None)
+        self.loans: dict[weakref.ref[Slot], tuple[Arena, Span]] = {}
+        self.dropped: deque[weakref.ref[Slot]] = deque()
+        _fork.gate.watchers.add(self)
         # It closes in reverse, so a handle is closed before the server frees its memory.
         self._cleanup = ExitStack()
         weakref.finalize(self, _fork.only_here(self._cleanup.close)).atexit = False  # type: ignore[misc]
@@ -104,7 +101,7 @@ class Workspace:
             with _fork.gate.briefly():
                 list(encode(request, timeout=deadline.left(self._connection.patience)))
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.NOT_FOUND:
+            if error.code() in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAVAILABLE):
                 return False
             deadline.check()
             raise self._connection.failure(error) from None
@@ -112,6 +109,7 @@ class Workspace:
 
     def host_slot(self, size: int, deadline: Deadline) -> Slot | None:
         """None if there is no room, and the bytes must go inline."""
+        self._take_back()
         try:
             span = self.host.take(size, lambda n: self._add_host_region(n, deadline), deadline)
         except TooLarge:
@@ -119,6 +117,7 @@ class Workspace:
         return Slot(self, self.host, span)
 
     def gpu_slot(self, size: int, deadline: Deadline) -> Slot:
+        self._take_back()
         try:
             span = self.device.take(size, lambda n: self._add_gpu_region(n, deadline), deadline)
         except TooLarge as error:
@@ -127,6 +126,18 @@ class Workspace:
                 error.args = (f"{error}. {advice}",)
             raise
         return Slot(self, self.device, span)
+
+    def before_fork(self) -> None:
+        """A child sees the caller's arrays in the same memory, where it expects copies."""
+        for loan in list(self.loans):
+            if (slot := loan()) and slot.handed_out:
+                slot.abandon()
+
+    def _take_back(self) -> None:
+        while self.dropped:
+            with suppress(LookupError):  # Another thread was first, or it was abandoned.
+                arena, span = self.loans.pop(self.dropped.popleft())
+                arena.give(span)
 
     def _open(self, engine: str, deadline: Deadline) -> pb.OpenWorkspaceResponse:
         open_workspace = self._connection.method("OpenWorkspace", "unary_stream")
