@@ -30,7 +30,8 @@ def main(address: str = "127.0.0.1:50051") -> None:
         states = client.encode(rows, "pennylane-iqp", qubits=len(WIRES))
     outputs = model(qml.StatePrep, states)
     print(f"outputs: {outputs.round(3)}")
-    print(f"difference from IQPEmbedding: {abs(outputs - model(qml.IQPEmbedding, rows)).max():.1e}")
+    expected = [model(qml.IQPEmbedding, row) for row in rows]
+    print(f"difference from IQPEmbedding: {abs(outputs - expected).max():.1e}")
 
 
 if __name__ == "__main__":

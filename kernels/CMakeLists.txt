@@ -6,6 +6,9 @@ target_link_libraries(ketstream_kernels
   PUBLIC ketstream_common
   PRIVATE absl::cord absl::no_destructor absl::strings ${OpenBLAS_LIBRARIES})
 target_include_directories(ketstream_kernels SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+# The families use the same names for their own constants.
+set_source_files_properties(cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Without fused multiply-adds, every instruction set and every loop tail gives the same bits.
 target_compile_options(ketstream_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
 
@@ -14,4 +17,5 @@ if(KETSTREAM_CUDA)
     cuda/blas.cc cuda/encode.cu cuda/gram.cu cuda/layered_complex64.cu cuda/layered_complex128.cu
     cuda/normalise.cu cuda/product.cu)
   target_link_libraries(ketstream_kernels_cuda PUBLIC ketstream_kernels CUDA::cudart_static)
+  set_target_properties(ketstream_kernels_cuda PROPERTIES UNITY_BUILD OFF)
 endif()

@@ -16,8 +16,6 @@
 #include "server/byte_size.h"
 #include "server/telemetry/logs.h"
 
-using ketstream::server::ByteSize;
-
 namespace {
 const ketstream::server::ServerOptions
     kDefaults;  // NOLINT(bugprone-throwing-static-initialization)
@@ -44,16 +42,18 @@ ABSL_FLAG(absl::Duration, max_connection_age, kDefaults.limits.max_connection_ag
 ABSL_FLAG(std::vector<std::string>, devices, kDefaults.fleet.devices,
           "auto, or a list of cpu and GPU numbers. Each entry gets an engine.");
 ABSL_FLAG(uint32_t, cpu_threads, 0, "Threads for each CPU engine. 0 shares out the cores.");
-ABSL_FLAG(ByteSize, host_memory, {}, "Host memory for all engines. 0 is half of the machine's.");
-ABSL_FLAG(ByteSize, device_memory, {},
+ABSL_FLAG(ketstream::server::ByteSize, host_memory, {},
+          "Host memory for all engines. 0 is half of the machine's.");
+ABSL_FLAG(ketstream::server::ByteSize, device_memory, {},
           "Memory on each GPU. 0 is 90% of what is free at the start.");
 ABSL_FLAG(
-    ByteSize, batch_memory, {},
+    ketstream::server::ByteSize, batch_memory, {},
     "The most host memory, and the most GPU memory, for one batch. 0 is half of an engine's.");
-ABSL_FLAG(ByteSize, workspace_memory, {}, "The same for one workspace's regions.");
+ABSL_FLAG(ketstream::server::ByteSize, workspace_memory, {},
+          "The same for one workspace's regions.");
 ABSL_FLAG(absl::Duration, keep_idle_memory, kDefaults.fleet.keep_idle_memory,
           "How long a batch's memory is kept for reuse.");
-ABSL_FLAG(ByteSize, stream_memory, {kDefaults.limits.stream_bytes},
+ABSL_FLAG(ketstream::server::ByteSize, stream_memory, {kDefaults.limits.stream_bytes},
           "A stream isn't read while its unanswered batches hold this much.");
 ABSL_FLAG(uint64_t, stream_batches, kDefaults.limits.stream_batches,
           "A stream isn't read while it has this many unanswered batches.");
@@ -62,7 +62,7 @@ ABSL_FLAG(
     "A stream ends if its client reads nothing, or leaves a batch unfinished, for this long.");
 ABSL_FLAG(absl::Duration, reference_timeout, kDefaults.limits.reference_timeout,
           "A Gram stream that holds reference rows ends if it gets no batch for this long.");
-ABSL_FLAG(ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
+ABSL_FLAG(ketstream::server::ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
           "The largest request message.");
 ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
 ABSL_FLAG(uint64_t, max_workspaces, kDefaults.limits.max_workspaces, "The most open workspaces.");

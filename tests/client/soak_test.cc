@@ -82,7 +82,7 @@ class HugeSoakTest : public ClientTest {
 
   void RunClient(int seed, int64_t until) {
     Random random(seed);
-    ClientOptions options = {
+    const ClientOptions options = {
         .shared_host_bytes = uint64_t{16} << 20U, .connections = 2, .copy_threads = 1};
     const absl::StatusOr<Client> client =
         Client::Connect(seed % 2 == 0 ? server().tcp() : server().unix_socket(), options);

@@ -70,7 +70,7 @@ absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(const std::stri
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   arguments.SetServiceConfigJSON(
       absl::StrCat("{", kSecondTry, IsUnixAddress(address) ? "" : kReplicas, "}"));
-  const std::shared_ptr<Endpoint> endpoint(new Endpoint(address, options));
+  std::shared_ptr<Endpoint> endpoint(new Endpoint(address, options));
   for (int i = 0; i < options.connections; ++i) {
     endpoint->stubs_.push_back(
         v1::Encoder::NewStub(grpc::CreateCustomChannel(address, credentials, arguments)));

@@ -80,6 +80,7 @@ class Connection:
             channel = grpc.secure_channel(self.address, credentials, options)
         else:
             channel = grpc.insecure_channel(self.address, options)
+        _fork.lasting.add(channel)
         self._channels[number] = certificates, channel
         return channel
 

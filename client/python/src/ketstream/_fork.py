@@ -4,11 +4,12 @@ If a thread is waiting inside gRPC at a fork, the child aborts about one time in
 it never uses gRPC. So a fork first lets every call run to its end, and streams then go on with new
 calls. The child inherits sockets and mappings too, and must leave them alone.
 
-At exit, a thread may be stopped while it holds a lock that gRPC's destructors then wait for. So the
-calls are cancelled first.
+At exit, and in a child, a thread may have stopped while it held a lock that gRPC's destructors wait
+for. So calls are cancelled before an exit, and from then on channels and calls are never destroyed.
 """
 
 import atexit
+import ctypes
 import os
 import threading
 import weakref
@@ -18,6 +19,14 @@ from typing import Protocol
 
 # A server that doesn't answer holds up a fork no longer than this.
 _PATIENCE_SECONDS = 5
+
+# gRPC's objects that last as long as a client or a workspace.
+lasting: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+def _never_destroy_lasting() -> None:
+    for each in list(lasting):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
 
 
 class Watcher(Protocol):
@@ -78,8 +87,10 @@ class Gate:
 
 gate = Gate()
 atexit.register(gate._exit)
+atexit.register(_never_destroy_lasting)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=gate._close, after_in_parent=gate._open, after_in_child=gate._reset)
+    os.register_at_fork(after_in_child=_never_destroy_lasting)
 
 
 def only_here(action: Callable[[], None]) -> Callable[[], None]:

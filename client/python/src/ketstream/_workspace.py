@@ -142,6 +142,7 @@ class Workspace:
     def _open(self, engine: str, deadline: Deadline) -> pb.OpenWorkspaceResponse:
         open_workspace = self._connection.method("OpenWorkspace", "unary_stream")
         call = open_workspace(pb.OpenWorkspaceRequest(device=engine))
+        _fork.lasting.add(call)
         self._cleanup.callback(_end, call)
         # The call lasts as long as the workspace, so it can have no deadline of its own.
         timer = threading.Timer(deadline.left(), call.cancel)

@@ -55,6 +55,7 @@ def test_s3(files):
         store.stop()
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_google_cloud_storage(files):
     class Objects(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
