@@ -51,6 +51,8 @@ target_compile_definitions(ketstream_options INTERFACE
   KETSTREAM_VERSION="${PROJECT_VERSION}" KETSTREAM_CUDA=$<BOOL:${KETSTREAM_CUDA}>)
 target_compile_options(ketstream_options INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
+  # Later versions mangle a constructor of Abseil's Cord otherwise than the prebuilt library has it.
+  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17 -Wno-unknown-pragmas>
   # GCC sees uninitialised values in a StatusOr that holds an error.
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${KETSTREAM_WERROR}>>:-Werror>

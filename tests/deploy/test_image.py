@@ -39,11 +39,12 @@ def buildah(tmp_path_factory):
         base / "usr/local/share/ca-certificates",
         dirs_exist_ok=True,
     )
-    run("chroot", base, "/usr/sbin/update-ca-certificates", env={"PATH": "/usr/bin"})
+    run("chroot", base, "/usr/sbin/update-ca-certificates", env={"PATH": "/usr/sbin:/usr/bin"})
     pixi = Path(os.environ["PIXI_EXE"])
     run(*command, "from", "--name=base", "scratch")
     run(*command, "add", "base", base, "/")
-    run(*command, "config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", "base")
+    trust = "--env=SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"
+    run(*command, "config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", trust, "base")
     run(*command, "commit", "--rm", "base", "localhost/base")
     options = ["--build-arg=BASE=localhost/base", "--build-arg=CUDA_ARCHITECTURES=90"]
     options += [f"--volume={pixi.parent.parent}:/root/.pixi:ro", "--format=docker", "--pull-never"]

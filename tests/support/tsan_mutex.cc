@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "absl/synchronization/mutex.h"
+
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
 extern "C" void AnnotateIgnoreReadsBegin(const char* file, int line);
 extern "C" void AnnotateIgnoreReadsEnd(const char* file, int line);
@@ -39,6 +41,9 @@ class InsideAbseil {
   }
 
 #ifdef KETSTREAM_LOCK
+// Only an Abseil that was built with ThreadSanitizer has this.
+void absl::Mutex::Dtor() { __tsan_mutex_destroy(this, __tsan_mutex_not_static); }
+
 KETSTREAM_WRAP(Lock, KETSTREAM_LOCK, a, false, true)
 KETSTREAM_WRAP(Unlock, KETSTREAM_UNLOCK, a, true, false)
 KETSTREAM_WRAP(Release, KETSTREAM_RELEASE, *static_cast<void**>(a), true, false)
