@@ -1,8 +1,9 @@
-"""Copies programs into a folder that runs from anywhere: python -m scripts.stage FOLDER.
+"""Copies programs into a folder that runs from anywhere.
 
-As a script it stages the container image's files, from the release build.
+`python -m scripts.stage FOLDER` stages the release build, for the container image.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -25,7 +26,7 @@ def stage(programs: Sequence[Path], folder: Path) -> None:
         (folder / name).mkdir(parents=True)
         for file in files:
             copy = shutil.copy(file, folder / name)
-            run("strip", copy)
+            run(os.environ["STRIP"], copy)
             run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", copy)
 
 

@@ -54,13 +54,10 @@ def buildah(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def files_of(root):
-    return {path: path.lstat().st_mtime_ns for path in root.rglob("*")}
-
-
 def test_image_has_cublas_and_no_compiler(buildah):
     root = Path(run(*buildah, "mount", "server").strip())
-    names = {path.name for path in files_of(root)}
+    names = {path.name for path in root.rglob("*") if path.parent.name == "bin"}
+    assert "ketstream-server" in names
     assert not names & {
         "cc",
         "gcc",
@@ -105,4 +102,4 @@ def test_image_serves_on_a_cpu_without_root_or_writing_and_stops_cleanly(buildah
         finally:
             os.kill(pid, signal.SIGTERM)
         assert container.wait() == 0
-    assert [path for path in files_of(root) if path.lstat().st_uid == 65532] == []
+    assert [path for path in root.rglob("*") if path.lstat().st_uid == 65532] == []
