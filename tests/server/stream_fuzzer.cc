@@ -42,7 +42,7 @@ v1::Encoding DrawEncoding(Input& input, const kernels::Encoding& known) {
   while (wants(known.defaults.entanglement)) {
     v1::Pair& pair = *encoding.mutable_entanglement()->add_pairs();
     pair.set_first(Mostly(input, 0));
-    pair.set_second(Mostly(input, encoding.qubits() - 1));
+    pair.set_second(Mostly(input, std::max(encoding.qubits(), 1) - 1));
   }
   return encoding;
 }
