@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._errors import Error, InvalidInput
+from ketstream._errors import InvalidInput, prefixed
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table, bad_file
 from ketstream._types import Array
@@ -96,10 +96,8 @@ def _format_of(source: Source, options: Options) -> str:
 @contextmanager
 def _naming(source: Source) -> Iterator[None]:
     try:
-        yield
-    except Error as error:
-        error.args = (f"{source.name}: {error}",)
-        raise
+        with prefixed(f"{source.name}: "):
+            yield
     except OSError as error:
         raise bad_file(f"{source.name}: {error.strerror or error}") from error
 
