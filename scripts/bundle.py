@@ -1,28 +1,37 @@
 """Packs a build into dist/bundle, which runs from any folder of a GPU host that has no network."""
 
+import lzma
 import shutil
 import sys
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
 
-from scripts.stage import ROOT, run, stage
+from scripts.stage import ROOT, stage
 
 BUNDLE = ROOT / "dist/bundle"
 MAX_MIB = 40
 
 
 def pack_programs(build: Path, archive: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    # Several programs hold the same kernels, which a long dictionary stores once.
+    filters = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 64 << 20}]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        lzma.open(archive, "wb", filters=filters) as packed,
+        tarfile.open(fileobj=packed, mode="w|") as tar,
+    ):
         stage(list((build / "bin").iterdir()), Path(folder))
-        run("tar", "--create", "--gzip", "--file", archive, "--directory", folder, "bin", "lib")
+        for name in ["bin", "lib"]:
+            tar.add(Path(folder, name), name)
 
 
 def main(preset: str) -> int:
     shutil.rmtree(BUNDLE, ignore_errors=True)
     BUNDLE.mkdir(parents=True)
     build = ROOT / ("build" if preset == "default" else f"build-{preset}")
-    pack_programs(build, BUNDLE / "programs.tar.gz")
+    pack_programs(build, BUNDLE / "programs.tar.xz")
     (wheel,) = (ROOT / "build/python").glob("*.whl")
     shutil.copy(wheel, BUNDLE)
     with zipfile.ZipFile(wheel) as package:
