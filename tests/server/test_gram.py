@@ -1,11 +1,18 @@
 """The Gram call, through a stock client."""
 
+import os
+import re
+import shutil
+import signal
+
 import grpc
 import numpy as np
+import pytest
 
+import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
-from tests.support.wire import MIB, Call, eventually
+from tests.support.wire import MIB, Call, Workspace, eventually
 
 
 def outcome(call):
@@ -91,3 +98,23 @@ def test_accepted_matrix_is_finished_after_sigterm(device):
         assert [each.HasField("tile") for each in replies] == [True] * 14 + [False]
         assert not replies[-1].HasField("error")
         assert server.process.wait() == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitizer
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_gram_kernels_are_clean_under_compute_sanitizer(tool):
+    # cuBLAS's own kernels would take minutes.
+    launcher = ["compute-sanitizer", f"--tool={tool}", "--kernel-name=kns=ketstream"]
+    x = np.random.default_rng(0).normal(size=(37, 9))
+    with LocalServer("--devices=0", launcher=launcher) as server:
+        with Workspace(server.tcp) as workspace, ketstream.Client(server.tcp) as client:
+            for encoding in ["amplitude", "angle", "qiskit-zz"]:
+                for dtype in ["complex64", "complex128"]:
+                    whole = client.gram(x, encoding, 9, dtype=dtype)
+                    part = client.gram(x[:5], encoding, 9, dtype=dtype, against=x)
+                    assert np.abs(part - whole[:5]).max() <= 5e-6
+        os.kill(workspace.opened.server_pid, signal.SIGTERM)
+        assert server.process.wait() == 0
+        assert re.search(r"SUMMARY: 0 (errors|hazards)", server.log()), server.log()
