@@ -37,6 +37,8 @@ class Batch : public Job, public std::enable_shared_from_this<Batch> {
   Bytes need;
   // Later batches depend on it, and its memory outlasts its reply.
   bool is_reference = false;
+  // Its reply has no states to hold, and the client lets it wait for the next batch's.
+  bool reply_may_wait = false;
   // Of the inline rows.
   uint64_t bytes_expected = 0;
   uint64_t bytes_received = 0;

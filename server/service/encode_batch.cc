@@ -9,6 +9,7 @@ EncodeBatch::EncodeBatch(const v1::Batch& header, const Engine& engine, const Wo
                          const kernels::PlanLimits& limits)
     : Batch(header) {
   status = Prepare(header, engine, workspace, limits);
+  reply_may_wait = header.reply_may_wait() && header.has_output();
 }
 
 absl::Status EncodeBatch::Prepare(const v1::Batch& header, const Engine& engine,

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "absl/time/clock.h"
 
 namespace ketstream::server {
@@ -9,6 +11,8 @@ namespace {
 
 // Even with long errors, these and a chunk stay far below 4 MiB.
 constexpr int kMaxReplies = 256;
+// Beside the time of a slower batch, a message of its own costs little.
+constexpr absl::Duration kQuickBatch = absl::Milliseconds(5);
 
 uint64_t Reserved(const Batch& batch) { return batch.need.host + batch.need.device; }
 
@@ -19,9 +23,18 @@ void ReplyQueue::Push(std::shared_ptr<Batch> batch) {
   batches_.push_back(std::move(batch));
 }
 
+bool ReplyQueue::WaitsForMore() const {
+  // A batch that has failed may still hold memory that the next one needs.
+  const auto end = std::ranges::find_if_not(batches_, [](const auto& batch) {
+    return batch->settled && batch->status.ok() && batch->reply_may_wait;
+  });
+  return end != batches_.end() && end != batches_.begin() && !(*end)->settled &&
+         absl::Now() - front().admitted < kQuickBatch;
+}
+
 void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics,
                               v1::EncodeResponse& response) {
-  while (HasResponse() && response.data().empty() && response.replies_size() < kMaxReplies) {
+  while (FrontIsReady() && response.data().empty() && response.replies_size() < kMaxReplies) {
     Batch& batch = *batches_.front();
     if (!batch.Respond(engine.options().name, response)) return;
     if (batch.status.ok()) {

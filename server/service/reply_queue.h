@@ -20,7 +20,8 @@ class ReplyQueue {
   // The memory that the batches reserve.
   uint64_t bytes() const { return bytes_; }
 
-  bool HasResponse() const { return !batches_.empty() && batches_.front()->HasResponse(); }
+  // Whether a response should go now.
+  bool HasResponse() const { return FrontIsReady() && !WaitsForMore(); }
 
   // Fills an empty `response` with all that can go in one message.
   void TakeResponse(const Engine& engine, Metrics& metrics, v1::EncodeResponse& response);
@@ -29,6 +30,9 @@ class ReplyQueue {
   void Clear();
 
  private:
+  bool FrontIsReady() const { return !batches_.empty() && batches_.front()->HasResponse(); }
+  bool WaitsForMore() const;
+
   std::deque<std::shared_ptr<Batch>> batches_;
   uint64_t bytes_ = 0;
 };

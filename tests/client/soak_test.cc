@@ -132,9 +132,10 @@ TEST_P(HugeSoakTest, MemoryAndDescriptorsStayFlat) {
     std::cout << counts_.answered << " batches (" << counts_.checked << " checked, " << counts_.bad
               << " bad), " << counts_.cancelled << " cancelled, " << counts_.matrices
               << " matrices: " << now.resident_bytes / 1024 << " KiB, " << now.descriptors
-              << " descriptors, " << GpuBytes() / 1024 << " KiB on the GPU\n";
+              << " descriptors, " << now.threads << " threads, " << GpuBytes() / 1024
+              << " KiB on the GPU\n";
     if (phase == 1) early = now, early_gpu_bytes = GpuBytes();
-    // A leak of 40 bytes a batch would show.
+    // This covers the threads that gRPC adds under load. A leak of 40 bytes a batch would show.
     constexpr int64_t kSlack = int64_t{32} << 20U;
     EXPECT_LE(now.resident_bytes, early.resident_bytes + kSlack);
     EXPECT_LE(GpuBytes(), early_gpu_bytes + kSlack);

@@ -61,6 +61,7 @@ void Redraw(Input& input, bool gram, uint64_t region, v1::Batch& header) {
   }
   header.set_rows(Mostly<uint64_t>(input, input.ConsumeIntegralInRange(0, 40)));
   header.set_first_row(Mostly<uint64_t>(input, 0));
+  header.set_reply_may_wait(input.ConsumeBool());
   header.set_input_type(
       static_cast<v1::DataType>(Mostly(input, input.ConsumeIntegralInRange(0, 5))));
   header.set_role(

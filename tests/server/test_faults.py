@@ -63,10 +63,10 @@ STAGES = {
 @pytest.mark.parametrize("stage", STAGES)
 def test_client_that_stops_leaves_nothing_behind(device, stage, ending):
     name, action, (metric, labels) = STAGES[stage]
-    flags = ["--host_memory=192MiB", "--keep_idle_memory=50ms", f"--devices={device}"]
+    flags = ["--host_memory=192MiB", "--stream_memory=1GiB", "--keep_idle_memory=50ms"]
     if ending == "stalled":
         flags += ["--stall_timeout=1s", "--reference_timeout=1s"]
-    with LocalServer(*flags) as server:
+    with LocalServer(f"--devices={device}", *flags) as server:
         command = [sys.executable, "-c", CLIENT, server.tcp, name, action]
         with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, bufsize=0) as client:
             try:

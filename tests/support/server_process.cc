@@ -54,8 +54,10 @@ ServerProcess::Footprint ServerProcess::footprint() const {
   const std::filesystem::path folder = "/proc/" + std::to_string(pid_);
   int64_t pages = 0;
   std::ifstream(folder / "statm") >> pages >> pages;
-  return {pages * getpagesize(),
-          std::distance(std::filesystem::directory_iterator(folder / "fd"), {})};
+  const auto entries = [&](const char* name) {
+    return std::distance(std::filesystem::directory_iterator(folder / name), {});
+  };
+  return {pages * getpagesize(), entries("fd"), entries("task")};
 }
 
 void ServerProcess::Signal(int signal) const { PCHECK(kill(pid_, signal) == 0); }

@@ -21,6 +21,7 @@ class ServerProcess {
   struct Footprint {
     int64_t resident_bytes = 0;
     int64_t descriptors = 0;
+    int64_t threads = 0;
   };
   Footprint footprint() const;
 

@@ -122,3 +122,18 @@ def test_forked_children_work_and_leave_the_parent_alone(own):
     with script(forks, own[1]) as program:
         errors = program.communicate()[1]
     assert program.returncode == 0, errors
+
+
+def test_interrupted_stream_ends_and_the_client_goes_on(own):
+    def source():
+        yield from [1] * 100
+        raise KeyboardInterrupt
+
+    server, address = own
+    with ketstream.Client(address) as client:
+        stream = client.stream(source(), "basis", 1)
+        with pytest.raises(KeyboardInterrupt):
+            list(stream)
+        assert eventually(lambda: server.metric("streams") == 0)
+        assert list(stream) == []
+        assert client.encode(1, "basis", 1).argmax() == 1

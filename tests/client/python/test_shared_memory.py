@@ -99,3 +99,18 @@ def test_clients_leave_no_descriptors_or_threads(server):
         use()
     assert eventually(lambda: held() <= before + 10)
     assert eventually(lambda: server.metric("workspaces") + server.metric("streams") == 0)
+
+
+@pytest.mark.parametrize("prefetch", [1, 2, 5, 32, 200])
+def test_batches_that_share_messages_keep_their_order_and_their_own_errors(server, prefetch):
+    random = np.random.default_rng(prefetch)
+    batches = [random.integers(0, 67, random.choice([0, 1, 1, 3])) for _ in range(600)]
+    with ketstream.Client(server.unix) as client:
+        stream = client.stream(batches, "basis", 6, prefetch=prefetch)
+        for number, indices in enumerate(batches):
+            if (indices < 64).all():
+                assert np.array_equal(next(stream), np.eye(64)[indices])
+                continue
+            with pytest.raises(ketstream.InvalidInput, match=f"batch {number}: row"):
+                next(stream)
+        assert list(stream) == []

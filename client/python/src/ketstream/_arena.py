@@ -39,11 +39,12 @@ class Arena:
         self._lock = threading.Lock()
         self._total_bytes = 0
         self._free: list[Span] = []  # Sorted, and no two are adjacent.
-        # A span that comes back is first given, then unfenced, then fenced, and at last free.
+        # A span that comes back is first given, then unfenced, fenced, spare, and at last free.
         self._given: deque[Span] = deque()
         self._unfenced: list[Span] = []
         self._unfenced_bytes = 0
         self._fenced: deque[tuple[Fence, list[Span]]] = deque()
+        self._spare: list[Span] = []
         # Of the spans that were out at the latest `take`.
         self.taken_bytes = 0
 
@@ -52,7 +53,8 @@ class Arena:
         size = max(-(-size // _ALIGNMENT), 1) * _ALIGNMENT
         with self._lock:
             # One fence serves many spans, and has usually passed by the time that they are needed.
-            self._collect(self._total_bytes // 4)
+            if self._given:
+                self._collect(self._total_bytes // 4)
             while not (span := self._cut(size)):
                 if self._collect(0):
                     continue
@@ -64,8 +66,7 @@ class Arena:
                         time.sleep(1e-4)
                 fence, spans = self._fenced.popleft()
                 fence.close()
-                for each in spans:
-                    self._add_free(each)
+                self._spare += spans
             self.taken_bytes += size
             return span
 
@@ -78,6 +79,11 @@ class Arena:
             self._fenced.pop()[0].close()
 
     def _cut(self, size: int) -> Span | None:
+        # A stream's batches mostly have one size, so a span seldom needs joining and cutting again.
+        while self._spare:
+            if (spare := self._spare.pop()).size == size:
+                return spare
+            self._add_free(spare)
         for index, (region, offset, room, pointer) in enumerate(self._free):
             if room >= size:
                 rest = Span(region, offset + size, room - size, pointer + size)
@@ -105,7 +111,7 @@ class Arena:
                 self._unfenced.append(span)
                 self._unfenced_bytes += span.size
             else:
-                self._add_free(span)
+                self._spare.append(span)
         if self._new_fence and self._unfenced and self._unfenced_bytes >= min_bytes:
             spans, self._unfenced, self._unfenced_bytes = self._unfenced, [], 0
             self._fenced.append((self._new_fence(), spans))

@@ -78,14 +78,15 @@ class Sender(ABC):
         header.rows, header.columns = rows.shape
         return Batch(header)
 
-    def _submit(self, batch: Batch) -> None:
-        channel = self._channel_for(batch)
-        call, batches = self._calls.get(channel), [batch]
-        while call is None or not call.send(batches, self._max_age):
+    def _submit(self, *batches: Batch) -> None:
+        channel = self._channel_for(batches[0])
+        call = self._calls.get(channel)
+        preface: Sequence[Batch] = ()
+        while call is None or not call.send([*preface, *batches], self._max_age):
             if call:
                 self._replaced.append(call)
             call = self._calls[channel] = self._open(channel)
-            batches = [*self._preface(), batch]
+            preface = self._preface()
         if self._closed:  # By another thread.
             self.close()
 

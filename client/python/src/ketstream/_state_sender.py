@@ -1,10 +1,13 @@
 """Chooses a route for each batch of a stream: inline, or through a slot of shared memory."""
 
+import copy
+
 import numpy as np
 
 from ketstream._batch import Batch
 from ketstream._cuda_array import CudaArray
 from ketstream._deadline import Deadline
+from ketstream._errors import Error
 from ketstream._frameworks import GpuRows
 from ketstream._memory import array_at, new_array
 from ketstream._rows import Rows
@@ -15,6 +18,9 @@ from ketstream._workspace import Slot, Workspace
 from ketstream.v1 import encoder_pb2 as pb
 
 States = Array | CudaArray
+
+# By then a message costs little beside the copying of the rows.
+_MAX_GATHERED_INPUT_BYTES = 8 << 20
 
 
 class StateSender(Sender):
@@ -31,6 +37,9 @@ class StateSender(Sender):
             workspace and session.wants_host_regions and not workspace.no_descriptors
         )
         self._stripes = 1 if self._shares_host else session.settings.connections
+        # A message costs Python far more than a batch does, so batches in slots go several at once.
+        self._gathered: list[Batch] = []
+        self._gathered_bytes = self._gathered_input_bytes = 0
 
     def rows_per_batch(self, rows: Rows) -> int:
         """Enough that a batch's fixed costs are small, and within the server's limits."""
@@ -76,12 +85,21 @@ class StateSender(Sender):
         if isinstance(batch.rows, Slot):
             batch.rows.locate(batch.header.input, batch.rows.pointer)
 
-        self._submit(batch)
         self._bytes_in_flight += batch.size
+        self._gathered.append(batch)
+        self._gathered_bytes += batch.size
+        self._gathered_input_bytes += input_bytes
+        inline = not (batch.output and isinstance(batch.rows, Slot))
+        if inline or self._gathered_input_bytes >= _MAX_GATHERED_INPUT_BYTES:
+            self._flush()
+        self._keep_server_busy()
         return batch
 
     def collect(self, batch: Batch) -> States:
-        states: States = super().collect(batch)
+        try:
+            states: States = super().collect(batch)
+        finally:
+            self._keep_server_busy()
         slot, destination = batch.output, batch.destination
         batch.output = None
         if slot is None or isinstance(states, CudaArray):
@@ -100,9 +118,25 @@ class StateSender(Sender):
     def full(self) -> bool:
         return self._bytes_in_flight >= (4 << 30 if self.gpu else 1 << 30)
 
+    def _keep_server_busy(self) -> None:
+        """Batches gather only while more than as much again is ahead of them."""
+        if self._gathered and 2 * self._gathered_bytes >= self._bytes_in_flight:
+            self._flush()
+
+    def _flush(self) -> None:
+        batches, self._gathered = self._gathered, []
+        self._gathered_bytes = self._gathered_input_bytes = 0
+        for batch in batches[:-1]:
+            batch.header.reply_may_wait = True
+        try:
+            self._submit(*batches)
+        except Error as error:
+            for batch in batches:
+                batch.settle(copy.copy(error))
+
     def _channel_for(self, batch: Batch) -> int:
         # A caller that waits for each batch gains nothing from a second connection.
-        return batch.header.id % self._stripes if self._bytes_in_flight else 0
+        return batch.header.id % self._stripes if self._bytes_in_flight > batch.size else 0
 
     def _place_states(
         self, batch: Batch, into: States | None, size: int, deadline: Deadline

@@ -54,8 +54,8 @@ class Stream(Iterator[StatesT]):
     """The result of each batch, in order.
 
     A bad batch raises its error in its turn, and iteration can then go on with the next batch.
-    After a timeout, the same batch is still next. Closing the stream, or dropping it, discards the
-    batches in flight.
+    After a timeout, the same batch is still next. Closing the stream, dropping it or Ctrl-C ends
+    it, and discards the batches in flight.
     """
 
     def __init__(
@@ -71,7 +71,11 @@ class Stream(Iterator[StatesT]):
             raise Error("a stream can't be used across a fork; open another in this process")
         with self._lock:
             pipeline = self._pipeline
-            states = pipeline.advance() if pipeline else None
+            try:
+                states = pipeline.advance() if pipeline else None
+            except KeyboardInterrupt:  # It may have come halfway through sending a batch.
+                self.close()
+                raise
         if states is None:
             self.close()
             raise StopIteration

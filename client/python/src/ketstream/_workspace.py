@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -135,9 +135,11 @@ class Workspace:
 
     def _take_back(self) -> None:
         while self.dropped:
-            with suppress(LookupError):  # Another thread was first, or it was abandoned.
+            try:
                 arena, span = self.loans.pop(self.dropped.popleft())
-                arena.give(span)
+            except LookupError:  # Another thread was first, or it was abandoned.
+                continue
+            arena.give(span)
 
     def _open(self, engine: str, deadline: Deadline) -> pb.OpenWorkspaceResponse:
         open_workspace = self._connection.method("OpenWorkspace", "unary_stream")
