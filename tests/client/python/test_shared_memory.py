@@ -114,3 +114,12 @@ def test_batches_that_share_messages_keep_their_order_and_their_own_errors(serve
             with pytest.raises(ketstream.InvalidInput, match=f"batch {number}: row"):
                 next(stream)
         assert list(stream) == []
+
+
+def test_batches_of_one_shape_keep_their_types_as_the_regions_run_out(server):
+    random = np.random.default_rng(0)
+    types = random.choice(["f4", "f8", ">f8", "i2", "c8"], 300, p=[0.05, 0.8, 0.05, 0.05, 0.05])
+    batches = [random.integers(1, 99, (8, 4096)).astype(each) for each in types]
+    with ketstream.Client(server.unix, shared_host_bytes=16 << 20) as client:
+        results = list(client.stream(batches, "amplitude", 12))
+    assert np.abs(np.concatenate(results) - normalised(np.concatenate(batches))).max() <= 1e-15

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Unavailable
@@ -12,11 +12,19 @@ from ketstream._workspace import Slot
 from ketstream.v1 import encoder_pb2 as pb
 
 
+class Staging(NamedTuple):
+    """A host slot for rows, and the array through which they are written."""
+
+    slot: Slot
+    array: Array
+
+
 class Batch:
     def __init__(self, header: pb.Batch) -> None:
         self.header = header
         # Rows that travel inline, or else the slot that holds them.
         self.rows: Array | Slot | None = None
+        self.staging: Staging | None = None
         # The array that the server or the reader fills, and its slot if it has one.
         self.states: Any = None
         self.output: Slot | None = None
@@ -45,7 +53,7 @@ class Batch:
         if not self.may_resend:
             self.rows = None
             if error is not None:
-                self.states = self.output = None
+                self.states = self.output = self.staging = None
         self.done = True
         self._latch.release()
 

@@ -1,15 +1,13 @@
 """Chooses a route for each batch of a stream: inline, or through a slot of shared memory."""
 
-import copy
-
 import numpy as np
 
-from ketstream._batch import Batch
+from ketstream._batch import Batch, Staging
 from ketstream._cuda_array import CudaArray
 from ketstream._deadline import Deadline
-from ketstream._errors import Error
 from ketstream._frameworks import GpuRows
 from ketstream._memory import array_at, new_array
+from ketstream._outbox import Outbox
 from ketstream._rows import Rows
 from ketstream._sender import Sender
 from ketstream._session import Session
@@ -18,9 +16,6 @@ from ketstream._workspace import Slot, Workspace
 from ketstream.v1 import encoder_pb2 as pb
 
 States = Array | CudaArray
-
-# By then a message costs little beside the copying of the rows.
-_MAX_GATHERED_INPUT_BYTES = 8 << 20
 
 
 class StateSender(Sender):
@@ -37,9 +32,8 @@ class StateSender(Sender):
             workspace and session.wants_host_regions and not workspace.no_descriptors
         )
         self._stripes = 1 if self._shares_host else session.settings.connections
-        # A message costs Python far more than a batch does, so batches in slots go several at once.
-        self._gathered: list[Batch] = []
-        self._gathered_bytes = self._gathered_input_bytes = 0
+        self._outbox = Outbox()
+        self._collected: Batch | None = None
 
     def rows_per_batch(self, rows: Rows) -> int:
         """Enough that a batch's fixed costs are small, and within the server's limits."""
@@ -65,7 +59,7 @@ class StateSender(Sender):
         self, number: int, rows: Rows, first_row: int, into: States | None, deadline: Deadline
     ) -> Batch:
         dtype = wire_type(rows.dtype)
-        batch = self._new_batch(number, rows, first_row)
+        batch = self._reuse(number, rows, first_row) or self._new_batch(number, rows, first_row)
         input_bytes = len(rows) * rows.shape[1] * dtype.itemsize
         output_bytes = len(rows) * self._amplitudes * self._state_type.itemsize
         batch.size = input_bytes + output_bytes
@@ -73,35 +67,30 @@ class StateSender(Sender):
 
         if isinstance(rows, GpuRows):
             assert self.gpu
-            batch.rows = self._gpu_slot(input_bytes, deadline)
-            self.gpu.copy(batch.rows.pointer, rows.pointer, input_bytes, rows.stream)
-        elif slot := self._host_slot(input_bytes, deadline):
-            self.session.copier.copy(array_at(slot, slot.pointer, rows.shape, dtype), rows)
-            batch.rows = slot
+            batch.rows = slot = self._gpu_slot(input_bytes, deadline)
+            slot.locate(batch.header.input, slot.pointer)
+            self.gpu.copy(slot.pointer, rows.pointer, input_bytes, rows.stream)
+        elif staging := batch.staging or self._new_staging(batch, rows, input_bytes, deadline):
+            batch.staging, batch.rows = staging, staging.slot
+            self.session.copier.copy(staging.array, rows)
         elif into is None:
             batch.rows = self.session.copier.copy(new_array(rows.shape, dtype), rows)
         else:
             batch.rows = np.ascontiguousarray(rows, dtype)
-        if isinstance(batch.rows, Slot):
-            batch.rows.locate(batch.header.input, batch.rows.pointer)
 
         self._bytes_in_flight += batch.size
-        self._gathered.append(batch)
-        self._gathered_bytes += batch.size
-        self._gathered_input_bytes += input_bytes
-        inline = not (batch.output and isinstance(batch.rows, Slot))
-        if inline or self._gathered_input_bytes >= _MAX_GATHERED_INPUT_BYTES:
-            self._flush()
-        self._keep_server_busy()
+        self._outbox.add(batch, input_bytes)
+        self._outbox.send_if_due(self._bytes_in_flight, self._submit)
         return batch
 
     def collect(self, batch: Batch) -> States:
         try:
             states: States = super().collect(batch)
         finally:
-            self._keep_server_busy()
+            self._outbox.send_if_due(self._bytes_in_flight, self._submit)
+        self._collected = batch
         slot, destination = batch.output, batch.destination
-        batch.output = None
+        batch.output = batch.destination = None
         if slot is None or isinstance(states, CudaArray):
             return states
         if destination is None:
@@ -118,21 +107,25 @@ class StateSender(Sender):
     def full(self) -> bool:
         return self._bytes_in_flight >= (4 << 30 if self.gpu else 1 << 30)
 
-    def _keep_server_busy(self) -> None:
-        """Batches gather only while more than as much again is ahead of them."""
-        if self._gathered and 2 * self._gathered_bytes >= self._bytes_in_flight:
-            self._flush()
+    def _reuse(self, number: int, rows: Rows, first_row: int) -> Batch | None:
+        """A batch with the header and the input slot of the latest result, if those suit."""
+        old, self._collected = self._collected, None
+        if not (old and old.staging and isinstance(rows, np.ndarray)):
+            return None
+        array = old.staging.array
+        if array.shape != rows.shape or array.dtype != wire_type(rows.dtype):
+            return None
+        batch = Batch(old.header)
+        batch.header.id, batch.header.first_row, batch.staging = number, first_row, old.staging
+        return batch
 
-    def _flush(self) -> None:
-        batches, self._gathered = self._gathered, []
-        self._gathered_bytes = self._gathered_input_bytes = 0
-        for batch in batches[:-1]:
-            batch.header.reply_may_wait = True
-        try:
-            self._submit(*batches)
-        except Error as error:
-            for batch in batches:
-                batch.settle(copy.copy(error))
+    def _new_staging(
+        self, batch: Batch, rows: Array, size: int, deadline: Deadline
+    ) -> Staging | None:
+        if not (slot := self._host_slot(size, deadline)):
+            return None
+        slot.locate(batch.header.input, slot.pointer)
+        return Staging(slot, array_at(slot, slot.pointer, rows.shape, wire_type(rows.dtype)))
 
     def _channel_for(self, batch: Batch) -> int:
         # A caller that waits for each batch gains nothing from a second connection.
@@ -152,6 +145,8 @@ class StateSender(Sender):
         if isinstance(batch.states, CudaArray):
             batch.output = batch.states._slot
             batch.output.locate(batch.header.output, batch.states.pointer)
+        else:
+            batch.header.ClearField("output")
 
     def _host_slot(self, size: int, deadline: Deadline) -> Slot | None:
         if not self._shares_host:

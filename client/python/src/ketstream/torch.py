@@ -52,7 +52,8 @@ class EncodedLoader:
 
         with self._client.stream(features(), **self._arguments) as stream:
             for states in stream:
-                yield self._replace(waiting.popleft(), torch.from_dlpack(states))
+                # Given a capsule, PyTorch doesn't look up its stream, which takes longer.
+                yield self._replace(waiting.popleft(), torch.from_dlpack(states.__dlpack__()))
 
     def _features(self, batch: Any) -> Any:
         rows = batch
