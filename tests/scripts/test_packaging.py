@@ -39,6 +39,8 @@ def test_bundle_runs_from_another_folder_with_its_own_libraries(tmp_path):
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_plain_cmake_builds_without_cuda(tmp_path):
-    run("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DKETSTREAM_CUDA=OFF")
-    run("cmake", "--build", tmp_path)
+    # The tests' own environment lacks OpenBLAS's headers.
+    cmake = [ROOT / "dev", "--environment=default", "cmake"]
+    run(*cmake, "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DKETSTREAM_CUDA=OFF")
+    run(*cmake, "--build", tmp_path)
     assert "[  PASSED  ]" in run(tmp_path / "bin/ketstream-client-tests")
