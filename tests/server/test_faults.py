@@ -72,7 +72,10 @@ def test_client_that_stops_leaves_nothing_behind(device, stage, ending):
             try:
                 # On a loaded machine, a stall may end the stream before the stage is seen.
                 assert eventually(
-                    lambda: server.metric(metric, **labels) or server.metric("errors_total")
+                    lambda: (
+                        server.metric(metric, **labels)
+                        or server.metric("errors_total", cause="stalled")
+                    )
                 )
                 if ending == "cancelled":
                     client.stdin.write(b"\n")
