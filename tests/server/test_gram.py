@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 
 import grpc
@@ -12,6 +11,7 @@ import pytest
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
+from tests.support.tools import needs
 from tests.support.wire import MIB, Call, Workspace, eventually
 
 
@@ -102,10 +102,10 @@ def test_accepted_matrix_is_finished_after_sigterm(device):
 
 @pytest.mark.gpu
 @pytest.mark.sanitizer
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
+@needs("compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_gram_kernels_are_clean_under_compute_sanitizer(tool):
-    # cuBLAS's own kernels would take minutes.
+    # The filter leaves out cuBLAS's own kernels.
     launcher = ["compute-sanitizer", f"--tool={tool}", "--kernel-name=kns=ketstream"]
     x = np.random.default_rng(0).normal(size=(37, 9))
     with LocalServer("--devices=0", launcher=launcher) as server:

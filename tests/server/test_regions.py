@@ -2,7 +2,6 @@
 
 import mmap
 import os
-import shutil
 import threading
 
 import grpc
@@ -13,6 +12,7 @@ from sklearn.datasets import load_digits
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
+from tests.support.tools import needs
 from tests.support.wire import MIB, Call, Workspace, error_of, eventually, header, normalised
 
 HOST = pb.REGION_KIND_HOST_DESCRIPTOR
@@ -79,7 +79,7 @@ def test_second_process_finds_the_digits_behind_the_ipc_handle():
 
 @pytest.mark.gpu
 @pytest.mark.sanitizer
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
+@needs("compute-sanitizer")
 def test_server_is_clean_under_compute_sanitizer():
     launcher = ["compute-sanitizer", "--leak-check=full", "--error-exitcode=9"]
     with LocalServer("--devices=0", launcher=launcher) as server:
