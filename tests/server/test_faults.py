@@ -65,18 +65,13 @@ def test_client_that_stops_leaves_nothing_behind(device, stage, ending):
     name, action, (metric, labels) = STAGES[stage]
     flags = ["--host_memory=192MiB", "--stream_memory=1GiB", "--keep_idle_memory=50ms"]
     if ending == "stalled":
-        flags += ["--stall_timeout=1s", "--reference_timeout=1s"]
+        # Long enough to reach the stage first, though pinning memory is slow on a loaded machine.
+        flags += ["--stall_timeout=5s", "--reference_timeout=1s"]
     with LocalServer(f"--devices={device}", *flags) as server:
         command = [sys.executable, "-c", CLIENT, server.tcp, name, action]
         with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, bufsize=0) as client:
             try:
-                # On a loaded machine, a stall may end the stream before the stage is seen.
-                assert eventually(
-                    lambda: (
-                        server.metric(metric, **labels)
-                        or server.metric("errors_total", cause="stalled")
-                    )
-                )
+                assert eventually(lambda: server.metric(metric, **labels) > 0)
                 if ending == "cancelled":
                     client.stdin.write(b"\n")
                 else:
