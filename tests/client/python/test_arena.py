@@ -3,8 +3,8 @@ import random
 import pytest
 
 from ketstream import Timeout, TooLarge
-from ketstream._arena import Arena, Span
 from ketstream._deadline import Deadline
+from ketstream._shared.arena import Arena, Span
 
 MIB = 1 << 20
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ketstream
-from ketstream import _dlpack
+from ketstream._shared import dlpack
 from tests.conftest import has_gpu
 
 
@@ -17,7 +17,7 @@ def test_capsule_keeps_its_owner_until_the_consumer_is_done():
     torch = pytest.importorskip("torch")
     owner = np.arange(6, dtype=np.complex64)
     alive = weakref.ref(owner)
-    capsule = _dlpack.capsule(owner, owner.ctypes.data, (2, 3), owner.dtype, (1, 0))
+    capsule = dlpack.capsule(owner, owner.ctypes.data, (2, 3), owner.dtype, (1, 0))
     row = torch.from_dlpack(capsule)[1]
     assert row.data_ptr() == owner[3:].ctypes.data
     del owner, capsule
@@ -34,7 +34,7 @@ def test_view_describes_its_rows_and_device():
     interface = view.__cuda_array_interface__
     assert (interface["data"], interface["shape"]) == ((4096 + 3 * 64, False), (5, 4))
     capsule = view.__dlpack__(stream=1, max_version=(1, 0))
-    tensor = _dlpack._contents(capsule, b"dltensor").contents
+    tensor = dlpack._contents(capsule, b"dltensor").contents
     assert (tensor.data, tensor.device_type, tensor.device_id) == (4096 + 3 * 64, 2, 3)
     assert ctypes.c_int32.from_address(ctypes.addressof(tensor) + 16).value == 2  # Dimensions.
     with pytest.raises(TypeError, match=r"call \.numpy\(\)"):

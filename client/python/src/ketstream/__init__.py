@@ -1,7 +1,6 @@
 """Client for Ketstream, which encodes rows of data into quantum state vectors."""
 
 from ketstream._client import Client
-from ketstream._cuda_array import CudaArray
 from ketstream._errors import (
     Error,
     InvalidInput,
@@ -12,7 +11,8 @@ from ketstream._errors import (
     Unavailable,
 )
 from ketstream._files.reader import read, read_batches
-from ketstream._stream import Stream
+from ketstream._pipeline.stream import Stream
+from ketstream._shared.cuda_array import CudaArray
 
 __all__ = [
     "Client",

@@ -9,16 +9,17 @@ from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from ketstream import _encoding, _errors
-from ketstream._call import OpenCalls
-from ketstream._cuda_array import CudaArray
+from ketstream import _errors
 from ketstream._deadline import Deadline, check_seconds
-from ketstream._gram_sender import GramSender, matrix_for
-from ketstream._rows import as_host_rows, as_rows
-from ketstream._session import Session, gpu_of
+from ketstream._inputs.encoding import MAX_GRAM_QUBITS, header
+from ketstream._inputs.rows import as_host_rows, as_rows
+from ketstream._pipeline.gram_sender import GramSender, matrix_for
+from ketstream._pipeline.session import Session, gpu_of
+from ketstream._pipeline.state_sender import StateSender
+from ketstream._pipeline.stream import Job, Stream, jobs_of, run_in_parts
 from ketstream._settings import DEFAULT_ADDRESS, File, Settings, check_count
-from ketstream._state_sender import StateSender
-from ketstream._stream import Job, Stream, jobs_of, run_in_parts
+from ketstream._shared.cuda_array import CudaArray
+from ketstream._transport.call import OpenCalls
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -111,7 +112,7 @@ class Client:
         """
         check_seconds("timeout", timeout)
         deadline = Deadline(timeout, self._settings.address)
-        template = _encoding.header(encoding, qubits, dtype, options)
+        template = header(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
         table = as_rows(rows, encoding, gpu)
         sender = self._sender(template, gpu, engine, deadline)
@@ -162,7 +163,7 @@ class Client:
         check_count("prefetch", prefetch)
         check_seconds("timeout", timeout)
         deadline = functools.partial(Deadline, timeout, self._settings.address)
-        template = _encoding.header(encoding, qubits, dtype, options)
+        template = header(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
         jobs = jobs_of(batches, encoding, gpu)
         return Stream(self._sender(template, gpu, engine, deadline()), jobs, prefetch, deadline)
@@ -190,7 +191,7 @@ class Client:
         """
         check_seconds("timeout", timeout)
         deadline = Deadline(timeout, self._settings.address)
-        template = _encoding.header(encoding, qubits, dtype, options, _encoding.MAX_GRAM_QUBITS)
+        template = header(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
         table = as_host_rows(rows, encoding)
         reference = None
         if against is not None and against is not rows:
@@ -226,7 +227,7 @@ class Client:
         check_count("prefetch", prefetch)
         check_seconds("timeout", timeout)
         deadline = functools.partial(Deadline, timeout, self._settings.address)
-        template = _encoding.header(encoding, qubits, dtype, options, _encoding.MAX_GRAM_QUBITS)
+        template = header(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
         reference = as_host_rows(against, encoding, "against: ")
         sender = GramSender(self._session(deadline()), engine, template, reference)
         return Stream(sender, jobs_of(batches, encoding, None), prefetch, deadline)
@@ -270,7 +271,7 @@ class Client:
     ) -> Stream[Array]:
         """Encodes the parts of one table in little memory. Errors number rows across the parts."""
         deadline = functools.partial(Deadline, timeout, self._settings.address)
-        template = _encoding.header(encoding, qubits, dtype, options)
+        template = header(encoding, qubits, dtype, options)
         sender = self._sender(template, None, engine, deadline())
 
         def jobs() -> Iterator[Job]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ketstream._client import Client
-from ketstream._encoding import fewest_qubits
 from ketstream._errors import needs_extra
-from ketstream._rows import as_host_rows
+from ketstream._inputs.encoding import fewest_qubits
+from ketstream._inputs.rows import as_host_rows
 from ketstream._settings import DEFAULT_ADDRESS
 from ketstream._types import Array
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from ketstream._client import Client
 from ketstream._command import shared
-from ketstream._encoding import fewest_qubits
 from ketstream._errors import Error, InvalidInput
 from ketstream._files.output import Output
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table
+from ketstream._inputs.encoding import fewest_qubits
 from ketstream._types import Array
 
 

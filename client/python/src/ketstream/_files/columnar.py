@@ -13,7 +13,7 @@ with needs_extra("arrow", "reading Parquet and Arrow files"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-from ketstream._arrow import Converter, data_columns, is_list
+from ketstream._inputs.arrow import Converter, data_columns, is_list
 
 
 def read_parquet(source: Source, options: Options) -> Table:

@@ -10,7 +10,7 @@ from ketstream._files.arrays import table_of
 from ketstream._files.columns import choose, sample_of
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table, bad_file, reading
-from ketstream._frameworks import unwrap
+from ketstream._inputs.frameworks import unwrap
 
 with needs_extra("torch", "reading a PyTorch file"):
     import torch

@@ -5,11 +5,12 @@ from concurrent.futures import Executor, Future, wait
 
 import numpy as np
 
-from ketstream import _errors, _framing
-from ketstream._batch import Batch
-from ketstream._call import Call
+from ketstream import _errors
 from ketstream._memory import bytes_of
-from ketstream._session import Session
+from ketstream._pipeline.session import Session
+from ketstream._transport import framing
+from ketstream._transport.batch import Batch
+from ketstream._transport.call import Call
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -40,7 +41,7 @@ class GramCall(Call):
     def _take_responses(self) -> None:
         try:
             for raw in self._responses:
-                replies, data = _framing.response(raw)
+                replies, data = framing.response(raw)
                 for reply in replies:
                     batch = self._unanswered[0]
                     if reply.HasField("tile"):

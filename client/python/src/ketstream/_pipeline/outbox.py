@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Callable
 
-from ketstream._batch import Batch
 from ketstream._errors import Error
-from ketstream._workspace import Slot
+from ketstream._shared.workspace import Slot
+from ketstream._transport.batch import Batch
 
 # By then a message costs little beside the copying of the rows.
 _MAX_INPUT_BYTES = 8 << 20

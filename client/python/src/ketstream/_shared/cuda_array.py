@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ketstream import _dlpack
 from ketstream._memory import new_array
+from ketstream._shared import dlpack
 from ketstream._types import Array, DType
 
 if TYPE_CHECKING:
-    from ketstream._gpu import Gpu
-    from ketstream._workspace import Slot
+    from ketstream._shared.gpu import Gpu
+    from ketstream._shared.workspace import Slot
 
 
 class CudaArray:
@@ -65,10 +65,10 @@ class CudaArray:
         device = self.__dlpack_device__()
         if copy or dl_device not in (None, device):
             raise BufferError(f"a CudaArray is shared only on {self.device}; copy it afterwards")
-        return _dlpack.capsule(self, self.pointer, self.shape, self.dtype, device)
+        return dlpack.capsule(self, self.pointer, self.shape, self.dtype, device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CUDA, self._gpu.ordinal
+        return dlpack.CUDA, self._gpu.ordinal
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

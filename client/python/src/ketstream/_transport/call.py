@@ -11,11 +11,12 @@ from typing import Any
 import grpc
 import numpy as np
 
-from ketstream import _errors, _fork, _framing
-from ketstream._batch import Batch
-from ketstream._connection import Connection
+from ketstream import _errors
 from ketstream._memory import bytes_of
-from ketstream._workspace import Slot
+from ketstream._shared.workspace import Slot
+from ketstream._transport import fork, framing
+from ketstream._transport.batch import Batch
+from ketstream._transport.connection import Connection
 from ketstream.v1 import encoder_pb2 as pb
 
 # A chunk and the headers before it stay within the 2 MiB that every server accepts.
@@ -56,7 +57,7 @@ class Call:
         self._first_sent: float | None = None
         start = connection.stream_of_bytes(self.METHOD, channel)
         self._responses: Any = None
-        _fork.gate.enter(self, self.finish, self.cancel)
+        fork.gate.enter(self, self.finish, self.cancel)
         self._responses = start(self._requests())
         others.calls.add(self)
         if others.closed:
@@ -124,7 +125,7 @@ class Call:
 
     def _flush(self, data: memoryview | None = None) -> bytes:
         message, self._message, self._header_bytes = self._message, pb.EncodeRequest(), 0
-        return _framing.request(message, data) if data else message.SerializeToString()
+        return framing.request(message, data) if data else message.SerializeToString()
 
     def _read(self) -> None:
         failure = _errors.Error(f"{self._connection.address}: the stream has ended")
@@ -154,12 +155,12 @@ class Call:
                 for slot in _slots(batch):
                     slot.abandon()
                 batch.settle(copy.copy(failure))
-            _fork.gate.leave(self)
+            fork.gate.leave(self)
 
     def _take_responses(self) -> None:
         unfilled = np.empty(0, np.uint8)
         for raw in self._responses:
-            replies, data = _framing.response(raw)
+            replies, data = framing.response(raw)
             for reply in replies:
                 if reply.HasField("error"):
                     self._unanswered.popleft().settle(_errors.from_message(reply.error))

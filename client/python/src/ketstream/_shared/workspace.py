@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 import grpc
 import numpy as np
 
-from ketstream import _fork
-from ketstream._arena import Arena, Span
-from ketstream._connection import Connection
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, TooLarge, Unavailable
+from ketstream._shared.arena import Arena, Span
+from ketstream._transport import fork
+from ketstream._transport.connection import Connection
 from ketstream.v1 import encoder_pb2 as pb
 
 if TYPE_CHECKING:
-    from ketstream._gpu import Gpu
+    from ketstream._shared.gpu import Gpu
 
 
 class Slot:
@@ -73,13 +73,13 @@ class Workspace:
         self.device = Arena(gpu.fence if gpu else None)
         self.loans: dict[weakref.ref[Slot], tuple[Arena, Span]] = {}
         self.dropped: deque[weakref.ref[Slot]] = deque()
-        _fork.gate.watchers.add(self)
+        fork.gate.watchers.add(self)
         # It closes in reverse, so a handle is closed before the server frees its memory.
         self._cleanup = ExitStack()
-        weakref.finalize(self, _fork.only_here(self._cleanup.close)).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, fork.only_here(self._cleanup.close)).atexit = False  # type: ignore[misc]
         self._cleanup.callback(self.device.close)
 
-        with _fork.gate.briefly():
+        with fork.gate.briefly():
             self._opened = self._open(engine, deadline)
         self.id = self._opened.workspace_id
 
@@ -98,7 +98,7 @@ class Workspace:
         encode = self._connection.method("Encode", "unary_stream")
         request = pb.EncodeRequest(route=pb.Route(workspace_id=self.id))
         try:
-            with _fork.gate.briefly():
+            with fork.gate.briefly():
                 list(encode(request, timeout=deadline.left(self._connection.patience)))
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAVAILABLE):
@@ -144,7 +144,7 @@ class Workspace:
     def _open(self, engine: str, deadline: Deadline) -> pb.OpenWorkspaceResponse:
         open_workspace = self._connection.method("OpenWorkspace", "unary_stream")
         call = open_workspace(pb.OpenWorkspaceRequest(device=engine))
-        _fork.lasting.add(call)
+        fork.lasting.add(call)
         self._cleanup.callback(_end, call)
         # The call lasts as long as the workspace, so it can have no deadline of its own.
         timer = threading.Timer(deadline.left(), call.cancel)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ketstream._batch import Batch
-from ketstream._call import Call
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Unavailable
-from ketstream._gram_call import GramCall, entry_type
+from ketstream._inputs.rows import Rows
 from ketstream._memory import new_array
-from ketstream._rows import Rows
-from ketstream._sender import Sender
-from ketstream._session import Session
+from ketstream._pipeline.sender import Sender
+from ketstream._pipeline.session import Session
+from ketstream._transport.batch import Batch
+from ketstream._transport.call import Call
+from ketstream._transport.gram_call import GramCall, entry_type
 from ketstream._types import Array, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 

@@ -4,13 +4,13 @@ import re
 import sys
 import threading
 
-from ketstream._call import OpenCalls
-from ketstream._connection import Connection
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput
 from ketstream._memory import Copier
 from ketstream._settings import Settings
-from ketstream._workspace import Workspace
+from ketstream._shared.workspace import Workspace
+from ketstream._transport.call import OpenCalls
+from ketstream._transport.connection import Connection
 
 
 def gpu_of(device: object) -> int | None:
@@ -65,7 +65,7 @@ class Session:
     def _open(self, ordinal: int | None, engine: str, deadline: Deadline) -> Workspace:
         gpu = None
         if ordinal is not None:
-            from ketstream._gpu import Gpu
+            from ketstream._shared.gpu import Gpu
 
             gpu = Gpu(ordinal)
             devices = self.description.devices

@@ -8,13 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar, cast
 
-from ketstream import _fork
-from ketstream._batch import Batch
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, TooLarge
-from ketstream._rows import Rows, as_rows
-from ketstream._sender import Sender
-from ketstream._state_sender import States
+from ketstream._inputs.rows import Rows, as_rows
+from ketstream._pipeline.sender import Sender
+from ketstream._pipeline.state_sender import States
+from ketstream._transport import fork
+from ketstream._transport.batch import Batch
 
 StatesT = TypeVar("StatesT", covariant=True)
 
@@ -64,7 +64,7 @@ class Stream(Iterator[StatesT]):
         self._pipeline: _Pipeline | None = _Pipeline(sender, jobs, prefetch, deadline)
         self._lock = threading.Lock()
         self._process = os.getpid()
-        self._close = weakref.finalize(self, _fork.only_here(sender.close))
+        self._close = weakref.finalize(self, fork.only_here(sender.close))
 
     def __next__(self) -> StatesT:
         if os.getpid() != self._process:

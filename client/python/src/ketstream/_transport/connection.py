@@ -6,9 +6,10 @@ from typing import Any
 
 import grpc
 
-from ketstream import _credentials, _errors, _fork
+from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._settings import Settings
+from ketstream._transport import credentials, fork
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
@@ -17,7 +18,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     # Or the channels would all share one connection.
     ("grpc.use_local_subchannel_pool", 1),
-    # Or a thread would wait inside gRPC for as long as a workspace is open. See _fork.py.
+    # Or a thread would wait inside gRPC for as long as a workspace is open. See fork.py.
     ("SingleThreadedUnaryStream", 1),
     # So that a replica that has restarted, or is new, is found while a batch is still being resent.
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -49,7 +50,7 @@ class Connection:
         self.address = settings.address
         # How long the server may take to accept a connection, or to describe.
         self.patience = settings.connect_timeout
-        self._channels: dict[int, tuple[_credentials.Certificates | None, grpc.Channel]] = {}
+        self._channels: dict[int, tuple[credentials.Certificates | None, grpc.Channel]] = {}
         # A channel that has failed waits a while before it tries again, so it is replaced instead.
         self.broken = False
 
@@ -62,10 +63,10 @@ class Connection:
 
     def _bind(self, channel: int, name: str, kind: str, *codecs: object) -> Any:
         method = getattr(self._channel(channel), kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
-        return functools.partial(method, metadata=_credentials.metadata(self._settings))
+        return functools.partial(method, metadata=credentials.metadata(self._settings))
 
     def _channel(self, number: int) -> grpc.Channel:
-        certificates = _credentials.certificates(self._settings)
+        certificates = credentials.certificates(self._settings)
         if (kept := self._channels.get(number)) and kept[0] == certificates:
             return kept[1]
         # Despite its name, this is gRPC's limit on one attempt to connect.
@@ -76,17 +77,17 @@ class Connection:
         }
         options = [*_CHANNEL_OPTIONS, limit, ("grpc.service_config", json.dumps(config))]
         if certificates:
-            credentials = grpc.ssl_channel_credentials(*certificates)
-            channel = grpc.secure_channel(self.address, credentials, options)
+            tls = grpc.ssl_channel_credentials(*certificates)
+            channel = grpc.secure_channel(self.address, tls, options)
         else:
             channel = grpc.insecure_channel(self.address, options)
-        _fork.lasting.add(channel)
+        fork.lasting.add(channel)
         self._channels[number] = certificates, channel
         return channel
 
     def call(self, name: str, request: object, deadline: Deadline, at_most: float = 3600) -> Any:
         try:
-            with _fork.gate.briefly():
+            with fork.gate.briefly():
                 return self.method(name)(request, timeout=deadline.left(at_most))
         except grpc.RpcError as error:
             deadline.check()

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._cuda_array import CudaArray
 from ketstream._errors import InvalidInput
+from ketstream._shared.cuda_array import CudaArray
 from ketstream._types import DType, wire_type
 
 

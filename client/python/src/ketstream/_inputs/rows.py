@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ketstream import _errors
-from ketstream._frameworks import GpuRows, is_a, unwrap
+from ketstream._inputs.frameworks import GpuRows, is_a, unwrap
 from ketstream._types import Array
 
 Rows = Array | GpuRows
@@ -46,7 +46,7 @@ def as_host_rows(values: Any, encoding: str, prefix: str = "") -> Array:
 
 def _as_array(values: Any, gpu: int | None) -> Rows:
     if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
-        from ketstream._arrow import values_of
+        from ketstream._inputs.arrow import values_of
 
         return values_of(values)
     if is_a(values, "pandas", "DataFrame", "Series"):

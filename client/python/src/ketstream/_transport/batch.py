@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Unavailable
+from ketstream._shared.workspace import Slot
 from ketstream._types import Array
-from ketstream._workspace import Slot
 from ketstream.v1 import encoder_pb2 as pb
 
 

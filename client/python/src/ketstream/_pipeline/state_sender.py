@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from ketstream._batch import Batch, Staging
-from ketstream._cuda_array import CudaArray
 from ketstream._deadline import Deadline
-from ketstream._frameworks import GpuRows
+from ketstream._inputs.frameworks import GpuRows
+from ketstream._inputs.rows import Rows
 from ketstream._memory import array_at, new_array
-from ketstream._outbox import Outbox
-from ketstream._rows import Rows
-from ketstream._sender import Sender
-from ketstream._session import Session
+from ketstream._pipeline.outbox import Outbox
+from ketstream._pipeline.sender import Sender
+from ketstream._pipeline.session import Session
+from ketstream._shared.cuda_array import CudaArray
+from ketstream._shared.workspace import Slot, Workspace
+from ketstream._transport.batch import Batch, Staging
 from ketstream._types import NUMPY_TYPES, Array, wire_type
-from ketstream._workspace import Slot, Workspace
 from ketstream.v1 import encoder_pb2 as pb
 
 States = Array | CudaArray

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from ketstream._batch import Batch
-from ketstream._call import Call
 from ketstream._deadline import Deadline
-from ketstream._rows import Rows
-from ketstream._session import Session
+from ketstream._inputs.rows import Rows
+from ketstream._pipeline.session import Session
+from ketstream._transport.batch import Batch
+from ketstream._transport.call import Call
 from ketstream._types import DATA_TYPES, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 

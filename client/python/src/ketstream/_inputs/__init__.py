@@ -1,0 +1,1 @@
+"""Turns a caller's arguments into rows and headers."""

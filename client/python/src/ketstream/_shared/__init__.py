@@ -1,0 +1,1 @@
+"""Memory that the client shares with a server on its own host."""

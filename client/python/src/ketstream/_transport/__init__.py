@@ -1,0 +1,1 @@
+"""Carries batches to a server, and their replies back."""
