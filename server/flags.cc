@@ -65,6 +65,8 @@ ABSL_FLAG(absl::Duration, reference_timeout, kDefaults.limits.reference_timeout,
 ABSL_FLAG(ketstream::server::ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
           "The largest request message.");
 ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
+ABSL_FLAG(uint64_t, max_idle_calls, kDefaults.limits.max_idle_calls,
+          "The most calls that clients may keep open between uses.");
 ABSL_FLAG(uint64_t, max_workspaces, kDefaults.limits.max_workspaces, "The most open workspaces.");
 ABSL_FLAG(uint64_t, max_regions, kDefaults.limits.max_regions, "The most regions in a workspace.");
 ABSL_FLAG(uint64_t, max_rows, kDefaults.limits.plan.max_rows, "The most rows in a batch.");
@@ -175,6 +177,7 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                           .max_pairs = absl::GetFlag(FLAGS_max_pairs)},
                  .max_message_bytes = absl::GetFlag(FLAGS_max_message_size).bytes,
                  .max_streams = absl::GetFlag(FLAGS_max_streams),
+                 .max_idle_calls = absl::GetFlag(FLAGS_max_idle_calls),
                  .stream_batches = absl::GetFlag(FLAGS_stream_batches),
                  .stream_bytes = absl::GetFlag(FLAGS_stream_memory).bytes,
                  .stall_timeout = absl::GetFlag(FLAGS_stall_timeout),

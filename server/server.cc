@@ -74,7 +74,8 @@ absl::Status Server::Assemble() {
     spdlog::info("metrics on http://{}/metrics", address);
   }
   workspaces_ = std::make_unique<Workspaces>(*fleet_, *descriptors_, *metrics_, options_.limits);
-  const StreamContext context = {*fleet_, *workspaces_, *metrics_, options_.limits, absl::Now};
+  const StreamContext context = {*fleet_,         *workspaces_, *metrics_,
+                                 options_.limits, admission_,   absl::Now};
   streams_ = std::make_unique<Streams>(context);
   return Listen(context);
 }

@@ -9,9 +9,12 @@
 
 namespace ketstream::server {
 
-BatchStream::BatchStream(const StreamContext& context, Transport& transport,
-                         kernels::Purpose purpose)
-    : context_(context), transport_(transport), purpose_(purpose) {}
+BatchStream::BatchStream(const StreamContext& context, Transport& transport, Caller caller,
+                         Quota::Share share)
+    : context_(context),
+      transport_(transport),
+      caller_(std::move(caller)),
+      share_(std::move(share)) {}
 
 BatchStream::~BatchStream() {
   if (engine_ == nullptr) return;
@@ -43,7 +46,7 @@ void BatchStream::OnWrite(bool ok) {
   {
     const absl::MutexLock lock(mutex_);
     writing_ = false;
-    if (!ok) Stop(Error(Cause::kCancelled, "the client has gone"));
+    if (!ok) OnClientGone();
   }
   Advance();
 }
@@ -51,7 +54,7 @@ void BatchStream::OnWrite(bool ok) {
 void BatchStream::OnCancel() {
   {
     const absl::MutexLock lock(mutex_);
-    Stop(Error(Cause::kCancelled, "the client has gone"));
+    OnClientGone();
   }
   Advance();
 }
@@ -106,6 +109,24 @@ void BatchStream::Stop(absl::Status reason) {
   reference_ = {};
 }
 
+void BatchStream::OnClientGone() {
+  // A client that has all of its replies has lost nothing by leaving.
+  Stop(replies_.empty() ? status_ : Error(Cause::kCancelled, "the client has gone"));
+}
+
+bool BatchStream::GoIdle() {
+  Quota::Share share = context_.admission.GoIdle();
+  if (share == nullptr) return false;
+  share_ = std::move(share);
+  idle_ = true;
+  discarding_ = false;
+  ticket_ = 0;
+  reference_ = {};
+  workspace_.reset();
+  context_.metrics.AddStreams(*std::exchange(engine_, nullptr), -1);
+  return true;
+}
+
 bool BatchStream::HasRoom() const {
   if (!replies_.empty() && replies_.back().is_reference) return false;
   return replies_.size() < context_.limits.stream_batches &&
@@ -138,12 +159,16 @@ BatchStream::Step BatchStream::NextStep() {
   if (ended_) return Step::kNone;
   if (stopped_ && writing_) return std::exchange(aborted_, true) ? Step::kNone : Step::kAbort;
 
-  const bool takes_input = !stopped_ && input_ != Input::kClosed && (!draining_ || mid_batch_);
+  if (input_ == Input::kThenIdle && replies_.empty() && running_ == 0) {
+    input_ = !stopped_ && GoIdle() ? Input::kWanted : Input::kClosed;
+  }
+  const bool open = input_ != Input::kClosed && input_ != Input::kThenIdle;
+  const bool takes_input = !stopped_ && open && (!draining_ || mid_batch_);
   if (takes_input && (input_ == Input::kReady || (input_ == Input::kNoRoom && HasRoom()))) {
     input_ = Input::kTaking;
     return Step::kTake;
   }
-  if (takes_input && input_ == Input::kIdle) {
+  if (takes_input && input_ == Input::kWanted) {
     input_ = Input::kReading;
     read_since_ = context_.now();
     return Step::kRead;
@@ -156,7 +181,7 @@ BatchStream::Step BatchStream::NextStep() {
     return Step::kWrite;
   }
   if (takes_input || writing_ || running_ > 0 || !replies_.empty()) return Step::kNone;
-  if (status_.ok() && input_ != Input::kClosed) status_ = ShuttingDown();
+  if (status_.ok() && open && !idle_ && !stopped_) status_ = ShuttingDown();
   ended_ = true;
   return Step::kEnd;
 }
@@ -167,7 +192,9 @@ void BatchStream::Take() {
     return EndTake(Input::kClosed);
   }
   if (engine_ == nullptr) {
-    if (const absl::Status status = Route(); !status.ok()) return EndTake(Input::kClosed, status);
+    absl::Status status = Wake();
+    if (status.ok()) status = Route();
+    if (!status.ok()) return EndTake(Input::kClosed, status);
   }
   while (next_header_ < request_.batches_size()) {
     CloseCurrent();
@@ -175,7 +202,18 @@ void BatchStream::Take() {
   }
   const absl::Status status = TakeData();
   request_.clear_data();
-  EndTake(status.ok() ? Input::kIdle : Input::kClosed, status);
+  if (!status.ok()) return EndTake(Input::kClosed, status);
+  if (request_.then_idle()) CloseCurrent();
+  EndTake(request_.then_idle() ? Input::kThenIdle : Input::kWanted);
+}
+
+absl::Status BatchStream::Wake() {
+  const absl::MutexLock lock(mutex_);
+  if (!idle_) return absl::OkStatus();
+  KETSTREAM_LET(share, context_.admission.StartStream(caller_));
+  share_ = std::move(share);
+  idle_ = false;
+  return absl::OkStatus();
 }
 
 absl::Status BatchStream::Route() {
@@ -197,7 +235,7 @@ absl::Status BatchStream::Route() {
 
 bool BatchStream::Admit(const v1::Batch& header) {
   std::shared_ptr<Batch> batch;
-  if (purpose_ == kernels::Purpose::kStates) {
+  if (caller_.purpose == kernels::Purpose::kStates) {
     batch = std::make_shared<EncodeBatch>(header, *engine_, workspace_.get(), context_.limits.plan);
   }
   const absl::MutexLock lock(mutex_);

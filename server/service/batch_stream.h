@@ -1,9 +1,11 @@
-// The logic of one Encode or Gram call, apart from gRPC.
+// The logic of one Encode or Gram call, apart from gRPC. A call that its client keeps carries one
+// stream after another, and is idle between them.
 #pragma once
 
 #include <functional>
 #include <memory>
 
+#include "server/service/admission.h"
 #include "server/service/gram_batch.h"
 #include "server/service/reply_queue.h"
 #include "server/service/workspaces.h"
@@ -29,6 +31,7 @@ struct StreamContext {
   Workspaces& workspaces;
   Metrics& metrics;
   const Limits& limits;
+  Admission& admission;
   std::function<absl::Time()> now;
 };
 
@@ -36,8 +39,9 @@ struct StreamContext {
 // outside it. So one thread can take in a request while another sends a response. Thread-safe.
 class BatchStream : public JobListener, public std::enable_shared_from_this<BatchStream> {
  public:
-  // `transport` must stay valid until its End is called.
-  BatchStream(const StreamContext& context, Transport& transport, kernels::Purpose purpose);
+  // `transport` must stay valid until its End is called. `share` is the first stream's.
+  BatchStream(const StreamContext& context, Transport& transport, Caller caller,
+              Quota::Share share);
   ~BatchStream() override;
 
   void Start() { Advance(); }
@@ -50,7 +54,7 @@ class BatchStream : public JobListener, public std::enable_shared_from_this<Batc
   void OnWrite(bool ok);
   void OnCancel();
 
-  // Takes no further batch, answers those that it has, and ends as unavailable.
+  // Takes no further batch, answers those that it has, and ends as unavailable, or if idle with OK.
   void Drain();
 
   // Ends the stream if the client has kept it waiting, with memory held, beyond the limit.
@@ -61,11 +65,12 @@ class BatchStream : public JobListener, public std::enable_shared_from_this<Batc
 
  private:
   enum class Input : uint8_t {
-    kIdle,
+    kWanted,
     kReading,
-    kReady,   // `request_` has more to take in.
-    kTaking,  // A thread is doing so, or memory is being reserved for `current_`.
-    kNoRoom,  // The next batch waits for replies to go.
+    kReady,     // `request_` has more to take in.
+    kTaking,    // A thread is doing so, or memory is being reserved for `current_`.
+    kNoRoom,    // The next batch waits for replies to go.
+    kThenIdle,  // The stream has had its last request, and the call is to be kept.
     kClosed,
   };
   enum class Step : uint8_t { kNone, kRead, kTake, kWrite, kAbort, kEnd };
@@ -74,10 +79,14 @@ class BatchStream : public JobListener, public std::enable_shared_from_this<Batc
   Step NextStep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasRoom() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Stop(absl::Status reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void OnClientGone() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Lets go of all that the stream holds. False if the server has too many idle calls.
+  bool GoIdle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Resume(Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // These take in `request_`. Only the thread that set Input::kTaking runs them.
   void Take();
+  absl::Status Wake();
   absl::Status Route();
   // Returns whether Take may go on.
   bool Admit(const v1::Batch& header);
@@ -89,9 +98,9 @@ class BatchStream : public JobListener, public std::enable_shared_from_this<Batc
 
   const StreamContext& context_;
   Transport& transport_;
-  const kernels::Purpose purpose_;
+  const Caller caller_;
 
-  // Set by the first request.
+  // Set by a stream's first request.
   Fleet::Seat engine_;
   std::shared_ptr<Workspace> workspace_;
 
@@ -106,9 +115,12 @@ class BatchStream : public JobListener, public std::enable_shared_from_this<Batc
   v1::EncodeResponse response_;  // Belongs to the outstanding write.
 
   absl::Mutex mutex_;
+  // Of the streams or, while `idle_`, of the idle calls.
+  Quota::Share share_ ABSL_GUARDED_BY(mutex_);
+  bool idle_ ABSL_GUARDED_BY(mutex_) = false;
   ReplyQueue replies_ ABSL_GUARDED_BY(mutex_);
   Reference reference_ ABSL_GUARDED_BY(mutex_);
-  Input input_ ABSL_GUARDED_BY(mutex_) = Input::kIdle;
+  Input input_ ABSL_GUARDED_BY(mutex_) = Input::kWanted;
   bool mid_batch_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Time read_since_ ABSL_GUARDED_BY(mutex_);

@@ -16,11 +16,17 @@ using BytesReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>
 class Call {
  public:
   Call(grpc::CallbackServerContext& context, Metrics& metrics, Tokens& tokens)
-      : context_(context), metrics_(metrics) {
+      : context_(context), metrics_(metrics), tokens_(tokens) {
     const auto found = context.client_metadata().find("authorization");
-    const bool given = found != context.client_metadata().end();
-    access_ =
-        tokens.Check(given ? std::string_view(found->second.data(), found->second.size()) : "");
+    if (found != context.client_metadata().end()) {
+      authorization_.assign(found->second.data(), found->second.size());
+    }
+    access_ = tokens.Check(authorization_);
+  }
+
+  // It may outlive the call.
+  Caller caller(kernels::Purpose purpose) const {
+    return {purpose, std::bind_front(&Tokens::Check, &tokens_, authorization_)};
   }
 
   // Unless this is OK, the call must end with it and do nothing else.
@@ -49,6 +55,8 @@ class Call {
  private:
   grpc::CallbackServerContext& context_;
   Metrics& metrics_;
+  Tokens& tokens_;
+  std::string authorization_;
   absl::Status access_;
 };
 
@@ -60,7 +68,7 @@ class StreamReactor : public Reactor, public Transport {
 
   Reactor* Start(Streams& streams, kernels::Purpose purpose = kernels::Purpose::kStates) {
     absl::StatusOr<std::shared_ptr<BatchStream>> stream =
-        call_.access().ok() ? streams.Open(*this, purpose) : call_.access();
+        streams.Open(*this, call_.caller(purpose));
     if (stream.ok()) {
       stream_ = *std::move(stream);
       stream_->Start();

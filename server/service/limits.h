@@ -20,6 +20,7 @@ struct Limits {
   kernels::PlanLimits plan;
   uint64_t max_message_bytes = uint64_t{16} << 20U;
   uint64_t max_streams = 1024;
+  uint64_t max_idle_calls = 1024;
   // A stream isn't read while its unanswered batches reach either of these.
   uint64_t stream_batches = 64;
   uint64_t stream_bytes = uint64_t{256} << 20U;

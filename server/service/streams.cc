@@ -1,7 +1,8 @@
 #include "server/service/streams.h"
 
 #include <algorithm>
-#include <format>
+
+#include "common/status_macros.h"
 
 namespace ketstream::server {
 
@@ -13,22 +14,18 @@ Streams::~Streams() {
   stopping_ = true;
 }
 
-absl::StatusOr<std::shared_ptr<BatchStream>> Streams::Open(Transport& transport,
-                                                           kernels::Purpose purpose) {
+absl::StatusOr<std::shared_ptr<BatchStream>> Streams::Open(Transport& transport, Caller caller) {
+  KETSTREAM_LET(share, context_.admission.StartStream(caller));
   const absl::MutexLock lock(mutex_);
   if (draining_) return ShuttingDown();
-  if (open_.size() >= context_.limits.max_streams) {
-    return Error(
-        Cause::kTooManyCalls,
-        std::format("the server has its limit of {} streams (--max_streams)", open_.size()));
-  }
   const auto entry = open_.emplace(open_.end());
-  std::shared_ptr<BatchStream> stream(new BatchStream(context_, transport, purpose),
-                                      [this, entry](BatchStream* ended) {
-                                        delete ended;
-                                        const absl::MutexLock erasing(mutex_);
-                                        open_.erase(entry);
-                                      });
+  std::shared_ptr<BatchStream> stream(
+      new BatchStream(context_, transport, std::move(caller), std::move(share)),
+      [this, entry](BatchStream* ended) {
+        delete ended;
+        const absl::MutexLock erasing(mutex_);
+        open_.erase(entry);
+      });
   *entry = stream;
   return stream;
 }

@@ -1,4 +1,4 @@
-// The open streams: their limit, their stall timer and their draining.
+// The open streams: their stall timer and their draining.
 #pragma once
 
 #include <list>
@@ -16,7 +16,7 @@ class Streams {
   ~Streams();
 
   // The caller starts the stream.
-  absl::StatusOr<std::shared_ptr<BatchStream>> Open(Transport& transport, kernels::Purpose purpose);
+  absl::StatusOr<std::shared_ptr<BatchStream>> Open(Transport& transport, Caller caller);
 
   // Opens no more, drains the open ones, and waits for them until `deadline`.
   void Drain(absl::Time deadline);

@@ -132,6 +132,7 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   stated.set_max_reps(limits.plan.max_reps);
   stated.set_max_pairs(limits.plan.max_pairs);
   stated.set_max_streams(limits.max_streams);
+  stated.set_max_idle_calls(limits.max_idle_calls);
   stated.set_stream_batches(limits.stream_batches);
   stated.set_stream_bytes(limits.stream_bytes);
   stated.set_stall_timeout_seconds(absl::ToDoubleSeconds(limits.stall_timeout));

@@ -14,7 +14,7 @@ namespace ketstream::server {
 class TestClient : public Transport {
  public:
   void Start(Streams& streams, kernels::Purpose purpose = kernels::Purpose::kStates) {
-    stream_ = *streams.Open(*this, purpose);
+    stream_ = *streams.Open(*this, {purpose});
     stream_->Start();
   }
   // As gRPC does when a call is cut.
@@ -156,8 +156,9 @@ class Harness {
   Fleet fleet_;
   Metrics metrics_{fleet_};
   Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};
-  Streams streams_{
-      {fleet_, workspaces_, metrics_, limits_, [this] { return absl::FromUnixMillis(elapsed_); }}};
+  Admission admission_{limits_};
+  Streams streams_{{fleet_, workspaces_, metrics_, limits_, admission_,
+                    [this] { return absl::FromUnixMillis(elapsed_); }}};
 };
 
 }  // namespace ketstream::server

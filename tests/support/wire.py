@@ -20,6 +20,10 @@ def method(channel, name, kind="unary_unary"):
     )
 
 
+def metadata(token):
+    return token and [("authorization", f"Bearer {token}")]
+
+
 def header(rows, encoding, qubits, **fields):
     count, columns = np.shape(rows)
     encoding = pb.Encoding(name=encoding, qubits=qubits)
@@ -41,21 +45,24 @@ def eventually(condition):
 class Call:
     """An Encode or Gram call on a connection of its own. It reads only when asked to."""
 
-    def __init__(self, address, name="Encode", **route):
+    def __init__(self, address, name="Encode", token=None, **route):
         self._channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
         self._requests = queue.SimpleQueue()
         self._request = getattr(pb, f"{name}Request")
         self._type = np.complex128 if name == "Encode" else np.float64
-        self._requests.put(self._request(route=pb.Route(**route)))
+        self.tell(route=pb.Route(**route))
         start = method(self._channel, name, "stream_stream")
-        self.responses = start(iter(self._requests.get, None))
+        self.responses = start(iter(self._requests.get, None), metadata=metadata(token))
         self._replies = self._read()
 
     def start(self, batch, data=b""):
-        self._requests.put(self._request(batches=[batch], data=data))
+        self.tell(batches=[batch], data=data)
 
     def go_on(self, data):
-        self._requests.put(self._request(data=data))
+        self.tell(data=data)
+
+    def tell(self, **fields):
+        self._requests.put(self._request(**fields))
 
     def send(self, rows, encoding, qubits, **fields):
         """Sends float64 rows inline, in chunks that split values."""

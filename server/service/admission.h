@@ -1,0 +1,47 @@
+// Whether a call may start a stream, and whether it may stay open between two.
+#pragma once
+
+#include <format>
+#include <functional>
+
+#include "common/status_macros.h"
+#include "kernels/encodings.h"
+#include "kernels/error.h"
+#include "server/service/limits.h"
+#include "server/service/quota.h"
+
+namespace ketstream::server {
+
+// What a transport knows about its call.
+struct Caller {
+  kernels::Purpose purpose = kernels::Purpose::kStates;
+  // Asked at the start of each stream, so that a call which is kept doesn't outlast its token.
+  std::function<absl::Status()> check_access = absl::OkStatus;
+};
+
+// A call holds one share at a time. Thread-safe.
+class Admission {
+ public:
+  explicit Admission(const Limits& limits)
+      : max_streams_(limits.max_streams),
+        streams_(limits.max_streams),
+        idle_calls_(limits.max_idle_calls) {}
+
+  absl::StatusOr<Quota::Share> StartStream(const Caller& caller) {
+    KETSTREAM_TRY(caller.check_access());
+    if (Quota::Share share = streams_.Take()) return share;
+    return Error(
+        Cause::kTooManyCalls,
+        std::format("the server has its limit of {} streams (--max_streams)", max_streams_));
+  }
+
+  // Null if the call must end instead.
+  Quota::Share GoIdle() { return idle_calls_.Take(); }
+
+ private:
+  const uint64_t max_streams_;
+  Quota streams_;
+  Quota idle_calls_;
+};
+
+}  // namespace ketstream::server
