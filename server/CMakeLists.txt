@@ -10,7 +10,8 @@ else()
 endif()
 
 add_library(ketstream_service STATIC
-  service/batch.cc service/batch_stream.cc service/descriptor_server.cc service/encode_batch.cc
+  service/batch.cc service/batch_stream.cc service/descriptor_server.cc service/doorbell.cc
+  service/doorbells.cc service/encode_batch.cc
   service/encoder_service.cc service/gram_batch.cc service/messages.cc service/tokens.cc
   service/plain_values.cc service/reply_queue.cc service/streams.cc service/wire.cc
   service/workspace.cc service/workspaces.cc telemetry/metrics.cc)

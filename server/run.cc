@@ -1,6 +1,7 @@
 #include "server/run.h"
 
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -28,6 +29,11 @@ absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
   sigaction(SIGTERM, &forward, nullptr);
 
   KETSTREAM_LET(options, ParseFlags(argc, argv));
+  // Each connection and each doorbell takes a descriptor, and the usual soft limit is only 1,024.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    if (setrlimit(RLIMIT_NOFILE, &files) != 0) spdlog::warn("can't raise the limit on descriptors");
+  }
   options.fleet.wrap_device = wrap;
   std::atomic<bool> failed = false;
   options.fleet.on_fatal = [&failed](const absl::Status& status) {

@@ -77,6 +77,8 @@ absl::Status Server::Assemble() {
   const StreamContext context = {*fleet_,         *workspaces_, *metrics_,
                                  options_.limits, admission_,   absl::Now};
   streams_ = std::make_unique<Streams>(context);
+  KETSTREAM_LET(doorbells, Doorbells::Create(*streams_, *metrics_));
+  doorbells_ = std::move(doorbells);
   return Listen(context);
 }
 
@@ -85,7 +87,7 @@ absl::Status Server::Listen(const StreamContext& context) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   Configure(builder, options_.limits);
-  service_ = MakeEncoderService(context, *streams_, *tokens_);
+  service_ = MakeEncoderService(context, *streams_, *doorbells_, *tokens_);
   builder.RegisterService(service_.get());
   std::vector<std::string> addresses = options_.listen;
   std::vector<int> ports(addresses.size());

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "server/access.h"
-#include "server/service/streams.h"
+#include "server/service/doorbells.h"
 #include "server/service/tokens.h"
 
 namespace ketstream::server {
@@ -52,6 +52,7 @@ class Server {
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<Workspaces> workspaces_;
   std::unique_ptr<Streams> streams_;
+  std::unique_ptr<Doorbells> doorbells_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<grpc::Server> probes_;

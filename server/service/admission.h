@@ -17,6 +17,8 @@ struct Caller {
   kernels::Purpose purpose = kernels::Purpose::kStates;
   // Asked at the start of each stream, so that a call which is kept doesn't outlast its token.
   std::function<absl::Status()> check_access = absl::OkStatus;
+  // It is kept until the call has ended and none of its batches is running.
+  std::shared_ptr<void> held;
 };
 
 // A call holds one share at a time. Thread-safe.

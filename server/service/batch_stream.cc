@@ -148,9 +148,11 @@ void BatchStream::Advance() {
     mutex_.unlock();
     if (step == Step::kRead) transport_.Read(request_);
     if (step == Step::kTake) Take();
-    if (step == Step::kWrite) transport_.Write(response_);
+    const bool written = step == Step::kWrite && transport_.Write(response_);
+    if (written) response_.Clear();
     if (step == Step::kAbort) transport_.Abort();
     mutex_.lock();
+    if (written) writing_ = false;
     --running_;
   }
 }

@@ -20,7 +20,8 @@ class Transport {
   virtual ~Transport() = default;
 
   virtual void Read(v1::EncodeRequest& request) = 0;
-  virtual void Write(const v1::EncodeResponse& response) = 0;
+  // Returns true if the response has gone already. No OnWrite then follows.
+  virtual bool Write(const v1::EncodeResponse& response) = 0;
   // Makes an outstanding write fail.
   virtual void Abort() = 0;
   virtual void End(const absl::Status& status) = 0;

@@ -62,16 +62,16 @@ DescriptorServer::~DescriptorServer() {
   for (const std::string& path : paths_) Remove(path);
 }
 
-std::string DescriptorServer::Offer(Descriptor descriptor) {
+std::string DescriptorServer::Offer(Descriptor descriptor, const void* owner) {
   std::string token = NewSecret();
   const absl::MutexLock lock(mutex_);
-  offers_.emplace(token, std::move(descriptor));
+  offers_.emplace(token, Offered{std::move(descriptor), owner});
   return token;
 }
 
-void DescriptorServer::Withdraw(const std::string& token) {
+void DescriptorServer::Withdraw(const void* owner) {
   const absl::MutexLock lock(mutex_);
-  offers_.erase(token);
+  absl::erase_if(offers_, [&](const auto& offer) { return offer.second.owner == owner; });
 }
 
 void DescriptorServer::Serve() {
@@ -107,7 +107,8 @@ void DescriptorServer::Answer(const Descriptor& connection) {
   const auto offer = offers_.extract(std::string_view(token.data(), length));
   lock.Release();
   if (offer.empty()) return;
-  if (const absl::Status status = SendDescriptor(connection, offer.mapped()); !status.ok()) {
+  if (const absl::Status status = SendDescriptor(connection, offer.mapped().descriptor);
+      !status.ok()) {
     spdlog::debug("a client didn't take its descriptor: {}", status.message());
   }
 }

@@ -26,11 +26,16 @@ class DescriptorServer {
   // Without the "@".
   const std::string& abstract_name() const { return abstract_name_; }
 
-  // Keeps `descriptor` until the returned token is redeemed or withdrawn.
-  std::string Offer(Descriptor descriptor);
-  void Withdraw(const std::string& token);
+  // Keeps `descriptor` until the returned token is redeemed, or its owner's are withdrawn.
+  std::string Offer(Descriptor descriptor, const void* owner);
+  void Withdraw(const void* owner);
 
  private:
+  struct Offered {
+    Descriptor descriptor;
+    const void* owner;
+  };
+
   DescriptorServer() = default;
 
   void Serve();
@@ -41,7 +46,7 @@ class DescriptorServer {
   std::vector<Descriptor> listeners_;
   Descriptor stop_;
   absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, Descriptor> offers_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Offered> offers_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

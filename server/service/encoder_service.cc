@@ -102,9 +102,10 @@ class BatchReactor : public StreamReactor<BytesReactor> {
     request_ = &request;
     StartRead(&received_);
   }
-  void Write(const v1::EncodeResponse& response) override {
+  bool Write(const v1::EncodeResponse& response) override {
     Serialize(response, sent_);
     StartWrite(&sent_);
+    return false;
   }
   void End(const absl::Status& status) override { Finish(call().Outcome(status)); }
 
@@ -138,10 +139,10 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
     stream().OnRead(request.batches_size() > 0);
   }
 
-  void Write(const v1::EncodeResponse& response) override {
+  bool Write(const v1::EncodeResponse& response) override {
     if (response.replies_size() > 0) reply_ = response.replies(0);
     states_.Append(response.data());
-    stream().OnWrite(true);
+    return true;
   }
 
   void End(const absl::Status& status) override {
@@ -206,16 +207,19 @@ using Service = v1::Encoder::WithRawCallbackMethod_Encode<
     v1::Encoder::WithRawCallbackMethod_Gram<v1::Encoder::WithRawCallbackMethod_EncodeValues<
         v1::Encoder::WithCallbackMethod_Describe<v1::Encoder::WithCallbackMethod_OpenWorkspace<
             v1::Encoder::WithCallbackMethod_AllocateRegion<
-                v1::Encoder::WithCallbackMethod_CloseWorkspace<v1::Encoder::Service>>>>>>>;
+                v1::Encoder::WithCallbackMethod_OpenDoorbell<
+                    v1::Encoder::WithCallbackMethod_CloseWorkspace<v1::Encoder::Service>>>>>>>>;
 
 class EncoderService : public Service {
  public:
   using Context = grpc::CallbackServerContext;
 
-  EncoderService(const StreamContext& context, Streams& streams, Tokens& tokens)
+  EncoderService(const StreamContext& context, Streams& streams, Doorbells& doorbells,
+                 Tokens& tokens)
       : workspaces_(context.workspaces),
         metrics_(context.metrics),
         streams_(streams),
+        doorbells_(doorbells),
         tokens_(tokens),
         description_(DescriptionOf(context.fleet, context.limits)) {}
 
@@ -268,6 +272,20 @@ class EncoderService : public Service {
     return reactor;
   }
 
+  grpc::ServerUnaryReactor* OpenDoorbell(Context* context, const v1::OpenDoorbellRequest* request,
+                                         v1::OpenDoorbellResponse* response) override {
+    const Call call = CallOf(context);
+    return call.Reply([&] {
+      KETSTREAM_TRY(call.access());
+      const std::string& id = request->workspace_id();
+      KETSTREAM_LET(workspace, workspaces_.Find(id));
+      KETSTREAM_LET(socket, doorbells_.Open(id, call.caller(kernels::Purpose::kStates)));
+      KETSTREAM_LET(token, workspace->Offer(std::move(socket)));
+      response->set_descriptor_token(token);
+      return absl::OkStatus();
+    }());
+  }
+
   grpc::ServerUnaryReactor* CloseWorkspace(Context* context,
                                            const v1::CloseWorkspaceRequest* request,
                                            v1::CloseWorkspaceResponse* /*response*/) override {
@@ -282,6 +300,7 @@ class EncoderService : public Service {
   Workspaces& workspaces_;
   Metrics& metrics_;
   Streams& streams_;
+  Doorbells& doorbells_;
   Tokens& tokens_;
   const v1::DescribeResponse description_;
 };
@@ -289,8 +308,8 @@ class EncoderService : public Service {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeEncoderService(const StreamContext& context, Streams& streams,
-                                                  Tokens& tokens) {
-  return std::make_unique<EncoderService>(context, streams, tokens);
+                                                  Doorbells& doorbells, Tokens& tokens) {
+  return std::make_unique<EncoderService>(context, streams, doorbells, tokens);
 }
 
 }  // namespace ketstream::server

@@ -5,13 +5,13 @@
 
 #include <memory>
 
-#include "server/service/streams.h"
+#include "server/service/doorbells.h"
 #include "server/service/tokens.h"
 
 namespace ketstream::server {
 
 // All that the arguments refer to must outlive the service.
 std::unique_ptr<grpc::Service> MakeEncoderService(const StreamContext& context, Streams& streams,
-                                                  Tokens& tokens);
+                                                  Doorbells& doorbells, Tokens& tokens);
 
 }  // namespace ketstream::server

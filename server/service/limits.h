@@ -15,6 +15,8 @@ inline constexpr uint64_t kMaxPlainAmplitudes = uint64_t{1} << 17U;
 // The most in one request message, besides inline rows; and in one EncodeValues request.
 inline constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 20U;
 inline constexpr uint64_t kMaxPlainBytes = uint64_t{4} << 20U;
+// The most in one packet on a doorbell.
+inline constexpr uint64_t kMaxPacketBytes = uint64_t{64} << 10U;
 
 struct Limits {
   kernels::PlanLimits plan;

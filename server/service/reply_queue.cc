@@ -9,8 +9,8 @@
 namespace ketstream::server {
 namespace {
 
-// Even with long errors, these and a chunk stay far below 4 MiB.
-constexpr int kMaxReplies = 256;
+// Even with long errors, so many fit a doorbell's packet.
+constexpr int kMaxReplies = 64;
 // Beside the time of a slower batch, a message of its own costs little.
 constexpr absl::Duration kQuickBatch = absl::Milliseconds(5);
 

@@ -81,9 +81,9 @@ absl::StatusOr<v1::AllocateRegionResponse> Workspace::Adopt(Space space, uint64_
   response.set_bytes(bytes);
   response.set_ipc_handle(region->ipc_handle);
   if (region->descriptor.valid()) {
-    response.set_descriptor_token(descriptors_.Offer(std::move(region->descriptor)));
+    response.set_descriptor_token(descriptors_.Offer(std::move(region->descriptor), this));
   }
-  regions_.emplace(response.region_id(), Held{region->buffer, bytes, response.descriptor_token()});
+  regions_.emplace(response.region_id(), Held{region->buffer, bytes});
   return response;
 }
 
@@ -109,10 +109,16 @@ absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes
                 region.buffer.space};
 }
 
+absl::StatusOr<std::string> Workspace::Offer(Descriptor descriptor) {
+  const absl::MutexLock lock(mutex_);
+  if (ended_) return Ended();
+  return descriptors_.Offer(std::move(descriptor), this);
+}
+
 void Workspace::End() {
   const absl::MutexLock lock(mutex_);
   ended_ = true;
-  for (const auto& [id, region] : regions_) descriptors_.Withdraw(region.token);
+  descriptors_.Withdraw(this);
   regions_.clear();
 }
 

@@ -29,6 +29,10 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   // The `bytes` at `place`, which keep their region alive.
   absl::StatusOr<Buffer> Resolve(const v1::Place& place, uint64_t bytes) const;
 
+  // Returns the token for a descriptor, which is closed if the workspace ends before it is
+  // redeemed.
+  absl::StatusOr<std::string> Offer(Descriptor descriptor);
+
   // Lets go of the regions. Everything fails from then on.
   void End();
 
@@ -36,7 +40,6 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   struct Held {
     Buffer buffer;
     uint64_t bytes;
-    std::string token;
   };
 
   absl::StatusOr<uint64_t> Charge(RegionKind kind, uint64_t bytes);

@@ -43,6 +43,7 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer
   *response.mutable_device() = DescriptionOf(*engine);
   response.set_server_pid(getpid());
   response.set_descriptor_socket(descriptors_.abstract_name());
+  response.set_max_packet_bytes(kMaxPacketBytes);
 
   const absl::MutexLock lock(mutex_);
   if (shut_down_) return ShuttingDown();

@@ -7,7 +7,7 @@
 #include <future>
 #include <optional>
 
-#include "server/service/streams.h"
+#include "server/service/doorbells.h"
 
 namespace ketstream::server {
 
@@ -72,10 +72,11 @@ class TestClient : public Transport {
     EXPECT_TRUE(reading_ == nullptr && !outcome_);
     reading_ = &request;
   }
-  void Write(const v1::EncodeResponse& response) override {
+  bool Write(const v1::EncodeResponse& response) override {
     const absl::MutexLock lock(mutex_);
     EXPECT_TRUE(written_ == nullptr && !outcome_);
     written_ = &response;
+    return false;
   }
   void Abort() override {
     const absl::MutexLock lock(mutex_);
@@ -114,6 +115,9 @@ class Harness {
 
   Streams& streams() { return streams_; }
   Workspaces& workspaces() { return workspaces_; }
+
+  // The client's end of a new doorbell.
+  Descriptor OpenDoorbell(const std::string& workspace) { return *doorbells_->Open(workspace, {}); }
 
   uint64_t reserved_bytes() const {
     const MemoryPool::Usage usage = fleet_.engines().front()->memory().usage();
@@ -159,6 +163,7 @@ class Harness {
   Admission admission_{limits_};
   Streams streams_{{fleet_, workspaces_, metrics_, limits_, admission_,
                     [this] { return absl::FromUnixMillis(elapsed_); }}};
+  std::unique_ptr<Doorbells> doorbells_ = *Doorbells::Create(streams_, metrics_);
 };
 
 }  // namespace ketstream::server

@@ -1,6 +1,5 @@
 """Workspaces and their regions, through a stock client."""
 
-import mmap
 import os
 import threading
 
@@ -13,25 +12,10 @@ import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.tools import needs
-from tests.support.wire import MIB, Call, Workspace, error_of, eventually, header, normalised
+from tests.support.wire import MIB, Call, Workspace, between, error_of, eventually, normalised
 
 HOST = pb.REGION_KIND_HOST_DESCRIPTOR
 HANDLE = pb.REGION_KIND_DEVICE_IPC_HANDLE
-
-
-def host_region(workspace, size=2 * MIB):
-    """A new region's id, and its memory as float64."""
-    region = workspace.allocate(HOST, size)
-    with open(workspace.redeem(region.descriptor_token), "r+b") as file:
-        return region.region_id, np.frombuffer(mmap.mmap(file.fileno(), region.bytes))
-
-
-def between(rows, encoding, qubits, region, input_offset=0, output_offset=MIB):
-    places = {
-        "input": pb.Place(region_id=region, offset=input_offset),
-        "output": pb.Place(region_id=region, offset=output_offset),
-    }
-    return header(rows, encoding, qubits, **places)
 
 
 def refusal(action, *arguments):
@@ -89,7 +73,7 @@ def test_server_is_clean_under_compute_sanitizer():
             Call(server.tcp, workspace_id=workspace.id) as call,
         ):
             workspace.allocate(pb.REGION_KIND_DEVICE_DESCRIPTOR, MIB)
-            region, _ = host_region(workspace)
+            region, _ = workspace.host_region()
             call.start(between(np.empty((2, 9)), "amplitude", 14, region))
             assert call.receive()[0].error.cause == "zero_norm"
             os.kill(workspace.opened.server_pid, 15)
@@ -99,7 +83,7 @@ def test_server_is_clean_under_compute_sanitizer():
 
 def test_rows_and_states_pass_through_a_host_region(server):
     with Workspace(server.tcp) as workspace, Call(server.tcp, workspace_id=workspace.id) as call:
-        region, memory = host_region(workspace, MIB + 1)
+        region, memory = workspace.host_region(MIB + 1)
         assert memory.nbytes == 2 * MIB
         assert not memory.any()
         memory[:2] = 3, 4
@@ -115,8 +99,8 @@ def test_places_outside_the_workspace_are_refused_and_touch_nothing(server):
         Call(server.tcp, workspace_id=mine.id) as call,
         Call(server.tcp) as unattached,
     ):
-        region, memory = host_region(mine)
-        foreign, foreign_memory = host_region(theirs)
+        region, memory = mine.host_region()
+        foreign, foreign_memory = theirs.host_region()
         for stream, batch, text in [
             (call, between([[0]], "basis", 1, foreign), f"has no region {foreign}"),
             (call, between([[0]], "basis", 1, region, 0, 2 * MIB - 16), "don't fit region"),
@@ -147,7 +131,7 @@ def test_token_works_once_and_the_file_is_sealed(server):
 
 def test_client_that_rewrites_its_input_harms_nobody_else(server, client):
     with Workspace(server.tcp) as workspace, Call(server.tcp, workspace_id=workspace.id) as call:
-        region, memory = host_region(workspace)
+        region, memory = workspace.host_region()
         stop = threading.Event()
 
         def rewrite():
@@ -177,7 +161,7 @@ def test_closing_ends_the_call_and_frees_the_regions_but_not_the_mapping(device)
         Workspace(server.tcp) as workspace,
         Call(server.tcp, workspace_id=workspace.id) as call,
     ):
-        region, memory = host_region(workspace)
+        region, memory = workspace.host_region()
         call.start(between([[0]], "basis", 1, region))
         call.receive()
         workspace.close()

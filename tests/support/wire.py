@@ -1,5 +1,6 @@
 """The protocol as any stock gRPC client speaks it, with default limits."""
 
+import mmap
 import queue
 import socket
 import time
@@ -18,6 +19,14 @@ def method(channel, name, kind="unary_unary"):
         getattr(pb, f"{name}Request").SerializeToString,
         getattr(pb, f"{name}Response").FromString,
     )
+
+
+def between(rows, encoding, qubits, region, input_offset=0, output_offset=MIB, **fields):
+    places = {
+        "input": pb.Place(region_id=region, offset=input_offset),
+        "output": pb.Place(region_id=region, offset=output_offset),
+    }
+    return header(rows, encoding, qubits, **places, **fields)
 
 
 def metadata(token):
@@ -91,17 +100,45 @@ class Call:
         self._channel.close()
 
 
+class Doorbell(socket.socket):
+    def ring(self, *batches, **fields):
+        self.send(pb.EncodeRequest(batches=batches, **fields).SerializeToString())
+
+    def responses(self):
+        """Until the server closes its end."""
+        return map(pb.EncodeResponse.FromString, iter(lambda: self.recv(1 << 16), b""))
+
+    def replies(self):
+        return (reply for response in self.responses() for reply in response.replies)
+
+
 class Workspace:
-    def __init__(self, address, device=""):
+    def __init__(self, address, device="", token=None):
         self._channel = grpc.insecure_channel(address)
+        self._metadata = metadata(token)
         request = pb.OpenWorkspaceRequest(device=device)
-        self.call = method(self._channel, "OpenWorkspace", "unary_stream")(request)
+        start = method(self._channel, "OpenWorkspace", "unary_stream")
+        self.call = start(request, metadata=self._metadata)
         self.opened = next(self.call)
         self.id = self.opened.workspace_id
 
     def allocate(self, kind, size):
         request = pb.AllocateRegionRequest(workspace_id=self.id, kind=kind, bytes=size)
-        return method(self._channel, "AllocateRegion")(request)
+        return method(self._channel, "AllocateRegion")(request, metadata=self._metadata)
+
+    def host_region(self, size=2 * MIB):
+        """A new region's id, and its memory as float64."""
+        region = self.allocate(pb.REGION_KIND_HOST_DESCRIPTOR, size)
+        with open(self.redeem(region.descriptor_token), "r+b") as file:
+            return region.region_id, np.frombuffer(mmap.mmap(file.fileno(), region.bytes))
+
+    def ask_for_doorbell(self):
+        request = pb.OpenDoorbellRequest(workspace_id=self.id)
+        opened = method(self._channel, "OpenDoorbell")(request, metadata=self._metadata)
+        return opened.descriptor_token
+
+    def doorbell(self):
+        return Doorbell(fileno=self.redeem(self.ask_for_doorbell()))
 
     def connect_for_descriptors(self):
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
