@@ -19,16 +19,21 @@ absl::Status EncodeBatch::Prepare(const v1::Batch& header, const Engine& engine,
   }
   KETSTREAM_LET(checked, PlanOf(header, limits, kernels::Purpose::kStates));
   plan = checked;
-  const auto find = [&](const v1::Place& place, uint64_t bytes, Buffer& buffer) {
+  const auto find = [&](const v1::Place& place, uint64_t bytes, uint64_t host_alignment, Buffer& buffer) {
     if (workspace == nullptr) {
       return Error(Cause::kBadPlace, "it names a region, but the stream's route has no workspace");
     }
-    absl::StatusOr<Buffer> found = workspace->Resolve(place, bytes);
+    absl::StatusOr<Buffer> found = workspace->Resolve(place, bytes, host_alignment);
     if (found.ok()) buffer = *found;
     return found.status();
   };
-  if (header.has_input()) KETSTREAM_TRY(find(header.input(), plan.shape.input_bytes(), input));
-  if (header.has_output()) KETSTREAM_TRY(find(header.output(), plan.shape.output_bytes(), output));
+  const kernels::Shape& shape = plan.shape;
+  if (header.has_input()) {
+    KETSTREAM_TRY(find(header.input(), shape.input_bytes(), SizeOf(shape.input), input));
+  }
+  if (header.has_output()) {
+    KETSTREAM_TRY(find(header.output(), shape.output_bytes(), kPlaceAlignment, output));
+  }
   KETSTREAM_LET(bytes, engine.Need(*this));
   need = bytes;
   bytes_expected = header.has_input() ? 0 : plan.shape.input_bytes();

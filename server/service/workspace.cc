@@ -11,7 +11,6 @@ namespace {
 
 // CUDA shares whole pages of this size, so a smaller region would expose its neighbours.
 constexpr uint64_t kRegionUnit = uint64_t{2} << 20U;
-constexpr uint64_t kPlaceAlignment = 16;
 
 absl::Status Ended() { return Error(Cause::kNotFound, "the workspace has ended"); }
 
@@ -87,7 +86,7 @@ absl::StatusOr<v1::AllocateRegionResponse> Workspace::Adopt(Space space, uint64_
   return response;
 }
 
-absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes) const {
+absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes, uint64_t host_alignment) const {
   const absl::MutexLock lock(mutex_);
   if (ended_) return Ended();
   const auto found = regions_.find(place.region_id());
@@ -96,9 +95,10 @@ absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes
                  std::format("the workspace has no region {}", place.region_id()));
   }
   const Held& region = found->second;
-  if (place.offset() % kPlaceAlignment != 0) {
+  const uint64_t alignment = region.buffer.space == Space::kHost ? host_alignment : kPlaceAlignment;
+  if (place.offset() % alignment != 0) {
     return Error(Cause::kBadPlace,
-                 std::format("offset {} is not a multiple of {}", place.offset(), kPlaceAlignment));
+                 std::format("offset {} is not a multiple of {}", place.offset(), alignment));
   }
   if (place.offset() > region.bytes || bytes > region.bytes - place.offset()) {
     return Error({.cause = Cause::kBadPlace, .bytes_needed = bytes},

@@ -13,6 +13,9 @@
 
 namespace ketstream::server {
 
+// What the GPU's kernels need of the arrays that they use where they lie.
+inline constexpr uint64_t kPlaceAlignment = 16;
+
 // A region never goes to another workspace, because a client's mapping of it can't be revoked.
 // Thread-safe.
 class Workspace : public std::enable_shared_from_this<Workspace> {
@@ -26,8 +29,10 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   // Calls `done`, perhaps before it returns.
   void AllocateRegion(const v1::AllocateRegionRequest& request, OnRegion done);
 
-  // The `bytes` at `place`, which keep their region alive.
-  absl::StatusOr<Buffer> Resolve(const v1::Place& place, uint64_t bytes) const;
+  // The `bytes` at `place`, which keep their region alive. In a host region their offset need only
+  // be a multiple of `host_alignment`.
+  absl::StatusOr<Buffer> Resolve(const v1::Place& place, uint64_t bytes,
+                                 uint64_t host_alignment) const;
 
   // Returns the token for a descriptor, which is closed if the workspace ends before it is
   // redeemed.

@@ -86,8 +86,8 @@ def test_rows_and_states_pass_through_a_host_region(server):
         region, memory = workspace.host_region(MIB + 1)
         assert memory.nbytes == 2 * MIB
         assert not memory.any()
-        memory[:2] = 3, 4
-        call.start(between([[0, 0]], "amplitude", 1, region))
+        memory[1:3] = 3, 4
+        call.start(between([[0, 0]], "amplitude", 1, region, 8))
         assert call.receive()[0].inline_bytes == 0
         assert list(memory[MIB // 8 :][:5]) == [0.6, 0, 0.8, 0, 0]
 
@@ -107,6 +107,7 @@ def test_places_outside_the_workspace_are_refused_and_touch_nothing(server):
             (call, between([[0]], "basis", 1, region, 0, 2**64 - 16), "don't fit region"),
             (call, between([[0]], "basis", 1, region, 2 * MIB), "don't fit region"),
             (call, between([[0]], "basis", 1, region, 0, 8), "not a multiple of 16"),
+            (call, between([[0]], "basis", 1, region, 4), "not a multiple of 8"),
             (unattached, between([[0]], "basis", 1, region), "has no workspace"),
         ]:
             stream.start(batch)
