@@ -9,13 +9,18 @@ from ketstream._shared.arena import Arena, Span
 MIB = 1 << 20
 
 
+class Borrower:
+    pass
+
+
 class FakeGpu:
     """Its fences pass once `finished` has caught up with the work queued before them."""
 
     def __init__(self, budget):
         self.budget = budget
+        self.borrowers = {}
         self.regions = self.queued = self.finished = 0
-        self.arena = Arena(self.fence)
+        self.arena = Arena(self.add_region, self.fence)
 
     def fence(self):
         gpu, covered = self, self.queued
@@ -30,9 +35,12 @@ class FakeGpu:
         return Fence()
 
     def take(self, size):
-        return self.arena.take(size, self.add_region, Deadline(0, "server"))
+        borrower = Borrower()
+        span = self.arena.lend(borrower, size, Deadline(0, "server"))
+        self.borrowers[span] = borrower
+        return span
 
-    def add_region(self, size):
+    def add_region(self, size, _):
         if size > self.budget:
             raise TooLarge("over budget")
         self.budget -= size
@@ -61,7 +69,8 @@ def test_no_span_is_reused_while_held_or_read_by_queued_work(seed):
         while len(held) > choose.randint(0, 30):
             gpu.queued += 1
             read_until[span := held.pop(choose.randrange(len(held)))] = gpu.queued
-            gpu.arena.give(span)
+            del gpu.borrowers[span]
+        assert gpu.arena.lent_bytes() == sum(span.size for span in held)
 
 
 def test_full_arena_refuses_and_then_joins_what_comes_back():
@@ -70,5 +79,5 @@ def test_full_arena_refuses_and_then_joins_what_comes_back():
     with pytest.raises(TooLarge):
         gpu.take(1)
     for span in spans[::2] + spans[1::2]:
-        gpu.arena.give(span)
+        del gpu.borrowers[span]
     assert gpu.take(16 * MIB).offset == 0

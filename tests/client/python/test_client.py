@@ -126,8 +126,8 @@ def test_paused_caller_never_stalls_the_server_and_a_dropped_stream_is_cancelled
         del stream
         gc.collect()
         assert eventually(lambda: server.metric("streams") == 0)
-        assert eventually(lambda: all(t.name != "ketstream-reader" for t in threading.enumerate()))
         client.close()
+        assert eventually(lambda: all(t.name != "ketstream-reader" for t in threading.enumerate()))
     assert kept.argmax() == 1
 
 

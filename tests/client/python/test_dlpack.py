@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import struct
 import types
 import weakref
 
@@ -34,9 +35,9 @@ def test_view_describes_its_rows_and_device():
     interface = view.__cuda_array_interface__
     assert (interface["data"], interface["shape"]) == ((4096 + 3 * 64, False), (5, 4))
     capsule = view.__dlpack__(stream=1, max_version=(1, 0))
-    tensor = dlpack._contents(capsule, b"dltensor").contents
-    assert (tensor.data, tensor.device_type, tensor.device_id) == (4096 + 3 * 64, 2, 3)
-    assert ctypes.c_int32.from_address(ctypes.addressof(tensor) + 16).value == 2  # Dimensions.
+    tensor = ctypes.string_at(dlpack._contents(capsule, b"dltensor"), 20)
+    # The data, the device's type and number, and the dimensions.
+    assert struct.unpack("Piii", tensor) == (4096 + 3 * 64, 2, 3, 2)
     with pytest.raises(TypeError, match=r"call \.numpy\(\)"):
         np.asarray(view)
 

@@ -1,25 +1,29 @@
 """A client of one Ketstream server."""
 
+import copy
 import dataclasses
-import functools
 import itertools
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from ketstream import _errors
-from ketstream._deadline import Deadline, check_seconds
-from ketstream._inputs.encoding import MAX_GRAM_QUBITS, header
-from ketstream._inputs.rows import as_host_rows, as_rows
+from ketstream._deadline import Deadline
+from ketstream._errors import InvalidInput
+from ketstream._inputs.encoding import MAX_GRAM_QUBITS, template_for
+from ketstream._inputs.rows import as_host_rows, as_rows, layout_of
+from ketstream._memory import array_at, new_array
+from ketstream._pipeline import whole
 from ketstream._pipeline.gram_sender import GramSender, matrix_for
-from ketstream._pipeline.session import Session, gpu_of
+from ketstream._pipeline.session import Session, check_engine, gpu_of
 from ketstream._pipeline.state_sender import StateSender
-from ketstream._pipeline.stream import Job, Stream, jobs_of, run_in_parts
+from ketstream._pipeline.stream import Stream
+from ketstream._pipeline.window import batches_of
 from ketstream._settings import DEFAULT_ADDRESS, File, Settings, check_count
 from ketstream._shared.cuda_array import CudaArray
-from ketstream._transport.call import OpenCalls
+from ketstream._transport.batch import Batch
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -27,7 +31,8 @@ from ketstream.v1 import encoder_pb2 as pb
 class Client:
     """Talks to the server at "host:port" or "unix:path", which it connects to on first use.
 
-    Threads may share a client. A copy of it in another process makes its own connections.
+    It keeps its calls to the server open between uses. Threads may share a client.
+    A copy of it in another process makes its own connections.
 
     `connections` is how many a stream spreads its batches over, unless it shares host memory.
     `shared_memory` is whether it does: by default on a Unix socket, and if True on loopback too.
@@ -72,7 +77,6 @@ class Client:
             token_file,
         )
         # By process, so that a forked child never touches or drops what it has inherited.
-        self._calls: dict[int, OpenCalls] = {}
         self._sessions: dict[int, Session] = {}
 
     @overload
@@ -110,15 +114,17 @@ class Client:
         UUID of the server's device to use. `timeout` is in seconds, for the whole call. `options`
         are the encoding's own.
         """
-        check_seconds("timeout", timeout)
         deadline = Deadline(timeout, self._settings.address)
-        template = header(encoding, qubits, dtype, options)
+        template = template_for(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
         table = as_rows(rows, encoding, gpu)
-        sender = self._sender(template, gpu, engine, deadline)
-        states = sender.new_states(len(table), deadline)
-        run_in_parts(sender, table, states, sender.rows_per_batch(table), deadline)
-        return states
+        session = self._ready(engine, deadline)
+
+        def attempt() -> Array | CudaArray:
+            sender = StateSender(session, template, gpu, engine, deadline)
+            return whole.encode(sender, table, deadline)
+
+        return whole.on_current_server(attempt, session, deadline)
 
     @overload
     def stream(
@@ -158,15 +164,38 @@ class Client:
         """Iterates over each batch's states, with up to `prefetch` batches in flight.
 
         Each batch is copied before the next is taken from `batches`, so a source may reuse its
-        buffer. `timeout` is for each wait on the server. The other arguments are those of `encode`.
+        buffer, unless that is from `empty`. `timeout` is for each wait on the server. The other
+        arguments are those of `encode`.
         """
         check_count("prefetch", prefetch)
-        check_seconds("timeout", timeout)
-        deadline = functools.partial(Deadline, timeout, self._settings.address)
-        template = header(encoding, qubits, dtype, options)
+        deadline = Deadline(timeout, self._settings.address)
+        template = template_for(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
-        jobs = jobs_of(batches, encoding, gpu)
-        return Stream(self._sender(template, gpu, engine, deadline()), jobs, prefetch, deadline)
+        source = batches_of(batches, encoding, gpu)
+        sender = StateSender(self._ready(engine, deadline), template, gpu, engine, deadline)
+        return Stream(sender, source, prefetch, deadline)
+
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = "float64",
+        *,
+        engine: str = "",
+        timeout: float | None = None,
+    ) -> Array:
+        """Returns a NumPy array, not yet filled, that the server reads where it lies.
+
+        `encode` and `stream` copy neither it nor any run of its rows. So leave a batch's rows as
+        they are until its result has arrived. A client that shares no host memory with its server
+        gives an ordinary array. `engine` is the one that will read it, if the server has several.
+        """
+        deadline = Deadline(timeout, self._settings.address)
+        sizes, kind = layout_of(shape, dtype)
+        workspace = self._ready(engine, deadline).workspace(None, engine, deadline)
+        if workspace is None or workspace.no_descriptors:
+            return new_array(sizes, kind)
+        slot = workspace.lasting_slot(math.prod(sizes) * kind.itemsize, deadline)
+        return array_at(slot, slot.pointer, sizes, kind)
 
     def gram(
         self,
@@ -189,9 +218,10 @@ class Client:
         map, as they arrive. `progress` is called now and then with the entries done and their
         total. The other arguments are those of `encode`.
         """
-        check_seconds("timeout", timeout)
         deadline = Deadline(timeout, self._settings.address)
-        template = header(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
+        template = template_for(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
+        if not (progress is None or callable(progress)):
+            raise InvalidInput(f"progress must be a function, not {progress!r}")
         table = as_host_rows(rows, encoding)
         reference = None
         if against is not None and against is not rows:
@@ -203,9 +233,16 @@ class Client:
             if progress:
                 progress(entries, matrix.size)
 
-        sender = GramSender(self._session(deadline), engine, template, reference, report)
-        run_in_parts(sender, table, matrix, sender.rows_per_batch(table), deadline)
-        return matrix
+        def attempt() -> Array:
+            sender = GramSender(session, engine, template, reference, report)
+            try:
+                whole.run_in_parts(sender, table, matrix, sender.rows_per_batch(table), deadline)
+            finally:
+                sender.close()
+            return matrix
+
+        session = self._ready(engine, deadline)
+        return whole.on_current_server(attempt, session, deadline)
 
     def gram_stream(
         self,
@@ -225,23 +262,19 @@ class Client:
         The arguments are those of `gram` and `stream`.
         """
         check_count("prefetch", prefetch)
-        check_seconds("timeout", timeout)
-        deadline = functools.partial(Deadline, timeout, self._settings.address)
-        template = header(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
+        deadline = Deadline(timeout, self._settings.address)
+        template = template_for(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
         reference = as_host_rows(against, encoding, "against: ")
-        sender = GramSender(self._session(deadline()), engine, template, reference)
-        return Stream(sender, jobs_of(batches, encoding, None), prefetch, deadline)
+        sender = GramSender(self._ready(engine, deadline), engine, template, reference)
+        return Stream(sender, batches_of(batches, encoding, None), prefetch, deadline)
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
-        check_seconds("timeout", timeout)
-        deadline = Deadline(timeout, self._settings.address)
-        return self._session(deadline).connection.describe(deadline)
+        return copy.copy(self._session().describe(Deadline(timeout, self._settings.address)))
 
     def close(self) -> None:
         """Cancels any open streams. Results that were handed out stay valid."""
-        self._open_calls().close()
-        self._sessions.pop(os.getpid(), None)
+        self._session().close()
 
     def __enter__(self) -> "Client":
         return self
@@ -270,34 +303,30 @@ class Client:
         options: dict[str, Any],
     ) -> Stream[Array]:
         """Encodes the parts of one table in little memory. Errors number rows across the parts."""
-        deadline = functools.partial(Deadline, timeout, self._settings.address)
-        template = header(encoding, qubits, dtype, options)
-        sender = self._sender(template, None, engine, deadline())
+        deadline = Deadline(timeout, self._settings.address)
+        template = template_for(encoding, qubits, dtype, options)
+        sender = StateSender(self._ready(engine, deadline), template, None, engine, deadline)
 
-        def jobs() -> Iterator[Job]:
+        def batches() -> Iterator[Batch]:
             numbers, first_row = itertools.count(), 0
             for part in parts:
                 step = sender.rows_per_batch(part)
                 for start in range(0, len(part), step):
-                    yield Job(next(numbers), part[start : start + step], first_row + start)
+                    batch = Batch(next(numbers), part[start : start + step])
+                    batch.first_row = first_row + start
+                    yield batch
                 first_row += len(part)
 
-        return Stream(sender, jobs(), 4, deadline)
+        return Stream(sender, batches(), 4, deadline)
 
-    def _open_calls(self) -> OpenCalls:
-        return self._calls.setdefault(os.getpid(), OpenCalls())
+    def _session(self) -> Session:
+        process = os.getpid()
+        sessions = self._sessions
+        return sessions.get(process) or sessions.setdefault(process, Session(self._settings))
 
-    def _session(self, deadline: Deadline) -> Session:
-        calls = self._open_calls()
-        if calls.closed:
-            raise _errors.closed()
-        session = self._sessions.get(os.getpid())
-        if session is None or session.connection.broken:
-            session = self._sessions[os.getpid()] = Session(self._settings, calls, deadline)
+    def _ready(self, engine: str, deadline: Deadline) -> Session:
+        if type(engine) is not str or engine:
+            check_engine(engine)
+        session = self._session()
+        session.prepare(deadline)
         return session
-
-    def _sender(
-        self, template: pb.Batch, gpu: int | None, engine: str, deadline: Deadline
-    ) -> StateSender:
-        session = self._session(deadline)
-        return StateSender(session, session.workspace(gpu, engine, deadline), engine, template)

@@ -1,5 +1,6 @@
 """The time that a call has left."""
 
+import math
 import threading
 import time
 
@@ -15,11 +16,18 @@ class Deadline:
     def __init__(self, timeout: float | None, address: str) -> None:
         self._timeout = timeout
         self._address = address
-        self._end = float("inf") if timeout is None else time.monotonic() + timeout
+        self._end = math.inf
+        if timeout is not None:
+            check_seconds("timeout", timeout)
+            self._end = time.monotonic() + min(timeout, threading.TIMEOUT_MAX)
 
-    def left(self, at_most: float = threading.TIMEOUT_MAX) -> float:
+    def again(self) -> "Deadline":
+        """As long a time, from now."""
+        return self if self._timeout is None else Deadline(self._timeout, self._address)
+
+    def left(self, at_most: float = 1e6) -> float:
         return max(min(self._end - time.monotonic(), at_most), 0)
 
     def check(self) -> None:
-        if not self.left():
+        if time.monotonic() >= self._end:
             raise Timeout(f"{self._address}: timed out after {self._timeout} s", cause="timeout")

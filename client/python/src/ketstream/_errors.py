@@ -81,6 +81,11 @@ def closed() -> Error:
     return Error("the client is closed", cause="cancelled")
 
 
+def in_workspace(error: Error) -> Error:
+    """A workspace that isn't found has gone with its server, so trying again may work."""
+    return Unavailable(str(error), cause=error.cause) if error.cause == "not_found" else error
+
+
 def bad_rows(message: str, row: int | None = None) -> InvalidInput:
     return InvalidInput(message, cause="bad_shape", row=row)
 

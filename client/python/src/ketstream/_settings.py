@@ -1,6 +1,7 @@
 """What a client was made with."""
 
 import os
+import re
 from dataclasses import dataclass, field
 
 from ketstream._deadline import check_seconds
@@ -11,6 +12,11 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 File = str | os.PathLike[str] | None
 
 
+def is_text(value: object) -> bool:
+    """Whether a message can hold it. A name from the system may have surrogates, which none can."""
+    return isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
+
+
 def check_count(name: str, value: object, least: int = 1) -> None:
     if not isinstance(value, int) or value < least:
         raise InvalidInput(f"{name} must be an integer of {least} or more, not {value!r}")
@@ -19,7 +25,7 @@ def check_count(name: str, value: object, least: int = 1) -> None:
 @dataclass(frozen=True)
 class Settings:
     address: str
-    connect_timeout: float
+    connect_timeout: float | None
     connections: int
     shared_memory: bool | None
     shared_host_bytes: int
@@ -33,7 +39,7 @@ class Settings:
     token_file: File
 
     def __post_init__(self) -> None:
-        if not isinstance(self.address, str):
+        if not is_text(self.address):
             raise InvalidInput(f'the address must be "host:port" or "unix:path": {self.address!r}')
         check_seconds("connect_timeout", self.connect_timeout)
         check_count("connections", self.connections)
@@ -45,3 +51,9 @@ class Settings:
             raise InvalidInput("a client certificate takes both its cert file and its key file")
         if self.token is not None and self.token_file is not None:
             raise InvalidInput("give a token or a token file, not both")
+
+    @property
+    def patience(self) -> float:
+        """How long the server may take to accept a connection, or to describe."""
+        # gRPC counts in milliseconds of 32 bits.
+        return 1e6 if self.connect_timeout is None else min(self.connect_timeout, 1e6)

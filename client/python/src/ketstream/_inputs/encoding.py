@@ -1,14 +1,17 @@
 """Builds the part of a batch's header that all batches of a call share."""
 
+import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ketstream._errors import InvalidInput
-from ketstream._types import DATA_TYPES
+from ketstream._settings import is_text
+from ketstream._types import DATA_TYPES, DType
 from ketstream.v1 import encoder_pb2 as pb
 
 
@@ -44,18 +47,27 @@ def _invalid(message: str) -> InvalidInput:
 def state_type(dtype: DTypeLike) -> np.dtype[Any]:
     try:
         result = np.dtype(dtype)
-    except TypeError:
+    except (SyntaxError, TypeError, ValueError):
         result = None
     if result is None or result not in (np.complex64, np.complex128):
         raise _invalid(f"dtype must be complex64 or complex128, not {dtype!r}")
     return result
 
 
-def header(
-    name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any], max_qubits: int = 30
-) -> pb.Batch:
-    """Checks what the client itself depends on. The server checks the rest."""
-    if not isinstance(name, str):
+class Template:
+    """What all batches of a call share. It is never changed, so calls share it too."""
+
+    def __init__(self, encoding: pb.Encoding, dtype: DType) -> None:
+        self.name = encoding.name
+        self.state_type = dtype
+        self.amplitudes = 1 << encoding.qubits
+        self.header = pb.Batch(encoding=encoding, output_type=DATA_TYPES[dtype]).SerializeToString()
+
+
+def _new_template(
+    name: str, qubits: int, dtype: DTypeLike, max_qubits: int, /, **options: Any
+) -> Template:
+    if not is_text(name):
         raise _invalid(f"the encoding must be a name, not {name!r}")
     if not isinstance(qubits, int | np.integer) or not 1 <= qubits <= max_qubits:
         raise _invalid(f"qubits must be an integer from 1 to {max_qubits}, not {qubits!r}")
@@ -67,9 +79,26 @@ def header(
         try:
             if value is not None:
                 encoding.MergeFrom(pb.Encoding(**{option: convert(value)}))
-        except (AttributeError, TypeError, ValueError) as error:
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise _invalid(f"{option} must be {expected}, not {value!r}") from error
-    return pb.Batch(encoding=encoding, output_type=DATA_TYPES[state_type(dtype)])
+    return Template(encoding, state_type(dtype))
+
+
+_known_template = functools.lru_cache(maxsize=256, typed=True)(_new_template)
+# Arguments of these types can't change between two calls, as a list or a tensor can.
+_CONSTANT = frozenset(
+    [str, int, float, complex, type, type(None), np.int64, np.float64]
+    + [type(np.dtype(each)) for each in ("c8", "c16")]
+)
+
+
+def template_for(
+    name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any], max_qubits: int = 30
+) -> Template:
+    """Checks what the client itself depends on. The server checks the rest."""
+    constant = _CONSTANT.issuperset(map(type, (name, qubits, dtype, *options.values())))
+    make: Callable[..., Template] = _known_template if constant else _new_template
+    return make(name, qubits, dtype, max_qubits, **options)
 
 
 def fewest_qubits(encoding: str, width: int) -> int:

@@ -1,17 +1,18 @@
 """Reads PyTorch, CuPy and JAX arrays. A framework that the caller hasn't imported isn't loaded."""
 
+import functools
 import sys
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ketstream._errors import InvalidInput
 from ketstream._shared.cuda_array import CudaArray
-from ketstream._types import DType, wire_type
+from ketstream._types import DATA_TYPES, Array, DType, wire_type
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class GpuRows:
     """A dense array of a wire type on a GPU. It is complete once `stream` has caught up."""
 
@@ -19,7 +20,8 @@ class GpuRows:
     pointer: int
     shape: tuple[int, ...]
     dtype: DType
-    stream: int = 0
+    # With None it is complete now, but nothing makes later changes wait for a copy of it.
+    stream: int | None = None
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -31,6 +33,29 @@ class GpuRows:
 
     def reshape(self, shape: tuple[int, int]) -> "GpuRows":
         return replace(self, shape=shape)
+
+
+@functools.cache
+def _wire_types_of_torch() -> dict[object, DType]:
+    return {getattr(sys.modules["torch"], dtype.name): dtype for dtype in DATA_TYPES}
+
+
+def plain_tensor(values: Any, gpu: int | None) -> Array | GpuRows | None:
+    """A short way for the usual PyTorch tensor, which needs no conversion. None for all else."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(values) is not getattr(torch, "Tensor", None):
+        return None
+    dtype = _wire_types_of_torch().get(values.dtype)
+    if dtype is None or values.layout is not torch.strided or values.requires_grad:
+        return None
+    if values.is_conj() or values.is_neg():
+        return None
+    if values.is_cpu:
+        return cast(Array, values.numpy())
+    if not (values.is_cuda and values.get_device() == gpu and values.is_contiguous()):
+        return None
+    stream = torch.cuda.current_stream(gpu).cuda_stream
+    return GpuRows(values, values.data_ptr(), tuple(values.shape), dtype, stream)
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:

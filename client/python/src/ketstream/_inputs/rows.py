@@ -1,13 +1,15 @@
 """Turns what callers pass as rows into a numeric array of two dimensions."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from ketstream import _errors
-from ketstream._inputs.frameworks import GpuRows, is_a, unwrap
-from ketstream._types import Array
+from ketstream._inputs.frameworks import GpuRows, is_a, plain_tensor, unwrap
+from ketstream._memory import too_large
+from ketstream._types import DATA_TYPES, Array, DType
 
 Rows = Array | GpuRows
 
@@ -15,6 +17,8 @@ Rows = Array | GpuRows
 def as_rows(values: Any, encoding: str, gpu: int | None) -> Rows:
     """Copies only what isn't an array yet. Rows on `gpu` stay there; others come to the host."""
     rows: Rows = values if type(values) is np.ndarray else _as_array(values, gpu)
+    if rows.dtype in DATA_TYPES and len(rows.shape) == 2 and type(rows) in (np.ndarray, GpuRows):
+        return rows
     if rows.dtype.kind == "O":
         assert isinstance(rows, np.ndarray)
         rows = _from_objects(rows)
@@ -44,7 +48,28 @@ def as_host_rows(values: Any, encoding: str, prefix: str = "") -> Array:
     return rows
 
 
+def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType]:
+    """Checks the arguments of Client.empty, which are those of numpy.empty."""
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        checked = np.dtype(dtype)
+    except (SyntaxError, TypeError, ValueError) as error:
+        raise _errors.bad_rows(
+            f"no array has the shape {shape!r} and the dtype {dtype!r}"
+        ) from error
+    if min(sizes, default=0) < 0 or len(sizes) > 32:
+        raise _errors.bad_rows(f"no array has the shape {shape!r}")
+    if checked not in DATA_TYPES:
+        names = ", ".join(each.name for each in DATA_TYPES)
+        raise _errors.bad_rows(f"the server reads only {names} where they lie, not {checked}")
+    if math.prod(size or 1 for size in sizes) * checked.itemsize >= 1 << 62:
+        raise too_large(sizes, checked)
+    return sizes, checked
+
+
 def _as_array(values: Any, gpu: int | None) -> Rows:
+    if (rows := plain_tensor(values, gpu)) is not None:
+        return rows
     if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
         from ketstream._inputs.arrow import values_of
 
@@ -52,7 +77,10 @@ def _as_array(values: Any, gpu: int | None) -> Rows:
     if is_a(values, "pandas", "DataFrame", "Series"):
         return _from_pandas(values)
     if is_a(values, "scipy.sparse", "spmatrix", "sparray"):
-        values = values.toarray()
+        try:
+            values = values.toarray()
+        except (MemoryError, ValueError) as error:
+            raise too_large(values.shape, values.dtype) from error
     if isinstance(values, list | tuple) and values and hasattr(values[0], "__dlpack__"):
         values = [unwrap(row) for row in values]
     values = unwrap(values, gpu)
@@ -64,7 +92,7 @@ def _as_array(values: Any, gpu: int | None) -> Rows:
 def _from_sequence(values: Any) -> Array:
     try:
         return np.asarray(values)
-    except (RuntimeError, TypeError, ValueError) as error:
+    except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         if isinstance(values, list | tuple):
             lengths = [len(row) if hasattr(row, "__len__") else 1 for row in values]
             for row, length in enumerate(lengths):

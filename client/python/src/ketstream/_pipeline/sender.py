@@ -1,104 +1,146 @@
-"""Puts a stream's batches on calls, and again on new calls if a replica goes away."""
+"""Puts a stream's batches on links, and again on new links if a server goes away."""
 
+import copy
 import math
 import time
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from ketstream._deadline import Deadline
-from ketstream._inputs.rows import Rows
+from ketstream._errors import Error, Timeout, Unavailable
 from ketstream._pipeline.session import Session
 from ketstream._transport.batch import Batch
-from ketstream._transport.call import Call
-from ketstream._types import DATA_TYPES, wire_type
-from ketstream.v1 import encoder_pb2 as pb
+from ketstream._transport.link import Link, Unheard
 
 # Before a batch is resent for the first time, the second, and any later one.
 _PAUSE_SECONDS = [0.05, 0.5, 2]
 
+T = TypeVar("T")
+
 
 class Sender(ABC):
-    def __init__(self, session: Session, route: pb.Route, template: pb.Batch) -> None:
+    # The bytes that may be in flight.
+    _limit = 1 << 30
+    _bytes_in_flight = 0
+    # Set if another thread may be using the sender as it is closed. Its links are then not kept.
+    in_use = False
+    _closed = False
+
+    def __init__(self, session: Session) -> None:
         self.session = session
-        self._route = route
-        self._template = template
-        self._max_age = session.description.limits.max_connection_age_seconds or math.inf
-        self._calls: dict[int, Call] = {}
-        # Calls that have been replaced may still be answering.
-        self._replaced: deque[Call] = deque(maxlen=64)
-        self._bytes_in_flight = 0
-        self._closed = False
+        self._pool = session.links
+        # Those that take new batches, and those that only have some to answer.
+        self._links: dict[Hashable, Link] = {}
+        self._retired: list[Link] = []
 
     @abstractmethod
-    def send(self, number: int, rows: Rows, first_row: int, into: Any, deadline: Deadline) -> Batch:
-        """The rows are copied, unless `into` is given: they must then last until the reply."""
+    def send(self, batch: Batch, deadline: Deadline) -> None:
+        """Copies the rows, unless they are stable. If it raises, the batch may be tried again."""
 
+    @abstractmethod
     def collect(self, batch: Batch) -> Any:
         """Returns the result of a batch that is done, or raises its error."""
-        self._bytes_in_flight -= batch.size
-        if batch.error is not None:
-            raise batch.take_error()
-        result, batch.states = batch.states, None
-        return result
 
-    @property
-    def full(self) -> bool:
-        return self._bytes_in_flight >= 1 << 30
+    def is_full(self) -> bool:
+        return self._bytes_in_flight >= self._limit
 
-    def wait(self, in_flight: deque[Batch], deadline: Deadline) -> None:
-        """Until the oldest batch has its final outcome."""
+    def is_done(self, batch: Batch) -> bool:
+        """Never waits."""
+        if not batch.done and batch.link:
+            batch.link.poll()
+        return batch.done
+
+    def persist(self, action: Callable[[Deadline], T], deadline: Deadline) -> T:
+        """Tries the action again, as often as a batch is, while the server is away."""
+        resent = 0
         while True:
-            in_flight[0].wait(deadline, lambda: self._waiting(in_flight))
-            if not self._resends(in_flight[0]):
+            try:
+                return action(deadline)
+            except Unavailable:
+                if resent >= self.session.settings.retries or self._closed:
+                    raise
+            self._pause(resent, deadline)
+            resent += 1
+            self._start_afresh()
+
+    def wait(self, in_flight: Sequence[Batch], deadline: Deadline) -> None:
+        """Until the oldest batch has its final outcome."""
+        oldest = in_flight[0]
+        while True:
+            if oldest.link is None and not oldest.done:
+                self._submit_gathered(deadline)
+            if oldest.link and not oldest.done:
+                oldest.link.wait(oldest, deadline, lambda: self._waiting(in_flight))
+            if oldest.error is None or not self._resends(oldest):
                 return
-            time.sleep(deadline.left(_PAUSE_SECONDS[min(in_flight[0].resent, 2)]))
-            deadline.check()
-            for index, batch in enumerate(list(in_flight)):
-                if self._resends(batch):
-                    again = batch.again()
-                    self._submit(again)
-                    in_flight[index] = again
+            if not isinstance(oldest.error, Unheard):
+                self._pause(oldest.resent, deadline)
+            self._start_afresh()
+            self._resend([batch for batch in in_flight if self._resends(batch)], deadline)
 
     def close(self) -> None:
         self._closed = True
-        for call in [*self._calls.values(), *self._replaced.copy()]:
-            call.close()
+        links = [*self._links.values(), *self._retired]
+        self._links, self._retired = {}, []
+        for link in links:
+            link.close() if self.in_use else link.release()
 
     def _resends(self, batch: Batch) -> bool:
-        allowed = batch.resent < self.session.settings.retries and not self._route.workspace_id
-        return batch.done and batch.may_resend and allowed and not self._closed
+        error = batch.error
+        if (
+            not (batch.done and isinstance(error, Unavailable))
+            or batch.rows is None
+            or self._closed
+        ):
+            return False
+        return batch.resent < self.session.settings.retries or isinstance(error, Unheard)
 
-    def _new_batch(self, number: int, rows: Rows, first_row: int) -> Batch:
-        header = pb.Batch()
-        header.CopyFrom(self._template)
-        header.id, header.first_row = number, first_row
-        header.input_type = DATA_TYPES[wire_type(rows.dtype)]
-        header.rows, header.columns = rows.shape
-        return Batch(header)
+    def _resend(self, batches: list[Batch], deadline: Deadline) -> None:
+        away: Error | None = None
+        for batch in batches:
+            counts = not isinstance(batch.error, Unheard)
+            size, batch.entries = batch.size, 0
+            try:
+                if away:  # Or each batch would wait for the same absent server.
+                    raise away
+                self.send(batch, deadline)
+                self._bytes_in_flight -= size
+            except Timeout:
+                raise
+            except Error as error:
+                away = copy.copy(error) if isinstance(error, Unavailable) else None
+                batch.settle(copy.copy(error))
+            batch.resent += counts
 
-    def _submit(self, *batches: Batch) -> None:
-        channel = self._channel_for(batches[0])
-        call = self._calls.get(channel)
-        preface: Sequence[Batch] = ()
-        while call is None or not call.send([*preface, *batches], self._max_age):
-            if call:
-                self._replaced.append(call)
-            call = self._calls[channel] = self._open(channel)
-            preface = self._preface()
+    def _pause(self, resent: int, deadline: Deadline) -> None:
+        time.sleep(deadline.left(_PAUSE_SECONDS[min(resent, 2)]))
+        deadline.check()
+
+    def _start_afresh(self) -> None:
+        """Later batches get links that are new, since the others may be as dead as one was."""
+        for key in list(self._links):
+            self._retire(key)
+        self._pool.clear()
+
+    def _retire(self, key: Hashable) -> None:
+        if link := self._links.pop(key, None):
+            link.end_stream()
+            self._retired.append(link)
+        for answered in [each for each in self._retired if not each.unanswered]:
+            self._retired.remove(answered)
+            answered.close()
+
+    def _use(self, link: Link) -> None:
+        self._links[link.key] = link
         if self._closed:  # By another thread.
             self.close()
 
-    def _channel_for(self, batch: Batch) -> int:
-        return 0
+    def _max_age(self) -> float:
+        return self.session.description.limits.max_connection_age_seconds or math.inf
 
-    def _open(self, channel: int) -> Call:
-        return Call(self.session.connection, channel, self._route, self.session.calls)
+    def _submit_gathered(self, deadline: Deadline) -> None:  # noqa: B027
+        """Gives each batch that `send` has held back its link."""
 
-    def _preface(self) -> Sequence[Batch]:
-        """What every call starts with."""
-        return ()
-
-    def _waiting(self, in_flight: deque[Batch]) -> None:  # noqa: B027
+    def _waiting(self, in_flight: Sequence[Batch]) -> None:  # noqa: B027
         """Called now and then during a wait."""

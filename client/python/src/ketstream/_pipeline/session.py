@@ -1,66 +1,143 @@
-"""What a client holds for one process and one connection to the server."""
+"""What a client holds in one process."""
 
+import contextlib
+import functools
 import re
 import sys
 import threading
+import time
 
+from ketstream import _errors
 from ketstream._deadline import Deadline
-from ketstream._errors import Error, InvalidInput
-from ketstream._memory import Copier
-from ketstream._settings import Settings
+from ketstream._errors import Error, InvalidInput, Unavailable
+from ketstream._settings import Settings, is_text
 from ketstream._shared.workspace import Workspace
-from ketstream._transport.call import OpenCalls
+from ketstream._threads import Threads
+from ketstream._transport import fork
 from ketstream._transport.connection import Connection
+from ketstream._transport.link import OpenLinks, Pool
+from ketstream.v1 import encoder_pb2 as pb
+
+# After a server has refused a workspace, it isn't asked again for this long.
+_REFUSAL_SECONDS = 1.0
+
+
+@functools.lru_cache(maxsize=64)
+def _ordinal_in(name: str) -> int | None:
+    if name == "cpu":
+        return None
+    if not (match := re.fullmatch(r"cuda(?::(\d{1,9}))?", name)):
+        raise InvalidInput(f'device must be "cpu", "cuda" or "cuda:N", not {name!r}')
+    return int(match[1] or -1)
 
 
 def gpu_of(device: object) -> int | None:
     """The ordinal that a `device` argument names, or None for the host."""
-    if device is None or str(device) == "cpu":
-        return None
-    if not (match := re.fullmatch(r"cuda(?::(\d+))?", str(device))):
-        raise InvalidInput(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
-    if match[1]:
-        return int(match[1])
+    ordinal = None if device is None else _ordinal_in(str(device))
+    if ordinal != -1:
+        return ordinal
     # A process of a distributed job has chosen its GPU with torch.cuda.set_device.
     torch_cuda = sys.modules.get("torch.cuda")
     return torch_cuda.current_device() if torch_cuda and torch_cuda.is_initialized() else 0
 
 
+def check_engine(engine: object) -> None:
+    if not (engine is None or is_text(engine)):
+        raise InvalidInput(f'engine must be a name such as "cuda:0", or a UUID, not {engine!r}')
+
+
 class Session:
-    def __init__(self, settings: Settings, calls: OpenCalls, deadline: Deadline) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.calls = calls
         self.connection = Connection(settings)
-        self.description = self.connection.describe(deadline)
-        self.copier = Copier(settings.copy_threads)
+        self.threads = Threads(settings.copy_threads)
         self.wants_host_regions = settings.shared_memory or (
             settings.shared_memory is None and settings.address.startswith("unix:")
         )
+        self.description = pb.DescribeResponse()
+        # What batches are cut to: the most rows, and the least memory that an engine gives one.
+        self.max_rows = self.max_host_bytes = self.max_bytes = 0
+        self._described = False
+        self._everyone = OpenLinks()
+        fork.when_dropped(self, self._everyone.close)
+        # Of the calls that have no workspace.
+        self.links = Pool(self._everyone, keeps=False)
         self._lock = threading.Lock()
+        # By the `gpu` and `engine` that have asked. An engine has one workspace for them all.
         self._workspaces: dict[tuple[int | None, str], Workspace] = {}
+        self._refused_until = 0.0
+
+    def prepare(self, deadline: Deadline) -> None:
+        """Makes sure that the server's limits are known."""
+        if self._everyone.closed:
+            raise _errors.closed()
+        if not self._described:
+            self.describe(deadline)
+        elif self.connection.interrupted:
+            with contextlib.suppress(Unavailable):  # The batches will wait for it to come back.
+                self.describe(deadline)
+
+    def describe(self, deadline: Deadline) -> pb.DescribeResponse:
+        if self._everyone.closed:
+            raise _errors.closed()
+        server = self.description = self.connection.describe(deadline)
+        limits = [device.batch_limit for device in server.devices]
+        self.max_rows = server.limits.max_rows
+        self.max_host_bytes = min(each.host for each in limits)
+        self.max_bytes = min(min(each.host, each.device or each.host) for each in limits)
+        self.links.keeps = server.limits.max_idle_calls > 0
+        self._described, self.connection.interrupted = True, False
+        return server
+
+    def close(self) -> None:
+        self._everyone.close()
+        self.links.close()
+        self._workspaces = {}
+        self.connection.close()
+        self.threads = Threads(1)  # The old ones end once no stream has them.
 
     def workspace(self, gpu: int | None, engine: str, deadline: Deadline) -> Workspace | None:
         """Workspaces are kept, since pinning memory is slow. None means that all goes inline."""
         if gpu is None and not self.wants_host_regions:
             return None
+        workspace = self._workspaces.get((gpu, engine))
+        if workspace is None or not workspace.is_ready():
+            workspace = None  # So that its memory is free for a new one.
+            workspace = self._find_or_open(gpu, engine, deadline)
+        if workspace and workspace.no_descriptors and self.settings.shared_memory:
+            raise Error(workspace.no_descriptors, cause="cannot_share")
+        return workspace
+
+    def _find_or_open(self, gpu: int | None, engine: str, deadline: Deadline) -> Workspace | None:
+        optional = gpu is None and not self.settings.shared_memory
+        if optional and time.monotonic() < self._refused_until:
+            return None
         while not self._lock.acquire(timeout=deadline.left(0.5)):
             deadline.check()
         try:
+            if self._everyone.closed:
+                raise _errors.closed()
             kept = self._workspaces.get((gpu, engine))
-            if kept is None or not kept.usable(deadline):
-                kept = None  # So that its memory is free for the new one.
-                self._workspaces.pop((gpu, engine), None)
+            if kept is None or not self._is_usable(kept, deadline):
+                del kept
                 kept = self._workspaces[gpu, engine] = self._open(gpu, engine, deadline)
         except Error as error:
-            refused = error.cause in ("cannot_share", "too_many_calls")
-            if gpu is not None or self.settings.shared_memory or not refused:
+            if not (optional and error.cause in ("cannot_share", "too_many_calls")):
                 raise
+            self._refused_until = time.monotonic() + _REFUSAL_SECONDS
             return None
         finally:
             self._lock.release()
-        if self.settings.shared_memory and kept.no_descriptors:
-            raise Error(kept.no_descriptors, cause="cannot_share")
         return kept
+
+    def _is_usable(self, workspace: Workspace, deadline: Deadline) -> bool:
+        """Forgets one that isn't."""
+        if workspace.is_usable(deadline):
+            return True
+        workspace.links.close()
+        self._workspaces = {key: w for key, w in self._workspaces.items() if w is not workspace}
+        self.describe(deadline)  # It may be another server by now.
+        return False
 
     def _open(self, ordinal: int | None, engine: str, deadline: Deadline) -> Workspace:
         gpu = None
@@ -68,16 +145,27 @@ class Session:
             from ketstream._shared.gpu import Gpu
 
             gpu = Gpu(ordinal)
-            devices = self.description.devices
-            here = [device.name for device in devices if device.uuid == gpu.uuid]
-            if not here:
-                raise Error(
-                    f"states can't arrive on cuda:{ordinal} ({gpu.uuid}): the server at "
-                    f"{self.settings.address} uses {', '.join(d.uuid or d.name for d in devices)}. "
-                    "Start one on this GPU, or leave out device",
-                    cause="cannot_share",
-                )
-            if engine and engine not in (gpu.uuid, *here):
-                raise InvalidInput(f"engine {engine!r} isn't on this process's cuda:{ordinal}")
+            self._check_shared(ordinal, gpu.uuid, engine)
             engine = engine or gpu.uuid
-        return Workspace(self.connection, engine, gpu, self.settings.shared_host_bytes, deadline)
+        for workspace in dict.fromkeys(self._workspaces.values()):
+            suits = not engine or engine in (workspace.engine.name, workspace.engine.uuid)
+            if suits and self._is_usable(workspace, deadline):
+                break
+        else:
+            pool = Pool(self._everyone, self.links.keeps)
+            workspace = Workspace(self.connection, pool, engine, deadline)
+        workspace.regions.gpu = workspace.regions.gpu or gpu
+        return workspace
+
+    def _check_shared(self, ordinal: int, uuid: str, engine: str) -> None:
+        devices = self.description.devices
+        here = [device.name for device in devices if device.uuid == uuid]
+        if not here:
+            raise Error(
+                f"states can't arrive on cuda:{ordinal} ({uuid}): the server at "
+                f"{self.settings.address} uses {', '.join(d.uuid or d.name for d in devices)}. "
+                "Start one on this GPU, or leave out device",
+                cause="cannot_share",
+            )
+        if engine and engine not in (uuid, *here):
+            raise InvalidInput(f"engine {engine!r} isn't on this process's cuda:{ordinal}")

@@ -1,159 +1,277 @@
-"""Chooses a route for each batch of a stream: inline, or through a slot of shared memory."""
+"""Chooses each batch's route: inline or through slots, and on a call or on a doorbell."""
+
+import contextlib
+import time
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from ketstream._deadline import Deadline
+from ketstream._errors import Error, Timeout, Unavailable
+from ketstream._inputs.encoding import Template
 from ketstream._inputs.frameworks import GpuRows
 from ketstream._inputs.rows import Rows
 from ketstream._memory import array_at, new_array
-from ketstream._pipeline.outbox import Outbox
+from ketstream._pipeline.form import Form, form_of
 from ketstream._pipeline.sender import Sender
 from ketstream._pipeline.session import Session
 from ketstream._shared.cuda_array import CudaArray
-from ketstream._shared.workspace import Slot, Workspace
+from ketstream._shared.slot import Slot
+from ketstream._shared.workspace import Workspace
+from ketstream._transport import doorbell, framing
 from ketstream._transport.batch import Batch, Staging
-from ketstream._types import NUMPY_TYPES, Array, wire_type
-from ketstream.v1 import encoder_pb2 as pb
+from ketstream._transport.call import Call, Key
+from ketstream._transport.link import Unheard
+from ketstream._types import Array
+
+if TYPE_CHECKING:
+    from ketstream._shared.gpu import Gpu
 
 States = Array | CudaArray
 
+# A GPU takes 0.4 ms to turn to this process and back to the server, however little it then copies.
+# So batches whose rows are being copied there gather, up to this many or for this long.
+_MAX_COPYING = 16
+_MAX_COPYING_SECONDS = 1e-3
+
+# Rows of this size are copied much faster into a slot that is still in the cache. So before another
+# slot is taken for them, the replies that may free one are read.
+_MIN_CACHED_BYTES = 64 << 10
+
+
+class Moved(Error):
+    """The GPU array for a whole `encode` went with its server, so the call must start again."""
+
 
 class StateSender(Sender):
+    _attached = _shares_host = False
+    _workspace: Workspace | None = None
+    _gpu: "Gpu | None" = None
+    _doorbell: doorbell.Doorbell | None = None
+    _form: Form | None = None
+    _copying_since = 0.0
+    # The largest that a doorbell takes.
+    _max_header_bytes = 0
+
     def __init__(
-        self, session: Session, workspace: Workspace | None, engine: str, template: pb.Batch
+        self, session: Session, template: Template, gpu: int | None, engine: str, deadline: Deadline
     ) -> None:
-        route = pb.Route(workspace_id=workspace.id) if workspace else pb.Route(device=engine)
-        super().__init__(session, route, template)
-        self.gpu = workspace.gpu if workspace else None
-        self._workspace = workspace
-        self._state_type = NUMPY_TYPES[template.output_type]
-        self._amplitudes = 1 << template.encoding.qubits
-        self._shares_host = bool(
-            workspace and session.wants_host_regions and not workspace.no_descriptors
-        )
-        self._stripes = 1 if self._shares_host else session.settings.connections
-        self._outbox = Outbox()
-        self._collected: Batch | None = None
+        super().__init__(session)
+        self._template = template
+        self.gpu = gpu
+        self._engine = engine
+        # Input slots for rows of `_form`. The latest comes first, since it is still in the cache.
+        self._spares: list[Staging] = []
+        self._copying: list[tuple[Batch, GpuRows]] = []
+        if gpu is not None:
+            self._limit = 4 << 30
+        try:  # noqa: SIM105
+            self._attach(deadline)
+        except Unavailable:
+            pass  # The first batch will wait for the server to come back.
 
     def rows_per_batch(self, rows: Rows) -> int:
         """Enough that a batch's fixed costs are small, and within the server's limits."""
-        row_bytes = rows.shape[1] * wire_type(rows.dtype).itemsize
-        both = row_bytes + self._amplitudes * self._state_type.itemsize
-        server = self.session.description
-        limits = [device.batch_limit for device in server.devices]
+        form = form_of(self._template, (1, rows.shape[1]), rows.dtype)
+        on_host = form.size if self.gpu is None else form.input_bytes or 1
         # Half leaves room for the server's rounding and scratch memory.
-        room = min(min(each.host, each.device or each.host) for each in limits) // 2
-        on_host = max(row_bytes, 1) if self.gpu else both
-        count = min((8 << 20) // on_host, min(room, 256 << 20) // both, server.limits.max_rows)
-        return max(count, 1)
+        room = min(self.session.max_bytes // 2, 256 << 20)
+        return min((8 << 20) // on_host, room // form.size, self.session.max_rows) or 1
 
-    def new_states(self, rows: int, deadline: Deadline) -> States:
+    def new_states(self, rows: Rows, deadline: Deadline) -> States:
         """Where the results belong: on the GPU, or in the caller's own memory."""
-        shape = rows, self._amplitudes
-        if not self.gpu:
-            return new_array(shape, self._state_type)
-        slot = self._gpu_slot(rows * self._amplitudes * self._state_type.itemsize, deadline)
-        return CudaArray(slot, self.gpu, shape, self._state_type)
+        form = form_of(self._template, rows.shape, rows.dtype)
+        if self.gpu is None:
+            return new_array(form.output_shape, self._template.state_type)
+        if not self._attached:
+            self._attach(deadline)
+        assert self._workspace
+        assert self._gpu
+        slot = self._workspace.gpu_slot(form.output_bytes, deadline)
+        return CudaArray(slot, self._gpu, form.output_shape, self._template.state_type)
 
-    def send(
-        self, number: int, rows: Rows, first_row: int, into: States | None, deadline: Deadline
-    ) -> Batch:
-        dtype = wire_type(rows.dtype)
-        batch = self._reuse(number, rows, first_row) or self._new_batch(number, rows, first_row)
-        input_bytes = len(rows) * rows.shape[1] * dtype.itemsize
-        output_bytes = len(rows) * self._amplitudes * self._state_type.itemsize
-        batch.size = input_bytes + output_bytes
-        self._place_states(batch, into, output_bytes, deadline)
-
-        if isinstance(rows, GpuRows):
-            assert self.gpu
-            batch.rows = slot = self._gpu_slot(input_bytes, deadline)
-            slot.locate(batch.header.input, slot.pointer)
-            self.gpu.copy(slot.pointer, rows.pointer, input_bytes, rows.stream)
-        elif staging := batch.staging or self._new_staging(batch, rows, input_bytes, deadline):
-            batch.staging, batch.rows = staging, staging.slot
-            self.session.copier.copy(staging.array, rows)
-        elif into is None:
-            batch.rows = self.session.copier.copy(new_array(rows.shape, dtype), rows)
+    def send(self, batch: Batch, deadline: Deadline) -> None:
+        if not self._attached:
+            self._attach(deadline)
+        rows = batch.rows
+        form = form_of(self._template, rows.shape, rows.dtype)
+        output = self._place_states(batch, form, deadline)
+        on_gpu = type(rows) is GpuRows
+        place = (self._copy_on_gpu if on_gpu else self._place_rows)(batch, form, deadline)
+        batch.inline = not place
+        batch.header = framing.header(form.header + output + place, batch.number, batch.first_row)
+        if on_gpu:
+            self._gather(batch, rows, deadline)
         else:
-            batch.rows = np.ascontiguousarray(rows, dtype)
-
-        self._bytes_in_flight += batch.size
-        self._outbox.add(batch, input_bytes)
-        self._outbox.send_if_due(self._bytes_in_flight, self._submit)
-        return batch
+            if self._copying:
+                self._submit_gathered(deadline)
+            self._submit(batch, deadline)
+        batch.size = form.size
+        self._bytes_in_flight += form.size
 
     def collect(self, batch: Batch) -> States:
-        try:
-            states: States = super().collect(batch)
-        finally:
-            self._outbox.send_if_due(self._bytes_in_flight, self._submit)
-        self._collected = batch
-        slot, destination = batch.output, batch.destination
-        batch.output = batch.destination = None
+        self._bytes_in_flight -= batch.size
+        if batch.error is not None:
+            raise batch.take_error()
+        states: States = batch.states
+        slot, destination = batch.output, batch.into
+        batch.states = batch.output = None
         if slot is None or isinstance(states, CudaArray):
             return states
         if destination is None:
-            assert self._workspace
-            held = self._workspace.host.taken_bytes - self._bytes_in_flight
+            allowed = self.session.settings.shared_host_bytes // 2 + self._bytes_in_flight
             # A caller that keeps its results would use up the regions, and slow every later batch.
-            if held <= self.session.settings.shared_host_bytes // 2:
+            if not slot.workspace.host.holds_over(allowed):
                 slot.handed_out = True
                 return states
             destination = new_array(states.shape, states.dtype)
-        return self.session.copier.copy(destination, states)
+        return self.session.threads.copy(destination, states)
 
-    @property
-    def full(self) -> bool:
-        return self._bytes_in_flight >= (4 << 30 if self.gpu else 1 << 30)
+    def is_full(self) -> bool:
+        if self._bytes_in_flight >= self._limit:
+            return True
+        bell = self._doorbell
+        return bell is not None and len(bell.unanswered) >= doorbell.MAX_UNANSWERED
 
-    def _reuse(self, number: int, rows: Rows, first_row: int) -> Batch | None:
-        """A batch with the header and the input slot of the latest result, if those suit."""
-        old, self._collected = self._collected, None
-        if not (old and old.staging and isinstance(rows, np.ndarray)):
-            return None
-        array = old.staging.array
-        if array.shape != rows.shape or array.dtype != wire_type(rows.dtype):
-            return None
-        batch = Batch(old.header)
-        batch.header.id, batch.header.first_row, batch.staging = number, first_row, old.staging
-        return batch
+    def _attach(self, deadline: Deadline) -> None:
+        workspace = self._workspace = self.session.workspace(self.gpu, self._engine, deadline)
+        self._pool = workspace.links if workspace else self.session.links
+        self._gpu = workspace.regions.gpu if workspace else None
+        self._shares_host = bool(
+            workspace and self.session.wants_host_regions and not workspace.no_descriptors
+        )
+        self._max_header_bytes = (
+            workspace.max_packet_bytes - len(framing.THEN_IDLE) if workspace else 0
+        )
+        self._attached = True
 
-    def _new_staging(
-        self, batch: Batch, rows: Array, size: int, deadline: Deadline
-    ) -> Staging | None:
-        if not (slot := self._host_slot(size, deadline)):
-            return None
-        slot.locate(batch.header.input, slot.pointer)
-        return Staging(slot, array_at(slot, slot.pointer, rows.shape, wire_type(rows.dtype)))
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._attached = False
+        self._workspace = self._doorbell = self._form = None
+        # Their places are in the old workspace.
+        while self._copying:
+            batch, rows = self._copying.pop()
+            assert self._gpu
+            self._gpu.wait(rows.stream or 0)
+            batch.settle(Unheard(f"{self.session.settings.address}: the server has gone"))
 
-    def _channel_for(self, batch: Batch) -> int:
-        # A caller that waits for each batch gains nothing from a second connection.
-        return batch.header.id % self._stripes if self._bytes_in_flight > batch.size else 0
+    def _place_states(self, batch: Batch, form: Form, deadline: Deadline) -> bytes:
+        """Returns the serialized place, which is empty for states that come inline."""
+        workspace, into, dtype = self._workspace, batch.into, self._template.state_type
+        slot: Slot | None = None
+        if self.gpu is not None:
+            assert workspace
+            assert self._gpu
+            if into is None:
+                slot = workspace.gpu_slot(form.output_bytes, deadline)
+                into = CudaArray(slot, self._gpu, form.output_shape, dtype)
+            elif (slot := into._slot).workspace is not workspace or slot.abandoned:
+                raise Moved(f"{self.session.settings.address}: the server has gone")
+            batch.states, batch.output = into, slot
+            return slot.place("output", into.pointer)
+        if workspace and self._shares_host:
+            slot = workspace.host_slot(form.output_bytes, deadline)
+        batch.output = slot
+        if slot is None:
+            batch.states = new_array(form.output_shape, dtype) if into is None else into
+            return b""
+        batch.states = array_at(slot, slot.pointer, form.output_shape, dtype)
+        return slot.place("output", slot.pointer)
 
-    def _place_states(
-        self, batch: Batch, into: States | None, size: int, deadline: Deadline
-    ) -> None:
-        rows = batch.header.rows
-        if not self.gpu and (slot := self._host_slot(size, deadline)):
-            assert not isinstance(into, CudaArray)
-            batch.states = array_at(slot, slot.pointer, (rows, self._amplitudes), self._state_type)
-            batch.output, batch.destination = slot, into
-            slot.locate(batch.header.output, slot.pointer)
-            return
-        batch.states = self.new_states(rows, deadline) if into is None else into
-        if isinstance(batch.states, CudaArray):
-            batch.output = batch.states._slot
-            batch.output.locate(batch.header.output, batch.states.pointer)
+    def _place_rows(self, batch: Batch, form: Form, deadline: Deadline) -> bytes:
+        """Returns the serialized place, which is empty for rows that go inline."""
+        rows, workspace = batch.rows, self._workspace
+        batch.staging = staging = None
+        if workspace and self._shares_host:
+            lies_ready = workspace.lasting and not form.converts and rows.flags.c_contiguous
+            if lies_ready and (place := workspace.place_of(rows)):
+                batch.stable = True
+                return place
+            if form is not self._form:
+                self._form, self._spares = form, []
+            elif not self._spares and self._doorbell and form.input_bytes >= _MIN_CACHED_BYTES:
+                self._doorbell.poll()
+            if self._spares:
+                staging = self._spares.pop()
+            elif slot := workspace.host_slot(form.input_bytes, deadline):
+                array = array_at(slot, slot.pointer, rows.shape, form.wire_type)
+                staging = Staging(array, slot.place("input", slot.pointer))
+        if staging:
+            batch.rows = self.session.threads.copy(staging.array, rows)
+            batch.staging, batch.spares, batch.stable = staging, self._spares, True
+            return staging.place
+        if batch.stable:
+            batch.rows = np.ascontiguousarray(rows, form.wire_type)
         else:
-            batch.header.ClearField("output")
+            batch.rows = self.session.threads.copy(new_array(rows.shape, form.wire_type), rows)
+            batch.stable = True
+        return b""
 
-    def _host_slot(self, size: int, deadline: Deadline) -> Slot | None:
-        if not self._shares_host:
-            return None
-        assert self._workspace
-        return self._workspace.host_slot(size, deadline)
+    def _copy_on_gpu(self, batch: Batch, form: Form, deadline: Deadline) -> bytes:
+        rows: GpuRows = batch.rows
+        workspace = self._workspace
+        assert workspace
+        assert self._gpu
+        old = rows.owner.workspace if type(rows.owner) is Slot else workspace
+        if old is not workspace and old.regions.by_handle:
+            raise Unavailable(f"{self.session.settings.address}: the rows went with the server")
+        slot = workspace.gpu_slot(form.input_bytes, deadline)
+        self._gpu.start_copy(slot.pointer, rows.pointer, form.input_bytes, rows.stream or 0)
+        batch.rows = GpuRows(slot, slot.pointer, rows.shape, rows.dtype, None)
+        return slot.place("input", slot.pointer)
 
-    def _gpu_slot(self, size: int, deadline: Deadline) -> Slot:
+    def _gather(self, batch: Batch, original: GpuRows, deadline: Deadline) -> None:
+        now = time.perf_counter()
+        if not self._copying:
+            self._copying_since = now
+        batch.link, batch.error, batch.done = None, None, False
+        self._copying.append((batch, original))
+        enough = (
+            len(self._copying) >= _MAX_COPYING or now - self._copying_since > _MAX_COPYING_SECONDS
+        )
+        if enough or original.stream is None:
+            # The batch is in flight by now, so it is the wait for it that may time out.
+            with contextlib.suppress(Timeout):
+                self._submit_gathered(deadline)
+
+    def _submit_gathered(self, deadline: Deadline) -> None:
+        assert self._gpu
+        for stream in {original.stream or 0 for _, original in self._copying}:
+            self._gpu.wait(stream)
+        while self._copying:
+            batch = self._copying[0][0]
+            try:
+                self._submit(batch, deadline)
+            except Timeout:
+                raise
+            except Error as error:
+                batch.settle(error.with_traceback(None))
+            del self._copying[0]
+
+    def _submit(self, batch: Batch, deadline: Deadline) -> None:
+        workspace = self._workspace
+        if batch.output and not batch.inline and len(batch.header) <= self._max_header_bytes:
+            while not (self._doorbell and self._doorbell.send(batch, deadline)):
+                self._replace_doorbell(deadline)
+            return
+        # A caller that waits for each batch gains nothing from a second connection.
+        spreads = self._bytes_in_flight and not self._shares_host
+        channel = batch.number % self.session.settings.connections if spreads else 0
+        key = Key("Encode", workspace.route if workspace else framing.route(self._engine), channel)
+        while not ((link := self._links.get(key)) and link.send(batch, deadline)):
+            if link:
+                self._retire(key)
+            max_age = None if workspace else self._max_age()
+            self._use(
+                self._pool.take(key) or Call(self.session.connection, self._pool, key, max_age)
+            )
+
+    def _replace_doorbell(self, deadline: Deadline) -> None:
         assert self._workspace
-        return self._workspace.gpu_slot(size, deadline)
+        if self._doorbell:
+            self._doorbell = None
+            self._retire(doorbell.KEY)
+        link = self._pool.take(doorbell.KEY) or self._workspace.open_doorbell(deadline)
+        self._doorbell = cast(doorbell.Doorbell, link)
+        self._use(link)

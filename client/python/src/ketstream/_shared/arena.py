@@ -1,9 +1,11 @@
 """Divides a workspace's regions of one kind into spans."""
 
 import bisect
+import contextlib
 import threading
 import time
-from collections import deque
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -11,9 +13,6 @@ from ketstream._deadline import Deadline
 from ketstream._errors import TooLarge
 
 _ALIGNMENT = 256
-# Each region doubles the arena, within these bounds, so that few are needed.
-_MIN_GROWTH = 16 << 20
-_MAX_GROWTH = 2 << 30
 
 
 class Span(NamedTuple):
@@ -32,66 +31,124 @@ class Arena:
     """The client alone decides where things go, so giving a span back takes no message.
 
     With `new_fence`, a span is reused only after the GPU work that was queued when it came back.
+    Each region doubles the arena, within `min_growth` and `max_growth`, so that few are needed.
     """
 
-    def __init__(self, new_fence: Callable[[], Fence] | None = None) -> None:
+    def __init__(
+        self,
+        add_region: Callable[[int, Deadline], Span],
+        new_fence: Callable[[], Fence] | None = None,
+        min_growth: int = 16 << 20,
+        max_growth: int = 2 << 30,
+    ) -> None:
+        self._add_region = add_region
+        self._min_growth, self._max_growth = min_growth, max_growth
         self._new_fence = new_fence
         self._lock = threading.Lock()
-        self._total_bytes = 0
+        self._total_bytes = self._free_bytes = 0
+        # A span is free, on loan, dropped, fenced and then spare. It is free again only if no other
+        # memory will do, since a stream's batches mostly have one size.
         self._free: list[Span] = []  # Sorted, and no two are adjacent.
-        # A span that comes back is first given, then unfenced, fenced, spare, and at last free.
-        self._given: deque[Span] = deque()
-        self._unfenced: list[Span] = []
-        self._unfenced_bytes = 0
+        self._loans: dict[weakref.ref[object], Span] = {}
+        self._dropped: deque[weakref.ref[object]] = deque()
         self._fenced: deque[tuple[Fence, list[Span]]] = deque()
-        self._spare: list[Span] = []
-        # Of the spans that were out at the latest `take`.
-        self.taken_bytes = 0
+        self._spare: defaultdict[int, list[Span]] = defaultdict(list)
 
-    def take(self, size: int, add_region: Callable[[int], Span], deadline: Deadline) -> Span:
-        """Adds a region if need be. Waits for nothing but the process's own GPU work."""
-        size = max(-(-size // _ALIGNMENT), 1) * _ALIGNMENT
-        with self._lock:
-            # One fence serves many spans, and has usually passed by the time that they are needed.
-            if self._given:
-                self._collect(self._total_bytes // 4)
-            while not (span := self._cut(size)):
-                if self._collect(0):
-                    continue
-                if not (self._fenced and self._fenced[0][0].passed()):
-                    if self._grow(size, add_region):
-                        continue
-                    while not self._fenced[0][0].passed():
-                        deadline.check()
-                        time.sleep(1e-4)
-                fence, spans = self._fenced.popleft()
-                fence.close()
-                self._spare += spans
-            self.taken_bytes += size
-            return span
+    def lend(self, borrower: object, size: int, deadline: Deadline) -> Span:
+        """The span comes back when `borrower` is dropped.
 
-    def give(self, span: Span) -> None:
-        """Takes no lock, since `take` may be waiting on another thread."""
-        self._given.append(span)
+        This adds a region if need be, and waits for nothing else but the process's own GPU work.
+        """
+        size = -(-size // _ALIGNMENT) * _ALIGNMENT or _ALIGNMENT
+        # One fence serves many spans, and has usually passed by the time that they are needed.
+        dropped = len(self._dropped)
+        if dropped and (not self._new_fence or 4 * dropped * size >= self._total_bytes):
+            self._collect()
+        try:  # Each step here is atomic, so the usual case needs no lock.
+            span = self._spare[size].pop()
+        except IndexError:
+            span = self._find(size, deadline)
+        # Python code that ran at the drop, as __del__ would, could swallow a Ctrl-C.
+        self._loans[weakref.ref(borrower, self._dropped.append)] = span
+        return span
+
+    def write_off(self, borrower: object) -> None:
+        """The borrower's span never comes back."""
+        self._loans.pop(weakref.ref(borrower), None)
+
+    def borrowers(self) -> list[object]:
+        return [borrower for loan in list(self._loans) if (borrower := loan()) is not None]
+
+    def holds_over(self, size: int) -> bool:
+        """Whether more than this is on loan."""
+        return self._total_bytes - self._free_bytes > size and self.lent_bytes() > size
+
+    def lent_bytes(self) -> int:
+        self._collect()
+        spare = sum(size * len(spans) for size, spans in list(self._spare.items()))
+        return self._total_bytes - self._free_bytes - spare - self._fenced_bytes()
 
     def close(self) -> None:
         while self._fenced:
             self._fenced.pop()[0].close()
 
+    def _find(self, size: int, deadline: Deadline) -> Span:
+        while not self._lock.acquire(timeout=deadline.left(0.5)):
+            deadline.check()
+        try:
+            while True:
+                while self._fenced and self._fenced[0][0].passed():
+                    fence, spans = self._fenced.popleft()
+                    fence.close()
+                    for span in spans:
+                        self._spare[span.size].append(span)
+                with contextlib.suppress(IndexError):
+                    return self._spare[size].pop()
+                if found := self._cut(size):
+                    return found
+                if not (self._collect() or self._free_spares() or self._grow(size, deadline)):
+                    deadline.check()
+                    time.sleep(1e-4)
+        finally:
+            self._lock.release()
+
+    def _collect(self) -> bool:
+        """Takes back the spans of borrowers that are gone. False if there are none."""
+        spans = []
+        try:
+            while self._dropped:
+                spans.append(self._loans.pop(self._dropped.popleft()))
+        except LookupError:  # Another thread was first, or it was written off as it went.
+            pass
+        if spans and self._new_fence:
+            self._fenced.append((self._new_fence(), spans))
+        else:
+            for span in spans:
+                self._spare[span.size].append(span)
+        return bool(spans)
+
+    def _fenced_bytes(self) -> int:
+        return sum(span.size for _, spans in self._fenced.copy() for span in spans)
+
+    def _free_spares(self) -> bool:
+        before = self._free_bytes
+        for spans in list(self._spare.values()):
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._add_free(spans.pop())
+        return self._free_bytes > before
+
     def _cut(self, size: int) -> Span | None:
-        # A stream's batches mostly have one size, so a span seldom needs joining and cutting again.
-        while self._spare:
-            if (spare := self._spare.pop()).size == size:
-                return spare
-            self._add_free(spare)
         for index, (region, offset, room, pointer) in enumerate(self._free):
             if room >= size:
                 rest = Span(region, offset + size, room - size, pointer + size)
                 self._free[index : index + 1] = [rest] if rest.size else []
+                self._free_bytes -= size
                 return Span(region, offset, size, pointer)
         return None
 
     def _add_free(self, span: Span) -> None:
+        self._free_bytes += span.size
         start = stop = bisect.bisect(self._free, span)
         if stop < len(self._free) and _touch(span, self._free[stop]):
             span = span._replace(size=span.size + self._free[stop].size)
@@ -101,32 +158,15 @@ class Arena:
             start -= 1
         self._free[start:stop] = [span]
 
-    def _collect(self, min_bytes: int) -> bool:
-        """Frees given spans, or fences them once they have `min_bytes`. False if there are none."""
-        any_given = bool(self._given)
-        while self._given:
-            span = self._given.popleft()
-            self.taken_bytes -= span.size
-            if self._new_fence:
-                self._unfenced.append(span)
-                self._unfenced_bytes += span.size
-            else:
-                self._spare.append(span)
-        if self._new_fence and self._unfenced and self._unfenced_bytes >= min_bytes:
-            spans, self._unfenced, self._unfenced_bytes = self._unfenced, [], 0
-            self._fenced.append((self._new_fence(), spans))
-        return any_given
-
-    def _grow(self, size: int, add_region: Callable[[int], Span]) -> bool:
+    def _grow(self, size: int, deadline: Deadline) -> bool:
         """False means that the caller should wait for the oldest fence instead."""
-        fenced_bytes = sum(span.size for _, spans in self._fenced for span in spans)
         # More memory wouldn't help a consumer that is this far behind.
-        if fenced_bytes >= max(size, self._total_bytes // 2):
+        if self._fenced_bytes() >= max(size, self._total_bytes // 2):
             return False
-        count = max(min(max(self._total_bytes, _MIN_GROWTH), _MAX_GROWTH) // size, 1)
+        count = max(min(max(self._total_bytes, self._min_growth), self._max_growth) // size, 1)
         while True:
             try:
-                region = add_region(count * size)
+                region = self._add_region(count * size, deadline)
                 break
             except TooLarge:
                 if count == 1 and self._fenced:

@@ -8,7 +8,7 @@ from ketstream._types import Array, DType
 
 if TYPE_CHECKING:
     from ketstream._shared.gpu import Gpu
-    from ketstream._shared.workspace import Slot
+    from ketstream._shared.slot import Slot
 
 
 class CudaArray:
@@ -38,7 +38,8 @@ class CudaArray:
     def numpy(self) -> Array:
         """A copy in host memory."""
         result = new_array(self.shape, self.dtype)
-        self._gpu.copy(result.ctypes.data, self.pointer, self.nbytes)
+        self._gpu.start_copy(result.ctypes.data, self.pointer, self.nbytes, 0)
+        self._gpu.wait(0)
         return result
 
     def __len__(self) -> int:
@@ -62,7 +63,7 @@ class CudaArray:
         copy: bool | None = None,
     ) -> object:
         # The server replies when the states are complete, so `stream` has nothing to wait for.
-        device = self.__dlpack_device__()
+        device = dlpack.CUDA, self._gpu.ordinal
         if copy or dl_device not in (None, device):
             raise BufferError(f"a CudaArray is shared only on {self.device}; copy it afterwards")
         return dlpack.capsule(self, self.pointer, self.shape, self.dtype, device)

@@ -12,17 +12,10 @@ from ketstream._types import DType
 CUDA = 2
 
 
-class _TensorStart(ctypes.Structure):
-    """The first fields of a DLManagedTensor."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-    )
-
-
-_contents = ctypes.PYFUNCTYPE(ctypes.POINTER(_TensorStart), ctypes.py_object, ctypes.c_char_p)(
+# A DLManagedTensor starts with a pointer to its data. Its device's type and number follow.
+_DEVICE_OFFSET = ctypes.sizeof(ctypes.c_void_p)
+_device_at = (ctypes.c_int32 * 2).from_address
+_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -32,6 +25,6 @@ def capsule(
 ) -> object:
     """`owner` lives until the consumer is done, or an unused capsule is dropped."""
     result = array_at(owner, pointer, shape, dtype).__dlpack__()
-    tensor = _contents(result, b"dltensor").contents
-    tensor.device_type, tensor.device_id = device
+    fields = _device_at(_contents(result, b"dltensor") + _DEVICE_OFFSET)
+    fields[0], fields[1] = device
     return result

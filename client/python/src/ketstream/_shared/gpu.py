@@ -13,10 +13,10 @@ with needs_extra("cuda", 'device="cuda"'):
 
 
 def _call(name: str, *arguments: object) -> Any:
-    status, *results = getattr(driver, name)(*arguments)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise Error(f"{name}: {status.name}", cause="cuda")
-    return results[0] if results else None
+    results = getattr(driver, name)(*arguments)
+    if results[0]:
+        raise Error(f"{name}: {results[0].name}", cause="cuda")
+    return results[-1]
 
 
 class Gpu:
@@ -35,7 +35,11 @@ class Gpu:
             )
         device = _call("cuDeviceGet", ordinal)
         self.ordinal = ordinal
-        self.uuid = f"GPU-{uuid.UUID(bytes=_call('cuDeviceGetUuid', device).bytes)}"
+        # Before CUDA 13 the plain name gives a MIG instance's parent, unlike the server's call.
+        get_uuid = (
+            "cuDeviceGetUuid_v2" if hasattr(driver, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
+        )
+        self.uuid = f"GPU-{uuid.UUID(bytes=_call(get_uuid, device).bytes)}"
         # Retained for the life of the process, as the CUDA runtime does.
         self._context = _call("cuDevicePrimaryCtxRetain", device)
 
@@ -68,17 +72,27 @@ class Gpu:
         cleanup.callback(self._when_idle, "cuIpcCloseMemHandle", address)
         return address
 
-    def copy(self, target: int, source: int, size: int, stream: int = 0) -> None:
-        """Copies after the work that `stream` has queued, and waits for the copy."""
+    def start_copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Queues a copy after the work that `stream` has."""
         if size:
-            with self._current():
-                _call("cuMemcpyAsync", target, source, size, stream)
-                _call("cuStreamSynchronize", stream)
+            self._in_context("cuMemcpyAsync", target, source, size, stream)
+
+    def wait(self, stream: int) -> None:
+        self._in_context("cuStreamSynchronize", stream)
 
     def fence(self) -> "Fence":
         """Covers the work that has been queued so far, on every stream."""
-        with self._current():
-            return Fence(self._context)
+        event = self._in_context("cuEventCreate", driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        _call("cuCtxRecordEvent", self._context, event)
+        return Fence(event)
+
+    def _in_context(self, name: str, *arguments: object) -> Any:
+        """The same as a call under `_current`, in a third of the time."""
+        driver.cuCtxPushCurrent(self._context)
+        try:
+            return _call(name, *arguments)
+        finally:
+            driver.cuCtxPopCurrent()
 
     def _when_idle(self, name: str, *arguments: object) -> None:
         with self._current():
@@ -95,15 +109,14 @@ class Gpu:
 
 
 class Fence:
-    def __init__(self, context: object) -> None:
-        self._event = _call("cuEventCreate", driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        _call("cuCtxRecordEvent", context, self._event)
+    def __init__(self, event: object) -> None:
+        self._event = event
 
     def passed(self) -> bool:
-        if driver.cuEventQuery(self._event)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
-            return False
-        _call("cuEventQuery", self._event)
-        return True
+        (status,) = driver.cuEventQuery(self._event)
+        if status and status != driver.CUresult.CUDA_ERROR_NOT_READY:
+            raise Error(f"cuEventQuery: {status.name}", cause="cuda")
+        return not status
 
     def close(self) -> None:
         _call("cuEventDestroy", self._event)

@@ -1,82 +1,79 @@
-"""One batch, from when it is sent until its caller takes the outcome."""
+"""One batch, from when its rows are known until its caller takes the outcome."""
 
-import copy
-import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ketstream._deadline import Deadline
-from ketstream._errors import Unavailable
-from ketstream._shared.workspace import Slot
 from ketstream._types import Array
-from ketstream.v1 import encoder_pb2 as pb
+
+if TYPE_CHECKING:
+    import threading
+
+    from ketstream._shared.slot import Slot
+    from ketstream._transport.link import Link
 
 
 class Staging(NamedTuple):
-    """A host slot for rows, and the array through which they are written."""
+    """A host slot for rows: the array through which they are written, and its header's place."""
 
-    slot: Slot
     array: Array
+    place: bytes
 
 
 class Batch:
-    def __init__(self, header: pb.Batch) -> None:
-        self.header = header
-        # Rows that travel inline, or else the slot that holds them.
-        self.rows: Array | Slot | None = None
-        self.staging: Staging | None = None
-        # The array that the server or the reader fills, and its slot if it has one.
-        self.states: Any = None
-        self.output: Slot | None = None
-        # Where the caller wants host states, if that is somewhere else.
-        self.destination: Array | None = None
-        self.size = 0
-        self.error: Exception | None = None
-        self.resent = 0
-        # For a Gram batch: how many entries of `states` have been written.
-        self.entries = 0
-        self._open()
+    """The defaults are the class's, since a batch is made every few microseconds."""
 
-    def _open(self) -> None:
-        self.done = False
-        self._latch = threading.Lock()
-        self._latch.acquire()
+    # Errors count rows from this number.
+    first_row = 0
+    # Whether `rows` stay as they are until the reply, and so need no copy of their own.
+    stable = False
+    # Whether it is known that no batch follows.
+    last = False
+    # The caller's array for the result, if it has one.
+    into: Any = None
+
+    # A request with only this batch's header, and whether the rows follow it.
+    header = b""
+    inline = False
+    # Where the rows were copied. It goes to `spares` as soon as the server is done with it.
+    staging: Staging | None = None
+    spares: list[Staging]
+    # The array that the server or the link fills, and its slot if it has one.
+    states: Any = None
+    output: "Slot | None" = None
+    # The bytes that count towards a stream's limit.
+    size = 0
+    # For a Gram batch: whether tiles stand for their transposes too, and the entries written.
+    symmetric = False
+    entries = 0
+
+    link: "Link | None" = None
+    # On a gRPC call, it is released when the batch is done.
+    latch: "threading.Lock"
+    done = False
+    error: Exception | None = None
+    resent = 0
+
+    def __init__(self, number: int, rows: Any) -> None:
+        self.number = number
+        self.rows = rows
 
     @classmethod
     def refused(cls, error: Exception) -> "Batch":
-        batch = cls(pb.Batch())
+        batch = cls(0, None)
         batch.settle(error)
         return batch
 
     def settle(self, error: Exception | None = None) -> None:
+        """A batch that has failed keeps its rows, so that it can be sent again."""
+        if error is None:
+            if self.staging:
+                self.spares.append(self.staging)
+            self.rows = self.staging = None
         self.error = error
-        if not self.may_resend:
-            self.rows = None
-            if error is not None:
-                self.states = self.output = self.staging = None
         self.done = True
-        self._latch.release()
-
-    @property
-    def may_resend(self) -> bool:
-        """A batch with a slot can't go to another server."""
-        inline = not (self.rows is None or isinstance(self.rows, Slot) or self.output)
-        return inline and isinstance(self.error, Unavailable)
-
-    def again(self) -> "Batch":
-        batch = copy.copy(self)
-        batch.error, batch.entries, batch.resent = None, 0, self.resent + 1
-        batch._open()
-        return batch
-
-    def wait(self, deadline: Deadline, meanwhile: Callable[[], None]) -> None:
-        # Short waits, since on Windows Ctrl-C doesn't interrupt one.
-        while not self.done and not self._latch.acquire(timeout=deadline.left(0.1)):
-            deadline.check()
-            meanwhile()
 
     def take_error(self) -> Exception:
-        """A raised error must not stay here: its traceback would make a cycle, and hold slots."""
-        error, self.error = self.error, None
+        """A raised error's traceback holds the batch, which must then hold no error and no slot."""
+        error = self.error
         assert error is not None
+        self.error = self.rows = self.staging = self.states = self.output = self.into = None
         return error

@@ -1,22 +1,22 @@
-"""One Encode call, which is also most of a Gram call."""
+"""One gRPC Encode call, which is also most of a Gram call."""
 
-import copy
 import queue
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
 
 from ketstream import _errors
+from ketstream._deadline import Deadline
 from ketstream._memory import bytes_of
-from ketstream._shared.workspace import Slot
 from ketstream._transport import fork, framing
 from ketstream._transport.batch import Batch
 from ketstream._transport.connection import Connection
+from ketstream._transport.link import Link, Pool, Unheard
+from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
 # A chunk and the headers before it stay within the 2 MiB that every server accepts.
@@ -24,156 +24,180 @@ _CHUNK_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 128 << 10
 
 
-class OpenCalls:
-    """The calls of one client."""
+class Key(NamedTuple):
+    """Calls with the same key can stand in for each other."""
 
-    def __init__(self) -> None:
-        self.calls: set[Call] = set()
-        self.closed = False
-
-    def close(self) -> None:
-        self.closed = True
-        for call in self.calls.copy():
-            call.cancel()
+    method: str
+    route: bytes
+    channel: int
 
 
-class Call:
+class _Unsent(NamedTuple):
+    start: bytes
+    batch: Batch | None = None
+    inline_rows: Array | None = None
+    end: bytes = b""
+
+
+class Call(Link):
     """A thread takes in replies as they come, so a caller that pauses never stalls the server."""
 
-    METHOD = "Encode"
-
-    def __init__(
-        self, connection: Connection, channel: int, route: pb.Route, others: OpenCalls
-    ) -> None:
+    def __init__(self, connection: Connection, pool: Pool, key: Key, max_age: float | None) -> None:
+        """A call without `max_age` has a workspace, and so can't move to another replica."""
+        super().__init__(pool, key, connection.address, max_age is None)
         self._connection = connection
-        self._others = others
-        self._unsent: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
-        self._message, self._header_bytes = pb.EncodeRequest(route=route), 0
+        self._route = key.route
+        self._expiry = time.monotonic() + (float("inf") if max_age is None else max_age)
+        self._unsent: queue.SimpleQueue[_Unsent | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._unanswered: deque[Batch] = deque()
         self._failure: _errors.Error | None = None
-        self._finished = False
-        self._movable = not route.workspace_id
-        self._first_sent: float | None = None
-        start = connection.stream_of_bytes(self.METHOD, channel)
+        self._idle = True
+        self._used = self._finished = False
+        # The reader's: the bytes that the latest reply's data have yet to fill.
+        self._unfilled: Array | None = None
+        self._channel: Any = connection.channel(key.channel)
+        start = self._channel.method(key.method, "stream_stream", raw=True)
         self._responses: Any = None
-        fork.gate.enter(self, self.finish, self.cancel)
-        self._responses = start(self._requests())
-        others.calls.add(self)
-        if others.closed:
+        fork.gate.enter(self, self._finish, self.cancel)
+        try:
+            self._responses = start(self._requests())
+            threading.Thread(target=self._read, name="ketstream-reader", daemon=True).start()
+        except BaseException:
             self.cancel()
-        threading.Thread(target=self._read, name="ketstream-reader", daemon=True).start()
+            fork.gate.leave(self)
+            raise
+        pool.everyone.add(self)
+        if self._failure:  # The reader has ended already.
+            pool.everyone.forget(self)
 
-    def send(self, batches: Sequence[Batch], max_age: float) -> bool:
-        """False if they need a new call, which may go to another replica."""
+    def send(self, batch: Batch, deadline: Deadline, preface: Sequence[Batch] = ()) -> bool:
+        """The batches of `preface` go first, on the same call."""
         with self._lock:
-            if self._finished:
+            if self._finished or (self._used and not self.is_up()):
                 return False
-            if self._first_sent is None:
-                self._first_sent = time.monotonic()
-            elif self._movable and (
-                isinstance(self._failure, _errors.Unavailable)
-                or time.monotonic() - self._first_sent > max_age
-            ):
-                self._unsent.put(None)
-                return False
-            for batch in batches:
-                if self._failure:
-                    batch.settle(copy.copy(self._failure))
-                else:
-                    self._unanswered.append(batch)
-                    self._unsent.put(batch)
+            self._used = True
+            for each in (*preface, batch):
+                each.latch = threading.Lock()
+                each.latch.acquire()
+                each.link, each.error, each.done = self, None, False
+                self.unanswered.append(each)
+                start = self._route + each.header if self._idle else each.header
+                self._idle = each.last
+                end = framing.THEN_IDLE if each.last else b""
+                self._unsent.put(_Unsent(start, each, each.rows if each.inline else None, end))
+            if self._failure:
+                self._fail_unanswered(self._failure, slots_in_use=False)
         return True
 
+    def wait(self, batch: Batch, deadline: Deadline, meanwhile: Callable[[], None]) -> None:
+        # Short waits, since on Windows Ctrl-C doesn't interrupt one.
+        while not batch.done and not batch.latch.acquire(timeout=deadline.left(0.1)):
+            deadline.check()
+            meanwhile()
+
+    def is_up(self) -> bool:
+        return not (self._finished or self._failure) and time.monotonic() < self._expiry
+
+    def end_stream(self) -> None:
+        if not self._idle:
+            self._idle = True
+            self._unsent.put(_Unsent(b"", end=framing.THEN_IDLE))
+
     def close(self) -> None:
-        """Never waits. Batches with slots run to their end, since only a reply frees a slot."""
         self._unsent.put(None)
-        unanswered = self._unanswered.copy()
-        if unanswered and not any(map(_slots, unanswered)):
+        unanswered = self.unanswered.copy()
+        # Batches with slots run to their end, since on gRPC only a reply frees a slot.
+        if unanswered and not any(batch.output for batch in unanswered):
             self.cancel()
 
     def cancel(self) -> None:
         if responses := self._responses:
             responses.cancel()
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """Lets the batches that it has run to their end."""
         with self._lock:
             self._finished = True
             self._unsent.put(None)
 
     def _requests(self) -> Iterator[bytes]:
-        while batch := self._unsent.get():
-            yield from self._write(batch)
-            del batch  # Or it would hold its slots until the next batch comes.
-        if self._header_bytes:
-            yield self._flush()
+        message = b""
+        while unsent := self._unsent.get():
+            message += unsent.start
+            if unsent.inline_rows is not None and unsent.inline_rows.size:
+                yield from self._chunks(message, unsent)
+                message = b""
+            # Headers that have queued up share a message.
+            elif unsent.end or self._unsent.empty() or len(message) > _MAX_HEADER_BYTES:
+                yield message + unsent.end
+                message = b""
+            del unsent  # Or it would hold its batch's slots until the next one comes.
+        if message:
+            yield message
 
-    def _write(self, batch: Batch) -> Iterator[bytes]:
-        rows = batch.rows
-        self._message.batches.append(batch.header)
-        self._header_bytes += batch.header.ByteSize()
-        if isinstance(rows, np.ndarray) and rows.size:
-            data = bytes_of(rows).data
-            for start in range(0, len(data), _CHUNK_BYTES):
-                yield self._flush(data[start : start + _CHUNK_BYTES])
-                if batch.done:  # It has been refused.
-                    break
-        # Headers that have queued up share a message.
-        elif self._unsent.empty() or self._header_bytes > _MAX_HEADER_BYTES:
-            yield self._flush()
-
-    def _flush(self, data: memoryview | None = None) -> bytes:
-        message, self._message, self._header_bytes = self._message, pb.EncodeRequest(), 0
-        return framing.request(message, data) if data else message.SerializeToString()
+    def _chunks(self, message: bytes, unsent: _Unsent) -> Iterator[bytes]:
+        assert unsent.batch
+        assert unsent.inline_rows is not None
+        data = bytes_of(unsent.inline_rows).data
+        # A batch that is done before its rows have gone has been refused.
+        while len(data) > _CHUNK_BYTES and (message or not unsent.batch.done):
+            yield framing.with_data(message, data[:_CHUNK_BYTES])
+            message, data = b"", data[_CHUNK_BYTES:]
+        yield framing.with_data(message + unsent.end, data[:_CHUNK_BYTES])
 
     def _read(self) -> None:
-        failure = _errors.Error(f"{self._connection.address}: the stream has ended")
+        failure: _errors.Error | None = _errors.Error("a reply could not be read", cause="internal")
         try:
             self._take_responses()
+            failure = None
         except grpc.RpcError as error:
-            # With every batch answered, nothing shows that the server is gone.
-            lost = self._unanswered or self._first_sent is None
-            failure = (
-                self._connection.failure(error)
-                if lost
-                else _errors.from_call(error, self._connection.address)
-            )
+            failure = self._in_context(self._connection.failure(error, self._channel))
             # The error is gRPC's own call object, so its traceback would make a cycle.
             error.__traceback__ = None
+        except _errors.Error as error:
+            failure = error.with_traceback(None)
         finally:
-            if self._others.closed:
-                failure = _errors.closed()
-            self._others.calls.discard(self)
             self.cancel()
-            self._responses = None  # So that no forked child, and no exit, has to destroy it.
+            # So that no forked child, and no exit, has to destroy them.
+            self._responses = self._channel = self._unfilled = None
             self._unsent.put(None)
             with self._lock:
-                self._failure = failure
-            while self._unanswered:
-                batch = self._unanswered.popleft()
-                for slot in _slots(batch):
-                    slot.abandon()
-                batch.settle(copy.copy(failure))
+                self._failure = self._outcome(failure)
+                self._fail_unanswered(self._failure, not isinstance(self._failure, Unheard))
+            self._pool.everyone.forget(self)
             fork.gate.leave(self)
 
     def _take_responses(self) -> None:
-        unfilled = np.empty(0, np.uint8)
         for raw in self._responses:
             replies, data = framing.response(raw)
             for reply in replies:
-                if reply.HasField("error"):
-                    self._unanswered.popleft().settle(_errors.from_message(reply.error))
-                elif reply.inline_bytes:
-                    unfilled = bytes_of(self._unanswered[0].states)
-                else:
-                    self._unanswered.popleft().settle()
+                if self._unfilled is not None:
+                    raise self._garbled()
+                self._take_reply(reply, self._batch_of(reply))
             if data:
-                unfilled[: len(data)] = np.frombuffer(data, np.uint8)
-                unfilled = unfilled[len(data) :]
-                if not len(unfilled):
-                    self._unanswered.popleft().settle()
+                if self._unfilled is None or len(data) > len(self._unfilled):
+                    raise self._garbled()
+                self._unfilled[: len(data)] = np.frombuffer(data, np.uint8)
+                self._unfilled = self._unfilled[len(data) :]
+                if not len(self._unfilled):
+                    self._unfilled = None
+                    self._filled()
 
+    def _take_reply(self, reply: pb.Reply, batch: Batch) -> None:
+        if reply.HasField("error"):
+            self._answer(self._error_of(reply.error))
+        elif reply.inline_bytes != (0 if batch.output else batch.states.nbytes):
+            raise self._garbled()
+        elif reply.inline_bytes:
+            self._unfilled = bytes_of(batch.states)
+        else:
+            self._answer()
 
-def _slots(batch: Batch) -> list[Slot]:
-    return [each for each in (batch.rows, batch.output) if isinstance(each, Slot)]
+    def _filled(self) -> None:
+        self._answer()
+
+    def _answer(self, error: _errors.Error | None = None) -> None:
+        batch = self.unanswered.popleft()
+        latch = batch.latch  # Once it is done, the batch may be sent again with another.
+        batch.settle(error)
+        latch.release()

@@ -1,7 +1,9 @@
-"""The channels to one server, and the calls on them."""
+"""The channels to one server, and the unary calls on them."""
 
 import functools
+import ipaddress
 import json
+import re
 from typing import Any
 
 import grpc
@@ -28,7 +30,8 @@ _CHANNEL_OPTIONS = [
 # A server closes an aged connection as its last call ends, which now and then loses that reply.
 _SECOND_TRY = {
     "name": [
-        {"service": "ketstream.v1.Encoder", "method": m} for m in ("Describe", "AllocateRegion")
+        {"service": "ketstream.v1.Encoder", "method": m}
+        for m in ("Describe", "AllocateRegion", "OpenDoorbell")
     ],
     "retryPolicy": {
         "maxAttempts": 2,
@@ -42,63 +45,114 @@ _SECOND_TRY = {
 _REPLICAS = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
 
 
-class Connection:
-    """Its sockets close when it is dropped and its calls have ended."""
+def _is_loopback(address: str) -> bool:
+    host = re.sub(r"^(dns:(///)?|ipv[46]:)|:\d+$", "", address).strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
-    def __init__(self, settings: Settings) -> None:
+
+class Channel:
+    """Its sockets close when it is dropped, so each call on it must hold it."""
+
+    def __init__(self, settings: Settings, certificates: credentials.Certificates | None) -> None:
         self._settings = settings
-        self.address = settings.address
-        # How long the server may take to accept a connection, or to describe.
-        self.patience = settings.connect_timeout
-        self._channels: dict[int, tuple[credentials.Certificates | None, grpc.Channel]] = {}
-        # A channel that has failed waits a while before it tries again, so it is replaced instead.
-        self.broken = False
-
-    def method(self, name: str, kind: str = "unary_unary") -> Any:
-        serialize = getattr(pb, f"{name}Request").SerializeToString
-        return self._bind(0, name, kind, serialize, getattr(pb, f"{name}Response").FromString)
-
-    def stream_of_bytes(self, name: str, channel: int) -> Any:
-        return self._bind(channel, name, "stream_stream")
-
-    def _bind(self, channel: int, name: str, kind: str, *codecs: object) -> Any:
-        method = getattr(self._channel(channel), kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
-        return functools.partial(method, metadata=credentials.metadata(self._settings))
-
-    def _channel(self, number: int) -> grpc.Channel:
-        certificates = credentials.certificates(self._settings)
-        if (kept := self._channels.get(number)) and kept[0] == certificates:
-            return kept[1]
-        # Despite its name, this is gRPC's limit on one attempt to connect.
-        limit = ("grpc.min_reconnect_backoff_ms", int(min(max(self.patience, 0.1), 3600) * 1000))
+        self.certificates = certificates
+        address = settings.address
         config = {
             "methodConfig": [_SECOND_TRY],
-            **({} if self.address.startswith("unix:") else _REPLICAS),
+            **({} if address.startswith("unix:") else _REPLICAS),
         }
-        options = [*_CHANNEL_OPTIONS, limit, ("grpc.service_config", json.dumps(config))]
+        options = [
+            *_CHANNEL_OPTIONS,
+            # Despite its name, this is gRPC's limit on one attempt to connect.
+            ("grpc.min_reconnect_backoff_ms", int(max(settings.patience, 0.1) * 1000)),
+            ("grpc.service_config", json.dumps(config)),
+            # A proxy's loopback is not this host's.
+            ("grpc.enable_http_proxy", int(not _is_loopback(address))),
+        ]
         if certificates:
-            tls = grpc.ssl_channel_credentials(*certificates)
-            channel = grpc.secure_channel(self.address, tls, options)
+            self._channel = grpc.secure_channel(address, certificates.for_grpc(), options)
         else:
-            channel = grpc.insecure_channel(self.address, options)
-        fork.lasting.add(channel)
-        self._channels[number] = certificates, channel
+            self._channel = grpc.insecure_channel(address, options)
+        fork.guard(self._channel, self)
+
+    def method(self, name: str, kind: str = "unary_unary", raw: bool = False) -> Any:
+        """A `raw` one takes and gives serialized messages."""
+        request, response = getattr(pb, f"{name}Request"), getattr(pb, f"{name}Response")
+        codecs = () if raw else (request.SerializeToString, response.FromString)
+        method = getattr(self._channel, kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
+        return functools.partial(method, metadata=credentials.metadata(self._settings))
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.address = settings.address
+        self._channels: dict[int, Channel] = {}
+        # Set when the server has gone away. The one that comes back may have other limits.
+        self.interrupted = False
+
+    def channel(self, number: int) -> Channel:
+        certificates = credentials.certificates(self.settings)
+        channel = self._channels.get(number)
+        if channel is None or channel.certificates != certificates:
+            channel = self._channels[number] = Channel(self.settings, certificates)
         return channel
 
-    def call(self, name: str, request: object, deadline: Deadline, at_most: float = 3600) -> Any:
+    def call(
+        self,
+        name: str,
+        request: object,
+        deadline: Deadline,
+        at_most: float = 3600,
+        many: bool = False,
+    ) -> Any:
+        """With `many`, the method is a stream of responses, and the result is their list."""
+        # A channel that has failed waits a while before it connects again, where a new one doesn't.
+        may_be_waiting = 0 in self._channels
+        channel = self.channel(0)
+        method = channel.method(name, "unary_stream" if many else "unary_unary")
         try:
             with fork.gate.briefly():
-                return self.method(name)(request, timeout=deadline.left(at_most))
+                response = method(request, timeout=deadline.left(at_most))
+                return list(response) if many else response
         except grpc.RpcError as error:
             deadline.check()
-            raise self.failure(error) from None
+            failure = self.failure(error, channel)
+            unreached = error.code() == grpc.StatusCode.UNAVAILABLE and not failure.cause
+            error.__traceback__ = None  # The error may be the call itself, which makes a cycle.
+        if may_be_waiting and unreached:
+            return self.call(name, request, deadline, at_most, many)
+        raise failure
+
+    def close(self) -> None:
+        """Each channel closes once its calls have ended."""
+        self._channels = {}
 
     def describe(self, deadline: Deadline) -> pb.DescribeResponse:
         response: pb.DescribeResponse
-        response = self.call("Describe", pb.DescribeRequest(), deadline, self.patience)
+        response = self.call("Describe", pb.DescribeRequest(), deadline, self.settings.patience)
         return response
 
-    def failure(self, error: grpc.RpcError) -> _errors.Error:
+    def ping(self, deadline: Deadline, at_most: float) -> _errors.Unavailable | None:
+        """The error, if the server gives no answer at all."""
+        try:
+            self.call("Describe", pb.DescribeRequest(), deadline, at_most)
+        except _errors.Unavailable as error:
+            return None if error.cause else error.with_traceback(None)
+        except (_errors.InvalidInput, _errors.Unauthenticated):
+            pass
+        return None
+
+    def failure(self, error: grpc.RpcError, channel: Channel) -> _errors.Error:
         result = _errors.from_call(error, self.address)
-        self.broken |= isinstance(result, _errors.Unavailable) and not result.cause
+        if isinstance(result, _errors.Unavailable) and not result.cause:
+            self.interrupted = True
+            if channel in list(self._channels.values()):
+                self.close()
         return result

@@ -1,26 +1,40 @@
 """Reads a client's certificates and token. Each new call does, so renewed files take effect."""
 
+import os
 import re
+import ssl
 from pathlib import Path
 from typing import NamedTuple
+
+import grpc
 
 from ketstream._errors import InvalidInput
 from ketstream._settings import File, Settings
 
 
 class Certificates(NamedTuple):
-    """In the order that gRPC takes them."""
-
     authority: bytes | None
     key: bytes | None
     chain: bytes | None
+
+    def for_grpc(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(self.authority or _system_roots(), self.key, self.chain)
+
+
+def _system_roots() -> bytes | None:
+    """None leaves the choice to grpcio, which has a variable of its own and bundled roots."""
+    if "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH" in os.environ:
+        return None
+    roots = ssl.create_default_context().get_ca_certs(binary_form=True)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, roots)).encode() or None
 
 
 def _read(file: File) -> bytes | None:
     try:
         return None if file is None else Path(file).expanduser().read_bytes()
-    except OSError as error:
-        raise InvalidInput(f"can't read {str(file)!r}: {error.strerror}") from None
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InvalidInput(f"can't read {str(file)!r}: {reason}") from None
 
 
 def certificates(settings: Settings) -> Certificates | None:
@@ -32,7 +46,9 @@ def certificates(settings: Settings) -> Certificates | None:
     for file, content in zip(files, contents, strict=True):
         if content is not None and b"-----BEGIN " not in content:
             raise InvalidInput(f"{str(file)!r} is not a PEM file")
-    return Certificates(*contents) if settings.tls or any(files) else None
+    return (
+        Certificates(*contents) if settings.tls or any(file is not None for file in files) else None
+    )
 
 
 def metadata(settings: Settings) -> list[tuple[str, str]]:

@@ -5,12 +5,13 @@ it never uses gRPC. So a fork first lets every call run to its end, and streams 
 calls. The child inherits sockets and mappings too, and must leave them alone.
 
 At exit, and in a child, a thread may have stopped while it held a lock that gRPC's destructors wait
-for. So calls are cancelled before an exit, and from then on channels and calls are never destroyed.
+for. So calls are cancelled before an exit, and neither an exit nor a child destroys a channel.
 """
 
 import atexit
 import ctypes
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,13 +21,29 @@ from typing import Protocol
 # A server that doesn't answer holds up a fork no longer than this.
 _PATIENCE_SECONDS = 5
 
-# gRPC's objects that last as long as a client or a workspace.
-lasting: weakref.WeakSet[object] = weakref.WeakSet()
+# It has a reference too many, so it outlasts the interpreter. An atexit handler couldn't do this
+# job, since a client may be first used in a handler that runs later.
+_guarded: set[object] = set()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_guarded))
 
 
-def _never_destroy_lasting() -> None:
-    for each in list(lasting):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+def guard(thing: object, owner: object) -> None:
+    """Keeps one of gRPC's objects until `owner` is dropped by this process in its normal course."""
+    _guarded.add(thing)
+    when_dropped(owner, lambda: _guarded.discard(thing))
+
+
+def when_dropped(owner: object, action: Callable[[], None]) -> Callable[[], object]:
+    """The action runs at most once, and never in a child or at exit. The result runs it now."""
+    process, is_finalizing = os.getpid(), sys.is_finalizing
+
+    def here() -> None:
+        if not is_finalizing() and os.getpid() == process:
+            action()
+
+    finalizer = weakref.finalize(owner, here)
+    finalizer.atexit = False  # type: ignore[misc]
+    return finalizer
 
 
 class Watcher(Protocol):
@@ -87,13 +104,5 @@ class Gate:
 
 gate = Gate()
 atexit.register(gate._exit)
-atexit.register(_never_destroy_lasting)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=gate._close, after_in_parent=gate._open, after_in_child=gate._reset)
-    os.register_at_fork(after_in_child=_never_destroy_lasting)
-
-
-def only_here(action: Callable[[], None]) -> Callable[[], None]:
-    """Wraps a clean-up, so that it does nothing in any process but this one."""
-    owner = os.getpid()
-    return lambda: action() if os.getpid() == owner else None

@@ -1,7 +1,13 @@
-"""Joins payloads to messages and splits them off, which protobuf would do with two more copies."""
+"""Puts requests together from pieces, and splits payloads off responses.
 
+Serialized messages merge when they are joined, so the pieces that repeat are serialized only once.
+Payloads bypass protobuf, which would copy them twice more.
+"""
+
+import functools
 from collections.abc import Sequence
 
+from ketstream._types import DATA_TYPES, DType
 from ketstream.v1 import encoder_pb2 as pb
 
 
@@ -10,17 +16,49 @@ def _key(field: int) -> int:
     return field << 3 | 2
 
 
-_REQUEST_DATA = _key(pb.EncodeRequest.DATA_FIELD_NUMBER)
+_BATCHES = bytes([_key(pb.EncodeRequest.BATCHES_FIELD_NUMBER)])
+_REQUEST_DATA = bytes([_key(pb.EncodeRequest.DATA_FIELD_NUMBER)])
+_ID = bytes([pb.Batch.ID_FIELD_NUMBER << 3])
+_FIRST_ROW = bytes([pb.Batch.FIRST_ROW_FIELD_NUMBER << 3])
 _REPLIES = _key(pb.EncodeResponse.REPLIES_FIELD_NUMBER)
 _RESPONSE_DATA = _key(pb.EncodeResponse.DATA_FIELD_NUMBER)
+_BYTES = [bytes([value]) for value in range(256)]
+
+THEN_IDLE = pb.EncodeRequest(then_idle=True).SerializeToString()
 
 
-def request(message: pb.EncodeRequest, data: memoryview) -> bytes:
-    prefix, length = [_REQUEST_DATA], len(data)
-    while length >= 0x80:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    return b"".join([message.SerializeToString(), bytes([*prefix, length]), data])
+def _varint(value: int) -> bytes:
+    return _BYTES[value] if value < 0x80 else _BYTES[value & 0x7F | 0x80] + _varint(value >> 7)
+
+
+@functools.lru_cache(maxsize=64)
+def route(device: str = "", workspace_id: str = "") -> bytes:
+    request = pb.EncodeRequest(route=pb.Route(device=device, workspace_id=workspace_id))
+    return request.SerializeToString()
+
+
+def shape(rows: int, columns: int, dtype: DType) -> bytes:
+    return pb.Batch(rows=rows, columns=columns, input_type=DATA_TYPES[dtype]).SerializeToString()
+
+
+@functools.lru_cache(maxsize=4096)
+def place(field: str, region: int, offset: int) -> bytes:
+    """`field` is "input" or "output"."""
+    batch = pb.Batch()
+    getattr(batch, field).CopyFrom(pb.Place(region_id=region, offset=offset))
+    return batch.SerializeToString()
+
+
+def header(fields: bytes, number: int, first_row: int) -> bytes:
+    """A request with one batch, which has these serialized `fields` too."""
+    fields += _ID + _varint(number)
+    if first_row:
+        fields += _FIRST_ROW + _varint(first_row)
+    return _BATCHES + _varint(len(fields)) + fields
+
+
+def with_data(request: bytes, data: memoryview) -> bytes:
+    return b"".join([request, _REQUEST_DATA, _varint(len(data)), data])
 
 
 def response(raw: bytes) -> tuple[Sequence[pb.Reply], memoryview]:

@@ -1,0 +1,23 @@
+"""What follows from an encoding and the shape and type of a batch's rows."""
+
+import functools
+
+from ketstream._inputs.encoding import Template
+from ketstream._transport import framing
+from ketstream._types import DType, wire_type
+
+
+class Form:
+    def __init__(self, template: Template, shape: tuple[int, int], dtype: DType) -> None:
+        rows, columns = shape
+        self.wire_type = wire_type(dtype)
+        self.converts = self.wire_type != dtype
+        self.header = template.header + framing.shape(rows, columns, self.wire_type)
+        self.row_bytes = columns * self.wire_type.itemsize
+        self.input_bytes = rows * self.row_bytes
+        self.output_shape = rows, template.amplitudes
+        self.output_bytes = rows * template.amplitudes * template.state_type.itemsize
+        self.size = self.input_bytes + self.output_bytes
+
+
+form_of = functools.lru_cache(maxsize=256)(Form)

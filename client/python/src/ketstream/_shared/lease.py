@@ -1,0 +1,131 @@
+"""The server's side of a workspace, as the client deals with it: its calls and its descriptors."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import grpc
+
+from ketstream import _errors
+from ketstream._deadline import Deadline
+from ketstream._transport import credentials, fork
+from ketstream._transport.connection import Channel, Connection
+from ketstream.v1 import encoder_pb2 as pb
+
+
+def _end(channel: Channel, call: Any) -> None:
+    channel.close()
+    # A call keeps its socket open until its end is read, which cancelling it would prevent.
+    try:
+        list(call)
+    except grpc.RpcError as error:
+        error.__traceback__ = None  # The error is the call itself, so this would be a cycle.
+
+
+class Lease:
+    """The server keeps the workspace until `cleanup` is closed."""
+
+    def __init__(
+        self, connection: Connection, engine: str, cleanup: ExitStack, deadline: Deadline
+    ) -> None:
+        self._connection = connection
+        with fork.gate.briefly():
+            self.opened = self._open(engine, cleanup, deadline)
+        self.id = self.opened.workspace_id
+        # Why descriptors, and so host regions and doorbells, can't be had.
+        self.no_descriptors: str | None = None
+        try:
+            with self._descriptor_socket(deadline):
+                pass
+        except _errors.Unavailable as error:
+            self.no_descriptors = str(error)
+
+    def exists(self, deadline: Deadline) -> bool:
+        """Asks the server, which may have restarted, by a stream with no batches."""
+        request = pb.EncodeRequest(route=pb.Route(workspace_id=self.id))
+        try:
+            patience = self._connection.settings.patience
+            self._connection.call("Encode", request, deadline, patience, many=True)
+        except _errors.Error as error:
+            if error.cause == "not_found":
+                return False
+            raise
+        return True
+
+    def allocate(
+        self, kind: pb.RegionKind, size: int, deadline: Deadline
+    ) -> pb.AllocateRegionResponse:
+        request = pb.AllocateRegionRequest(workspace_id=self.id, kind=kind, bytes=size)
+        region: pb.AllocateRegionResponse = self._call("AllocateRegion", request, deadline)
+        return region
+
+    def open_doorbell(self, deadline: Deadline) -> int:
+        """Returns the socket's descriptor."""
+        opened = self._call("OpenDoorbell", pb.OpenDoorbellRequest(workspace_id=self.id), deadline)
+        with self.redeem(opened.descriptor_token, deadline) as descriptor:
+            return os.dup(descriptor)
+
+    @contextmanager
+    def redeem(self, token: str, deadline: Deadline) -> Iterator[int]:
+        with self._descriptor_socket(deadline) as link:
+            link.send(token.encode())
+            descriptors = socket.recv_fds(link, 1, 1)[1]
+            if not descriptors:
+                raise OSError("it sent no descriptor")
+        try:
+            yield descriptors[0]
+        finally:
+            os.close(descriptors[0])
+
+    def _call(self, name: str, request: object, deadline: Deadline) -> Any:
+        try:
+            return self._connection.call(name, request, deadline)
+        except _errors.InvalidInput as error:
+            raise _errors.in_workspace(error) from None
+
+    def _open(
+        self, engine: str, cleanup: ExitStack, deadline: Deadline
+    ) -> pb.OpenWorkspaceResponse:
+        # Its own, since closing the channel is the only public way to end the call for good.
+        settings = self._connection.settings
+        channel = Channel(settings, credentials.certificates(settings))
+        call = channel.method("OpenWorkspace", "unary_stream")(
+            pb.OpenWorkspaceRequest(device=engine)
+        )
+        fork.guard(call, channel)
+        cleanup.callback(_end, channel, call)
+        # The call lasts as long as the workspace, so it can have no deadline of its own.
+        timer = threading.Timer(deadline.left(), channel.close)
+        timer.start()
+        try:
+            opened: pb.OpenWorkspaceResponse = next(call)
+        except grpc.RpcError as error:
+            error.__traceback__ = None
+            deadline.check()
+            raise self._connection.failure(error, channel) from None
+        finally:
+            timer.cancel()
+        return opened
+
+    @contextmanager
+    def _descriptor_socket(self, deadline: Deadline) -> Iterator[socket.socket]:
+        address = self._connection.address
+        if address.startswith("unix:"):
+            name = address.removeprefix("unix:").removeprefix("//") + ".fd"
+        else:
+            name = "\0" + self.opened.descriptor_socket
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+                link.settimeout(deadline.left(3600))
+                link.connect(name)
+                yield link
+        except OSError as error:
+            deadline.check()
+            raise _errors.Unavailable(
+                f"{address}: can't reach the server's descriptor socket ({error}). Share the "
+                "directory of the server's Unix socket, and connect to that socket",
+                cause="cannot_share",
+            ) from None

@@ -1,0 +1,105 @@
+"""Asks the server for a workspace's regions, and maps them."""
+
+import mmap
+import os
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ketstream._deadline import Deadline
+from ketstream._errors import Error, TooLarge, Unavailable
+from ketstream._shared.arena import Fence, Span
+from ketstream._shared.lease import Lease
+from ketstream.v1 import encoder_pb2 as pb
+
+if TYPE_CHECKING:
+    from ketstream._shared.gpu import Gpu
+
+# After a refusal the server isn't asked for as much again for this long, or every batch would ask.
+_REFUSAL_SECONDS = 1.0
+
+
+class Regions:
+    """They stay mapped until `cleanup` is closed."""
+
+    def __init__(self, lease: Lease, host_bytes: int, cleanup: ExitStack) -> None:
+        self._lease = lease
+        self._cleanup = cleanup
+        self._host_limit, self._host_bytes = host_bytes, 0
+        self._refused_bytes, self._refused_until = 0, 0.0
+        # The caller's view of the engine's GPU, once it has been needed.
+        self.gpu: Gpu | None = None
+        # Whether GPU regions come by IPC handle, and so can't be read once the server has gone.
+        self.by_handle = bool(lease.no_descriptors)
+        # Set when the server holds a region that couldn't be mapped.
+        self.unmapped = False
+
+    def add_host(self, size: int, deadline: Deadline) -> Span:
+        if self._host_bytes + size > self._host_limit:
+            raise TooLarge(
+                f"{size} more bytes of shared memory are needed; the client has "
+                f"{self._host_bytes}, and its limit is {self._host_limit} (shared_host_bytes)",
+                cause="too_large",
+                bytes_needed=size,
+                bytes_limit=self._host_limit,
+            )
+        region = self._lease.allocate(pb.REGION_KIND_HOST_DESCRIPTOR, size, deadline)
+        self._host_bytes += region.bytes
+        with self._lease.redeem(region.descriptor_token, deadline) as descriptor:
+            flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+            mapping = self._cleanup.enter_context(mmap.mmap(descriptor, region.bytes, flags))
+        return Span(region.region_id, 0, region.bytes, np.frombuffer(mapping, "u1").ctypes.data)
+
+    def add_host_if_offered(self, size: int, deadline: Deadline) -> Span:
+        """For batches, which can go inline instead. Any refusal is TooLarge."""
+        if size >= self._refused_bytes and time.monotonic() < self._refused_until:
+            raise TooLarge("the server has just refused such a region")
+        try:
+            return self.add_host(size, deadline)
+        except Error as error:
+            if not (isinstance(error, TooLarge) or _cannot_share(error)):
+                raise
+            self._refused_bytes, self._refused_until = size, time.monotonic() + _REFUSAL_SECONDS
+            raise TooLarge(str(error)) from None
+
+    def add_gpu(self, size: int, deadline: Deadline) -> Span:
+        assert self.gpu
+        if self.by_handle:
+            return self._add_by_handle(self.gpu, size, deadline)
+        try:
+            region = self._lease.allocate(pb.REGION_KIND_DEVICE_DESCRIPTOR, size, deadline)
+        except Error as error:
+            if not _cannot_share(error):
+                raise
+            self.by_handle = True
+            return self._add_by_handle(self.gpu, size, deadline)
+        with self._lease.redeem(region.descriptor_token, deadline) as descriptor:
+            pointer = self.gpu.map_descriptor(descriptor, region.bytes, self._cleanup)
+        return Span(region.region_id, 0, region.bytes, pointer)
+
+    def fence(self) -> Fence:
+        assert self.gpu
+        return self.gpu.fence()
+
+    def _add_by_handle(self, gpu: "Gpu", size: int, deadline: Deadline) -> Span:
+        region = self._lease.allocate(pb.REGION_KIND_DEVICE_IPC_HANDLE, size, deadline)
+        try:
+            pointer = gpu.open_handle(region.ipc_handle, self._cleanup)
+        except Error as error:
+            self.unmapped = True
+            reason = "the server may be in a container that is isolated from this process"
+            if self._lease.opened.server_pid == os.getpid():
+                reason = f"this process and the server both have PID {os.getpid()}"
+            raise Error(
+                f"can't open the server's CUDA IPC handle ({error}): {reason}. Connect to the "
+                "server's Unix socket, or share a PID namespace",
+                cause="cannot_share",
+            ) from None
+        return Span(region.region_id, 0, region.bytes, pointer)
+
+
+def _cannot_share(error: Error) -> bool:
+    """Whether the server's device has no such kind of region."""
+    return error.cause == "cannot_share" and not isinstance(error, Unavailable)
