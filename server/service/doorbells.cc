@@ -61,6 +61,7 @@ absl::StatusOr<Descriptor> Doorbells::Open(const std::string& workspace_id, Call
     Forget(key);
     return status;
   }
+  metrics_.CountCall(CallKind::kDoorbell);
   return theirs;
 }
 

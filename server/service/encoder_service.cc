@@ -33,6 +33,7 @@ class Call {
   const absl::Status& access() const { return access_; }
 
   grpc::CallbackServerContext& context() const { return context_; }
+  Metrics& metrics() const { return metrics_; }
 
   grpc::Status Outcome(const v1::Error& error) const {
     context_.AddTrailingMetadata("ketstream-error-bin", error.SerializeAsString());
@@ -70,6 +71,7 @@ class StreamReactor : public Reactor, public Transport {
     absl::StatusOr<std::shared_ptr<BatchStream>> stream =
         streams.Open(*this, call_.caller(purpose));
     if (stream.ok()) {
+      call_.metrics().CountCall(CallKind::kGrpc);
       stream_ = *std::move(stream);
       stream_->Start();
     } else {

@@ -52,6 +52,7 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer
         Cause::kTooManyCalls,
         std::format("the server has its limit of {} workspaces (--max_workspaces)", open_.size()));
   }
+  metrics_.CountCall(CallKind::kWorkspace);
   metrics_.AddWorkspaces(*engine, 1);
   open_[response.workspace_id()] = {
       std::make_shared<Workspace>(engine, descriptors_, limits_.max_regions), std::move(on_close)};

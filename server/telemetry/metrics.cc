@@ -54,10 +54,15 @@ class Metrics::Series : public prometheus::Collectable {
       errors_[cause] = NewCounter("errors_total", "Batches and calls that failed.",
                                   {{"cause", std::string(NameOf(static_cast<Cause>(cause)))}});
     }
+    for (const char* kind : {"grpc", "doorbell", "workspace"}) {
+      calls_.push_back(NewCounter(
+          "calls_total", "Calls for batches, and workspaces, that were opened.", {{"kind", kind}}));
+    }
     for (const auto& engine : fleet.engines()) engines_.emplace(engine.get(), NewEngine(*engine));
   }
 
   const OfEngine& of(const Engine& engine) const { return engines_.at(&engine); }
+  Counter& calls(CallKind kind) const { return *calls_[static_cast<int>(kind)]; }
   Counter& errors(Cause cause) const { return *errors_[static_cast<int>(cause)]; }
 
   std::vector<prometheus::MetricFamily> Collect() const override {
@@ -138,6 +143,7 @@ class Metrics::Series : public prometheus::Collectable {
 
   prometheus::Registry registry_;
   std::array<Counter*, kCauseCount> errors_ = {};
+  std::vector<Counter*> calls_;
   std::map<const Engine*, OfEngine> engines_;
 };
 
@@ -179,6 +185,8 @@ void Metrics::CountEntries(const Engine& engine, const kernels::Plan& plan, int6
       .encodings.at(plan.encoding)
       .gram_entries->Increment(static_cast<double>(entries));
 }
+
+void Metrics::CountCall(CallKind kind) { series_->calls(kind).Increment(); }
 
 void Metrics::CountError(Cause cause) { series_->errors(cause).Increment(); }
 

@@ -18,6 +18,8 @@ struct Tally {
   absl::Duration kernel_time;
 };
 
+enum class CallKind : uint8_t { kGrpc, kDoorbell, kWorkspace };
+
 // Every series exists from the start, and no label holds text from a client. Thread-safe.
 class Metrics {
  public:
@@ -29,6 +31,7 @@ class Metrics {
 
   void CountEncoded(const Engine& engine, const kernels::Plan& plan, const Tally& tally);
   void CountEntries(const Engine& engine, const kernels::Plan& plan, int64_t entries);
+  void CountCall(CallKind kind);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);
   void AddStreams(const Engine& engine, int change);
