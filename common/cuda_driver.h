@@ -18,6 +18,7 @@ namespace ketstream {
   F(cuCtxRecordEvent)               \
   F(cuCtxSynchronize)               \
   F(cuDeviceGet)                    \
+  F(cuDeviceGetAttribute)           \
   F(cuDeviceGetUuid)                \
   F(cuDevicePrimaryCtxRetain)       \
   F(cuEventCreate)                  \

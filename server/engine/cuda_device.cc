@@ -1,6 +1,9 @@
+#include <spdlog/spdlog.h>
+
 #include "absl/strings/str_cat.h"
 #include "common/cuda_driver.h"
 #include "common/status_macros.h"
+#include "kernels/error.h"
 #include "server/engine/cuda_lane.h"
 
 namespace ketstream::server {
@@ -54,11 +57,26 @@ class CudaDevice : public Device {
             }};
   }
 
+  bool Supports(CUdevice_attribute feature) const {
+    CUdevice device = 0;
+    int supported = 0;
+    return driver_.cuDeviceGet(&device, ordinal_) == CUDA_SUCCESS &&
+           driver_.cuDeviceGetAttribute(&supported, feature, device) == CUDA_SUCCESS &&
+           supported != 0;
+  }
+
   absl::StatusOr<Region> PinnedRegion(uint64_t bytes) const {
     KETSTREAM_LET(region, AllocateHostRegion(bytes));
     const Memory mapping = region.buffer.data;
-    KETSTREAM_TRY(CudaStatus(cudaHostRegister(mapping.get(), bytes, cudaHostRegisterDefault),
-                             "cudaHostRegister"));
+    const cudaError_t pinned = Supports(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)
+                                   ? cudaHostRegister(mapping.get(), bytes, cudaHostRegisterDefault)
+                                   : cudaErrorNotSupported;
+    if (const absl::Status status = CudaStatus(pinned, "cudaHostRegister"); !status.ok()) {
+      if (absl::IsResourceExhausted(status)) return status;
+      // Copies from memory that isn't pinned are slower, but work.
+      spdlog::debug("a host region isn't pinned: {}", status.message());
+      return std::move(region);
+    }
     region.buffer.data = Own(mapping.get(), [mapping](void* block) {
       CudaWarn(cudaHostUnregister(block), "cudaHostUnregister");
     });
@@ -75,6 +93,11 @@ class CudaDevice : public Device {
   }
 
   absl::StatusOr<Region> DescriptorRegion(uint64_t bytes) const {
+    if (!Supports(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+        !Supports(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+      return Error(Cause::kCannotShare,
+                   "can't be shared by descriptor on this GPU; ask for a handle");
+    }
     constexpr auto kPosix = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     const CUmemAllocationProp properties = {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,

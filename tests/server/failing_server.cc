@@ -1,5 +1,8 @@
 // The server, except that a batch of 13 rows makes its device fail. On a GPU, a kernel really does
-// ruin the context, and the engine has to notice by itself.
+// ruin the context, and the engine has to notice by itself. With WITHOUT_DESCRIPTORS in the
+// environment, the device also has no regions but those by IPC handle.
+#include <cstdlib>
+
 #include "server/run.h"
 #include "tests/server/trap.h"
 #include "tests/support/failing_device.h"
@@ -9,7 +12,8 @@ int main(int argc, char** argv) {
   return ketstream::server::Run(argc, argv, [](std::unique_ptr<Device> real) {
     [[maybe_unused]] const bool is_gpu = !real->info().uuid.empty();
     return std::make_unique<ketstream::testing::FailingDevice>(
-        std::move(real), [=](const ketstream::server::Job& job) {
+        std::move(real),
+        [=](const ketstream::server::Job& job) {
           if (job.plan.shape.rows != 13) return absl::OkStatus();
 #if KETSTREAM_CUDA
           if (is_gpu) {
@@ -18,6 +22,8 @@ int main(int argc, char** argv) {
           }
 #endif
           return absl::InternalError("the device is lost");
-        });
+        },
+        std::getenv("WITHOUT_DESCRIPTORS") ==
+            nullptr);  // NOLINT(concurrency-mt-unsafe): none sets it.
   });
 }

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "common/status_macros.h"
+#include "kernels/error.h"
 #include "server/engine/device.h"
 
 namespace ketstream::testing {
@@ -14,8 +15,8 @@ class FailingDevice : public server::Device {
   // It is called on a lane's thread before each job. An error from it is the lane's.
   using Sabotage = std::function<absl::Status(const server::Job&)>;
 
-  FailingDevice(std::unique_ptr<Device> real, Sabotage sabotage)
-      : real_(std::move(real)), sabotage_(std::move(sabotage)) {}
+  FailingDevice(std::unique_ptr<Device> real, Sabotage sabotage, bool has_descriptors = true)
+      : real_(std::move(real)), sabotage_(std::move(sabotage)), has_descriptors_(has_descriptors) {}
 
   const server::DeviceInfo& info() const override { return real_->info(); }
   uint64_t WorkingBytes(const kernels::Plan& plan, server::Space input,
@@ -26,6 +27,9 @@ class FailingDevice : public server::Device {
     return real_->Allocate(space, bytes);
   }
   absl::StatusOr<server::Region> AllocateRegion(server::RegionKind kind, uint64_t bytes) override {
+    if (!has_descriptors_ && kind != server::RegionKind::kDeviceIpcHandle) {
+      return Error(Cause::kCannotShare, "can't be shared by descriptor");
+    }
     return real_->AllocateRegion(kind, bytes);
   }
   absl::StatusOr<std::unique_ptr<server::Lane>> OpenLane(bool urgent) override {
@@ -55,6 +59,7 @@ class FailingDevice : public server::Device {
 
   std::unique_ptr<Device> real_;
   Sabotage sabotage_;
+  bool has_descriptors_;
 };
 
 }  // namespace ketstream::testing
