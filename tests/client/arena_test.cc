@@ -50,7 +50,7 @@ class SlowGpu : public Gpu {
 };
 
 Arena::AddRegion Budget(uint64_t left) {
-  return [left](uint64_t bytes) mutable -> absl::StatusOr<MappedRegion> {
+  return [left](uint64_t bytes, absl::Time /*deadline*/) mutable -> absl::StatusOr<MappedRegion> {
     if (bytes > left) return absl::ResourceExhaustedError("no more");
     left -= bytes;
     return MappedRegion{left, bytes, {static_cast<std::byte*>(std::malloc(bytes)), std::free}};

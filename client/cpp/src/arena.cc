@@ -17,7 +17,7 @@ constexpr uint64_t kMaxGrowth = uint64_t{2} << 30U;
 Arena::Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu)
     : add_region_(std::move(add_region)), gpu_(std::move(gpu)) {}
 
-absl::StatusOr<Slot> Arena::Take(uint64_t bytes) {
+absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
   bytes = std::max((bytes + kAlignment - 1) / kAlignment, uint64_t{1}) * kAlignment;
   const absl::MutexLock lock(mutex_);
   // One fence serves many slots, and has usually passed by the time that they are needed.
@@ -29,7 +29,7 @@ absl::StatusOr<Slot> Arena::Take(uint64_t bytes) {
       // More memory wouldn't help a consumer that is this far behind.
       const bool behind = fenced_bytes_ >= std::max(bytes, total_bytes_ / 2);
       if (!behind) {
-        absl::Status grown = Grow(bytes);
+        absl::Status grown = Grow(bytes, deadline);
         if (grown.ok()) continue;
         if (fenced_.empty()) return grown;
       }
@@ -105,12 +105,12 @@ void Arena::FreeOldestFenced() {
   fenced_.pop_front();
 }
 
-absl::Status Arena::Grow(uint64_t bytes) {
+absl::Status Arena::Grow(uint64_t bytes, absl::Time deadline) {
   uint64_t slots = std::max<uint64_t>(std::clamp(total_bytes_, kMinGrowth, kMaxGrowth) / bytes, 1);
-  absl::StatusOr<MappedRegion> region = add_region_(slots * bytes);
+  absl::StatusOr<MappedRegion> region = add_region_(slots * bytes, deadline);
   while (absl::IsResourceExhausted(region.status()) && slots > 1) {
     slots /= 2;
-    region = add_region_(slots * bytes);
+    region = add_region_(slots * bytes, deadline);
   }
   if (!region.ok()) return region.status();
   total_bytes_ += region->bytes;

@@ -28,13 +28,14 @@ struct Slot {
 // The client alone decides where things go, so giving a slot back takes no message. Thread-safe.
 class Arena {
  public:
-  using AddRegion = std::function<absl::StatusOr<MappedRegion>(uint64_t bytes)>;
+  using AddRegion =
+      std::function<absl::StatusOr<MappedRegion>(uint64_t bytes, absl::Time deadline)>;
 
   // With a `gpu`, a slot is reused only after the work that was queued when it came back.
   Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu);
 
-  // Adds a region if need be. Waits for nothing but the process's own GPU work.
-  absl::StatusOr<Slot> Take(uint64_t bytes);
+  // Adds a region if need be, by `deadline`. Waits for nothing else but the process's own GPU work.
+  absl::StatusOr<Slot> Take(uint64_t bytes, absl::Time deadline = absl::InfiniteFuture());
 
   // Never waits, and makes no CUDA call.
   void Give(const Slot& slot);
@@ -53,7 +54,7 @@ class Arena {
   // Frees or fences the slots that have come back, if they have at least `min_bytes`.
   absl::Status Collect(uint64_t min_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeOldestFenced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Grow(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Grow(uint64_t bytes, absl::Time deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const AddRegion add_region_;
   const std::shared_ptr<Gpu> gpu_;

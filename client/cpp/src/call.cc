@@ -8,6 +8,7 @@ namespace ketstream::client {
 namespace {
 
 constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
+constexpr size_t kMaxDirectBytes = size_t{16} << 10U;
 
 size_t InlineBytes(const Pending& batch) {
   return batch.header.has_input() ? 0 : batch.input.bytes();
@@ -15,11 +16,15 @@ size_t InlineBytes(const Pending& batch) {
 
 }  // namespace
 
-Call::Call(const Session& session, size_t connection, v1::Route route, Workspace* workspace)
-    : session_(session),
-      workspace_(workspace),
-      call_(session.endpoint().stub(connection).Encode(session.endpoint().Authorised(context_))) {
-  *request_.mutable_route() = std::move(route);
+Call::Call(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Heap> heap, LinkKey key,
+           absl::Time expiry)
+    : endpoint_(std::move(endpoint)),
+      heap_(std::move(heap)),
+      key_(std::move(key)),
+      expiry_(expiry) {
+  // Or starting the call would wait for the connection.
+  context_.set_initial_metadata_corked(true);
+  call_ = endpoint_->stub(key_.connection)->Encode(endpoint_->Authorised(context_));
   writer_ = std::jthread(&Call::WriteLoop, this);
   reader_ = std::jthread(&Call::ReadLoop, this);
 }
@@ -27,13 +32,11 @@ Call::Call(const Session& session, size_t connection, v1::Route route, Workspace
 Call::~Call() {
   absl::ReleasableMutexLock lock(mutex_);
   closing_ = true;
-  const auto answered = [this]()
-                            ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return unanswered_.empty(); };
-  const bool clean = mutex_.AwaitWithTimeout(absl::Condition(&answered),
-                                             absl::Seconds(workspace_ != nullptr ? 5 : 0));
-  // The server then ends the call as soon as it sees the half-close.
-  const auto ended = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !broken_.ok(); };
-  if (clean && mutex_.AwaitWithTimeout(absl::Condition(&ended), absl::Seconds(1))) return;
+  // The server ends the call as soon as it sees the half-close.
+  const auto ended = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return end_.has_value(); };
+  if (unanswered_.empty() &&
+      mutex_.AwaitWithTimeout(absl::Condition(&ended), absl::Milliseconds(100)))
+    return;
   lock.Release();
   context_.TryCancel();
 }
@@ -41,30 +44,46 @@ Call::~Call() {
 void Call::Send(const std::shared_ptr<Pending>& batch) {
   {
     const absl::MutexLock lock(mutex_);
-    if (!broken_.ok()) {
-      batch->status = broken_;
-      batch->done = true;
-      return;
-    }
-    // A small batch with none ahead of it goes sooner than the writer would wake.
-    const bool direct = unanswered_.empty() && InlineBytes(*batch) <= kChunkBytes / 16;
+    // A small batch with none ahead of it goes sooner than the writer would wake. The server has
+    // read all before it, so the socket takes it at once.
+    const bool direct = connected_ && unanswered_.empty() && unsent_.empty() && !writing_ &&
+                        InlineBytes(*batch) + batch->header.ByteSizeLong() <= kMaxDirectBytes;
     unanswered_.push_back(batch);
+    idle_ = batch->last;
+    if (end_) return FailUnanswered();
     if (!direct) return unsent_.push_back(batch);
   }
   Write({&batch, 1});
 }
 
-bool Call::ShouldBeReplaced() {
-  if (workspace_ != nullptr) return false;
-  const absl::MutexLock lock(mutex_);
-  return IsTransient(broken_) || absl::Now() - opened_ > session_.max_call_age();
-}
-
-bool Call::Wait(const Pending& batch, absl::Duration timeout) {
+bool Call::Wait(const Pending& batch, absl::Time deadline) {
   const auto done = [&] { return batch.done.load(); };
   if (SpinUntil(done, std::chrono::microseconds(400))) return true;
   const absl::MutexLock lock(mutex_);
-  return mutex_.AwaitWithTimeout(absl::Condition(&done), timeout);
+  return mutex_.AwaitWithDeadline(absl::Condition(&done), deadline);
+}
+
+bool Call::IsUp() {
+  const absl::MutexLock lock(mutex_);
+  return !end_ && absl::Now() < expiry_;
+}
+
+bool Call::GoIdle() {
+  const absl::MutexLock lock(mutex_);
+  if (!unanswered_.empty() || end_) return false;
+  if (!std::exchange(idle_, true)) unsent_.push_back(nullptr);
+  return kept_ = true;
+}
+
+bool Call::Close(absl::Time deadline) {
+  const absl::MutexLock lock(mutex_);
+  closing_ = true;
+  // Batches with slots run to their end, since on gRPC only a reply frees a slot.
+  const auto unused = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return std::ranges::none_of(unanswered_,
+                                [](const auto& each) { return each->header.has_output(); });
+  };
+  return mutex_.AwaitWithDeadline(absl::Condition(&unused), deadline);
 }
 
 void Call::WriteLoop() {
@@ -74,8 +93,11 @@ void Call::WriteLoop() {
   while (true) {
     std::vector<std::shared_ptr<Pending>> batches;
     {
-      const absl::MutexLock lock(mutex_, absl::Condition(&has_work));
+      const absl::MutexLock lock(mutex_);
+      writing_ = false;
+      mutex_.Await(absl::Condition(&has_work));
       batches.swap(unsent_);
+      writing_ = true;
     }
     if (batches.empty()) break;
     Write(batches);
@@ -87,13 +109,22 @@ void Call::WriteLoop() {
 void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
   const absl::MutexLock lock(write_mutex_);
   size_t header_bytes = 0;
-  const auto flush = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_) {
+  const auto flush = [&](bool then_idle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_) {
+    if (std::exchange(needs_route_, then_idle)) {
+      request_.mutable_route()->set_workspace_id(key_.workspace_id);
+      request_.mutable_route()->set_device(key_.device);
+    }
+    request_.set_then_idle(then_idle);
     // After a failure, the reader learns why.
     writable_ = writable_ && call_->Write(request_);
     request_.Clear();
     header_bytes = 0;
   };
   for (const std::shared_ptr<Pending>& batch : batches) {
+    if (batch == nullptr) {
+      flush(true);
+      continue;
+    }
     *request_.add_batches() = batch->header;
     header_bytes += batch->header.ByteSizeLong();
     std::string_view rest(static_cast<const char*>(batch->input.data()), InlineBytes(*batch));
@@ -102,11 +133,11 @@ void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
       const std::string_view chunk = rest.substr(0, kChunkBytes);
       rest.remove_prefix(chunk.size());
       request_.set_data(absl::MakeCordFromExternal(chunk, [owner = batch->input] {}));
-      flush();
+      if (!rest.empty() || !batch->last) flush(false);
     }
-    if (header_bytes > kMaxHeaderBytes) flush();
+    if (batch->last || header_bytes > kMaxHeaderBytes) flush(batch->last);
   }
-  if (header_bytes > 0) flush();
+  if (header_bytes > 0) flush(false);
 }
 
 void Call::ReadLoop() {
@@ -119,18 +150,23 @@ void Call::ReadLoop() {
   {
     const absl::MutexLock lock(write_mutex_);
     writable_ = false;
-    status.Update(session_.endpoint().Outcome(call_->Finish(), context_));
+    status.Update(InContext(endpoint_->Outcome(call_->Finish(), context_)));
   }
   const absl::MutexLock lock(mutex_);
-  // A call that has done all its work may still lose its status as an aged connection closes.
-  const bool complete = closing_ && unanswered_.empty();
-  if (!status.ok() && !complete && workspace_ != nullptr) workspace_->Retire();
-  broken_ = status.ok() ? absl::UnavailableError("the stream has ended") : status;
+  end_ = status;
+  FailUnanswered();
+}
+
+void Call::FailUnanswered() {
+  const absl::Status end = end_.value_or(absl::OkStatus());
   for (const auto& batch : std::exchange(unanswered_, {})) {
-    if (Storage* storage = Storage::Of(batch->output)) storage->abandoned = true;
-    batch->status = broken_;
-    batch->done = true;
+    batch->unheard = kept_ && IsRefusal(end);
+    batch->Fail(end.ok() ? StreamEnded() : end, !batch->unheard);
   }
+}
+
+absl::Status Call::InContext(const absl::Status& status) const {
+  return key_.workspace_id.empty() ? status : InWorkspace(status);
 }
 
 absl::Status Call::Take(const v1::EncodeResponse& response) {
@@ -155,14 +191,18 @@ absl::Status Call::Start(const v1::Reply& reply) {
     const absl::MutexLock lock(mutex_);
     if (arriving_ != nullptr || unanswered_.empty()) return Garbled();
     arriving_ = unanswered_.front().get();
+    connected_ = true;
+    kept_ = false;
   }
   if (reply.batch_id() != arriving_->header.id()) return Garbled();
   expected_ = reply.inline_bytes();
   received_ = 0;
   if (reply.has_error()) {
-    arriving_->status = StatusOf(reply.error());
+    arriving_->status = InContext(StatusOf(reply.error()));
   } else if (!arriving_->header.has_output()) {
-    const absl::StatusOr<Array> output = Storage::OnHeap(session_.heap(), arriving_->output_layout);
+    const absl::StatusOr<Array> output = Storage::Of(arriving_->output) != nullptr
+                                             ? arriving_->output
+                                             : Storage::OnHeap(heap_, arriving_->output_layout);
     arriving_->status = output.status();
     if (output.ok()) arriving_->output = *output;
     if (output.ok() && output->bytes() != expected_) return Garbled();

@@ -1,63 +1,54 @@
 // One Encode call, on one connection.
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <span>
 #include <thread>
 
-#include "client/cpp/src/session.h"
-#include "client/cpp/src/storage.h"
+#include "client/cpp/src/idle_pool.h"
+#include "client/cpp/src/link.h"
 
 namespace ketstream::client {
 
-// A batch between Send and Receive.
-struct Pending {
-  v1::Batch header;
-  Array input;
-  // The slot that the header names, or else the inline states once they start to arrive.
-  Array output;
-  Layout output_layout;
-  absl::Status status;
-  // Once this is set, only the stream touches `output` and `status`.
-  std::atomic<bool> done = false;
-};
-
 // One thread sends, and puts whatever headers have queued up meanwhile into one message. Another
 // takes in replies as they come, so a caller that pauses never stalls the server.
-class Call {
+class Call : public Link {
  public:
-  // `workspace` may be null.
-  Call(const Session& session, size_t connection, v1::Route route, Workspace* workspace);
-  // Gives batches that use slots some seconds to finish, so that the slots can be reused.
-  ~Call();
+  // After `expiry` the call takes no more batches.
+  Call(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Heap> heap, LinkKey key,
+       absl::Time expiry);
+  ~Call() override;
 
-  void Send(const std::shared_ptr<Pending>& batch);
-
-  // Whether later batches belong on a new call, which may go to another replica.
-  bool ShouldBeReplaced();
-
-  // Returns whether the batch is done.
-  bool Wait(const Pending& batch, absl::Duration timeout);
+  void Send(const std::shared_ptr<Pending>& batch) override;
+  bool Wait(const Pending& batch, absl::Time deadline) override;
+  bool IsUp() override;
+  bool GoIdle() override;
+  bool Close(absl::Time deadline) override;
 
  private:
   void WriteLoop();
+  // A null batch ends the stream.
   void Write(std::span<const std::shared_ptr<Pending>> batches);
   void ReadLoop();
   absl::Status Take(const v1::EncodeResponse& response);
   absl::Status Start(const v1::Reply& reply);
   void Settle();
+  void FailUnanswered() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status InContext(const absl::Status& status) const;
 
-  const Session& session_;
-  Workspace* const workspace_;
-  const absl::Time opened_ = absl::Now();
+  const std::shared_ptr<const Endpoint> endpoint_;
+  const std::shared_ptr<Heap> heap_;
+  const LinkKey key_;
+  const absl::Time expiry_;
   grpc::ClientContext context_;
-  const std::unique_ptr<grpc::ClientReaderWriter<v1::EncodeRequest, v1::EncodeResponse>> call_;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::EncodeRequest, v1::EncodeResponse>> call_;
 
   // Held for whole batches, and for Finish.
   absl::Mutex write_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   v1::EncodeRequest request_ ABSL_GUARDED_BY(write_mutex_);
   bool writable_ ABSL_GUARDED_BY(write_mutex_) = true;
+  // Whether the next message starts a stream.
+  bool needs_route_ ABSL_GUARDED_BY(write_mutex_) = true;
 
   // The reader's: the batch whose reply has started, and how much of its states has come.
   Pending* arriving_ = nullptr;
@@ -67,8 +58,16 @@ class Call {
   absl::Mutex mutex_;
   std::vector<std::shared_ptr<Pending>> unsent_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::shared_ptr<Pending>> unanswered_ ABSL_GUARDED_BY(mutex_);
+  // Whether the server is being told that the stream is over.
+  bool idle_ ABSL_GUARDED_BY(mutex_) = false;
+  // Whether the writer has work, and whether the call has had a reply.
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool connected_ ABSL_GUARDED_BY(mutex_) = false;
+  // From GoIdle until the next reply.
+  bool kept_ ABSL_GUARDED_BY(mutex_) = false;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::Status broken_ ABSL_GUARDED_BY(mutex_);
+  // Set once the call has ended.
+  std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
   std::jthread writer_;
   std::jthread reader_;
 };

@@ -2,6 +2,8 @@
 
 #include <grpcpp/create_channel.h>
 
+#include <regex>
+
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/credentials.h"
 #include "common/descriptors.h"
@@ -15,12 +17,43 @@ constexpr std::string_view kErrorPayload = "type.googleapis.com/ketstream.v1.Err
 // A server closes an aged connection as its last call ends, which now and then loses that reply.
 constexpr std::string_view kSecondTry = R"("methodConfig": [{
   "name": [{"service": "ketstream.v1.Encoder", "method": "Describe"},
-           {"service": "ketstream.v1.Encoder", "method": "AllocateRegion"}],
+           {"service": "ketstream.v1.Encoder", "method": "AllocateRegion"},
+           {"service": "ketstream.v1.Encoder", "method": "OpenDoorbell"}],
   "retryPolicy": {"maxAttempts": 2, "initialBackoff": "0.01s", "maxBackoff": "0.01s",
                   "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}])";
 // Calls take turns among those of a name's addresses that are serving.
 constexpr std::string_view kReplicas =
     R"(, "loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""})";
+
+bool IsLoopback(const std::string& address) {
+  const std::regex loopback(R"((dns:(///)?|ipv[46]:)?(localhost|127(\.\d+){3}|\[::1\])(:\d+)?)",
+                            std::regex::icase);
+  return std::regex_match(address, loopback);
+}
+
+grpc::ChannelArguments ArgumentsFor(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  // Or the channels would all share one connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // So that a replica that has restarted, or is new, is found while a batch is still being resent.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A proxy's loopback is not this host's.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, IsLoopback(address) ? 0 : 1);
+  arguments.SetServiceConfigJSON(
+      absl::StrCat("{", kSecondTry, IsUnixAddress(address) ? "" : kReplicas, "}"));
+  return arguments;
+}
+
+absl::Status Recast(const absl::Status& status, absl::StatusCode code, std::string_view message) {
+  absl::Status changed(code, message);
+  status.ForEachPayload(
+      [&](std::string_view key, const absl::Cord& value) { changed.SetPayload(key, value); });
+  return changed;
+}
 
 }  // namespace
 
@@ -44,38 +77,62 @@ absl::Status StatusOf(const v1::Error& error) {
 }
 
 absl::Status WithMessage(const absl::Status& status, std::string_view message) {
-  absl::Status changed(status.code(), message);
-  status.ForEachPayload(
-      [&](std::string_view key, const absl::Cord& value) { changed.SetPayload(key, value); });
-  return changed;
+  return Recast(status, status.code(), message);
 }
 
-absl::Duration PauseBeforeResending(int resent) {
-  constexpr std::array kMilliseconds = {50, 500, 2000};
-  return absl::Milliseconds(kMilliseconds[std::min(resent, 2)]);
+absl::Status TooLarge(std::string_view message) {
+  v1::Error error;
+  error.set_code(static_cast<int>(absl::StatusCode::kResourceExhausted));
+  error.set_message(message);
+  error.set_cause("too_large");
+  return StatusOf(error);
+}
+
+bool IsUnreached(const absl::Status& status) {
+  return IsTransient(status) && ErrorInfoOf(status).cause.empty();
+}
+
+bool IsRefusal(const absl::Status& status) {
+  const std::string cause = ErrorInfoOf(status).cause;
+  return status.ok() || cause == "unauthenticated" || cause == "too_many_calls" ||
+         cause == "not_found" || cause == "unavailable";
+}
+
+absl::Status InWorkspace(const absl::Status& status) {
+  return absl::IsNotFound(status) ? Recast(status, absl::StatusCode::kUnavailable, status.message())
+                                  : status;
 }
 
 absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(const std::string& address,
                                                                  const ClientOptions& options) {
   KETSTREAM_TRY(TokenOf(options.credentials).status());
   KETSTREAM_LET(credentials, ChannelCredentialsOf(address, options.credentials));
-  grpc::ChannelArguments arguments;
-  // Or the channels would all share one connection.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // So that a replica that has restarted, or is new, is found while a batch is still being resent.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  arguments.SetServiceConfigJSON(
-      absl::StrCat("{", kSecondTry, IsUnixAddress(address) ? "" : kReplicas, "}"));
-  std::shared_ptr<Endpoint> endpoint(new Endpoint(address, options));
-  for (int i = 0; i < options.connections; ++i) {
-    endpoint->stubs_.push_back(
-        v1::Encoder::NewStub(grpc::CreateCustomChannel(address, credentials, arguments)));
+  return std::shared_ptr<const Endpoint>(new Endpoint(address, options, credentials));
+}
+
+std::unique_ptr<Endpoint::Stub> Endpoint::stub(size_t connection) const {
+  const absl::MutexLock lock(mutex_);
+  std::shared_ptr<grpc::Channel>& channel = channels_[connection];
+  if (channel == nullptr || channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    if (channel != nullptr) interrupted_ = true;
+    channel = grpc::CreateCustomChannel(address_, credentials_, ArgumentsFor(address_));
   }
-  return endpoint;
+  return v1::Encoder::NewStub(channel);
+}
+
+bool Endpoint::PauseToResend(const absl::Status& status, int resent, absl::Time deadline) const {
+  if (!IsTransient(status) || resent >= options_.retries) return false;
+  constexpr std::array kMilliseconds = {50, 500, 2000};
+  absl::SleepFor(
+      std::min(absl::Milliseconds(kMilliseconds[std::min(resent, 2)]), deadline - absl::Now()));
+  return true;
+}
+
+absl::Status Endpoint::Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext*)> call,
+                               absl::Time deadline) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(Limit(deadline)));
+  return Outcome(call(*stub(), Authorised(context)), context);
 }
 
 grpc::ClientContext* Endpoint::Authorised(grpc::ClientContext& context) const {
@@ -95,6 +152,7 @@ absl::Status Endpoint::Outcome(const grpc::Status& status,
       error.ParseFromString(std::string_view(found->second.data(), found->second.size()))) {
     return StatusOf(error);
   }
+  if (status.error_code() == grpc::StatusCode::UNAVAILABLE) interrupted_ = true;
   return {static_cast<absl::StatusCode>(status.error_code()),
           absl::StrCat(address_, ": ", status.error_message())};
 }

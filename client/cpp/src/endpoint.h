@@ -1,19 +1,28 @@
 // The connections to one server.
 #pragma once
 
+#include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/security/credentials.h>
 
+#include <atomic>
+#include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "common/status_macros.h"
 #include "ketstream/client.h"
 #include "ketstream/v1/encoder.grpc.pb.h"
 
 namespace ketstream::client {
 
 absl::Status StatusOf(const v1::Error& error);
+
+// The client's own refusal of an array that no memory holds.
+absl::Status TooLarge(std::string_view message);
 
 // Keeps the code and the ErrorInfo.
 absl::Status WithMessage(const absl::Status& status, std::string_view message);
@@ -24,11 +33,20 @@ inline bool IsTransient(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
 }
 
-// For a batch that has been resent so many times.
-absl::Duration PauseBeforeResending(int resent);
+// Whether the server gave no answer at all.
+bool IsUnreached(const absl::Status& status);
 
+// Whether a server that ends a call with this has started on none of its unanswered batches.
+bool IsRefusal(const absl::Status& status);
+
+// A workspace that isn't found has gone with its server, so trying again may work.
+absl::Status InWorkspace(const absl::Status& status);
+
+// Thread-safe.
 class Endpoint {
  public:
+  using Stub = v1::Encoder::Stub;
+
   // Each connection is made when it is first used.
   static absl::StatusOr<std::shared_ptr<const Endpoint>> Create(const std::string& address,
                                                                 const ClientOptions& options);
@@ -36,40 +54,62 @@ class Endpoint {
   const std::string& address() const { return address_; }
   const ClientOptions& options() const { return options_; }
 
-  size_t connections() const { return stubs_.size(); }
-  v1::Encoder::Stub& stub(size_t connection = 0) const { return *stubs_[connection]; }
+  // Its calls outlive it.
+  std::unique_ptr<Stub> stub(size_t connection = 0) const;
 
   // Adds the token, if there is one, and returns the context.
   grpc::ClientContext* Authorised(grpc::ClientContext& context) const;
 
-  bool MayResend(const absl::Status& status, int resent) const {
-    return IsTransient(status) && resent < options_.retries;
-  }
+  // If a batch that has been resent so many times may go again, pauses for that and returns true.
+  // The pause ends by `deadline`.
+  bool PauseToResend(const absl::Status& status, int resent, absl::Time deadline) const;
 
   // How a finished call ended.
   absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) const;
 
-  // Makes a unary call, such as &v1::Encoder::Stub::Describe.
+  // Whether the server has gone away since this was last asked.
+  bool TakeInterruption() const { return interrupted_.exchange(false); }
+
+  // The earlier of `deadline` and the end of ClientOptions::timeout.
+  absl::Time Limit(absl::Time deadline) const {
+    return std::min(deadline, absl::Now() + options_.timeout);
+  }
+
+  // Makes a short call, by a function that takes a stub and a context and returns the status.
+  absl::Status Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext*)> call,
+                       absl::Time deadline) const;
+
+  // Makes a unary call, such as &Stub::Describe.
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (v1::Encoder::Stub::*method)(grpc::ClientContext*,
-                                                                          const Request&,
-                                                                          Response*),
-                                const Request& request) const {
-    grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(absl::Now() + options_.timeout));
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request, absl::Time deadline) const {
     Response response;
-    const grpc::Status status = (stub().*method)(Authorised(context), request, &response);
-    if (!status.ok()) return Outcome(status, context);
+    const auto call = [&](Stub& stub, grpc::ClientContext* context) {
+      return (stub.*method)(context, request, &response);
+    };
+    KETSTREAM_TRY(Attempt(call, deadline));
     return response;
   }
 
- private:
-  Endpoint(std::string address, ClientOptions options)
-      : address_(std::move(address)), options_(std::move(options)) {}
+  absl::StatusOr<v1::DescribeResponse> Describe(absl::Time deadline) const {
+    return Call(&Stub::Describe, v1::DescribeRequest(), deadline);
+  }
 
-  std::string address_;
-  ClientOptions options_;
-  std::vector<std::unique_ptr<v1::Encoder::Stub>> stubs_;
+ private:
+  Endpoint(std::string address, ClientOptions options,
+           std::shared_ptr<grpc::ChannelCredentials> credentials)
+      : address_(std::move(address)),
+        options_(std::move(options)),
+        credentials_(std::move(credentials)) {}
+
+  const std::string address_;
+  const ClientOptions options_;
+  const std::shared_ptr<grpc::ChannelCredentials> credentials_;
+  mutable absl::Mutex mutex_;
+  // A channel that has failed waits a while before it connects again, so it is replaced instead.
+  mutable std::map<size_t, std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
+  mutable std::atomic<bool> interrupted_ = false;
 };
 
 }  // namespace ketstream::client

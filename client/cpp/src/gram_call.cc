@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/headers.h"
@@ -45,14 +46,16 @@ void Place(const GramTile& tile, const Array& matrix) {
 
 absl::StatusOr<std::unique_ptr<GramCall>> GramCall::Open(std::shared_ptr<Session> session,
                                                          const Encoding& encoding,
-                                                         GramOptions options) {
+                                                         GramOptions options, bool single) {
   if (options.against) KETSTREAM_TRY(CountOnHost(*options.against).status());
-  return absl::WrapUnique(new GramCall(std::move(session), encoding, std::move(options)));
+  return absl::WrapUnique(new GramCall(std::move(session), encoding, std::move(options), single));
 }
 
-GramCall::GramCall(std::shared_ptr<Session> session, const Encoding& encoding, GramOptions options)
+GramCall::GramCall(std::shared_ptr<Session> session, const Encoding& encoding, GramOptions options,
+                   bool single)
     : session_(std::move(session)),
       options_(std::move(options)),
+      single_(single),
       header_(HeaderOf(encoding, options_.output_type)) {
   if (!options_.against) return;
   Rows& against = *options_.against;
@@ -62,7 +65,12 @@ GramCall::GramCall(std::shared_ptr<Session> session, const Encoding& encoding, G
 }
 
 GramCall::~GramCall() {
-  if (call_ != nullptr) End(false).IgnoreError();
+  if (link_ == nullptr || !session_->keeps_calls()) return;
+  v1::GramRequest request;
+  request.set_then_idle(true);
+  if (streaming_ && !link_->Write(request, absl::Now() + absl::Milliseconds(100)).ok()) return;
+  link_->kept = true;
+  session_->idle_gram_links().Give({.device = options_.device}, link_);
 }
 
 DataType GramCall::entry_type() const {
@@ -84,86 +92,136 @@ absl::StatusOr<Array> GramCall::Matrix(const Rows& rows) {
   return matrix;
 }
 
-absl::Status GramCall::Tiles(const Rows& rows, const GramStream::Sink& sink) {
-  KETSTREAM_LET(count, CountOnHost(rows));
-  uint64_t reported = 0;
-  for (int resent = 0;; ++resent) {
-    uint64_t done = 0;
-    absl::Status of_sink;
-    absl::Status status = Attempt(rows, [&](const GramTile& tile) {
-      of_sink = sink(tile);
-      done += tile.entries.rows() * tile.entries.columns() * (tile.mirrored ? 2 : 1);
-      if (options_.progress && done > reported)
-        options_.progress(reported = done, count * ColumnsFor(count));
-      return of_sink;
-    });
-    if (!of_sink.ok() || !session_->endpoint().MayResend(status, resent)) return status;
-    if (call_ != nullptr) End(true).IgnoreError();
-    absl::SleepFor(PauseBeforeResending(resent));
-  }
+size_t GramCall::RowsPerBatch(const Rows& rows) const {
+  if (!options_.against) return SIZE_MAX;
+  const BatchLimits limits = session_->batch_limits();
+  // The rest of a batch's memory is for its tiles.
+  const uint64_t room = std::min(limits.host_bytes / 4, uint64_t{256} << 20U);
+  return std::max<uint64_t>(std::min(room / (rows.columns * SizeOf(rows.type)), limits.rows), 1);
 }
 
-absl::Status GramCall::Attempt(const Rows& rows, const GramStream::Sink& sink) {
-  if (call_ != nullptr && absl::Now() - opened_ > session_->max_call_age())
-    End(false).IgnoreError();
-  if (!options_.against) return Exchange(rows, v1::ROLE_SYMMETRIC, sink);
-  if (IsComplex(rows.type) && !IsComplex(options_.against->type)) {
+absl::Status GramCall::Tiles(const Rows& rows, const GramStream::Sink& sink) {
+  KETSTREAM_TRY(CountOnHost(rows).status());
+  if (options_.against && IsComplex(rows.type) && !IsComplex(options_.against->type)) {
     return absl::InvalidArgumentError("the rows are complex, so GramOptions::against must be too");
   }
-  if (!reference_sent_) {
-    const absl::Status status = Exchange(*options_.against, v1::ROLE_REFERENCE, sink);
-    if (!status.ok()) return WithMessage(status, absl::StrCat("against: ", status.message()));
-    reference_sent_ = true;
-  }
-  return Exchange(rows, v1::ROLE_QUERY, sink);
+  deadline_ = absl::Now() + options_.timeout;
+  entries_reported_ = 0;
+  return session_->OnCurrentServer(deadline_, [&] { return TilesOnce(rows, sink); });
 }
 
-absl::Status GramCall::Exchange(const Rows& rows, v1::Role role, const GramStream::Sink& sink) {
-  Send(rows, role);
-  v1::GramResponse response;
-  while (call_->Read(&response)) {
-    // With one batch in flight, a message starts one reply.
-    if (response.replies_size() != 1) {
-      End(true).IgnoreError();
-      return Garbled();
-    }
-    const v1::Reply& reply = response.replies(0);
-    if (!reply.has_tile()) return reply.has_error() ? StatusOf(reply.error()) : absl::OkStatus();
-    const absl::StatusOr<GramTile> tile = TakeTile(rows.values / rows.columns, response);
-    absl::Status status = tile.ok() ? sink(*tile) : tile.status();
-    if (status.ok()) continue;
-    if (call_ != nullptr) End(true).IgnoreError();
-    return status;
-  }
-  return End(false);
+absl::Status GramCall::TilesOnce(const Rows& rows, const GramStream::Sink& sink) {
+  const size_t count = rows.values / rows.columns;
+  const size_t step = RowsPerBatch(rows);
+  entries_done_ = 0;
+  // With no rows there is still one batch, so that the server checks the encoding.
+  size_t first = 0;
+  do {
+    const size_t size = std::min(step, count - first);
+    const Part part = {SliceOf(rows, first, size), first, single_ && first + size == count};
+    const absl::Status status = Persist(part, sink, count * ColumnsFor(count));
+    header_.set_id(header_.id() + 1);
+    KETSTREAM_TRY(status);
+    first += size;
+  } while (first < count);
+  return absl::OkStatus();
 }
 
-void GramCall::Send(const Rows& rows, v1::Role role) {
+absl::Status GramCall::Persist(const Part& part, const GramStream::Sink& sink, uint64_t total) {
+  const uint64_t before = entries_done_;
+  for (int resent = 0;;) {
+    entries_done_ = before;
+    unheard_ = false;
+    absl::Status of_sink;
+    absl::Status status = Exchange(part, [&](const GramTile& tile) {
+      of_sink = sink(tile);
+      entries_done_ += tile.entries.rows() * tile.entries.columns() * (tile.mirrored ? 2 : 1);
+      if (options_.progress && entries_done_ > entries_reported_)
+        options_.progress(entries_reported_ = entries_done_, total);
+      return of_sink;
+    });
+    if (!of_sink.ok() || absl::Now() >= deadline_) return status;
+    if (!unheard_ && !session_->endpoint()->PauseToResend(status, resent++, deadline_))
+      return status;
+    // The other links may be as dead as this one was.
+    link_.reset();
+    session_->idle_gram_links().Clear("");
+  }
+}
+
+absl::Status GramCall::Exchange(const Part& part, const GramStream::Sink& sink) {
+  if (link_ == nullptr || !link_->IsUp()) {
+    link_ = session_->idle_gram_links().Take({.device = options_.device});
+    if (link_ == nullptr)
+      link_ = std::make_shared<GramLink>(session_->endpoint(), session_->CallExpiry());
+    streaming_ = reference_sent_ = false;
+  }
+  // A link that is left halfway through a batch can't be used again.
+  link_->answered = false;
+  const absl::Cleanup drop = [&] {
+    if (!link_->answered) link_.reset();
+  };
+  response_.Clear();
+  next_reply_ = 0;
+  // Nothing but an error comes back before the last row is in, so this needn't read meanwhile.
+  const bool sends_reference = options_.against && !reference_sent_;
+  if (sends_reference) KETSTREAM_TRY(Send({*options_.against}, v1::ROLE_REFERENCE));
+  KETSTREAM_TRY(Send(part, options_.against ? v1::ROLE_QUERY : v1::ROLE_SYMMETRIC));
+  KETSTREAM_LET(of_reference, sends_reference ? TakeReplies({}, sink) : Answer{});
+  KETSTREAM_LET(of_part, TakeReplies(part, sink));
+  link_->answered = true;
+  reference_sent_ = streaming_ && of_reference.status.ok();
+  if (of_reference.status.ok()) return of_part.status;
+  return WithMessage(of_reference.status, absl::StrCat("against: ", of_reference.status.message()));
+}
+
+absl::Status GramCall::Send(const Part& part, v1::Role role) {
+  const Rows& rows = part.rows;
   v1::GramRequest request;
-  if (call_ == nullptr) {
-    context_ = std::make_unique<grpc::ClientContext>();
-    call_ = session_->endpoint().stub().Gram(session_->endpoint().Authorised(*context_));
-    opened_ = absl::Now();
-    request.mutable_route()->set_device(options_.device);
-  }
+  if (!std::exchange(streaming_, !part.last)) request.mutable_route()->set_device(options_.device);
   v1::Batch& header = *request.add_batches() = header_;
   header.set_role(role);
+  header.set_first_row(part.first_row);
   header.set_rows(rows.values / rows.columns);
   header.set_columns(rows.columns);
   header.set_input_type(static_cast<v1::DataType>(rows.type));
-  if (role != v1::ROLE_REFERENCE) header_.set_id(header_.id() + 1);
-  // Nothing but an error comes back before the last row is in, so this needn't read meanwhile.
   std::string_view rest(static_cast<const char*>(rows.data), rows.values * SizeOf(rows.type));
   do {
     request.set_data(absl::Cord(std::string(rest.substr(0, kChunkBytes))));
     rest.remove_prefix(request.data().size());
-    if (!call_->Write(request)) return;  // The read that follows learns why.
+    request.set_then_idle(part.last && rest.empty());
+    KETSTREAM_TRY(link_->Write(request, deadline_));
     request.Clear();
   } while (!rest.empty());
+  return absl::OkStatus();
 }
 
-absl::StatusOr<GramTile> GramCall::TakeTile(size_t rows, v1::GramResponse& response) {
-  const v1::Tile place = response.replies(0).tile();
+absl::Status GramCall::NextResponse() {
+  KETSTREAM_LET(more, link_->Read(response_, deadline_));
+  next_reply_ = 0;
+  if (more) {
+    link_->kept = false;
+    return absl::OkStatus();
+  }
+  const absl::Status status = link_->Finish();
+  unheard_ = link_->kept && IsRefusal(status);
+  return status.ok() ? StreamEnded() : status;
+}
+
+absl::StatusOr<GramCall::Answer> GramCall::TakeReplies(const Part& part,
+                                                       const GramStream::Sink& sink) {
+  while (true) {
+    while (next_reply_ == response_.replies_size()) KETSTREAM_TRY(NextResponse());
+    const v1::Reply reply = response_.replies(next_reply_++);
+    if (reply.batch_id() != header_.id()) return Garbled();
+    if (!reply.has_tile()) return reply.has_error() ? Answer{StatusOf(reply.error())} : Answer{};
+    KETSTREAM_LET(tile, TakeTile(part, reply.tile()));
+    KETSTREAM_TRY(sink(tile));
+  }
+}
+
+absl::StatusOr<GramTile> GramCall::TakeTile(const Part& part, const v1::Tile& place) {
+  const size_t rows = part.rows.values / std::max<size_t>(part.rows.columns, 1);
   const size_t columns = ColumnsFor(rows);
   if (place.rows() > rows || place.row() > rows - place.rows() || place.columns() > columns ||
       place.column() > columns - place.columns()) {
@@ -173,22 +231,14 @@ absl::StatusOr<GramTile> GramCall::TakeTile(size_t rows, v1::GramResponse& respo
                 Storage::OnHeap(session_->heap(), {place.rows(), place.columns(), entry_type()}));
   absl::Span<char> unfilled(static_cast<char*>(entries.data()), entries.bytes());
   while (true) {
-    if (response.data().size() > unfilled.size()) return Garbled();
-    unfilled.remove_prefix(absl::CopyCordToSpan(response.data(), unfilled));
+    if (response_.data().size() > unfilled.size() || next_reply_ < response_.replies_size())
+      return Garbled();
+    unfilled.remove_prefix(absl::CopyCordToSpan(response_.data(), unfilled));
     if (unfilled.empty()) break;
-    if (!call_->Read(&response)) return End(false);
+    KETSTREAM_TRY(NextResponse());
   }
-  return GramTile{place.row(), place.column(), entries,
+  return GramTile{part.first_row + place.row(), place.column(), entries,
                   !options_.against && place.row() != place.column()};
-}
-
-absl::Status GramCall::End(bool cancel) {
-  if (cancel) context_->TryCancel();
-  call_->WritesDone();
-  const absl::Status status = session_->endpoint().Outcome(call_->Finish(), *context_);
-  call_.reset();
-  reference_sent_ = false;
-  return status.ok() ? absl::UnavailableError("the stream has ended") : status;
 }
 
 }  // namespace client

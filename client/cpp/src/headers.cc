@@ -42,6 +42,13 @@ v1::Batch HeaderOf(const Encoding& encoding, DataType output_type) {
   return header;
 }
 
+Rows SliceOf(const Rows& rows, size_t first, size_t count) {
+  Rows slice = rows;
+  slice.data = static_cast<const std::byte*>(rows.data) + first * rows.columns * SizeOf(rows.type);
+  slice.values = count * rows.columns;
+  return slice;
+}
+
 absl::StatusOr<size_t> CountRows(const Rows& rows) {
   if (rows.columns > 0 && rows.values % rows.columns == 0) return rows.values / rows.columns;
   return absl::InvalidArgumentError(

@@ -18,4 +18,9 @@ inline absl::Status Garbled() {
   return absl::InternalError("the server's replies don't match the batches");
 }
 
+inline absl::Status StreamEnded() { return absl::UnavailableError("the stream has ended"); }
+
+// Some consecutive rows of `rows`, which has whole ones.
+Rows SliceOf(const Rows& rows, size_t first, size_t count);
+
 }  // namespace ketstream::client

@@ -19,12 +19,40 @@ int CopyThreads(const ClientOptions& options) {
 
 Session::Session(std::shared_ptr<const Endpoint> endpoint, v1::DescribeResponse description)
     : endpoint_(std::move(endpoint)),
-      description_(std::move(description)),
-      copiers_(CopyThreads(endpoint_->options())) {}
+      copiers_(CopyThreads(endpoint_->options())),
+      description_(std::make_shared<v1::DescribeResponse>(std::move(description))) {}
 
-absl::Duration Session::max_call_age() const {
-  const double seconds = description_.limits().max_connection_age_seconds();
-  return seconds > 0 ? absl::Seconds(seconds) : absl::InfiniteDuration();
+std::shared_ptr<const v1::DescribeResponse> Session::description() const {
+  const absl::MutexLock lock(mutex_);
+  return description_;
+}
+
+BatchLimits Session::batch_limits() const {
+  const auto server = description();
+  BatchLimits limits = {server->limits().max_rows(), UINT64_MAX, UINT64_MAX};
+  for (const v1::Device& device : server->devices()) {
+    const v1::Memory& each = device.batch_limit();
+    limits.host_bytes = std::min(limits.host_bytes, each.host());
+    limits.bytes =
+        std::min({limits.bytes, each.host(), each.device() > 0 ? each.device() : each.host()});
+  }
+  return limits;
+}
+
+void Session::Refresh(absl::Time deadline) {
+  absl::StatusOr<v1::DescribeResponse> description = endpoint_->Describe(deadline);
+  if (!description.ok()) return;
+  const absl::MutexLock lock(mutex_);
+  description_ = std::make_shared<v1::DescribeResponse>(*std::move(description));
+}
+
+void Session::RefreshIfInterrupted(absl::Time deadline) {
+  if (endpoint_->TakeInterruption()) Refresh(deadline);
+}
+
+absl::Time Session::CallExpiry() const {
+  const double seconds = description()->limits().max_connection_age_seconds();
+  return seconds > 0 ? absl::Now() + absl::Seconds(seconds) : absl::InfiniteFuture();
 }
 
 bool Session::wants_host_regions() const {
@@ -33,27 +61,83 @@ bool Session::wants_host_regions() const {
          (sharing == HostSharing::kAuto && !UnixPathOf(endpoint_->address()).empty());
 }
 
-absl::StatusOr<std::shared_ptr<Workspace>> Session::WorkspaceFor(const StreamOptions& options) {
+absl::StatusOr<std::shared_ptr<Workspace>> Session::WorkspaceFor(const StreamOptions& options,
+                                                                 absl::Time deadline) {
   if (!options.gpu && !wants_host_regions()) return nullptr;
   const bool insists = endpoint_->options().host_sharing == HostSharing::kAlways;
-  const absl::MutexLock lock(mutex_);
-  std::shared_ptr<Workspace>& kept = workspaces_[{options.gpu, options.device}];
-  if (kept == nullptr || kept->retired()) {
-    absl::StatusOr<std::shared_ptr<Workspace>> opened =
-        options.gpu ? OpenOnGpu(*options.gpu) : Workspace::Open(endpoint_, options.device, nullptr);
-    if (!opened.ok()) {
-      if (options.gpu || insists) return opened.status();
-      return nullptr;
+  const bool optional = !options.gpu && !insists;
+  const WorkspaceKey key = {options.gpu, options.device};
+  absl::StatusOr<std::shared_ptr<Workspace>> workspace = Kept(key);
+  if (*workspace == nullptr || (*workspace)->retired() ||
+      !idle_links_.Reaches((*workspace)->id())) {
+    workspace = nullptr;  // So that its memory is free for a new one.
+    {
+      const absl::MutexLock lock(mutex_);
+      if (optional && absl::Now() < refused_until_) return nullptr;
+      if (!mutex_.AwaitWithDeadline(absl::Condition(&may_open_), deadline)) {
+        return absl::DeadlineExceededError("another thread is still opening a workspace");
+      }
+      may_open_ = false;
     }
-    kept = *opened;
+    workspace = KeptOrNew(key, deadline);
+    const std::string cause = ErrorInfoOf(workspace.status()).cause;
+    const absl::MutexLock lock(mutex_);
+    may_open_ = true;
+    if (optional && (cause == "cannot_share" || cause == "too_many_calls")) {
+      refused_until_ = absl::Now() + absl::Seconds(1);
+    }
   }
-  if (insists) KETSTREAM_TRY(kept->descriptor_access());
-  return kept;
+  // The stream's call will meet any other refusal too, and report it.
+  if (optional && !workspace.ok() && !IsUnreached(workspace.status())) return nullptr;
+  if (insists && workspace.ok()) KETSTREAM_TRY((*workspace)->descriptor_access());
+  return workspace;
 }
 
-absl::StatusOr<std::shared_ptr<Workspace>> Session::OpenOnGpu(int ordinal) const {
+std::shared_ptr<Workspace> Session::Kept(const WorkspaceKey& key) const {
+  const absl::MutexLock lock(mutex_);
+  const auto found = workspaces_.find(key);
+  return found == workspaces_.end() ? nullptr : found->second;
+}
+
+absl::StatusOr<std::shared_ptr<Workspace>> Session::KeptOrNew(const WorkspaceKey& key,
+                                                              absl::Time deadline) {
+  if (const std::shared_ptr<Workspace> kept = Kept(key)) {
+    KETSTREAM_LET(usable, kept->retired() ? absl::StatusOr<bool>(false) : kept->Exists(deadline));
+    if (usable) return kept;
+    idle_links_.Clear(kept->id());
+    Refresh(deadline);  // It may be another server by now.
+    const absl::MutexLock lock(mutex_);
+    workspaces_.erase(key);
+  }
+  const auto& [gpu, device] = key;
+  KETSTREAM_LET(opened, gpu ? OpenOnGpu(*gpu, deadline)
+                            : Workspace::Open(endpoint_, device, nullptr, deadline));
+  const absl::MutexLock lock(mutex_);
+  return workspaces_[key] = opened;
+}
+
+void Session::Close(std::shared_ptr<Link> link) {
+  if (link->Close(absl::InfinitePast())) return;
+  const absl::MutexLock lock(mutex_);
+  closing_.push_back(std::move(link));
+}
+
+bool Session::Reap(absl::Time deadline) {
+  absl::ReleasableMutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Link>> links = std::exchange(closing_, {});
+  lock.Release();
+  if (links.empty()) return false;
+  const size_t ended =
+      std::erase_if(links, [&](const auto& link) { return link->Close(deadline); });
+  const absl::MutexLock again(mutex_);
+  closing_.insert(closing_.end(), links.begin(), links.end());
+  return ended > 0;
+}
+
+absl::StatusOr<std::shared_ptr<Workspace>> Session::OpenOnGpu(int ordinal,
+                                                              absl::Time deadline) const {
   KETSTREAM_LET(gpu, Gpu::Open(ordinal));
-  auto workspace = Workspace::Open(endpoint_, gpu->uuid(), gpu);
+  auto workspace = Workspace::Open(endpoint_, gpu->uuid(), gpu, deadline);
   if (!absl::IsNotFound(workspace.status())) return workspace;
   return absl::FailedPreconditionError(
       absl::StrCat("states can't arrive on GPU ", ordinal, ": ", workspace.status().message(),

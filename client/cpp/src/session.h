@@ -3,42 +3,94 @@
 
 #include <map>
 
-#include "client/cpp/src/heap.h"
-#include "client/cpp/src/workspace.h"
+#include "client/cpp/src/gram_link.h"
+#include "client/cpp/src/idle_pool.h"
+#include "client/cpp/src/link.h"
 #include "common/thread_pool.h"
 
 namespace ketstream::client {
+
+// What batches are cut to: the most rows, and the least memory that an engine gives one batch.
+struct BatchLimits {
+  uint64_t rows = 0;
+  uint64_t host_bytes = 0;
+  uint64_t bytes = 0;
+
+  bool operator==(const BatchLimits&) const = default;
+};
 
 // Thread-safe.
 class Session {
  public:
   Session(std::shared_ptr<const Endpoint> endpoint, v1::DescribeResponse description);
 
-  const Endpoint& endpoint() const { return *endpoint_; }
-  const v1::DescribeResponse& description() const { return description_; }
+  const std::shared_ptr<const Endpoint>& endpoint() const { return endpoint_; }
   const std::shared_ptr<Heap>& heap() const { return heap_; }
   ThreadPool& copiers() { return copiers_; }
+  IdlePool<Link>& idle_links() { return idle_links_; }
+  IdlePool<GramLink>& idle_gram_links() { return idle_gram_links_; }
 
-  // After this long a call is replaced, so that a new replica gets its share.
-  absl::Duration max_call_age() const;
+  std::shared_ptr<const v1::DescribeResponse> description() const;
+  BatchLimits batch_limits() const;
+  bool keeps_calls() const { return description()->limits().max_idle_calls() > 0; }
+
+  // Asks for the description again, and keeps the old one if the server doesn't answer.
+  void Refresh(absl::Time deadline);
+  // The same, but only if the server has been away.
+  void RefreshIfInterrupted(absl::Time deadline);
+
+  // Runs `attempt` again if it was refused as too large, and the server's limits have changed.
+  template <typename Attempt>
+  auto OnCurrentServer(absl::Time deadline, Attempt attempt) -> decltype(attempt()) {
+    RefreshIfInterrupted(deadline);
+    const BatchLimits before = batch_limits();
+    auto result = attempt();
+    if (ErrorInfoOf(StatusIn(result)).cause != "too_large") return result;
+    Refresh(deadline);
+    return batch_limits() == before ? result : attempt();
+  }
+
+  // When a call that starts now is to be replaced, so that a new replica gets its share.
+  absl::Time CallExpiry() const;
 
   // Whether the options ask for host regions on this address.
   bool wants_host_regions() const;
 
   // The workspace for such a stream, or null if it needs none. Workspaces are kept, because
   // pinning memory is slow.
-  absl::StatusOr<std::shared_ptr<Workspace>> WorkspaceFor(const StreamOptions& options);
+  absl::StatusOr<std::shared_ptr<Workspace>> WorkspaceFor(const StreamOptions& options,
+                                                          absl::Time deadline);
+
+  // Closes a link, and keeps it until the server is done with its slots.
+  void Close(std::shared_ptr<Link> link);
+  // Frees the slots that closed links are done with by `deadline`. False if there were none such.
+  bool Reap(absl::Time deadline);
 
  private:
-  absl::StatusOr<std::shared_ptr<Workspace>> OpenOnGpu(int ordinal) const;
+  using WorkspaceKey = std::pair<std::optional<int>, std::string>;
+
+  static const absl::Status& StatusIn(const absl::Status& status) { return status; }
+  static const absl::Status& StatusIn(const absl::StatusOr<Array>& array) { return array.status(); }
+
+  std::shared_ptr<Workspace> Kept(const WorkspaceKey& key) const;
+  // One thread at a time runs this.
+  absl::StatusOr<std::shared_ptr<Workspace>> KeptOrNew(const WorkspaceKey& key,
+                                                       absl::Time deadline);
+  absl::StatusOr<std::shared_ptr<Workspace>> OpenOnGpu(int ordinal, absl::Time deadline) const;
 
   const std::shared_ptr<const Endpoint> endpoint_;
-  const v1::DescribeResponse description_;
   const std::shared_ptr<Heap> heap_ = std::make_shared<Heap>();
   ThreadPool copiers_;
-  absl::Mutex mutex_;
-  std::map<std::pair<std::optional<int>, std::string>, std::shared_ptr<Workspace>> workspaces_
-      ABSL_GUARDED_BY(mutex_);
+  // It is never held during a call to the server.
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<const v1::DescribeResponse> description_ ABSL_GUARDED_BY(mutex_);
+  std::map<WorkspaceKey, std::shared_ptr<Workspace>> workspaces_ ABSL_GUARDED_BY(mutex_);
+  bool may_open_ ABSL_GUARDED_BY(mutex_) = true;
+  // After a server has refused a workspace, it isn't asked again until then.
+  absl::Time refused_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  std::vector<std::shared_ptr<Link>> closing_ ABSL_GUARDED_BY(mutex_);
+  IdlePool<Link> idle_links_;
+  IdlePool<GramLink> idle_gram_links_;
 };
 
 }  // namespace ketstream::client

@@ -7,7 +7,7 @@ namespace ketstream::client {
 
 absl::StatusOr<size_t> Layout::Bytes() const {
   if (columns > 0 && rows > (size_t{1} << 62U) / SizeOf(type) / columns) {
-    return absl::ResourceExhaustedError(
+    return TooLarge(
         absl::StrCat("an array of ", rows, " by ", columns, " values fits in no memory"));
   }
   return rows * columns * SizeOf(type);
@@ -17,7 +17,7 @@ absl::StatusOr<Array> Storage::OnHeap(const std::shared_ptr<Heap>& heap, const L
   KETSTREAM_LET(bytes, layout.Bytes());
   std::byte* data = heap->Take(bytes);
   if (data == nullptr) {
-    return absl::ResourceExhaustedError(absl::StrCat("can't allocate ", bytes, " bytes"));
+    return TooLarge(absl::StrCat("can't allocate ", bytes, " bytes"));
   }
   auto storage = std::make_shared<Storage>();
   storage->heap = heap;
@@ -26,14 +26,27 @@ absl::StatusOr<Array> Storage::OnHeap(const std::shared_ptr<Heap>& heap, const L
 }
 
 absl::StatusOr<Array> Storage::InWorkspace(const std::shared_ptr<Workspace>& workspace,
-                                           const Layout& layout, bool on_gpu) {
+                                           const Layout& layout, bool on_gpu, absl::Time deadline) {
   KETSTREAM_LET(bytes, layout.Bytes());
-  KETSTREAM_LET(slot, workspace->arena(on_gpu).Take(bytes));
+  KETSTREAM_LET(slot, workspace->arena(on_gpu).Take(bytes, deadline));
   auto storage = std::make_shared<Storage>();
   storage->workspace = workspace;
   storage->on_gpu = on_gpu;
   storage->slot = slot;
   return Wrap(std::move(storage), layout);
+}
+
+Array Storage::Slice(const Array& array, size_t first, size_t count) {
+  Array slice = array;
+  slice.data_ = static_cast<std::byte*>(array.data_) + first * array.columns_ * SizeOf(array.type_);
+  slice.rows_ = count;
+  return slice;
+}
+
+void Storage::Abandon() {
+  if (workspace == nullptr) return;
+  abandoned = true;
+  workspace->Retire();
 }
 
 Storage::~Storage() {

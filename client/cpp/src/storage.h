@@ -20,20 +20,24 @@ struct Layout {
 struct Storage {
   static absl::StatusOr<Array> OnHeap(const std::shared_ptr<Heap>& heap, const Layout& layout);
   static absl::StatusOr<Array> InWorkspace(const std::shared_ptr<Workspace>& workspace,
-                                           const Layout& layout, bool on_gpu);
+                                           const Layout& layout, bool on_gpu, absl::Time deadline);
+  // Some consecutive rows of an array, which share its storage.
+  static Array Slice(const Array& array, size_t first, size_t count);
 
   // Null for an empty Array.
   static Storage* Of(const Array& array) { return array.storage_.get(); }
 
   ~Storage();
 
+  // For a slot that the server may still write. Only its workspace's end then frees it.
+  void Abandon();
+
   // One of these two is set.
   std::shared_ptr<Heap> heap;
   std::shared_ptr<Workspace> workspace;
   bool on_gpu = false;
   Slot slot;
-  // Set if a stream broke while the server could still write to the slot, which is never reused.
-  bool abandoned = false;
+  std::atomic<bool> abandoned = false;
 
  private:
   static Array Wrap(std::shared_ptr<Storage> storage, const Layout& layout);

@@ -1,7 +1,13 @@
 #include "client/cpp/src/stream_state.h"
 
+#include <set>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/call.h"
 #include "client/cpp/src/copy.h"
+#include "client/cpp/src/doorbell.h"
 #include "client/cpp/src/headers.h"
 #include "common/status_macros.h"
 
@@ -10,40 +16,95 @@ namespace {
 
 constexpr uint64_t kMaxBytesInFlight = uint64_t{4} << 30U;
 
-bool InRegion(const Array& array) {
+Workspace* WorkspaceOf(const Array& array) {
   const Storage* storage = Storage::Of(array);
-  return storage != nullptr && storage->workspace != nullptr;
+  return storage != nullptr ? storage->workspace.get() : nullptr;
 }
 
 void SetPlace(const Array& array, v1::Place* place) {
   const Slot& slot = Storage::Of(array)->slot;
   place->set_region_id(slot.region_id);
-  place->set_offset(slot.offset);
+  place->set_offset(slot.offset + (static_cast<std::byte*>(array.data()) - slot.data));
 }
 
 }  // namespace
 
-StreamState::StreamState(std::shared_ptr<Session> session, std::shared_ptr<Workspace> workspace,
-                         const Encoding& encoding, StreamOptions options)
+absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<Session> session,
+                                                               const Encoding& encoding,
+                                                               const StreamOptions& options,
+                                                               absl::Time deadline) {
+  // The client sizes the results, so it can't leave these to the server.
+  if (encoding.qubits < 1 || encoding.qubits > 30) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("qubits must be 1 to 30, not ", encoding.qubits));
+  }
+  if (options.prefetch < 1) return absl::InvalidArgumentError("prefetch must be 1 or more");
+  if (options.gpu && !options.device.empty()) {
+    return absl::InvalidArgumentError("set gpu or device, not both: gpu decides the device");
+  }
+  auto state = absl::WrapUnique(new StreamState(std::move(session), encoding, options, deadline));
+  if (const absl::Status status = state->Attach(); !IsUnreached(status)) KETSTREAM_TRY(status);
+  return state;
+}
+
+StreamState::StreamState(std::shared_ptr<Session> session, const Encoding& encoding,
+                         StreamOptions options, absl::Time deadline)
     : session_(std::move(session)),
-      workspace_(std::move(workspace)),
       options_(std::move(options)),
-      shares_host_memory_(workspace_ != nullptr && session_->wants_host_regions() &&
-                          workspace_->descriptor_access().ok()),
       header_(HeaderOf(encoding, options_.output_type)),
-      calls_(shares_host_memory_ ? 1 : session_->endpoint().connections()) {}
+      deadline_(deadline) {}
+
+StreamState::~StreamState() {
+  std::set<std::shared_ptr<Link>> closing;
+  for (const InFlight& entry : in_flight_) {
+    if (entry.link != nullptr) closing.insert(entry.link);
+  }
+  for (const auto& [connection, link] : links_) {
+    if (!session_->keeps_calls() || !link->GoIdle()) continue;
+    closing.erase(link);
+    session_->idle_links().Give(KeyOf(connection), link);
+  }
+  for (const std::shared_ptr<Link>& link : closing) session_->Close(link);
+}
+
+absl::Status StreamState::Attach() {
+  const auto workspace = session_->WorkspaceFor(options_, deadline_);
+  workspace_ = workspace.value_or(nullptr);
+  shares_host_memory_ = workspace_ != nullptr && session_->wants_host_regions() &&
+                        workspace_->descriptor_access().ok();
+  return away_ = workspace.status();
+}
+
+void StreamState::StartAfresh() {
+  links_.clear();
+  session_->idle_links().Clear(KeyOf(0).workspace_id);
+  workspace_.reset();
+  Attach().IgnoreError();  // `away_` has it.
+}
 
 absl::StatusOr<Array> StreamState::Borrow(const Layout& layout, bool on_gpu) {
-  if (on_gpu) return GpuSlot(layout);
-  const Array slot = HostSlot(layout);
-  return InRegion(slot) ? slot : Storage::OnHeap(session_->heap(), layout);
+  if (!on_gpu) {
+    const Array slot = HostSlot(layout);
+    return WorkspaceOf(slot) != nullptr ? slot : Storage::OnHeap(session_->heap(), layout);
+  }
+  // Nothing else can hold such an array, so this waits for a server that is away.
+  for (int resent = 0;; ++resent) {
+    absl::StatusOr<Array> slot = GpuSlot(layout);
+    if (!session_->endpoint()->PauseToResend(slot.status(), resent, deadline_)) return slot;
+    StartAfresh();
+  }
 }
 
 absl::StatusOr<Array> StreamState::GpuSlot(const Layout& layout) {
   if (!options_.gpu) return absl::InvalidArgumentError("rows on a GPU need StreamOptions::gpu");
-  absl::StatusOr<Array> slot = Storage::InWorkspace(workspace_, layout, true);
-  const uint64_t held = slot.ok() ? 0 : workspace_->arena(true).taken_bytes();
-  if (held == 0 || !absl::IsResourceExhausted(slot.status())) return slot;
+  KETSTREAM_TRY(away_);
+  session_->Reap(absl::InfinitePast());
+  absl::StatusOr<Array> slot = Storage::InWorkspace(workspace_, layout, true, deadline_);
+  if (!absl::IsResourceExhausted(slot.status())) return slot;
+  // The slots of a stream that has just been dropped may be all that is missing.
+  if (session_->Reap(session_->endpoint()->Limit(deadline_))) return GpuSlot(layout);
+  const uint64_t held = workspace_->arena(true).taken_bytes();
+  if (held == 0) return slot;
   return WithMessage(slot.status(),
                      absl::StrCat(slot.status().message(), ". This client holds ", held,
                                   " bytes of GPU arrays: drop or copy some, or prefetch less"));
@@ -51,10 +112,11 @@ absl::StatusOr<Array> StreamState::GpuSlot(const Layout& layout) {
 
 Array StreamState::HostSlot(const Layout& layout) {
   if (!shares_host_memory_) return {};
-  return Storage::InWorkspace(workspace_, layout, false).value_or(Array());
+  session_->Reap(absl::InfinitePast());
+  return Storage::InWorkspace(workspace_, layout, false, deadline_).value_or(Array());
 }
 
-absl::Status StreamState::Send(const Rows& rows) {
+absl::StatusOr<Array> StreamState::CopyOf(const Rows& rows) {
   KETSTREAM_LET(count, CountRows(rows));
   KETSTREAM_LET(copy, Borrow({count, rows.columns, rows.type}, rows.on_gpu));
   if (rows.on_gpu) {
@@ -62,103 +124,170 @@ absl::Status StreamState::Send(const Rows& rows) {
   } else {
     ParallelCopy(session_->copiers(), copy.data(), rows.data, copy.bytes());
   }
-  return Submit(copy);
+  return copy;
+}
+
+absl::StatusOr<Array> StreamState::Adopt(const Array& rows, void* cuda_stream) {
+  const Workspace* owner = WorkspaceOf(rows);
+  if (owner == nullptr || owner == workspace_.get()) return rows;
+  return CopyOf({rows.data(), rows.rows() * rows.columns(), rows.columns(), rows.type(),
+                 rows.on_gpu(), cuda_stream});
+}
+
+absl::Status StreamState::Send(const Rows& rows, const Part& part) {
+  KETSTREAM_LET(copy, CopyOf(rows));
+  return Submit(copy, part);
 }
 
 absl::Status StreamState::Send(const Array& rows, void* cuda_stream) {
-  if (InRegion(rows) && Storage::Of(rows)->workspace != workspace_) {
-    return Send(Rows{rows.data(), rows.rows() * rows.columns(), rows.columns(), rows.type(),
-                     rows.on_gpu(), cuda_stream});
-  }
-  if (rows.on_gpu()) KETSTREAM_TRY(workspace_->gpu()->Copy(nullptr, nullptr, 0, cuda_stream));
-  return Submit(rows);
+  KETSTREAM_LET(own, Adopt(rows, cuda_stream));
+  if (own.on_gpu()) KETSTREAM_TRY(workspace_->gpu()->Copy(nullptr, nullptr, 0, cuda_stream));
+  return Submit(own, {});
 }
 
-absl::Status StreamState::Submit(const Array& rows) {
-  const auto batch = std::make_shared<Pending>();
-  batch->input = rows;
-  batch->output_layout = {rows.rows(), size_t{1} << header_.encoding().qubits(),
-                          options_.output_type};
-  KETSTREAM_LET(output_bytes, batch->output_layout.Bytes());
-  KETSTREAM_LET(output,
-                options_.gpu ? GpuSlot(batch->output_layout) : HostSlot(batch->output_layout));
-  batch->output = output;
-
-  v1::Batch& header = batch->header = header_;
-  header.set_id(sent_);
-  header.set_rows(rows.rows());
-  header.set_columns(rows.columns());
-  header.set_input_type(static_cast<v1::DataType>(rows.type()));
-  if (InRegion(rows)) SetPlace(rows, header.mutable_input());
-  if (InRegion(output)) SetPlace(output, header.mutable_output());
-
+absl::Status StreamState::Submit(const Array& rows, const Part& part) {
+  // With no batch left to resend, this one has to look for the server.
+  if (!away_.ok() && in_flight_.empty()) StartAfresh();
+  InFlight entry = {.id = sent_, .part = part};
   // A caller that waits for each batch gains nothing from a second connection.
-  const size_t turn = in_flight_.empty() ? 0 : sent_ % calls_.size();
+  KETSTREAM_TRY(Dispatch(entry, rows, in_flight_.empty() ? 0 : sent_));
   ++sent_;
-  in_flight_.push_back({batch, rows.bytes() + output_bytes});
-  bytes_in_flight_ += in_flight_.back().bytes;
-  Dispatch(in_flight_.back(), turn);
+  bytes_in_flight_ += entry.bytes;
+  in_flight_.push_back(std::move(entry));
   return absl::OkStatus();
 }
 
-void StreamState::Dispatch(InFlight& entry, size_t turn) {
-  if (calls_[turn] == nullptr || calls_[turn]->ShouldBeReplaced()) {
-    v1::Route route;
-    if (workspace_ != nullptr) {
-      route.set_workspace_id(workspace_->id());
-    } else {
-      route.set_device(options_.device);
-    }
-    calls_[turn] = std::make_shared<Call>(*session_, turn, route, workspace_.get());
+absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t turn) {
+  const auto batch = std::make_shared<Pending>();
+  batch->input = rows;
+  batch->last = entry.part.last;
+  batch->output_layout = {rows.rows(), size_t{1} << header_.encoding().qubits(),
+                          options_.output_type};
+  KETSTREAM_LET(output_bytes, batch->output_layout.Bytes());
+  const absl::Status placed = away_.ok() ? Place(entry, *batch) : away_;
+  const auto link = placed.ok() ? LinkFor(*batch, turn) : placed;
+  if (!link.ok() && !IsTransient(link.status())) return link.status();
+  entry.bytes = rows.bytes() + output_bytes;
+  entry.batch = batch;
+  entry.link = link.value_or(nullptr);
+  if (link.ok()) {
+    entry.link->Send(batch);
+  } else {
+    batch->Fail(away_ = link.status(), false);
   }
-  entry.call = calls_[turn];
-  entry.call->Send(entry.batch);
+  return absl::OkStatus();
 }
 
-bool StreamState::MayResend(const InFlight& entry) const {
-  // A workspace's batches can't go to another server.
-  return workspace_ == nullptr && entry.batch->done &&
-         session_->endpoint().MayResend(entry.batch->status, entry.resent);
+absl::Status StreamState::Place(const InFlight& entry, Pending& batch) {
+  const Array& into = entry.part.into;
+  if (const Workspace* owner = WorkspaceOf(batch.input);
+      batch.input.on_gpu() && owner != workspace_.get() && owner->by_handle()) {
+    return absl::FailedPreconditionError("the rows on the GPU went with the server");
+  }
+  KETSTREAM_LET(input, Adopt(batch.input, nullptr));
+  batch.input = input;
+  if (into.on_gpu()) {
+    if (WorkspaceOf(into) != workspace_.get() || Storage::Of(into)->abandoned) {
+      return absl::AbortedError("the server has gone");
+    }
+    batch.output = into;
+  } else {
+    KETSTREAM_LET(slot,
+                  options_.gpu ? GpuSlot(batch.output_layout) : HostSlot(batch.output_layout));
+    batch.output = WorkspaceOf(slot) != nullptr ? slot : into;
+  }
+  v1::Batch& header = batch.header = header_;
+  header.set_id(entry.id);
+  header.set_first_row(entry.part.first_row);
+  header.set_rows(input.rows());
+  header.set_columns(input.columns());
+  header.set_input_type(static_cast<v1::DataType>(input.type()));
+  if (WorkspaceOf(input) != nullptr) SetPlace(input, header.mutable_input());
+  if (WorkspaceOf(batch.output) != nullptr) SetPlace(batch.output, header.mutable_output());
+  return absl::OkStatus();
 }
 
-absl::Status StreamState::AwaitOldest(absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
+LinkKey StreamState::KeyOf(int connection) const {
+  if (workspace_ != nullptr) return {.workspace_id = workspace_->id(), .connection = connection};
+  return {.device = options_.device, .connection = connection};
+}
+
+absl::StatusOr<std::shared_ptr<Link>> StreamState::LinkFor(const Pending& batch, size_t turn) {
+  // A request's other fields take a few bytes of the packet.
+  const bool rings = batch.header.has_input() && batch.header.has_output() &&
+                     batch.header.ByteSizeLong() + 16 <= workspace_->max_packet_bytes();
+  const size_t spread = shares_host_memory_ ? 1 : session_->endpoint()->options().connections;
+  const int connection = rings ? LinkKey::kDoorbell : static_cast<int>(turn % spread);
+  if (const auto found = links_.find(connection); found != links_.end()) {
+    if (found->second->IsUp()) return found->second;
+    links_.erase(found);
+  }
+  const LinkKey key = KeyOf(connection);
+  std::shared_ptr<Link> link = session_->idle_links().Take(key);
+  if (link == nullptr && rings) {
+    KETSTREAM_LET(socket, workspace_->OpenDoorbell(deadline_));
+    link = std::make_shared<Doorbell>(session_->endpoint(), std::move(socket),
+                                      workspace_->max_packet_bytes());
+  } else if (link == nullptr) {
+    // A workspace's call can't move to another replica.
+    const absl::Time expiry =
+        workspace_ != nullptr ? absl::InfiniteFuture() : session_->CallExpiry();
+    link = std::make_shared<Call>(session_->endpoint(), session_->heap(), key, expiry);
+  }
+  return links_[connection] = link;
+}
+
+absl::Status StreamState::AwaitOldest(absl::Time deadline) {
+  const absl::Cleanup restore = [this, own = deadline_] { deadline_ = own; };
+  deadline_ = std::min(deadline_, deadline);
   const InFlight& oldest = in_flight_.front();
-  while (oldest.call->Wait(*oldest.batch, deadline - absl::Now())) {
-    if (!MayResend(oldest)) return absl::OkStatus();
-    absl::SleepFor(std::min(PauseBeforeResending(oldest.resent), deadline - absl::Now()));
-    if (absl::Now() >= deadline) break;
-    for (InFlight& entry : in_flight_) {
-      if (!MayResend(entry)) continue;
-      const std::shared_ptr<Pending> failed =
-          std::exchange(entry.batch, std::make_shared<Pending>());
-      entry.batch->header = failed->header;
-      entry.batch->input = failed->input;
-      entry.batch->output_layout = failed->output_layout;
-      ++entry.resent;
-      Dispatch(entry, failed->header.id() % calls_.size());
+  while (oldest.link == nullptr || oldest.link->Wait(*oldest.batch, deadline)) {
+    const Pending& batch = *oldest.batch;
+    // A call that this very deadline cut short says nothing about the server.
+    if (IsUnreached(batch.status) && absl::Now() >= deadline) break;
+    if (!batch.unheard &&
+        !session_->endpoint()->PauseToResend(batch.status, oldest.resent, deadline)) {
+      return absl::OkStatus();
     }
+    if (absl::Now() >= deadline) break;
+    Resend();
   }
-  return absl::DeadlineExceededError(absl::StrCat(
-      "batch ", oldest.batch->header.id(), " had no reply in ", absl::FormatDuration(timeout)));
+  return absl::DeadlineExceededError(absl::StrCat(session_->endpoint()->address(), ": batch ",
+                                                  oldest.id, " had no reply in time"));
 }
 
-absl::StatusOr<Array> StreamState::Receive(absl::Duration timeout) {
+void StreamState::Resend() {
+  StartAfresh();
+  const int retries = session_->endpoint()->options().retries;
+  for (InFlight& entry : in_flight_) {
+    const std::shared_ptr<Pending> failed = entry.batch;
+    if (!failed->done) continue;
+    if (!failed->unheard && !(IsTransient(failed->status) && entry.resent < retries)) continue;
+    if (!std::exchange(failed->unheard, false)) ++entry.resent;
+    if (absl::Status status = Dispatch(entry, failed->input, entry.id); !status.ok()) {
+      failed->status = std::move(status);
+    }
+  }
+}
+
+absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
   if (in_flight_.empty()) return absl::FailedPreconditionError("no batch is in flight");
-  KETSTREAM_TRY(AwaitOldest(timeout));
-  const InFlight oldest = in_flight_.front();
+  KETSTREAM_TRY(AwaitOldest(deadline));
+  const InFlight oldest = std::move(in_flight_.front());
   in_flight_.pop_front();
   bytes_in_flight_ -= oldest.bytes;
   Array states = std::move(oldest.batch->output);
   KETSTREAM_TRY(oldest.batch->status);
+  Workspace* workspace = WorkspaceOf(states);
+  if (states.on_gpu() || workspace == nullptr) return states;
 
   // A caller that keeps its results would otherwise use up the regions, and slow every later batch.
-  const uint64_t allowance = session_->endpoint().options().shared_host_bytes / 2;
-  if (states.on_gpu() || !InRegion(states) ||
-      workspace_->arena(false).taken_bytes() <= allowance + bytes_in_flight_) {
+  const uint64_t allowance = session_->endpoint()->options().shared_host_bytes / 2;
+  const bool has_place = Storage::Of(oldest.part.into) != nullptr;
+  if (!has_place && workspace->arena(false).taken_bytes() <= allowance + bytes_in_flight_)
     return states;
-  }
-  KETSTREAM_LET(copy, Storage::OnHeap(session_->heap(), oldest.batch->output_layout));
+  KETSTREAM_LET(copy, has_place ? oldest.part.into
+                                : Storage::OnHeap(session_->heap(), oldest.batch->output_layout));
   ParallelCopy(session_->copiers(), copy.data(), states.data(), states.bytes());
   return copy;
 }

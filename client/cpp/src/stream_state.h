@@ -1,51 +1,87 @@
-// A Stream's workings: where each batch's rows and states go, and on which call.
+// A Stream's workings: where each batch's rows and states go, and on which link.
 #pragma once
 
-#include "client/cpp/src/call.h"
+#include <deque>
+
 #include "client/cpp/src/session.h"
 
 namespace ketstream::client {
 
 class StreamState {
  public:
-  // `workspace` may be null.
-  StreamState(std::shared_ptr<Session> session, std::shared_ptr<Workspace> workspace,
-              const Encoding& encoding, StreamOptions options);
+  // What Client::Encode knows about a batch, and a Stream's user doesn't.
+  struct Part {
+    size_t first_row = 0;
+    // Where its states belong, unless this is empty.
+    Array into;
+    bool last = false;
+  };
 
-  // These are Stream's.
-  absl::Status Send(const Rows& rows);
+  // No call to the server goes beyond `deadline`. A server that is away is no error yet.
+  static absl::StatusOr<std::unique_ptr<StreamState>> Open(std::shared_ptr<Session> session,
+                                                           const Encoding& encoding,
+                                                           const StreamOptions& options,
+                                                           absl::Time deadline);
+  ~StreamState();
+
+  // These are Stream's. Receive fails with kAborted if `Part::into` has gone with its server.
+  absl::Status Send(const Rows& rows, const Part& part);
   absl::Status Send(const Array& rows, void* cuda_stream);
   absl::StatusOr<Array> Borrow(const Layout& layout, bool on_gpu);
-  absl::StatusOr<Array> Receive(absl::Duration timeout);
+  absl::StatusOr<Array> Receive(absl::Time deadline);
   size_t in_flight() const { return in_flight_.size(); }
   bool full() const;
   bool shares_host_memory() const { return shares_host_memory_; }
 
  private:
   struct InFlight {
-    std::shared_ptr<Pending> batch;
+    uint64_t id = 0;
+    Part part;
     uint64_t bytes = 0;
-    std::shared_ptr<Call> call;
+    std::shared_ptr<Pending> batch;
+    // Null if the batch failed before it had one.
+    std::shared_ptr<Link> link;
     int resent = 0;
   };
 
-  // `rows` are complete, and on the heap or in this stream's workspace.
-  absl::Status Submit(const Array& rows);
-  void Dispatch(InFlight& entry, size_t turn);
-  bool MayResend(const InFlight& entry) const;
+  StreamState(std::shared_ptr<Session> session, const Encoding& encoding, StreamOptions options,
+              absl::Time deadline);
+
+  absl::Status Attach();
+  // Later batches get links that are new, and a workspace that is known to be there.
+  void StartAfresh();
+
+  // `rows` are complete.
+  absl::Status Submit(const Array& rows, const Part& part);
+  // Gives `entry` a new batch. While the server is away, that batch fails rather than this.
+  absl::Status Dispatch(InFlight& entry, const Array& rows, size_t turn);
+  absl::Status Place(const InFlight& entry, Pending& batch);
+  absl::StatusOr<std::shared_ptr<Link>> LinkFor(const Pending& batch, size_t turn);
+  LinkKey KeyOf(int connection) const;
+
   // Waits for the oldest batch's final outcome.
-  absl::Status AwaitOldest(absl::Duration timeout);
+  absl::Status AwaitOldest(absl::Time deadline);
+  void Resend();
+
+  // A copy in memory that this stream's server can read, if `rows` aren't there already.
+  absl::StatusOr<Array> Adopt(const Array& rows, void* cuda_stream);
+  absl::StatusOr<Array> CopyOf(const Rows& rows);
   absl::StatusOr<Array> GpuSlot(const Layout& layout);
   // A slot in a host region, or an empty Array if there is none to be had.
   Array HostSlot(const Layout& layout);
 
   const std::shared_ptr<Session> session_;
-  const std::shared_ptr<Workspace> workspace_;
   const StreamOptions options_;
-  const bool shares_host_memory_;
   const v1::Batch header_;
-  // Batches go to the calls in turn. Each is started when it is first needed.
-  std::vector<std::shared_ptr<Call>> calls_;
+  // For calls to the server. Receive brings it forward to its own while it resends.
+  absl::Time deadline_;
+  // Null if the stream needs none, or if the server is away.
+  std::shared_ptr<Workspace> workspace_;
+  bool shares_host_memory_ = false;
+  // Set while the server is away, so that only a resend waits for it.
+  absl::Status away_;
+  // By LinkKey::connection. Each is started when it is first needed.
+  std::map<int, std::shared_ptr<Link>> links_;
   std::deque<InFlight> in_flight_;
   uint64_t bytes_in_flight_ = 0;
   uint64_t sent_ = 0;

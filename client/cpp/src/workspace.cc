@@ -4,18 +4,25 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 
-#include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
+namespace {
+
+using Sharing = ClientOptions::GpuSharing;
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Workspace>> Workspace::Open(std::shared_ptr<const Endpoint> endpoint,
                                                            const std::string& device,
-                                                           std::shared_ptr<Gpu> gpu) {
+                                                           std::shared_ptr<Gpu> gpu,
+                                                           absl::Time deadline) {
   std::shared_ptr<Workspace> workspace(new Workspace(std::move(endpoint), std::move(gpu)));
-  KETSTREAM_TRY(workspace->Start(device));
+  KETSTREAM_TRY(workspace->Start(device, deadline));
   return workspace;
 }
 
@@ -23,9 +30,8 @@ Workspace::Workspace(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<G
     : endpoint_(std::move(endpoint)),
       gpu_(std::move(gpu)),
       host_allowance_(endpoint_->options().shared_host_bytes) {
-  host_ = std::make_unique<Arena>([this](uint64_t bytes) { return AddHostRegion(bytes); }, nullptr);
-  device_ =
-      std::make_unique<Arena>([this](uint64_t bytes) { return AddDeviceRegion(bytes); }, gpu_);
+  host_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddHostRegion, this), nullptr);
+  device_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddDeviceRegion, this), gpu_);
 }
 
 Workspace::~Workspace() {
@@ -36,11 +42,24 @@ Workspace::~Workspace() {
   call_->Finish();
 }
 
-absl::Status Workspace::Start(const std::string& device) {
+absl::Status Workspace::Start(const std::string& device, absl::Time deadline) {
   v1::OpenWorkspaceRequest request;
   request.set_device(device);
-  call_ = endpoint_->stub().OpenWorkspace(endpoint_->Authorised(context_), request);
-  if (!call_->Read(&opened_)) {
+  // The call lasts as long as the workspace, so it can have no deadline of its own.
+  absl::Notification answered;
+  bool late = false;
+  std::jthread watchdog([&, limit = endpoint_->Limit(deadline)] {
+    late = !answered.WaitForNotificationWithDeadline(limit);
+    if (late) context_.TryCancel();
+  });
+  call_ = endpoint_->stub()->OpenWorkspace(endpoint_->Authorised(context_), request);
+  const bool opened = call_->Read(&opened_);
+  answered.Notify();
+  watchdog.join();
+  if (late) {
+    return absl::DeadlineExceededError(endpoint_->address() + ": no workspace was opened in time");
+  }
+  if (!opened) {
     const absl::Status status =
         endpoint_->Outcome(std::exchange(call_, nullptr)->Finish(), context_);
     return status.ok() ? absl::InternalError("the server opened no workspace") : status;
@@ -53,31 +72,66 @@ absl::Status Workspace::Start(const std::string& device) {
         "can't reach the server's descriptor socket (", status.message(),
         "). Share the directory of the server's Unix socket, and connect to that socket"));
   }
+  const Sharing sharing = endpoint_->options().gpu_sharing;
+  by_handle_ =
+      sharing == Sharing::kIpcHandle || (sharing == Sharing::kAuto && !descriptor_access_.ok());
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::AllocateRegionResponse> Workspace::Allocate(v1::RegionKind kind,
-                                                               uint64_t bytes) const {
+absl::StatusOr<bool> Workspace::Exists(absl::Time deadline) const {
+  const auto no_batches = [&](Endpoint::Stub& stub, grpc::ClientContext* context) {
+    v1::EncodeRequest request;
+    request.mutable_route()->set_workspace_id(id());
+    const auto call = stub.Encode(context);
+    call->WriteLast(request, {});
+    return call->Finish();
+  };
+  const absl::Status status = endpoint_->Attempt(no_batches, deadline);
+  if (status.ok() || absl::IsNotFound(status)) return status.ok();
+  return status;
+}
+
+absl::StatusOr<Descriptor> Workspace::OpenDoorbell(absl::Time deadline) const {
+  v1::OpenDoorbellRequest request;
+  request.set_workspace_id(id());
+  const auto opened = endpoint_->Call(&Endpoint::Stub::OpenDoorbell, request, deadline);
+  if (!opened.ok()) return InWorkspace(opened.status());
+  return Redeem(opened->descriptor_token());
+}
+
+absl::StatusOr<v1::AllocateRegionResponse> Workspace::Allocate(v1::RegionKind kind, uint64_t bytes,
+                                                               absl::Time deadline) const {
   v1::AllocateRegionRequest request;
   request.set_workspace_id(id());
   request.set_kind(kind);
   request.set_bytes(bytes);
-  return endpoint_->Call(&v1::Encoder::Stub::AllocateRegion, request);
+  auto region = endpoint_->Call(&Endpoint::Stub::AllocateRegion, request, deadline);
+  if (!region.ok()) return InWorkspace(region.status());
+  return region;
 }
 
 absl::StatusOr<Descriptor> Workspace::Redeem(const std::string& token) const {
-  KETSTREAM_LET(socket, ConnectTo(descriptor_socket_));
-  if (send(socket.get(), token.data(), token.size(), MSG_NOSIGNAL) < 0) {
-    return absl::ErrnoToStatus(errno, descriptor_socket_);
-  }
-  return ReceiveDescriptor(socket);
+  absl::StatusOr<Descriptor> descriptor = [&]() -> absl::StatusOr<Descriptor> {
+    KETSTREAM_LET(socket, ConnectTo(descriptor_socket_));
+    if (send(socket.get(), token.data(), token.size(), MSG_NOSIGNAL) < 0) {
+      return absl::ErrnoToStatus(errno, descriptor_socket_);
+    }
+    return ReceiveDescriptor(socket);
+  }();
+  // The socket could be reached when the workspace was opened, so its server is going.
+  if (!descriptor.ok()) return absl::UnavailableError(descriptor.status().message());
+  return descriptor;
 }
 
-absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes) {
-  if (bytes > host_allowance_) return absl::ResourceExhaustedError("no more shared host memory");
-  const auto region = Allocate(v1::REGION_KIND_HOST_DESCRIPTOR, bytes);
+absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time deadline) {
+  if (bytes > host_allowance_ || (bytes >= refused_bytes_ && absl::Now() < refused_until_)) {
+    return absl::ResourceExhaustedError("no more shared host memory");
+  }
+  const auto region = Allocate(v1::REGION_KIND_HOST_DESCRIPTOR, bytes, deadline);
   if (!region.ok()) {
-    host_allowance_ = bytes / 2;  // Or every later batch would ask again.
+    // Or every batch would ask again.
+    refused_bytes_ = bytes;
+    refused_until_ = absl::Now() + absl::Seconds(1);
     return region.status();
   }
   host_allowance_ -= std::min(host_allowance_, region->bytes());
@@ -86,17 +140,22 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes) {
   return MappedRegion{region->region_id(), region->bytes(), data};
 }
 
-absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes) const {
-  using Sharing = ClientOptions::GpuSharing;
-  const Sharing sharing = endpoint_->options().gpu_sharing;
-  if (sharing == Sharing::kDescriptor || (sharing == Sharing::kAuto && descriptor_access_.ok())) {
-    KETSTREAM_TRY(descriptor_access_);
-    KETSTREAM_LET(region, Allocate(v1::REGION_KIND_DEVICE_DESCRIPTOR, bytes));
-    KETSTREAM_LET(descriptor, Redeem(region.descriptor_token()));
-    KETSTREAM_LET(data, gpu_->Import(descriptor, region.bytes()));
-    return MappedRegion{region.region_id(), region.bytes(), data};
-  }
-  KETSTREAM_LET(region, Allocate(v1::REGION_KIND_DEVICE_IPC_HANDLE, bytes));
+absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Time deadline) {
+  if (by_handle_) return AddByHandle(bytes, deadline);
+  KETSTREAM_TRY(descriptor_access_);
+  const auto region = Allocate(v1::REGION_KIND_DEVICE_DESCRIPTOR, bytes, deadline);
+  // Some GPUs have no descriptors.
+  by_handle_ = endpoint_->options().gpu_sharing == Sharing::kAuto &&
+               ErrorInfoOf(region.status()).cause == "cannot_share";
+  if (by_handle_) return AddByHandle(bytes, deadline);
+  KETSTREAM_TRY(region.status());
+  KETSTREAM_LET(descriptor, Redeem(region->descriptor_token()));
+  KETSTREAM_LET(data, gpu_->Import(descriptor, region->bytes()));
+  return MappedRegion{region->region_id(), region->bytes(), data};
+}
+
+absl::StatusOr<MappedRegion> Workspace::AddByHandle(uint64_t bytes, absl::Time deadline) const {
+  KETSTREAM_LET(region, Allocate(v1::REGION_KIND_DEVICE_IPC_HANDLE, bytes, deadline));
   const absl::StatusOr<Gpu::Mapping> data = gpu_->OpenIpcHandle(region.ipc_handle());
   if (data.ok()) return MappedRegion{region.region_id(), region.bytes(), *data};
   const std::string reason =

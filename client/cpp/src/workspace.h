@@ -14,7 +14,8 @@ class Workspace {
   // `gpu`, if not null, is the caller's view of the server's `device`.
   static absl::StatusOr<std::shared_ptr<Workspace>> Open(std::shared_ptr<const Endpoint> endpoint,
                                                          const std::string& device,
-                                                         std::shared_ptr<Gpu> gpu);
+                                                         std::shared_ptr<Gpu> gpu,
+                                                         absl::Time deadline);
   ~Workspace();
 
   const std::string& id() const { return opened_.workspace_id(); }
@@ -25,18 +26,33 @@ class Workspace {
 
   Arena& arena(bool on_gpu) { return on_gpu ? *device_ : *host_; }
 
-  // After a stream has broken, the server may be gone. New streams then get a new workspace.
+  // Zero if there are no doorbells.
+  size_t max_packet_bytes() const {
+    return descriptor_access_.ok() ? opened_.max_packet_bytes() : 0;
+  }
+  // Returns its socket.
+  absl::StatusOr<Descriptor> OpenDoorbell(absl::Time deadline) const;
+
+  // Asks the server, which may have restarted.
+  absl::StatusOr<bool> Exists(absl::Time deadline) const;
+
+  // Whether GPU regions come by IPC handle, and so can't be read once the server has gone.
+  bool by_handle() const { return by_handle_; }
+
+  // When it holds memory that only its end can free. New streams then get a new workspace.
   void Retire() { retired_ = true; }
   bool retired() const { return retired_; }
 
  private:
   Workspace(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Gpu> gpu);
 
-  absl::Status Start(const std::string& device);
-  absl::StatusOr<v1::AllocateRegionResponse> Allocate(v1::RegionKind kind, uint64_t bytes) const;
+  absl::Status Start(const std::string& device, absl::Time deadline);
+  absl::StatusOr<v1::AllocateRegionResponse> Allocate(v1::RegionKind kind, uint64_t bytes,
+                                                      absl::Time deadline) const;
   absl::StatusOr<Descriptor> Redeem(const std::string& token) const;
-  absl::StatusOr<MappedRegion> AddHostRegion(uint64_t bytes);
-  absl::StatusOr<MappedRegion> AddDeviceRegion(uint64_t bytes) const;
+  absl::StatusOr<MappedRegion> AddHostRegion(uint64_t bytes, absl::Time deadline);
+  absl::StatusOr<MappedRegion> AddDeviceRegion(uint64_t bytes, absl::Time deadline);
+  absl::StatusOr<MappedRegion> AddByHandle(uint64_t bytes, absl::Time deadline) const;
 
   const std::shared_ptr<const Endpoint> endpoint_;
   const std::shared_ptr<Gpu> gpu_;
@@ -45,8 +61,11 @@ class Workspace {
   v1::OpenWorkspaceResponse opened_;
   std::string descriptor_socket_;
   absl::Status descriptor_access_;
-  // What more the host arena, under whose lock this changes, may ask for.
+  // These change under the host arena's lock: what more it may ask for, and the latest refusal.
   uint64_t host_allowance_;
+  uint64_t refused_bytes_ = 0;
+  absl::Time refused_until_ = absl::InfinitePast();
+  std::atomic<bool> by_handle_ = false;
   std::unique_ptr<Arena> host_;
   std::unique_ptr<Arena> device_;
   std::atomic<bool> retired_ = false;

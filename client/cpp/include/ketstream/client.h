@@ -66,7 +66,7 @@ struct ClientOptions {
   int copy_threads = 0;
   // For connecting, and for each call that isn't a stream.
   absl::Duration timeout = absl::Seconds(30);
-  // How often a batch that uses no shared memory is sent again if its server goes away.
+  // How often a batch is sent again if its server goes away.
   int retries = 3;
   Credentials credentials;
 };
@@ -79,6 +79,8 @@ struct StreamOptions {
   std::string device;
   // How many batches Stream::full lets be in flight.
   int prefetch = 32;
+  // For the whole of Client::Encode, which then fails with kDeadlineExceeded.
+  absl::Duration timeout = absl::InfiniteDuration();
 };
 
 struct DeviceDescription {
@@ -116,8 +118,9 @@ class Stream {
   // Discards the batches in flight.
   ~Stream();
 
-  // Copies the rows, so they may change once this returns, and doesn't wait for the server. If it
-  // fails, the batch was not sent and Receive has nothing for it.
+  // Copies the rows, so they may change once this returns. It never waits for a batch, but with
+  // shared memory it may ask the server for more, which ClientOptions::timeout bounds. If it fails,
+  // the batch was not sent and Receive has nothing for it.
   absl::Status Send(const Rows& rows);
 
   // Lends an array to fill in place, in memory that the server shares if there is any. One on the
@@ -147,27 +150,28 @@ class Stream {
   std::unique_ptr<client::StreamState> state_;
 };
 
-// Thread-safe. Copies share their connections and their shared memory.
+// It keeps its calls to the server open between uses. Thread-safe. Copies share their connections
+// and their shared memory.
 class Client {
  public:
   // `address` is "host:port" or "unix:path". Fails if no server answers there.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {});
 
-  // As of connecting.
+  // As of connecting, or of the latest restart that the client has noticed.
   ServerDescription description() const;
 
   absl::StatusOr<Stream> OpenStream(const Encoding& encoding,
                                     const StreamOptions& options = {}) const;
 
-  // One batch on a stream of its own. A Stream is quicker for many.
+  // Returns one array. It splits a large input into batches by itself.
   absl::StatusOr<Array> Encode(const Rows& rows, const Encoding& encoding,
                                const StreamOptions& options = {}) const;
 
   absl::StatusOr<GramStream> OpenGram(const Encoding& encoding,
                                       const GramOptions& options = {}) const;
 
-  // One matrix on a stream of its own.
+  // One matrix. With `against`, it splits many rows into batches by itself.
   absl::StatusOr<Array> Gram(const Rows& rows, const Encoding& encoding,
                              const GramOptions& options = {}) const;
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "ketstream/array.h"
 
 namespace ketstream {
@@ -21,6 +22,8 @@ struct GramOptions {
   std::string device;
   // Called after each tile, with the entries of this matrix that are done and their total.
   std::function<void(uint64_t done, uint64_t total)> progress;
+  // For each matrix, which then fails with kDeadlineExceeded.
+  absl::Duration timeout = absl::InfiniteDuration();
 };
 
 struct GramTile {
@@ -47,8 +50,8 @@ class GramStream {
   absl::StatusOr<Array> Matrix(const Rows& rows);
 
   // For a matrix too large to hold: `sink` gets each tile while the next is computed. An error from
-  // it cancels the work, and is returned. If the server goes away, the tiles start again from
-  // another.
+  // it cancels the work, and is returned. If the server goes away, the unfinished batch's tiles
+  // start again from another.
   absl::Status Tiles(const Rows& rows, const Sink& sink);
 
  private:

@@ -1,0 +1,70 @@
+#include "client/cpp/src/encode.h"
+
+#include "client/cpp/src/headers.h"
+#include "client/cpp/src/stream_state.h"
+#include "common/status_macros.h"
+
+namespace ketstream::client {
+namespace {
+
+// Enough that a batch's fixed costs are small, and within the server's limits.
+size_t RowsPerBatch(const BatchLimits& limits, const Rows& rows, const Layout& states,
+                    bool on_gpu) {
+  const uint64_t row_bytes = rows.columns * SizeOf(rows.type);
+  const uint64_t both = row_bytes + states.columns * SizeOf(states.type);
+  const uint64_t on_host = (rows.on_gpu ? 0 : row_bytes) + (on_gpu ? 0 : both - row_bytes);
+  // Half leaves room for the server's rounding and scratch memory.
+  const uint64_t room = std::min(limits.bytes / 2, uint64_t{256} << 20U);
+  const uint64_t count =
+      std::min({(uint64_t{8} << 20U) / std::max<uint64_t>(on_host, 1), room / both, limits.rows});
+  return std::max<uint64_t>(count, 1);
+}
+
+absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const Rows& rows,
+                                 const Encoding& encoding, const StreamOptions& options,
+                                 absl::Time deadline) {
+  KETSTREAM_LET(stream, StreamState::Open(session, encoding, options, deadline));
+  KETSTREAM_LET(count, CountRows(rows));
+  const Layout layout = {count, size_t{1} << encoding.qubits, options.output_type};
+  const size_t step = RowsPerBatch(session->batch_limits(), rows, layout, options.gpu.has_value());
+  if (count <= step) {
+    KETSTREAM_TRY(stream->Send(rows, {.last = true}));
+    return stream->Receive(deadline);
+  }
+  KETSTREAM_LET(states, options.gpu ? stream->Borrow(layout, true)
+                                    : Storage::OnHeap(session->heap(), layout));
+  // Each part is copied while those before it are encoded.
+  constexpr size_t kParts = 8;
+  for (size_t first = 0; first < count || stream->in_flight() > 0;) {
+    if (first < count && stream->in_flight() < kParts) {
+      const size_t size = std::min(step, count - first);
+      const absl::Status status =
+          stream->Send(SliceOf(rows, first, size), {first, Storage::Slice(states, first, size)});
+      if (status.ok()) {
+        first += size;
+        continue;
+      }
+      // The parts ahead may free enough memory.
+      if (!absl::IsResourceExhausted(status) || stream->in_flight() == 0) return status;
+    }
+    KETSTREAM_TRY(stream->Receive(deadline).status());
+  }
+  return states;
+}
+
+}  // namespace
+
+absl::StatusOr<Array> EncodeWhole(const std::shared_ptr<Session>& session, const Rows& rows,
+                                  const Encoding& encoding, const StreamOptions& options) {
+  const absl::Time deadline = absl::Now() + options.timeout;
+  const auto once = [&] { return EncodeOnce(session, rows, encoding, options, deadline); };
+  for (int restarts = 0;; ++restarts) {
+    absl::StatusOr<Array> states = session->OnCurrentServer(deadline, once);
+    if (!absl::IsAborted(states.status())) return states;
+    if (restarts >= session->endpoint()->options().retries) {
+      return absl::UnavailableError(states.status().message());
+    }
+  }
+}
+
+}  // namespace ketstream::client

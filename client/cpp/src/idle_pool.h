@@ -1,0 +1,78 @@
+// Calls that are kept between uses.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+
+namespace ketstream::client {
+
+// Calls with the same key can stand in for each other.
+struct LinkKey {
+  static constexpr int kDoorbell = -1;
+
+  // One of these is empty.
+  std::string workspace_id;
+  std::string device;
+  int connection = 0;
+
+  auto operator<=>(const LinkKey&) const = default;
+};
+
+// `Kept` has IsUp(). No call is destroyed under the lock, since that may wait. Thread-safe.
+template <typename Kept>
+class IdlePool {
+ public:
+  // Null if there is none that is up.
+  std::shared_ptr<Kept> Take(const LinkKey& key) {
+    while (true) {
+      absl::ReleasableMutexLock lock(mutex_);
+      const auto found = idle_.find(key);
+      if (found == idle_.end() || found->second.empty()) return nullptr;
+      std::shared_ptr<Kept> kept = std::move(found->second.back());
+      found->second.pop_back();
+      lock.Release();
+      if (kept->IsUp()) return kept;
+    }
+  }
+
+  void Give(const LinkKey& key, const std::shared_ptr<Kept>& kept) {
+    // A thread that finds none idle opens another.
+    constexpr size_t kMaxIdle = 32;
+    const absl::MutexLock lock(mutex_);
+    if (auto& idle = idle_[key]; idle.size() < kMaxIdle) idle.push_back(kept);
+  }
+
+  // Whether an idle call shows that the workspace's server is still there.
+  bool Reaches(const std::string& workspace_id) {
+    for (const int connection : {LinkKey::kDoorbell, 0}) {
+      const LinkKey key = {.workspace_id = workspace_id, .connection = connection};
+      if (const std::shared_ptr<Kept> kept = Take(key)) {
+        Give(key, kept);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // Closes those of one workspace or, for an empty id, those that have none.
+  void Clear(const std::string& workspace_id) {
+    Calls closing;
+    const absl::MutexLock lock(mutex_);
+    for (auto each = idle_.begin(); each != idle_.end();) {
+      const auto here = each++;
+      if (here->first.workspace_id == workspace_id) closing.insert(idle_.extract(here));
+    }
+  }
+
+ private:
+  using Calls = std::map<LinkKey, std::vector<std::shared_ptr<Kept>>>;
+
+  absl::Mutex mutex_;
+  Calls idle_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace ketstream::client
