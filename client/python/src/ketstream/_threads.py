@@ -4,6 +4,7 @@ They are no ThreadPoolExecutor, which takes several times as long to hand out a 
 all work once the main thread has ended.
 """
 
+import _thread
 import os
 import queue
 import threading
@@ -20,6 +21,12 @@ _MIN_PIECE_BYTES = 512 << 10
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def start_safely(thread: threading.Thread) -> None:
+    """Starts it as a daemon, in one step. Thread.start has several, and Ctrl-C breaks them."""
+    thread.daemon = True
+    _thread.start_new_thread(thread.start, ())
 
 
 class Task:
@@ -61,7 +68,7 @@ class Threads:
 
     def start(self, work: Callable[..., object], *arguments: object) -> Task:
         if self._unstarted > 0:
-            threading.Thread(None, _serve, "ketstream-copier", [self._tasks], daemon=True).start()
+            start_safely(threading.Thread(None, _serve, "ketstream-copier", [self._tasks]))
             self._unstarted -= 1
         self._tasks.put(task := Task(work, arguments))
         return task

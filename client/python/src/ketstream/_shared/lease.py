@@ -11,6 +11,7 @@ import grpc
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
+from ketstream._threads import start_safely
 from ketstream._transport import credentials, fork
 from ketstream._transport.connection import Channel, Connection
 from ketstream.v1 import encoder_pb2 as pb
@@ -21,6 +22,8 @@ def _end(channel: Channel, call: Any) -> None:
     # A call keeps its socket open until its end is read, which cancelling it would prevent.
     try:
         list(call)
+    except ValueError:  # Ctrl-C has left a read outstanding.
+        pass
     except grpc.RpcError as error:
         error.__traceback__ = None  # The error is the call itself, so this would be a cycle.
 
@@ -99,8 +102,8 @@ class Lease:
         cleanup.callback(_end, channel, call)
         # The call lasts as long as the workspace, so it can have no deadline of its own.
         timer = threading.Timer(deadline.left(), channel.close)
-        timer.start()
         try:
+            start_safely(timer)
             opened: pb.OpenWorkspaceResponse = next(call)
         except grpc.RpcError as error:
             error.__traceback__ = None

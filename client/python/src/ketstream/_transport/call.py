@@ -1,5 +1,6 @@
 """One gRPC Encode call, which is also most of a Gram call."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -12,6 +13,7 @@ import numpy as np
 from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._memory import bytes_of
+from ketstream._threads import start_safely
 from ketstream._transport import fork, framing
 from ketstream._transport.batch import Batch
 from ketstream._transport.connection import Connection
@@ -40,7 +42,10 @@ class _Unsent(NamedTuple):
 
 
 class Call(Link):
-    """A thread takes in replies as they come, so a caller that pauses never stalls the server."""
+    """A thread takes in replies as they come, so a caller that pauses never stalls the server.
+
+    The caller's thread never enters gRPC, where a Ctrl-C could leave a lock held for good.
+    """
 
     def __init__(self, connection: Connection, pool: Pool, key: Key, max_age: float | None) -> None:
         """A call without `max_age` has a workspace, and so can't move to another replica."""
@@ -52,23 +57,19 @@ class Call(Link):
         self._lock = threading.Lock()
         self._failure: _errors.Error | None = None
         self._idle = True
-        self._used = self._finished = False
+        self._used = self._finished = self._cancelled = False
         # The reader's: the bytes that the latest reply's data have yet to fill.
         self._unfilled: Array | None = None
         self._channel: Any = connection.channel(key.channel)
         start = self._channel.method(key.method, "stream_stream", raw=True)
         self._responses: Any = None
-        fork.gate.enter(self, self._finish, self.cancel)
         try:
-            self._responses = start(self._requests())
-            threading.Thread(target=self._read, name="ketstream-reader", daemon=True).start()
+            pool.everyone.add(self)
+            start_safely(threading.Thread(None, self._read, "ketstream-reader", [start]))
         except BaseException:
             self.cancel()
-            fork.gate.leave(self)
-            raise
-        pool.everyone.add(self)
-        if self._failure:  # The reader has ended already.
             pool.everyone.forget(self)
+            raise
 
     def send(self, batch: Batch, deadline: Deadline, preface: Sequence[Batch] = ()) -> bool:
         """The batches of `preface` go first, on the same call."""
@@ -104,6 +105,7 @@ class Call(Link):
             self._unsent.put(_Unsent(b"", end=framing.THEN_IDLE))
 
     def close(self) -> None:
+        self._finished = True
         self._unsent.put(None)
         unanswered = self.unanswered.copy()
         # Batches with slots run to their end, since on gRPC only a reply frees a slot.
@@ -111,6 +113,12 @@ class Call(Link):
             self.cancel()
 
     def cancel(self) -> None:
+        self._cancelled = True
+        with contextlib.suppress(RuntimeError):  # The interpreter is ending, and the call with it.
+            start_safely(threading.Thread(target=self._cancel_here))
+
+    def _cancel_here(self) -> None:
+        self._cancelled = True
         if responses := self._responses:
             responses.cancel()
 
@@ -145,11 +153,17 @@ class Call(Link):
             message, data = b"", data[_CHUNK_BYTES:]
         yield framing.with_data(message + unsent.end, data[:_CHUNK_BYTES])
 
-    def _read(self) -> None:
+    def _read(self, start: Callable[[Iterator[bytes]], Any]) -> None:
         failure: _errors.Error | None = _errors.Error("a reply could not be read", cause="internal")
         try:
+            fork.gate.enter(self, self._finish, self._cancel_here)
+            self._responses = start(self._requests())
+            if self._cancelled:
+                self._cancel_here()
             self._take_responses()
             failure = None
+            # A server that ends an idle call may be shutting down.
+            self._connection.interrupted |= not self._finished
         except grpc.RpcError as error:
             failure = self._in_context(self._connection.failure(error, self._channel))
             # The error is gRPC's own call object, so its traceback would make a cycle.
@@ -157,7 +171,7 @@ class Call(Link):
         except _errors.Error as error:
             failure = error.with_traceback(None)
         finally:
-            self.cancel()
+            self._cancel_here()
             # So that no forked child, and no exit, has to destroy them.
             self._responses = self._channel = self._unfilled = None
             self._unsent.put(None)

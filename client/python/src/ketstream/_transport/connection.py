@@ -122,13 +122,15 @@ class Connection:
                 response = method(request, timeout=deadline.left(at_most))
                 return list(response) if many else response
         except grpc.RpcError as error:
-            deadline.check()
-            failure = self.failure(error, channel)
-            unreached = error.code() == grpc.StatusCode.UNAVAILABLE and not failure.cause
             error.__traceback__ = None  # The error may be the call itself, which makes a cycle.
-        if may_be_waiting and unreached:
-            return self.call(name, request, deadline, at_most, many)
-        raise failure
+            deadline.check()
+            unreached = (
+                error.code() == grpc.StatusCode.UNAVAILABLE
+                and not self.failure(error, channel).cause
+            )
+            if not (may_be_waiting and unreached):
+                raise self.failure(error, channel) from None
+        return self.call(name, request, deadline, at_most, many)
 
     def close(self) -> None:
         """Each channel closes once its calls have ended."""

@@ -56,12 +56,12 @@ class Gate:
 
     def enter(self, user: object, wind_up: Callable[[], None], cancel: Callable[[], None]) -> None:
         """Neither function may wait, and each must lead to `leave`."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._forking)
             self._users[user] = wind_up, cancel
 
     def leave(self, user: object) -> None:
-        with self._changed:
+        with self._lock:
             self._users.pop(user, None)
             self._changed.notify_all()
 
@@ -76,7 +76,7 @@ class Gate:
             self.leave(user)
 
     def _close(self) -> None:
-        with self._changed:
+        with self._lock:
             for watcher in list(self.watchers):
                 watcher.before_fork()
             self._forking += 1
@@ -85,18 +85,20 @@ class Gate:
             self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
 
     def _exit(self) -> None:
-        with self._changed:
+        with self._lock:
             for _, cancel in self._users.values():
                 cancel()
             self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
 
     def _open(self) -> None:
-        with self._changed:
+        with self._lock:
             self._forking -= 1
             self._changed.notify_all()
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        # Taking the lock itself is one step, where a Ctrl-C can come halfway into a Condition.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._forking = 0
         self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
         self._users: dict[object, tuple[Callable[[], None], Callable[[], None]]] = {}
