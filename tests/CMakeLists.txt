@@ -47,8 +47,8 @@ endif()
 add_executable(ketstream-failing-server server/failing_server.cc)
 target_link_libraries(ketstream-failing-server PRIVATE ketstream_server)
 
-add_executable(ketstream-numbered-client client/numbered_client.cc)
-target_link_libraries(ketstream-numbered-client
+add_executable(ketstream-driven-client client/driven_client.cc)
+target_link_libraries(ketstream-driven-client
   PRIVATE ketstream::client ketstream_options absl::log_initialize)
 
 ketstream_test(ketstream-client-tests
@@ -58,5 +58,6 @@ ketstream_test(ketstream-client-tests
 add_dependencies(ketstream-client-tests ketstream-server)
 if(KETSTREAM_CUDA)
   target_sources(ketstream-client-tests PRIVATE client/gpu_test.cc client/slow_copy.cu)
+  target_link_libraries(ketstream-driven-client PRIVATE CUDA::cudart_static)
   target_sources(ketstream-failing-server PRIVATE server/trap.cu)
 endif()

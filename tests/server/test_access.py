@@ -12,7 +12,7 @@ import pytest
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import BIN, LocalServer
-from tests.support.numbered import LANGUAGES, numbered
+from tests.support.clients import LANGUAGES, client_in
 from tests.support.process import is_serving, start_up_error
 from tests.support.wire import eventually
 
@@ -117,19 +117,28 @@ def test_certificates_and_tokens_renew_without_a_restart(files, language):
     old = options_of(files.resolve())
     with (
         LocalServer(*flags_of(files), "--max_connection_age=300ms") as server,
-        numbered(language, server.tcp, **options_of(files)) as take,
+        client_in(language, server.tcp, **options_of(files)) as client,
     ):
-        take(100)
+        client.take(100)
         new = options_of(renew(files, "n3w-token").resolve())
         assert eventually(lambda: works(server.tcp, **new))
         assert not works(server.tcp, **old | {"token_file": new["token_file"]})
         assert not works(server.tcp, **new | {"token_file": old["token_file"]})
-        take(200)
+        client.take(200)
 
         (files / "tokens").unlink()
         assert eventually(
             lambda: works(server.unix, token="n3w-token") and "keeping" in server.log()
         )
+
+
+def test_tls_trusts_the_systems_authorities(files, monkeypatch):
+    monkeypatch.delenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", raising=False)
+    with LocalServer(*flags_of(files, mutual=False)) as server:
+        assert not works(server.tcp, tls=True, token=TOKEN)
+        # This is how OpenSSL is told of a system's own.
+        monkeypatch.setenv("SSL_CERT_FILE", str(files / "ca.crt"))
+        assert works(server.tcp, tls=True, token=TOKEN)
 
 
 def test_health_has_a_plain_port_beside_tls(files):

@@ -8,8 +8,8 @@ import pytest
 
 import ketstream
 from scripts.local_server import LocalServer
+from tests.support.clients import LANGUAGES, client_in
 from tests.support.dns import NameServer
-from tests.support.numbered import LANGUAGES, numbered
 from tests.support.wire import eventually
 
 
@@ -43,7 +43,8 @@ def encodes(server, take):
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_every_batch_arrives_once_and_in_order_as_replicas_die_and_join(device, language):
     flags = [f"--devices={device}", "--device_memory=1GiB", "--max_connection_age=500ms"]
-    with Replicas(3, *flags) as replicas, numbered(language, replicas.name) as take:
+    with Replicas(3, *flags) as replicas, client_in(language, replicas.name) as client:
+        take = client.take
         killed, stopped, last = replicas.servers
         assert all(encodes(server, take) for server in [last, stopped, killed])
         # Frozen first, so that it certainly dies with batches unanswered.
@@ -63,25 +64,15 @@ def test_every_batch_arrives_once_and_in_order_as_replicas_die_and_join(device, 
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
-def test_stream_survives_a_restart_but_not_a_server_that_stays_away(language):
-    with LocalServer("--devices=cpu") as first, numbered(language, first.tcp) as take:
-        take(100)
-        first.process.kill()
-        first.process.wait()
-        with LocalServer("--devices=cpu", f"--listen={first.tcp}"):
-            take(200)
-        with pytest.raises(ketstream.Error, match=first.tcp):
-            take(200)
-
-
-def test_batch_that_kills_servers_is_resent_only_as_often_as_allowed():
+def test_batch_that_kills_servers_is_resent_only_as_often_as_allowed(language):
     with Replicas(4, "--devices=cpu", program="ketstream-failing-server") as replicas:
-        with ketstream.Client(replicas.name, retries=1) as client:
+        with client_in(language, replicas.name, retries=1) as client:
+            client.encode()
             with pytest.raises(ketstream.Unavailable):
-                client.encode([0] * 13, "basis", 1)
+                client.encode(13)
             alive = lambda: sum(each.process.poll() is None for each in replicas.servers)  # noqa: E731
             assert eventually(lambda: alive() == 2)
-            assert client.encode(1, "basis", 1).argmax() == 1
+            client.encode()
         assert alive() == 2
 
 

@@ -1,0 +1,134 @@
+// ketstream-driven-client ADDRESS [OPTION=VALUE]...: the C++ client, as tests/support/clients.py
+// drives it. For each command on its input it prints the status's code, cause and message.
+#include <algorithm>
+#include <iostream>
+#include <map>
+
+#include "absl/log/initialize.h"
+#include "absl/strings/str_split.h"
+#include "common/status_macros.h"
+#include "ketstream/client.h"
+
+#if KETSTREAM_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+namespace ketstream {
+namespace {
+
+using Amplitude = std::complex<double>;
+
+constexpr int kStreamQubits = 12;
+
+absl::Status Wrong() { return absl::DataLossError("the result is wrong"); }
+
+// Row i of `states` must be the basis state of index i of `indices`.
+absl::Status Check(const Array& states, std::span<const int64_t> indices) {
+  std::vector<Amplitude> found(states.rows() * states.columns());
+  std::ranges::copy(states.values<Amplitude>(), found.begin());
+#if KETSTREAM_CUDA
+  if (states.on_gpu()) cudaMemcpy(found.data(), states.data(), states.bytes(), cudaMemcpyDefault);
+#endif
+  std::vector<Amplitude> expected(indices.size() * states.columns());
+  for (size_t i = 0; i < indices.size(); ++i) expected[i * states.columns() + indices[i]] = 1;
+  return found == expected ? absl::OkStatus() : Wrong();
+}
+
+class Driver {
+ public:
+  Driver(std::string address, std::map<std::string, std::string> given)
+      : address_(std::move(address)) {
+    options_.credentials = {.ca_file = given["ca_file"],
+                            .cert_file = given["cert_file"],
+                            .key_file = given["key_file"],
+                            .token_file = given["token_file"]};
+    if (given.contains("retries")) options_.retries = std::stoi(given["retries"]);
+    if (given.contains("connect_timeout"))
+      options_.timeout = absl::Seconds(std::stod(given["connect_timeout"]));
+    if (given["device"] == "cuda") stream_options_.gpu = 0;
+  }
+
+  absl::Status Run(const std::string& command, int count, int qubits, int bad,
+                   absl::Duration timeout) {
+    if (!client_.ok()) client_ = Client::Connect(address_, options_);
+    KETSTREAM_TRY(client_.status());
+    if (command == "take") return Take(count, timeout);
+    if (command == "drop") {
+      stream_ = absl::CancelledError();
+      gram_ = absl::CancelledError();
+      return absl::OkStatus();
+    }
+    std::vector<int64_t> indices(count);
+    for (int i = 0; i < count; ++i) indices[i] = i == bad ? -1 : (i * 7 + 1) % (1 << qubits);
+    if (command == "gram") return Gram(indices, qubits, timeout);
+    StreamOptions options = stream_options_;
+    options.timeout = timeout;
+    KETSTREAM_LET(states, client_->Encode(Rows::Of(indices, 1), {"basis", qubits}, options));
+    return Check(states, indices);
+  }
+
+ private:
+  static constexpr std::array<int64_t, 2> kTwo = {0, 1};
+
+  static absl::Status CheckMatrix(const Array& matrix, std::span<const int64_t> indices) {
+    std::vector<double> expected;
+    for (const int64_t index : indices) {
+      for (const int64_t other : kTwo) expected.push_back(index == other ? 1 : 0);
+    }
+    return std::ranges::equal(matrix.values<double>(), expected) ? absl::OkStatus() : Wrong();
+  }
+
+  absl::Status Gram(const std::vector<int64_t>& indices, int qubits, absl::Duration timeout) {
+    KETSTREAM_LET(matrix, client_->Gram(Rows::Of(indices, 1), {"basis", qubits},
+                                        {.against = Rows::Of(kTwo, 1), .timeout = timeout}));
+    return CheckMatrix(matrix, indices);
+  }
+
+  absl::Status Take(int count, absl::Duration timeout) {
+    if (!stream_.ok()) {
+      sent_ = received_ = 0;
+      stream_ = client_->OpenStream({"basis", kStreamQubits}, stream_options_);
+      gram_ = client_->OpenGram({"basis", 1}, {.against = Rows::Of(kTwo, 1)});
+    }
+    KETSTREAM_TRY(stream_.status());
+    for (; count > 0; --count) {
+      for (; !stream_->full(); ++sent_)
+        KETSTREAM_TRY(stream_->Send(Rows::Of(std::array{sent_ % (1 << kStreamQubits)}, 1)));
+      const absl::StatusOr<Array> states = stream_->Receive(timeout);
+      const int64_t index = received_ % (1 << kStreamQubits);
+      received_ = sent_ - static_cast<int64_t>(stream_->in_flight());
+      KETSTREAM_TRY(states.status());
+      KETSTREAM_TRY(Check(*states, {&index, 1}));
+    }
+    KETSTREAM_LET(matrix, gram_->Matrix(Rows::Of(kTwo, 1)));
+    return CheckMatrix(matrix, kTwo);
+  }
+
+  std::string address_;
+  ClientOptions options_;
+  StreamOptions stream_options_;
+  absl::StatusOr<Client> client_;
+  absl::StatusOr<Stream> stream_;
+  absl::StatusOr<GramStream> gram_;
+  int64_t sent_ = 0;
+  int64_t received_ = 0;
+};
+
+}  // namespace
+}  // namespace ketstream
+
+int main(int argc, char** argv) {
+  absl::InitializeLog();
+  std::map<std::string, std::string> options;
+  for (int i = 2; i < argc; ++i) options.insert(absl::StrSplit(argv[i], absl::MaxSplits('=', 1)));
+  ketstream::Driver driver(argv[1], options);
+  std::string command;
+  double seconds = 0;
+  for (int count = 0, qubits = 0, bad = 0;
+       std::cin >> command >> count >> qubits >> bad >> seconds;) {
+    const absl::Status status = driver.Run(command, count, qubits, bad, absl::Seconds(seconds));
+    std::cout << absl::StatusCodeToString(status.code()) << '\t'
+              << ketstream::ErrorInfoOf(status).cause << '\t' << status.message() << '\n'
+              << std::flush;
+  }
+}
