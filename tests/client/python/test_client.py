@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import itertools
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -131,10 +133,83 @@ def test_paused_caller_never_stalls_the_server_and_a_dropped_stream_is_cancelled
     assert kept.argmax() == 1
 
 
-def test_threads_share_a_client(client):
-    with ThreadPoolExecutor(8) as pool:
-        found = pool.map(lambda index: client.encode(index, "basis", 7).argmax(), range(100))
-        assert list(found) == list(range(100))
+@pytest.mark.parametrize("transport", ["tcp", "unix"])
+def test_threads_share_a_client_and_its_calls(server, transport):
+    def use(index):
+        rows = np.full(index % 5 + 1, index % 128)
+        assert (client.encode(rows, "basis", 7).argmax(axis=1) == rows).all()
+        return client.gram(index % 128, "basis", 7, against=range(128)).argmax()
+
+    before = server.metric("calls_total")
+    with ketstream.Client(getattr(server, transport)) as client, ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(use, range(1280))) == list(range(128)) * 10
+    assert server.metric("calls_total") - before < 100
+
+
+def test_option_that_has_changed_is_not_remembered(client):
+    pairs, alpha = [(0, 1)], np.array(1.0)
+    encode = lambda: client.encode([1, 2, 3], "qiskit-zz", 3, entanglement=pairs, alpha=alpha)  # noqa: E731
+    first = encode()
+    pairs.append((1, 2))
+    second = encode()
+    alpha += 1
+    assert len({each.tobytes() for each in (first, second, encode())}) == 3
+
+
+ODD = [
+    None,
+    -1,
+    0,
+    10**400,
+    float("inf"),
+    float("nan"),
+    1j,
+    "",
+    "\udc80",
+    "a\0",
+    b"a",
+    [[]],
+    {},
+    object(),
+]
+
+
+def test_any_argument_works_or_raises_the_packages_own_error(server):
+    sparse = pytest.importorskip("scipy.sparse").coo_array((1 << 30, 1 << 30))
+    calls = {
+        "encode": "rows encoding qubits dtype device engine timeout "
+        "alpha reps pad_with rotation entanglement",
+        "stream": "batches engine prefetch timeout",
+        "gram": "rows against out progress engine timeout",
+        "empty": "shape dtype engine timeout",
+    }
+    rows = {"rows": [[1, 2]], "encoding": "qiskit-zz", "qubits": 2}
+    usual = {
+        "stream": {"batches": [[1, 2]], "encoding": "angle", "qubits": 2},
+        "empty": {"shape": 1},
+    }
+    with ketstream.Client(server.unix) as client:
+        for method, names in calls.items():
+            for name, value in itertools.product(names.split(), [*ODD, sparse]):
+                with contextlib.suppress(ketstream.Error):
+                    result = getattr(client, method)(**usual.get(method, rows) | {name: value})
+                    assert method != "stream" or isinstance(list(result), list)
+        assert client.encode(1, "basis", 1).argmax() == 1
+    for name, value in itertools.product(client.__getstate__().keys() - {"address"}, ODD):
+        with (
+            contextlib.suppress(ketstream.Error),
+            ketstream.Client(server.tcp, **{name: value}) as odd,
+        ):
+            assert odd.encode(1, "basis", 1).argmax() == 1
+    for address in ["unix:\udc80", b"unix:a", None]:
+        with pytest.raises(ketstream.InvalidInput, match="address"):
+            ketstream.Client(address)
+
+
+@pytest.mark.parametrize("forever", [float("inf"), 10**400, None])
+def test_endless_timeouts_wait(server, forever):
+    with ketstream.Client(server.unix, connect_timeout=forever) as client:
+        assert client.encode(1, "basis", 1, timeout=forever).argmax() == 1
 
 
 def test_dead_server_is_unavailable_with_its_address():

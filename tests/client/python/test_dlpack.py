@@ -42,6 +42,17 @@ def test_view_describes_its_rows_and_device():
         np.asarray(view)
 
 
+def test_gpu_is_named_as_the_server_names_it_under_mig(monkeypatch):
+    module = pytest.importorskip("ketstream._shared.gpu")
+    uuid_of = lambda byte: lambda _: (0, types.SimpleNamespace(bytes=byte * 16))  # noqa: E731
+    names = ["cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDevicePrimaryCtxRetain"]
+    # As in cuda-bindings 12.9, where the plain name gives the whole card's.
+    driver = dict.fromkeys(names, lambda *_: (0, 1))
+    driver |= {"cuDeviceGetUuid": uuid_of(b"\xaa"), "cuDeviceGetUuid_v2": uuid_of(b"\xbb")}
+    monkeypatch.setattr(module, "driver", types.SimpleNamespace(**driver))
+    assert module.Gpu(0).uuid == "GPU-bbbbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbbbb"
+
+
 @pytest.mark.skipif(has_gpu(), reason="there is a GPU")
 def test_cuda_without_a_gpu_says_what_to_do(client):
     with pytest.raises(ketstream.InvalidInput, match=r"can't use a GPU.*Leave out device"):

@@ -68,6 +68,37 @@ def test_rows_are_read_after_the_work_that_makes_them(client, torch):
         assert client.encode(rows.add_(5), "basis", 3, device="cuda").numpy().argmax() == 5
 
 
+@pytest.mark.parametrize("prefetch", [1, 5, 32])
+def test_stream_copies_a_reused_gpu_buffer_in_order_with_its_work(client, torch, prefetch):
+    def batches():
+        buffer = torch.zeros(2, 1, device="cuda")
+        for index in range(200):
+            torch.cuda._sleep(100_000)
+            # Rows on the host, and a bad batch, come between.
+            yield [[index]] * 2 if index % 23 == 0 else buffer.fill_(-1 if index == 99 else index)
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        stream = client.stream(batches(), "basis", 8, device="cuda", prefetch=prefetch)
+        for index in range(200):
+            if index == 99:
+                with pytest.raises(ketstream.InvalidInput, match="batch 99"):
+                    next(stream)
+            else:
+                assert next(stream).numpy().argmax(axis=1).tolist() == [index, index]
+
+
+def test_stream_of_gpu_rows_survives_a_restart(torch, tmp_path):
+    address = f"unix:{tmp_path}/grpc.sock"
+    with ketstream.Client(address) as client:
+        with LocalServer("--devices=0", f"--listen={address}"):
+            rows = torch.arange(256, device="cuda").reshape(256, 1, 1)
+            stream = client.stream(rows, "basis", 8, device="cuda")
+            found = list(itertools.islice(stream, 100))
+        with LocalServer("--devices=0", f"--listen={address}"):
+            found += stream
+    assert [states.numpy().argmax() for states in found] == list(range(256))
+
+
 def test_large_array_is_split_into_one_result(client):
     rows = np.random.default_rng(0).normal(size=(5000, 1024))
     states = client.encode(rows, "amplitude", 10, device="cuda:0").numpy()

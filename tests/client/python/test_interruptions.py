@@ -1,4 +1,4 @@
-"""Timeouts, Ctrl-C and forks."""
+"""Timeouts, Ctrl-C, forks and exits."""
 
 import contextlib
 import itertools
@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
@@ -57,15 +58,82 @@ def test_timeout_loses_no_batch(own):
         assert [states.argmax() for states in stream] == [1, 2, 3]
 
 
-def test_leaving_a_loop_early_frees_the_stream_and_its_slots(own):
-    server, address = own
-    with ketstream.Client(address, shared_host_bytes=64 << 20) as client:
+def test_leaving_a_loop_early_frees_the_stream_and_its_slots():
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        # If slots leaked, these would take 25 MiB or more.
         for index in range(100):
-            for states in client.stream(itertools.repeat(index), "basis", 14):
+            for states in client.stream(itertools.repeat(index), "basis", 14, prefetch=8):
                 assert states.argmax() == index
                 break
         assert eventually(lambda: server.metric("streams") == 0)
-        assert server.metric("workspaces") <= 1
+        assert server.metric("calls_total", kind="workspace") == 1
+        assert server.metric("memory_bytes", use="regions") == 16 << 20
+
+
+def test_no_call_gets_the_states_of_one_that_was_interrupted(own):
+    """An alarm raises KeyboardInterrupt at seeded times, and so at any line of the client."""
+    storm = """
+        import random, signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        choose = random.Random(0)
+        client.encode(0, "basis", 10), client.gram(0, "basis", 10)
+        for number in range(1500):
+            index = number % 1024
+            try:
+                signal.setitimer(signal.ITIMER_REAL, choose.uniform(1e-5, 1.5e-3))
+                found = [client.encode(index, "basis", 10).argmax()]
+                found += [each.argmax() for each in client.stream([index] * 3, "basis", 10)]
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                found = [client.encode(index, "basis", 10, timeout=30).argmax()]
+            assert set(found) == {index}, (index, found)
+    """
+    with script(storm, own[1]) as program:
+        errors = program.communicate()[1]
+    assert program.returncode == 0, errors
+
+
+def test_closing_from_another_thread_ends_a_wait(own):
+    server, address = own
+    with ketstream.Client(address) as client:
+        client.encode(1, "basis", 1)
+        with server.frozen():
+            threading.Timer(0.2, client.close).start()
+            with pytest.raises(ketstream.Error, match="closed"):
+                client.encode(1, "basis", 1)
+
+
+WORK = """
+    def work():
+        import numpy as np, ketstream
+        own = ketstream.Client(ADDRESS, copy_threads=3)
+        assert own.encode(np.ones((600, 1024)), "amplitude", 10).shape == (600, 1024)
+        assert own.gram(np.ones((600, 1)), "angle", 1).min() > 0.99
+        global kept
+        rows = np.ones((600, 1))
+        kept = own, own.gram_stream(itertools.repeat(rows), "angle", 1, against=rows)
+        next(kept[1])
+        print("done")
+"""
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "work()",
+        "import ketstream; main = threading.main_thread();"
+        "threading.Thread(target=lambda: main.join() or work()).start()",
+        "atexit.register(work); import ketstream",
+        "atexit.register(work)",
+    ],
+    ids=["gram stream left open", "after the main thread", "at exit", "imported at exit"],
+)
+def test_client_works_until_the_program_has_ended(own, start):
+    code = (
+        f"import atexit, itertools, threading\nADDRESS = {own[1]!r}{textwrap.dedent(WORK)}{start}"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "done\n", "")
 
 
 @pytest.mark.parametrize("answering", [True, False])
@@ -117,6 +185,26 @@ def test_forked_children_work_and_leave_the_parent_alone(own):
             del states
             assert [next(stream).argmax() - number * 32 for _ in range(31)] == [*range(1, 32)]
             os.write(go, b".")
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    with script(forks, own[1]) as program:
+        errors = program.communicate()[1]
+    assert program.returncode == 0, errors
+
+
+def test_forks_between_calls_leave_each_process_its_own(own):
+    forks = """
+        import os, sys
+        def use(index):
+            assert client.encode(index, "basis", 5).argmax() == index
+            assert client.gram([index], "basis", 5, against=range(32)).argmax() == index
+        for number in range(8):
+            use(number)
+            child = os.fork()
+            for _ in range(50):
+                use(number + (8 if child else 16))
+            if not child:
+                sys.exit()
             assert os.waitpid(child, 0)[1] == 0
     """
     with script(forks, own[1]) as program:
