@@ -1,7 +1,8 @@
-// A libFuzzer target: sequences of requests and events, through a stream and the CPU engine. Each
-// stream must end, answer its batches in order, and leave no memory reserved.
+// A libFuzzer target: sequences of requests and events, through a stream or a doorbell and the CPU
+// engine. Each must end, answer its batches in order, and leave no memory reserved.
 #include <fuzzer/FuzzedDataProvider.h>
 #include <spdlog/spdlog.h>
+#include <sys/socket.h>
 
 #include <cstring>
 
@@ -111,7 +112,9 @@ class Session {
     if (AwaitRead()) client_.HalfClose();
     while (Receive()) {
     }
-    if (in_order_ && client_.outcome() == absl::OkStatus()) CHECK_EQ(answered_, sent_);
+    // A call that is cut, or drained when idle, may end with OK and a request not taken in.
+    if (in_order_ && !cancelled_ && client_.outcome() == absl::OkStatus())
+      CHECK_EQ(answered_, sent_);
     if (!workspace_.empty()) harness_.workspaces().Close(workspace_).IgnoreError();
   }
 
@@ -144,8 +147,10 @@ class Session {
     request.mutable_route()->set_workspace_id(workspace_);
     switch (input_.ConsumeIntegralInRange(0, 40)) {
       case 40:
+        cancelled_ = true;
         return client_.stream().OnCancel();
       case 39:
+        cancelled_ = true;
         return client_.stream().Drain();
       case 38:
         harness_.Pass(absl::Hours(1));
@@ -163,6 +168,7 @@ class Session {
     const size_t size = input_.ConsumeBool() ? input_.ConsumeIntegral<uint16_t>() : unsent_.size();
     request.set_data(unsent_.substr(0, size));
     unsent_.erase(0, size);
+    request.set_then_idle(input_.ConsumeIntegral<uint8_t>() > 230);
     client_.Send(request);
   }
 
@@ -196,6 +202,100 @@ class Session {
   uint64_t expected_bytes_ = 0;
   // Raw bytes may hold batches with any ids.
   bool in_order_ = true;
+  bool cancelled_ = false;
+};
+
+class DoorbellSession {
+ public:
+  DoorbellSession(Input& input, Harness& harness) : input_(input), harness_(harness) {
+    std::tie(workspace_, region_) = harness.OpenWorkspaceWithRegion();
+    socket_ = harness.OpenDoorbell(workspace_);
+  }
+
+  void Run() {
+    while (input_.remaining_bytes() > 0 && !closed_) Act();
+    if (in_order_ && input_.ConsumeBool()) CatchUp();
+    shutdown(socket_.get(), SHUT_WR);
+    while (!closed_) Receive(0);
+    CHECK(ended_);
+    harness_.workspaces().Close(workspace_).IgnoreError();
+  }
+
+ private:
+  void Act() {
+    switch (input_.ConsumeIntegralInRange(0, 20)) {
+      case 20:
+        return harness_.workspaces().Close(workspace_).IgnoreError();
+      case 19:
+        in_order_ = false;
+        return Send(input_.ConsumeRandomLengthString());
+      case 18:
+        return Send(std::string(kMaxPacketBytes + 1, input_.ConsumeIntegral<char>()));
+      case 17:
+        return CatchUp();
+      default:
+        return Ring();
+    }
+  }
+
+  void Ring() {
+    v1::EncodeRequest request;
+    do {
+      Redraw(input_, false, region_, header_);
+      header_.set_id(sent_++);
+      if (Mostly<uint8_t>(input_, 0) == 0) {
+        header_.mutable_input()->set_region_id(region_);
+        header_.mutable_output()->set_region_id(region_);
+      }
+      *request.add_batches() = header_;
+    } while (input_.ConsumeIntegral<uint8_t>() > 200);
+    request.set_then_idle(input_.ConsumeBool());
+    Send(request.SerializeAsString());
+  }
+
+  void Send(const std::string& packet) {
+    while (send(socket_.get(), packet.data(), packet.size(), MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+           errno == EAGAIN && !closed_) {
+      Receive(MSG_DONTWAIT);
+    }
+  }
+
+  // libFuzzer's own timeout reports a batch that is never answered.
+  void CatchUp() {
+    while (in_order_ && answered_ < sent_ && !closed_) Receive(0);
+  }
+
+  void Receive(int flags) {
+    std::string packet(kMaxPacketBytes, 0);
+    const ssize_t size = recv(socket_.get(), packet.data(), packet.size(), flags | MSG_TRUNC);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    PCHECK(size >= 0);
+    closed_ = size == 0;
+    if (closed_) return;
+    v1::EncodeResponse response;
+    CHECK(!ended_ && size <= std::ssize(packet) &&
+          response.ParseFromString(packet.substr(0, size)));
+    ended_ = response.has_end();
+    CHECK(response.data().empty() && response.end().cause() != "internal");
+    for (const v1::Reply& reply : response.replies()) {
+      CHECK_NE(reply.error().cause(), "internal") << reply.error().message();
+      if (in_order_) CHECK_EQ(reply.batch_id(), answered_);
+      ++answered_;
+    }
+  }
+
+  Input& input_;
+  Harness& harness_;
+  std::string workspace_;
+  uint64_t region_ = 0;
+  Descriptor socket_;
+  v1::Batch header_;
+  uint64_t sent_ = 0;
+  uint64_t answered_ = 0;
+  bool in_order_ = true;
+  // By the last packet, and then by the socket's end.
+  bool ended_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace
@@ -210,7 +310,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       *new server::Harness({.plan = {.max_rows = 64, .max_reps = 4}, .stream_batches = 4},
                            server::OpenCpu(2), uint64_t{4} << 20U);
   FuzzedDataProvider input(data, size);
-  server::Session(input, harness).Run();
+  if (input.ConsumeIntegralInRange(0, 2) == 2) {
+    server::DoorbellSession(input, harness).Run();
+  } else {
+    server::Session(input, harness).Run();
+  }
   // libFuzzer's own timeout reports memory that never comes back.
   while (harness.reserved_bytes() > 0) std::this_thread::yield();
   CHECK(!testing::Test::HasFailure());
