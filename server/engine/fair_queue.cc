@@ -28,8 +28,9 @@ void FairQueue::Push(Submission submission) {
 std::vector<Submission> FairQueue::PopGroup(size_t max_jobs, uint64_t max_bytes) {
   const absl::MutexLock lock(mutex_);
   if (flows_.empty() && !watched_) {
-    // About one round trip, so a client that sends batch after batch finds a consumer awake.
-    constexpr std::chrono::microseconds kSpin(400);
+    // About one round trip of a Python client's over TCP, so that its next batch finds a consumer
+    // awake.
+    constexpr std::chrono::microseconds kSpin(1000);
     watched_ = true;
     mutex_.unlock();
     SpinUntil([&] { return size_ > 0; }, kSpin);

@@ -16,7 +16,7 @@ size_t RowsPerBatch(const BatchLimits& limits, const Rows& rows, const Layout& s
   // Half leaves room for the server's rounding and scratch memory.
   const uint64_t room = std::min(limits.bytes / 2, uint64_t{256} << 20U);
   const uint64_t count =
-      std::min({(uint64_t{8} << 20U) / std::max<uint64_t>(on_host, 1), room / both, limits.rows});
+      std::min({(uint64_t{16} << 20U) / std::max<uint64_t>(on_host, 1), room / both, limits.rows});
   return std::max<uint64_t>(count, 1);
 }
 

@@ -40,5 +40,6 @@ def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
         raise too_large(shape, dtype) from error
 
 
-def bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+def bytes_of(array: Array) -> memoryview:
+    """For a dense array that isn't empty."""
+    return array.data.cast("B")

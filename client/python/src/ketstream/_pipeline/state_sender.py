@@ -76,7 +76,7 @@ class StateSender(Sender):
         on_host = form.size if self.gpu is None else form.input_bytes or 1
         # Half leaves room for the server's rounding and scratch memory.
         room = min(self.session.max_bytes // 2, 256 << 20)
-        return min((8 << 20) // on_host, room // form.size, self.session.max_rows) or 1
+        return min((16 << 20) // on_host, room // form.size, self.session.max_rows) or 1
 
     def new_states(self, rows: Rows, deadline: Deadline) -> States:
         """Where the results belong: on the GPU, or in the caller's own memory."""
@@ -165,8 +165,11 @@ class StateSender(Sender):
             assert self._gpu
             if into is None:
                 slot = workspace.gpu_slot(form.output_bytes, deadline)
-                into = CudaArray(slot, self._gpu, form.output_shape, dtype)
-            elif (slot := into._slot).workspace is not workspace or slot.abandoned:
+                batch.states = CudaArray(slot, self._gpu, form.output_shape, dtype)
+                batch.output = slot
+                return framing.place("output", slot.region, slot.offset)
+            slot = cast(CudaArray, into)._slot
+            if slot.workspace is not workspace or slot.abandoned:
                 raise Moved(f"{self.session.settings.address}: the server has gone")
             batch.states, batch.output = into, slot
             return slot.place("output", into.pointer)
@@ -190,8 +193,9 @@ class StateSender(Sender):
                 return place
             if form is not self._form:
                 self._form, self._spares = form, []
-            elif not self._spares and self._doorbell and form.input_bytes >= _MIN_CACHED_BYTES:
-                self._doorbell.poll()
+            elif form.input_bytes >= _MIN_CACHED_BYTES and (bell := self._doorbell):
+                while not self._spares and bell.unanswered and bell.receive():
+                    pass
             if self._spares:
                 staging = self._spares.pop()
             elif slot := workspace.host_slot(form.input_bytes, deadline):

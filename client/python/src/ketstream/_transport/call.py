@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import grpc
-import numpy as np
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
@@ -59,7 +58,7 @@ class Call(Link):
         self._idle = True
         self._used = self._finished = self._cancelled = False
         # The reader's: the bytes that the latest reply's data have yet to fill.
-        self._unfilled: Array | None = None
+        self._unfilled: memoryview | None = None
         self._channel: Any = connection.channel(key.channel)
         start = self._channel.method(key.method, "stream_stream", raw=True)
         self._responses: Any = None
@@ -146,7 +145,7 @@ class Call(Link):
     def _chunks(self, message: bytes, unsent: _Unsent) -> Iterator[bytes]:
         assert unsent.batch
         assert unsent.inline_rows is not None
-        data = bytes_of(unsent.inline_rows).data
+        data = bytes_of(unsent.inline_rows)
         # A batch that is done before its rows have gone has been refused.
         while len(data) > _CHUNK_BYTES and (message or not unsent.batch.done):
             yield framing.with_data(message, data[:_CHUNK_BYTES])
@@ -191,10 +190,11 @@ class Call(Link):
             if data:
                 if self._unfilled is None or len(data) > len(self._unfilled):
                     raise self._garbled()
-                self._unfilled[: len(data)] = np.frombuffer(data, np.uint8)
-                self._unfilled = self._unfilled[len(data) :]
-                if not len(self._unfilled):
-                    self._unfilled = None
+                if len(data) < len(self._unfilled):
+                    self._unfilled[: len(data)] = data
+                    self._unfilled = self._unfilled[len(data) :]
+                else:
+                    self._unfilled[:], self._unfilled = data, None
                     self._filled()
 
     def _take_reply(self, reply: pb.Reply, batch: Batch) -> None:

@@ -67,7 +67,7 @@ class Doorbell(Link):
             return True
 
     def poll(self) -> None:
-        while self.unanswered and self._receive():
+        while self.unanswered and self.receive():
             pass
 
     def wait(self, batch: Batch, deadline: Deadline, meanwhile: Callable[[], None]) -> None:
@@ -79,7 +79,7 @@ class Doorbell(Link):
                     pass
             if not (_SPIN_SECONDS and ready):
                 self._await(self._poller, deadline)
-            self._receive()
+            self.receive()
 
     def is_up(self) -> bool:
         return not (self._ended or self._poller.poll(0))
@@ -111,7 +111,7 @@ class Doorbell(Link):
 
     def reap(self, deadline: Deadline | None = None) -> None:
         """Frees the slots that the server is done with or, given a deadline, waits for them all."""
-        while self._receive() or (deadline and not self._ended):
+        while self.receive() or (deadline and not self._ended):
             if deadline:
                 self._await(self._new_poller(select.POLLIN), deadline)
 
@@ -132,7 +132,7 @@ class Doorbell(Link):
                 self.cancel()
                 self._end = failure
 
-    def _receive(self) -> bool:
+    def receive(self) -> bool:
         """Takes in one packet. False if there is none."""
         with self._receiving:
             try:

@@ -62,14 +62,15 @@ def with_data(request: bytes, data: memoryview) -> bytes:
 
 
 def response(raw: bytes) -> tuple[Sequence[pb.Reply], memoryview]:
-    start = 0
+    # Two more copies of a short message cost less than looking for its payload does.
+    start = 0 if len(raw) > 4096 else len(raw)
     while start < len(raw) and raw[start] in (_REPLIES, _RESPONSE_DATA):
         body, end = _extent(raw, start + 1)
         if raw[start] == _RESPONSE_DATA and end == len(raw):
             return pb.EncodeResponse.FromString(raw[:start]).replies, memoryview(raw)[body:]
         start = end
     message = pb.EncodeResponse.FromString(raw)
-    return message.replies, memoryview(message.data)
+    return message.replies[:], memoryview(message.data)
 
 
 def _extent(raw: bytes, at: int) -> tuple[int, int]:

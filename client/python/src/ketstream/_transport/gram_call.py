@@ -50,7 +50,10 @@ class GramCall(Call):
         place = reply.tile
         rows, columns = (0, 0) if batch.states is None else batch.states.shape
         fits = place.row + place.rows <= rows and place.column + place.columns <= columns
-        if not fits or reply.inline_bytes != place.rows * place.columns * self.entry_type.itemsize:
+        if (
+            not (fits and reply.inline_bytes)
+            or reply.inline_bytes != place.rows * place.columns * self.entry_type.itemsize
+        ):
             raise self._garbled()
         tile = np.empty((place.rows, place.columns), self.entry_type)
         self._arriving, self._unfilled = (place, tile), bytes_of(tile)
