@@ -55,7 +55,12 @@ ketstream_test(ketstream-client-tests
   SOURCES client/arena_test.cc client/client_test.cc client/gram_test.cc client/soak_test.cc
     support/server_process.cc
   LIBRARIES ketstream::client absl::check)
-add_dependencies(ketstream-client-tests ketstream-server)
+if(KETSTREAM_SANITIZE STREQUAL thread)
+  ketstream_wrap_mutexes(ketstream_client)
+  ketstream_wrap_mutexes(ketstream-client-tests)
+else()
+  add_dependencies(ketstream-client-tests ketstream-server)
+endif()
 if(KETSTREAM_CUDA)
   target_sources(ketstream-client-tests PRIVATE client/gpu_test.cc client/slow_copy.cu)
   target_link_libraries(ketstream-driven-client PRIVATE CUDA::cudart_static)

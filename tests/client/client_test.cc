@@ -122,6 +122,33 @@ TEST_P(ClientTest, StreamsOnManyThreadsShareAClientAndMayBeDroppedEarly) {
   }
 }
 
+TEST_P(ClientTest, ThreadsShareTheCallsThatAClientKeeps) {
+  const Client client = Connect({"--max_idle_calls=6", "--max_connection_age=100ms"});
+  std::vector<std::jthread> threads(8);
+  for (int64_t thread = 0; thread < 8; ++thread) {
+    threads[thread] = std::jthread([&, thread] {
+      for (int64_t number = thread; number < 256; number += 8) {
+        const std::array row = {number};
+        ExpectNumbered(client.Encode(Rows::Of(row, 1), {"basis", 8}, Options()), number);
+        const auto matrix =
+            client.Gram(Rows::Of(row, 1), {"basis", 8}, {.against = Rows::Of(row, 1)});
+        ASSERT_EQ(matrix.status(), absl::OkStatus());
+        EXPECT_EQ(matrix->values<double>()[0], 1);
+      }
+    });
+  }
+}
+
+TEST_P(ClientTest, MoreBatchesThanASocketHoldsAreSentWithoutWaiting) {
+  Stream stream = *Connect().OpenStream({"basis", 4}, Options());
+  ASSERT_EQ(SendNumbered(stream, 1), absl::OkStatus());
+  ExpectNumbered(stream.Receive(), 1);
+  server().Pause();
+  for (int i = 0; i < 2000; ++i) ASSERT_EQ(SendNumbered(stream, i % 16), absl::OkStatus());
+  server().Signal(SIGCONT);
+  for (int i = 0; i < 2000; ++i) ExpectNumbered(stream.Receive(), i % 16);
+}
+
 TEST_P(ClientTest, RequestThatCanNeverFitIsRefusedWithItsSize) {
   const absl::Status status =
       Connect().Encode(Rows::Of(std::array<double, 64>{}, 1), {"basis", 30}, Options()).status();

@@ -20,8 +20,10 @@ ServerProcess::ServerProcess(std::vector<std::string> flags) {
   PCHECK(mkdtemp(folder.data()) != nullptr);
   folder_ = folder;
   const std::filesystem::path log = folder_ / "log";
+  const char* given = std::getenv("KETSTREAM_BIN");  // NOLINT(concurrency-mt-unsafe): none sets it.
   const auto program =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("ketstream-server");
+      (given != nullptr ? given : std::filesystem::read_symlink("/proc/self/exe").parent_path()) /
+      "ketstream-server";
   flags.insert(flags.begin(),
                {program, "--listen=127.0.0.1:0," + unix_socket(), "--metrics_listen="});
   std::vector<char*> arguments(flags.size() + 1);

@@ -11,7 +11,8 @@ namespace ketstream::testing {
 
 class ServerProcess {
  public:
-  // Runs the ketstream-server that is beside this program. Aborts if it doesn't start.
+  // Runs the ketstream-server in $KETSTREAM_BIN, or else beside this program. Aborts if it
+  // doesn't start.
   explicit ServerProcess(std::vector<std::string> flags);
   ~ServerProcess();
 
