@@ -26,12 +26,6 @@ target_link_libraries(ketstream_server PUBLIC
 
 add_executable(ketstream-server main.cc)
 target_link_libraries(ketstream-server PRIVATE ketstream_server)
-# A sanitizer brings its own allocator.
-if(NOT KETSTREAM_SANITIZE)
-  find_library(JEMALLOC jemalloc REQUIRED)
-  target_sources(ketstream-server PRIVATE allocator.cc)
-  target_link_libraries(ketstream-server PRIVATE -Wl,--push-state,--no-as-needed ${JEMALLOC} -Wl,--pop-state)
-endif()
 
 add_executable(ketstream-health health_probe.cc)
 target_link_libraries(ketstream-health PRIVATE ketstream_options gRPC::grpc++ absl::log_initialize)

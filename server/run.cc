@@ -1,5 +1,6 @@
 #include "server/run.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -13,6 +14,15 @@
 
 namespace ketstream::server {
 namespace {
+
+// By default malloc returns gRPC's read buffers to the system and faults them in again for each
+// message, which costs a quarter of the wire's speed.
+void KeepReadBuffers() {
+  // NOLINTBEGIN(concurrency-mt-unsafe): no thread that allocates has started.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
 
 absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
   // Blocked before any thread starts, so that only sigwait sees them.
@@ -52,6 +62,7 @@ absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
 }  // namespace
 
 int Run(int argc, char** argv, const DeviceWrapper& wrap) {
+  KeepReadBuffers();
   StartLogging();
   const absl::Status status = Serve(argc, argv, wrap);
   if (!status.ok()) spdlog::error("{}", status.message());
