@@ -71,7 +71,7 @@ class CudaDevice : public Device {
     const cudaError_t pinned = Supports(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)
                                    ? cudaHostRegister(mapping.get(), bytes, cudaHostRegisterDefault)
                                    : cudaErrorNotSupported;
-    if (const absl::Status status = CudaStatus(pinned, "cudaHostRegister"); !status.ok()) {
+    if (absl::Status status = CudaStatus(pinned, "cudaHostRegister"); !status.ok()) {
       if (absl::IsResourceExhausted(status)) return status;
       // Copies from memory that isn't pinned are slower, but work.
       spdlog::debug("a host region isn't pinned: {}", status.message());

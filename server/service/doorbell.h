@@ -34,12 +34,12 @@ class Doorbell : public Transport, public std::enable_shared_from_this<Doorbell>
   // As if the client had gone.
   void Cancel();
 
- private:
   void Read(v1::EncodeRequest& request) override;
   bool Write(const v1::EncodeResponse& response) override;
   void Abort() override;
   void End(const absl::Status& status) override;
 
+ private:
   void TakePacket(BatchStream& stream, std::span<char> packet);
   void FinishWrite(BatchStream& stream);
   // Returns 0, or the reason why `unsent_` is still unsent.

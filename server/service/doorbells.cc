@@ -35,9 +35,11 @@ absl::StatusOr<std::unique_ptr<Doorbells>> Doorbells::Create(Streams& streams, M
 Doorbells::~Doorbells() {
   if (!thread_.joinable()) return;
   absl::ReleasableMutexLock lock(mutex_);
-  const auto remaining = open_;
+  std::vector<std::shared_ptr<Doorbell>> remaining;
+  remaining.reserve(open_.size());
+  for (const auto& [key, doorbell] : open_) remaining.push_back(doorbell);
   lock.Release();
-  for (const auto& [key, doorbell] : remaining) doorbell->Cancel();
+  for (const auto& doorbell : remaining) doorbell->Cancel();
   const absl::MutexLock ended(mutex_, absl::Condition(this, &Doorbells::IsEmpty));
   PCHECK(eventfd_write(stop_.get(), 1) == 0);
 }

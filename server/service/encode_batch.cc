@@ -19,7 +19,8 @@ absl::Status EncodeBatch::Prepare(const v1::Batch& header, const Engine& engine,
   }
   KETSTREAM_LET(checked, PlanOf(header, limits, kernels::Purpose::kStates));
   plan = checked;
-  const auto find = [&](const v1::Place& place, uint64_t bytes, uint64_t host_alignment, Buffer& buffer) {
+  const auto find = [&](const v1::Place& place, uint64_t bytes, uint64_t host_alignment,
+                        Buffer& buffer) {
     if (workspace == nullptr) {
       return Error(Cause::kBadPlace, "it names a region, but the stream's route has no workspace");
     }

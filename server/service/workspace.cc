@@ -86,7 +86,8 @@ absl::StatusOr<v1::AllocateRegionResponse> Workspace::Adopt(Space space, uint64_
   return response;
 }
 
-absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes, uint64_t host_alignment) const {
+absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes,
+                                          uint64_t host_alignment) const {
   const absl::MutexLock lock(mutex_);
   if (ended_) return Ended();
   const auto found = regions_.find(place.region_id());

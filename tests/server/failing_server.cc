@@ -9,7 +9,9 @@
 
 int main(int argc, char** argv) {
   using ketstream::server::Device;
-  return ketstream::server::Run(argc, argv, [](std::unique_ptr<Device> real) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread yet.
+  const bool has_descriptors = std::getenv("WITHOUT_DESCRIPTORS") == nullptr;
+  return ketstream::server::Run(argc, argv, [=](std::unique_ptr<Device> real) {
     [[maybe_unused]] const bool is_gpu = !real->info().uuid.empty();
     return std::make_unique<ketstream::testing::FailingDevice>(
         std::move(real),
@@ -23,7 +25,6 @@ int main(int argc, char** argv) {
 #endif
           return absl::InternalError("the device is lost");
         },
-        std::getenv("WITHOUT_DESCRIPTORS") ==
-            nullptr);  // NOLINT(concurrency-mt-unsafe): none sets it.
+        has_descriptors);
   });
 }

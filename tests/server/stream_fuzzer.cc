@@ -254,6 +254,7 @@ class DoorbellSession {
   }
 
   void Send(const std::string& packet) {
+    sent_empty_ = sent_empty_ || packet.empty();
     while (send(socket_.get(), packet.data(), packet.size(), MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
            errno == EAGAIN && !closed_) {
       Receive(MSG_DONTWAIT);
@@ -269,6 +270,8 @@ class DoorbellSession {
     std::string packet(kMaxPacketBytes, 0);
     const ssize_t size = recv(socket_.get(), packet.data(), packet.size(), flags | MSG_TRUNC);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    // The server can't tell an empty packet from the end, so it leaves those after one unread.
+    if (size < 0 && errno == ECONNRESET && sent_empty_) return;
     PCHECK(size >= 0);
     closed_ = size == 0;
     if (closed_) return;
@@ -293,6 +296,7 @@ class DoorbellSession {
   uint64_t sent_ = 0;
   uint64_t answered_ = 0;
   bool in_order_ = true;
+  bool sent_empty_ = false;
   // By the last packet, and then by the socket's end.
   bool ended_ = false;
   bool closed_ = false;

@@ -115,7 +115,7 @@ class CppClient:
             self._program.communicate(timeout=60)
         finally:
             self._program.kill()
-        assert self._program.returncode == 0
+        assert self._program.returncode == 0, self._program.returncode
 
     def _run(self, *words):
         print(*words, file=self._program.stdin, flush=True)

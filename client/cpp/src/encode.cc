@@ -38,7 +38,7 @@ absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const 
   for (size_t first = 0; first < count || stream->in_flight() > 0;) {
     if (first < count && stream->in_flight() < kParts) {
       const size_t size = std::min(step, count - first);
-      const absl::Status status =
+      absl::Status status =
           stream->Send(SliceOf(rows, first, size), {first, Storage::Slice(states, first, size)});
       if (status.ok()) {
         first += size;

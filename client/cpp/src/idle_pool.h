@@ -1,6 +1,8 @@
 // Calls that are kept between uses.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <string>
@@ -48,14 +50,12 @@ class IdlePool {
 
   // Whether an idle call shows that the workspace's server is still there.
   bool Reaches(const std::string& workspace_id) {
-    for (const int connection : {LinkKey::kDoorbell, 0}) {
+    return std::ranges::any_of(std::array{LinkKey::kDoorbell, 0}, [&](int connection) {
       const LinkKey key = {.workspace_id = workspace_id, .connection = connection};
-      if (const std::shared_ptr<Kept> kept = Take(key)) {
-        Give(key, kept);
-        return true;
-      }
-    }
-    return false;
+      const std::shared_ptr<Kept> kept = Take(key);
+      if (kept != nullptr) Give(key, kept);
+      return kept != nullptr;
+    });
   }
 
   // Closes those of one workspace or, for an empty id, those that have none.

@@ -101,7 +101,7 @@ std::shared_ptr<Workspace> Session::Kept(const WorkspaceKey& key) const {
 
 absl::StatusOr<std::shared_ptr<Workspace>> Session::KeptOrNew(const WorkspaceKey& key,
                                                               absl::Time deadline) {
-  if (const std::shared_ptr<Workspace> kept = Kept(key)) {
+  if (std::shared_ptr<Workspace> kept = Kept(key)) {
     KETSTREAM_LET(usable, kept->retired() ? absl::StatusOr<bool>(false) : kept->Exists(deadline));
     if (usable) return kept;
     idle_links_.Clear(kept->id());

@@ -69,8 +69,8 @@ class Session {
  private:
   using WorkspaceKey = std::pair<std::optional<int>, std::string>;
 
-  static const absl::Status& StatusIn(const absl::Status& status) { return status; }
-  static const absl::Status& StatusIn(const absl::StatusOr<Array>& array) { return array.status(); }
+  static absl::Status StatusIn(const absl::Status& status) { return status; }
+  static absl::Status StatusIn(const absl::StatusOr<Array>& array) { return array.status(); }
 
   std::shared_ptr<Workspace> Kept(const WorkspaceKey& key) const;
   // One thread at a time runs this.

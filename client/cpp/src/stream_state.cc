@@ -100,11 +100,13 @@ absl::StatusOr<Array> StreamState::GpuSlot(const Layout& layout) {
   KETSTREAM_TRY(away_);
   session_->Reap(absl::InfinitePast());
   absl::StatusOr<Array> slot = Storage::InWorkspace(workspace_, layout, true, deadline_);
-  if (!absl::IsResourceExhausted(slot.status())) return slot;
   // The slots of a stream that has just been dropped may be all that is missing.
-  if (session_->Reap(session_->endpoint()->Limit(deadline_))) return GpuSlot(layout);
-  const uint64_t held = workspace_->arena(true).taken_bytes();
-  if (held == 0) return slot;
+  while (absl::IsResourceExhausted(slot.status()) &&
+         session_->Reap(session_->endpoint()->Limit(deadline_))) {
+    slot = Storage::InWorkspace(workspace_, layout, true, deadline_);
+  }
+  const uint64_t held = slot.ok() ? 0 : workspace_->arena(true).taken_bytes();
+  if (held == 0 || !absl::IsResourceExhausted(slot.status())) return slot;
   return WithMessage(slot.status(),
                      absl::StrCat(slot.status().message(), ". This client holds ", held,
                                   " bytes of GPU arrays: drop or copy some, or prefetch less"));

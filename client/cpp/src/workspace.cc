@@ -86,7 +86,7 @@ absl::StatusOr<bool> Workspace::Exists(absl::Time deadline) const {
     call->WriteLast(request, {});
     return call->Finish();
   };
-  const absl::Status status = endpoint_->Attempt(no_batches, deadline);
+  absl::Status status = endpoint_->Attempt(no_batches, deadline);
   if (status.ok() || absl::IsNotFound(status)) return status.ok();
   return status;
 }
