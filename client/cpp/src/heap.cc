@@ -1,5 +1,7 @@
 #include "client/cpp/src/heap.h"
 
+#include <sys/sysinfo.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -8,6 +10,13 @@ namespace {
 
 constexpr size_t kMinSpareBlock = size_t{64} << 10U;
 constexpr size_t kMaxSpareBytes = size_t{256} << 20U;
+
+// A system that overcommits would grant more, and kill the process as it is filled.
+size_t MostBytes() {
+  struct sysinfo machine = {};
+  return sysinfo(&machine) == 0 ? (machine.totalram + machine.totalswap) * machine.mem_unit
+                                : SIZE_MAX;
+}
 
 }  // namespace
 
@@ -23,6 +32,7 @@ std::byte* Heap::Take(size_t bytes) {
       return spare.mapped();
     }
   }
+  if (bytes > kMaxSpareBytes && bytes > MostBytes()) return nullptr;
   return static_cast<std::byte*>(std::malloc(std::max<size_t>(bytes, 1)));
 }
 
