@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/status_macros.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels {
@@ -66,31 +67,13 @@ absl::StatusOr<Options> WithDefaults(const Encoding& encoding, const Options& gi
                                                  "; it takes ", known.empty() ? "none" : known));
 }
 
-absl::Status CheckShape(const Encoding& encoding, const Request& request,
-                        const PlanLimits& limits) {
+absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
   const int max_qubits = request.purpose == Purpose::kGram ? encoding.max_gram_qubits : kMaxQubits;
-  if (request.qubits < encoding.min_qubits || request.qubits > max_qubits) {
-    return Error(Cause::kBadEncoding,
-                 absl::StrCat(encoding.name, " takes ", encoding.min_qubits, " to ", max_qubits,
-                              " qubits, not ", request.qubits));
-  }
-  const auto [fewest, most] = ColumnRange(encoding.row_length, request.qubits);
-  if (request.columns < fewest || request.columns > most) {
-    return Error(Cause::kBadShape,
-                 absl::StrCat(encoding.name, " on ", request.qubits, " qubits takes ",
-                              fewest == most ? "" : absl::StrCat(fewest, " to "), most,
-                              most == 1 ? " value" : " values", " a row, not ", request.columns));
-  }
-  if (!IsComplex(request.output)) {
-    return Error(Cause::kBadShape,
-                 absl::StrCat("states are complex64 or complex128, not ", NameOf(request.output)));
-  }
-  if (request.rows > limits.max_rows) {
-    return Error(Cause::kTooLarge,
-                 absl::StrCat("the batch has ", request.rows, " rows and the limit is ",
-                              limits.max_rows, " (--max_rows)"));
-  }
-  return absl::OkStatus();
+  if (request.qubits >= encoding.min_qubits && request.qubits <= max_qubits)
+    return absl::OkStatus();
+  return Error(Cause::kBadEncoding,
+               absl::StrCat(encoding.name, " takes ", encoding.min_qubits, " to ", max_qubits,
+                            " qubits, not ", request.qubits));
 }
 
 }  // namespace
@@ -126,27 +109,51 @@ std::string_view Describe(RowLength length) {
   return kTexts[static_cast<int>(length)];
 }
 
-absl::StatusOr<Plan> MakePlan(const Request& request, const PlanLimits& limits) {
-  const absl::StatusOr<const Encoding*> found = Find(request.encoding);
-  if (!found.ok()) return found.status();
-  const Encoding& encoding = **found;
-  if (absl::Status status = CheckShape(encoding, request, limits); !status.ok()) return status;
-  if (absl::Status status = CheckRanges(request.options, limits); !status.ok()) return status;
-  const absl::StatusOr<Options> options = WithDefaults(encoding, request.options);
-  if (!options.ok()) return options.status();
+absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
+                                                       const PlanLimits& limits) {
+  KETSTREAM_LET(encoding, Find(request.encoding));
+  KETSTREAM_TRY(CheckQubits(*encoding, request));
+  KETSTREAM_TRY(CheckRanges(request.options, limits));
+  KETSTREAM_LET(options, WithDefaults(*encoding, request.options));
+  const auto qubits = static_cast<int>(request.qubits);
+  KETSTREAM_LET(recipe, encoding->recipe(options, qubits));
+  return std::make_shared<const Program>(
+      Program{encoding->name, qubits, encoding->row_length, recipe});
+}
 
+absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
+                          const PlanLimits& limits) {
+  const auto [fewest, most] = ColumnRange(program->row_length, program->qubits);
+  if (request.columns < fewest || request.columns > most) {
+    return Error(Cause::kBadShape,
+                 absl::StrCat(program->encoding, " on ", program->qubits, " qubits takes ",
+                              fewest == most ? "" : absl::StrCat(fewest, " to "), most,
+                              most == 1 ? " value" : " values", " a row, not ", request.columns));
+  }
+  if (!IsComplex(request.output)) {
+    return Error(Cause::kBadShape,
+                 absl::StrCat("states are complex64 or complex128, not ", NameOf(request.output)));
+  }
+  if (request.rows > limits.max_rows) {
+    return Error(Cause::kTooLarge,
+                 absl::StrCat("the batch has ", request.rows, " rows and the limit is ",
+                              limits.max_rows, " (--max_rows)"));
+  }
+  if (IsComplex(request.input) && !std::holds_alternative<Normalise>(program->recipe)) {
+    return Error(Cause::kBadShape, absl::StrCat(program->encoding, " takes real values, not ",
+                                                NameOf(request.input)));
+  }
   const Shape shape = {.rows = static_cast<int64_t>(request.rows),
                        .columns = static_cast<int64_t>(request.columns),
-                       .qubits = static_cast<int>(request.qubits),
+                       .qubits = program->qubits,
                        .input = request.input,
                        .output = request.output};
-  const absl::StatusOr<Recipe> recipe = encoding.recipe(*options, shape.qubits);
-  if (!recipe.ok()) return recipe.status();
-  if (IsComplex(shape.input) && !std::holds_alternative<Normalise>(*recipe)) {
-    return Error(Cause::kBadShape,
-                 absl::StrCat(encoding.name, " takes real values, not ", NameOf(shape.input)));
-  }
-  return Plan{.encoding = encoding.name, .shape = shape, .recipe = *recipe};
+  return Plan{std::move(program), shape};
+}
+
+absl::StatusOr<Plan> MakePlan(const Request& request, const PlanLimits& limits) {
+  KETSTREAM_LET(program, Compile(request, limits));
+  return Bind(program, request, limits);
 }
 
 }  // namespace ketstream::kernels

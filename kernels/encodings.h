@@ -48,9 +48,6 @@ struct PlanLimits {
   uint64_t max_pairs = 4096;  // At most what Layered::pair_counts can hold.
 };
 
-// How many values a row has, for n qubits.
-enum class RowLength : uint8_t { kOne, kQubits, kUpToQubits, kQubitsAndPairs, kUpToAmplitudes };
-
 struct Encoding {
   std::string_view name;
   std::string_view equals;
@@ -74,7 +71,15 @@ std::pair<uint64_t, uint64_t> ColumnRange(RowLength length, uint64_t n);
 // Such as "1 to 2^n values".
 std::string_view Describe(RowLength length);
 
-// Checks everything but the values themselves, and allocates nothing that grows with the batch.
+// Checks the request's encoding, qubits and options.
+absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
+                                                       const PlanLimits& limits);
+
+// Checks the request's rows, columns and types, but not the values themselves.
+absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
+                          const PlanLimits& limits);
+
+// Both of those. It allocates nothing that grows with the batch.
 absl::StatusOr<Plan> MakePlan(const Request& request, const PlanLimits& limits = {});
 
 }  // namespace ketstream::kernels

@@ -59,17 +59,17 @@ struct RowCheck {
 
 Features FeaturesOf(const Plan& plan) {
   const Shape& shape = plan.shape;
-  if (std::holds_alternative<Layered>(plan.recipe)) {
+  if (std::holds_alternative<Layered>(plan.recipe())) {
     return {Form::kStates, shape.output, shape.amplitudes()};
   }
-  if (std::holds_alternative<Normalise>(plan.recipe)) {
+  if (std::holds_alternative<Normalise>(plan.recipe())) {
     // Each slice then starts on a multiple of 16 bytes.
     const int64_t unit = 4 * MostSlices(shape.columns + 1);
     return {Form::kUnitRows, IsComplex(shape.input) ? shape.output : EntryType(shape),
             (shape.columns + unit) / unit * unit};
   }
   // A qubit without a column is |0> in every state, and the same goes for an index's 64th bit.
-  const auto* basis = std::get_if<Basis>(&plan.recipe);
+  const auto* basis = std::get_if<Basis>(&plan.recipe());
   const bool indexed = basis != nullptr && !basis->from_bits;
   return {Form::kBlochVectors, ScalarType::kFloat64,
           3 * (indexed ? shape.index_bits() : shape.columns)};
@@ -89,7 +89,7 @@ int SlicesFor(const Features& features, int64_t entries) {
 Fault CheckRows(const Plan& plan, const void* input, int64_t begin, int64_t end) {
   Fault first = kNoFault;
   for (int64_t row = begin; row < end && first == kNoFault; ++row) {
-    std::visit(RowCheck{plan.shape, input, row, first}, plan.recipe);
+    std::visit(RowCheck{plan.shape, input, row, first}, plan.recipe());
   }
   return first;
 }

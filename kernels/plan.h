@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <variant>
 
@@ -30,8 +31,10 @@ struct Shape {
   constexpr int64_t amplitudes() const { return int64_t{1} << qubits; }
   // How many bits a basis index may have.
   constexpr int index_bits() const { return qubits < 63 ? qubits : 63; }
-  constexpr uint64_t input_bytes() const { return SizeOf(input) * rows * columns; }
-  constexpr uint64_t output_bytes() const { return SizeOf(output) * rows * amplitudes(); }
+  constexpr uint64_t row_bytes() const { return SizeOf(input) * columns; }
+  constexpr uint64_t state_bytes() const { return SizeOf(output) * amplitudes(); }
+  constexpr uint64_t input_bytes() const { return rows * row_bytes(); }
+  constexpr uint64_t output_bytes() const { return rows * state_bytes(); }
 };
 
 // Normalise family: pad the row, then divide it by its norm.
@@ -89,11 +92,29 @@ constexpr int PairIndex(int j, int k, int qubits) {
 
 using Recipe = std::variant<Normalise, Product, Basis, Layered>;
 
-struct Plan {
+// How many values a row has, for n qubits.
+enum class RowLength : uint8_t { kOne, kQubits, kUpToQubits, kQubitsAndPairs, kUpToAmplitudes };
+
+// What makes a state from a row, checked and compiled. It never changes, so batches share it.
+struct Program {
   // The catalogue's own spelling, so it is safe in a log line or a metric label.
   std::string_view encoding;
-  Shape shape;
+  int qubits = 0;
+  RowLength row_length = RowLength::kOne;
   Recipe recipe;
+};
+
+// A program, and rows that suit it.
+struct Plan {
+  std::shared_ptr<const Program> program;
+  Shape shape;
+
+  const Recipe& recipe() const { return program->recipe; }
+  Plan WithRows(int64_t rows) const {
+    Plan part = *this;
+    part.shape.rows = rows;
+    return part;
+  }
 };
 
 }  // namespace ketstream::kernels

@@ -39,7 +39,7 @@ absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
                                          .qubits = encoding.qubits,
                                          .rows = 1,
                                          .columns = settings.columns}));
-  const auto* basis = std::get_if<kernels::Basis>(&plan.recipe);
+  const auto* basis = std::get_if<kernels::Basis>(&plan.recipe());
   const double end =
       basis == nullptr || basis->from_bits ? 2 : static_cast<double>(plan.shape.amplitudes());
   std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): runs should be alike.

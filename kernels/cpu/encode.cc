@@ -7,7 +7,7 @@ namespace ketstream::kernels::cpu {
 Fault Encode(const Plan& plan, const void* input, void* output, ThreadPool& pool) {
   std::atomic<Fault> first = kNoFault;
   const Task task = {plan.shape, input, output, &pool, {&first}};
-  std::visit([&](const auto& recipe) { Run(task, recipe); }, plan.recipe);
+  std::visit([&](const auto& recipe) { Run(task, recipe); }, plan.recipe());
   return first;
 }
 

@@ -116,7 +116,7 @@ void WriteUnitRows(const Plan& plan, int64_t length, const In* input, Feature* o
   ParallelFor(pool, shape.rows, std::bit_width(static_cast<uint64_t>(length)), [&](int64_t row) {
     const In* values = input + row * shape.columns;
     const auto sum = [&](double prescale) { return SumSquares(values, shape.columns, prescale); };
-    WriteUnitRow(shape, std::get<Normalise>(plan.recipe), values, sum, 0, 1, length,
+    WriteUnitRow(shape, std::get<Normalise>(plan.recipe()), values, sum, 0, 1, length,
                  output + row * length);
   });
 }
@@ -135,7 +135,7 @@ void WriteFeatures(const Plan& plan, const Features& features, const void* input
     });
   } else {
     const int64_t qubits = features.length / 3;
-    VisitFactors(plan.recipe, [&](const auto& recipe) {
+    VisitFactors(plan.recipe(), [&](const auto& recipe) {
       ParallelFor(pool, shape.rows * qubits, 4, [&](int64_t i) {
         static_cast<Bloch*>(output)[i] =
             BlochVector(shape, recipe, {input, shape.input}, i / qubits,

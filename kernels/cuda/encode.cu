@@ -22,14 +22,14 @@ cudaError_t Prepare(DeviceLimits* limits) {
 }
 
 uint64_t ScratchBytes(const Plan& plan) {
-  return std::holds_alternative<Normalise>(plan.recipe) ? NormaliseScratchBytes(plan.shape) : 0;
+  return std::holds_alternative<Normalise>(plan.recipe()) ? NormaliseScratchBytes(plan.shape) : 0;
 }
 
 cudaError_t Encode(const Plan& plan, const Buffers& buffers, const DeviceLimits& limits,
                    cudaStream_t stream) {
   if (plan.shape.rows == 0) return cudaSuccess;
   const Launch launch = {plan.shape, buffers, limits, stream};
-  std::visit([&](const auto& recipe) { Run(launch, recipe); }, plan.recipe);
+  std::visit([&](const auto& recipe) { Run(launch, recipe); }, plan.recipe());
   return cudaGetLastError();
 }
 

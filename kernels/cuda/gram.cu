@@ -76,7 +76,7 @@ template <typename In, typename Feature>
 void RunUnitRows(const Plan& plan, int64_t length, const In* input, Feature* output,
                  cudaStream_t stream) {
   UnitRowsKernel<<<plan.shape.rows, kThreads, 0, stream>>>(
-      plan.shape, std::get<Normalise>(plan.recipe), length, input, output);
+      plan.shape, std::get<Normalise>(plan.recipe()), length, input, output);
 }
 
 }  // namespace
@@ -93,7 +93,7 @@ cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buff
     });
   } else {
     const int64_t qubits = features.length / 3;
-    VisitFactors(plan.recipe, [&](const auto& recipe) {
+    VisitFactors(plan.recipe(), [&](const auto& recipe) {
       BlochKernel<<<Tiles(shape.rows * qubits, kThreadBits), kThreads, 0, stream>>>(
           shape, recipe, qubits, RealInput{buffers.input, shape.input},
           static_cast<Bloch*>(buffers.output));

@@ -170,7 +170,7 @@ absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
 
 void Metrics::CountEncoded(const Engine& engine, const kernels::Plan& plan, const Tally& tally) {
   const Series::OfEngine& series = series_->of(engine);
-  const Series::OfEncoding& counters = series.encodings.at(plan.encoding);
+  const Series::OfEncoding& counters = series.encodings.at(plan.program->encoding);
   counters.vectors->Increment(static_cast<double>(plan.shape.rows));
   counters.batches->Increment();
   counters.input_bytes->Increment(static_cast<double>(plan.shape.input_bytes()));
@@ -182,7 +182,7 @@ void Metrics::CountEncoded(const Engine& engine, const kernels::Plan& plan, cons
 
 void Metrics::CountEntries(const Engine& engine, const kernels::Plan& plan, int64_t entries) {
   series_->of(engine)
-      .encodings.at(plan.encoding)
+      .encodings.at(plan.program->encoding)
       .gram_entries->Increment(static_cast<double>(entries));
 }
 
