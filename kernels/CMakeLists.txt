@@ -1,6 +1,6 @@
 add_library(ketstream_kernels STATIC
-  catalogue.cc encodings.cc error.cc fault.cc gram.cc
-  cpu/encode.cc cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
+  catalogue.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
+  cpu/gram.cc cpu/kernels.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
   cuda/layered_passes.cc)
 target_link_libraries(ketstream_kernels
   PUBLIC ketstream_common
@@ -14,7 +14,8 @@ target_compile_options(ketstream_kernels PRIVATE -O3 -ffp-contract=off -fno-math
 
 if(KETSTREAM_CUDA)
   add_library(ketstream_kernels_cuda STATIC
-    cuda/blas.cc cuda/encode.cu cuda/gram.cu cuda/layered_complex64.cu cuda/layered_complex128.cu
+    cuda/blas.cc cuda/encode.cu cuda/gram.cu cuda/kernels.cc cuda/status.cc
+    cuda/layered_complex64.cu cuda/layered_complex128.cu
     cuda/normalise.cu cuda/product.cu)
   target_link_libraries(ketstream_kernels_cuda PUBLIC ketstream_kernels CUDA::cudart_static)
   set_target_properties(ketstream_kernels_cuda PROPERTIES UNITY_BUILD OFF)

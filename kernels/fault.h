@@ -1,5 +1,5 @@
-// Bad values, as kernels report them. The kernel that uses a value also checks it, so input is
-// read only once and can't change between the check and the use.
+// Bad values, as kernels report them. A kernel checks a value each time that it reads it, so
+// input that a client rewrites meanwhile can spoil only that client's states.
 #pragma once
 
 #include <cstdint>

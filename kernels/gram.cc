@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/math/gram.h"
-#include "kernels/math/phase.h"
-
 namespace ketstream::kernels {
 namespace {
 
@@ -16,44 +13,6 @@ int64_t MostSlices(int64_t length) {
   return static_cast<int64_t>(
       std::clamp<uint64_t>(std::bit_floor(length / kShortestSlice), 1, 128));
 }
-
-struct RowCheck {
-  const Shape& shape;
-  const void* input;
-  int64_t row;
-  Fault& first;
-
-  void Report(Fault fault) const { first = std::min(first, fault); }
-
-  void operator()(const Normalise& recipe) const {
-    VisitInput(shape.input, input, [&](const auto* values) {
-      bool zero = PadSquares(shape, recipe, Prescale(0)) == 0;
-      for (int64_t column = 0; column < shape.columns; ++column) {
-        const auto value = Widen(values[row * shape.columns + column]);
-        if (!IsFinite(value)) return Report(MakeFault(row, column, FaultKind::kNotFinite));
-        zero = zero && Square(value * Prescale(0)) == 0;
-      }
-      if (zero) Report(MakeFault(row, 0, FaultKind::kZeroNorm));
-    });
-  }
-
-  void operator()(const Layered& recipe) const {
-    for (int a = 0; a < shape.qubits; ++a) {
-      for (int b = 0; b <= a; ++b) {
-        TermOf<double>(shape.qubits, shape.columns, recipe, {input, shape.input}, row, a, b,
-                       [&](Fault fault) { Report(fault); });
-      }
-    }
-  }
-
-  template <typename Factors>
-  void operator()(const Factors& recipe) const {
-    for (int column = 0; column < shape.columns; ++column) {
-      BlochVector(shape, recipe, {input, shape.input}, row, column,
-                  [&](Fault fault) { Report(fault); });
-    }
-  }
-};
 
 }  // namespace
 
@@ -84,14 +43,6 @@ int SlicesFor(const Features& features, int64_t entries) {
   const int64_t divisor = int64_t{1} << std::countr_zero(static_cast<uint64_t>(features.length));
   return static_cast<int>(
       std::clamp<int64_t>(std::min(wanted, divisor / 4), 1, MostSlices(features.length)));
-}
-
-Fault CheckRows(const Plan& plan, const void* input, int64_t begin, int64_t end) {
-  Fault first = kNoFault;
-  for (int64_t row = begin; row < end && first == kNoFault; ++row) {
-    std::visit(RowCheck{plan.shape, input, row, first}, plan.recipe());
-  }
-  return first;
 }
 
 }  // namespace ketstream::kernels

@@ -41,10 +41,6 @@ constexpr ScalarType EntryType(const Shape& shape) {
 // added up in double precision. It divides the features' length.
 int SlicesFor(const Features& features, int64_t entries);
 
-// The first fault in rows `begin` to `end` of `input`, which is host memory. No tile may go out
-// before a batch is known to be good, so here, unlike in encoding, the check is a pass of its own.
-Fault CheckRows(const Plan& plan, const void* input, int64_t begin, int64_t end);
-
 struct Tile {
   Features features;
   // The features of `rows` rows and of `columns` rows.

@@ -1,7 +1,8 @@
 add_library(ketstream_engine STATIC
-  engine/cpu_device.cc engine/engine.cc engine/fair_queue.cc engine/fleet.cc
-  engine/gram_work.cc engine/memory_pool.cc engine/tiling.cc)
-target_link_libraries(ketstream_engine PUBLIC ketstream_kernels absl::any_invocable spdlog::spdlog)
+  engine/agenda.cc engine/budget.cc engine/cpu_device.cc engine/engine.cc engine/fair_queue.cc
+  engine/fleet.cc engine/gram_work.cc engine/memory_pool.cc engine/states_work.cc engine/tiling.cc
+  engine/work.cc)
+target_link_libraries(ketstream_engine PUBLIC ketstream_kernels absl::any_invocable absl::flat_hash_map spdlog::spdlog)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_engine PRIVATE engine/cuda_device.cc engine/cuda_lane.cc)
   target_link_libraries(ketstream_engine PRIVATE ketstream_kernels_cuda CUDA::nvtx3)
@@ -10,11 +11,11 @@ else()
 endif()
 
 add_library(ketstream_service STATIC
-  service/batch.cc service/batch_stream.cc service/descriptor_server.cc service/doorbell.cc
-  service/doorbells.cc service/encode_batch.cc
-  service/encoder_service.cc service/gram_batch.cc service/messages.cc service/tokens.cc
-  service/plain_values.cc service/reply_queue.cc service/streams.cc service/wire.cc
-  service/workspace.cc service/workspaces.cc telemetry/metrics.cc)
+  service/batch.cc service/batch_stream.cc service/call_state.cc service/descriptor_server.cc
+  service/doorbell.cc service/doorbells.cc service/encoder_service.cc service/framing.cc
+  service/gram_operation.cc service/messages.cc service/plain_values.cc service/programs.cc
+  service/reply_queue.cc service/states_operation.cc service/streams.cc service/tokens.cc
+  service/wire.cc service/workspace.cc service/workspaces.cc telemetry/metrics.cc)
 target_link_libraries(ketstream_service
   PUBLIC ketstream_credentials ketstream_engine ketstream_proto absl::flat_hash_map
   PRIVATE absl::check prometheus-cpp::pull)

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <grpc/event_engine/event_engine.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <spdlog/spdlog.h>
@@ -33,6 +34,14 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   const int64_t age = absl::ToInt64Milliseconds(limits.max_connection_age);
   if (age < INT_MAX / 2)
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(age));
+}
+
+auto OnGrpcThreads() {
+  return [threads = grpc_event_engine::experimental::GetDefaultEventEngine()](
+             absl::Duration delay, absl::AnyInvocable<void()> task) {
+    if (delay <= absl::ZeroDuration()) return threads->Run(std::move(task));
+    threads->RunAfter(absl::ToChronoNanoseconds(delay), std::move(task));
+  };
 }
 
 std::string WithPort(const std::string& address, int port) {
@@ -74,8 +83,8 @@ absl::Status Server::Assemble() {
     spdlog::info("metrics on http://{}/metrics", address);
   }
   workspaces_ = std::make_unique<Workspaces>(*fleet_, *descriptors_, *metrics_, options_.limits);
-  const StreamContext context = {*fleet_,         *workspaces_, *metrics_,
-                                 options_.limits, admission_,   absl::Now};
+  const StreamContext context = {*fleet_,         *workspaces_, programs_, *metrics_,
+                                 options_.limits, admission_,   absl::Now, OnGrpcThreads()};
   streams_ = std::make_unique<Streams>(context);
   KETSTREAM_LET(doorbells, Doorbells::Create(*streams_, *metrics_));
   doorbells_ = std::move(doorbells);

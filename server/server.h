@@ -45,6 +45,7 @@ class Server {
   // Each member uses only those above it.
   const ServerOptions options_;
   Admission admission_{options_.limits};
+  Programs programs_{options_.limits.plan};
   std::unique_ptr<Tokens> tokens_;
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<DescriptorServer> descriptors_;

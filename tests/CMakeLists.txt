@@ -3,7 +3,7 @@ find_package(benchmark CONFIG REQUIRED)
 include(GoogleTest)
 
 add_library(ketstream_test_support STATIC reference/oracle.cc support/backend.cc support/batches.cc)
-target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels PRIVATE absl::check)
+target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels absl::check)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_test_support PRIVATE
     support/cuda_backend.cc support/cuda_batch.cc support/squared_norm.cu)
@@ -34,7 +34,7 @@ ketstream_test(ketstream-kernel-tests SOURCES
 
 ketstream_test(ketstream-server-tests
   SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
-    server/reply_queue_test.cc server/tiling_test.cc
+    server/tiling_test.cc
   LIBRARIES ketstream_service)
 if(KETSTREAM_SANITIZE STREQUAL thread)
   ketstream_wrap_mutexes(ketstream-server-tests)

@@ -6,7 +6,7 @@
 
 #include "client/bench/gpu_copy.h"
 #include "common/status_macros.h"
-#include "kernels/cpu/encode.h"
+#include "kernels/cpu/kernels.h"
 #include "kernels/encodings.h"
 
 namespace ketstream::bench {
@@ -44,7 +44,8 @@ absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
       basis == nullptr || basis->from_bits ? 2 : static_cast<double>(plan.shape.amplitudes());
   std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): runs should be alike.
   std::uniform_real_distribution<double> draw(0, end);
-  ThreadPool pool(1);
+  const kernels::cpu::Kernels cpu(1);
+  kernels::cpu::Context context;
 
   Workload workload;
   workload.gpu_ = settings.stream.gpu.value_or(0);
@@ -57,8 +58,10 @@ absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
       value = basis != nullptr ? std::floor(draw(random)) : draw(random);
     batch.sampled_row = random() % settings.rows;
     batch.expected.resize(plan.shape.amplitudes());
-    kernels::cpu::Encode(plan, &batch.values[batch.sampled_row * settings.columns],
-                         batch.expected.data(), pool);
+    const kernels::Arrays arrays = {
+        reinterpret_cast<const std::byte*>(&batch.values[batch.sampled_row * settings.columns]),
+        reinterpret_cast<std::byte*>(batch.expected.data())};
+    KETSTREAM_TRY(RunWhole(cpu.WriteStates(plan, arrays), context));
   }
   return workload;
 }

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "kernels/cpu/encode.h"
+#include "kernels/cpu/kernels.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -21,19 +21,28 @@ struct Reporter {
 };
 
 struct Task {
-  Shape shape;
+  Plan plan;
   const void* input;
   void* output;
   ThreadPool* pool;
-  Reporter report;
 
-  RealInput real_input() const { return {input, shape.input}; }
+  const Shape& shape() const { return plan.shape; }
+  RealInput real_input() const { return {input, plan.shape.input}; }
 };
 
-void Run(const Task& task, const Normalise& recipe);
-void Run(const Task& task, const Product& recipe);
-void Run(const Task& task, const Basis& recipe);
-void Run(const Task& task, const Layered& recipe);
+// `recipe` is the task's own, so it lasts as long as a copy of the task.
+Loop LoopOf(const Task& task, const Normalise& recipe);
+Loop LoopOf(const Task& task, const Product& recipe);
+Loop LoopOf(const Task& task, const Basis& recipe);
+Loop LoopOf(const Task& task, const Layered& recipe);
+
+// The time of one qubit's factor.
+inline double FactorNanoseconds(const Product& recipe) { return 25 + 4.0 * recipe.reps; }
+inline double FactorNanoseconds(const Basis& /*recipe*/) { return 4; }
+
+// A row of up to this many qubits fits in a core's cache, and goes to one thread. Longer ones go
+// one after another, and all threads share each.
+inline constexpr int kCachedQubits = 17;
 
 #ifdef __x86_64__
 template <typename Body>
@@ -57,32 +66,30 @@ void Vectorised(Body body) {
   body();
 }
 
-// Calls `body` with each index below `count`, in parallel. An index stands for 2^`work_bits`
-// amplitudes, and a thread takes enough of them at a time to be worth its waking.
+// A loop that calls `body(index, report)` for each index below `count`, on all of the pool's
+// threads. A call takes about `nanoseconds` on one core. Lanes correct for the machine's real
+// speed.
 template <typename Body>
-void ParallelFor(ThreadPool& pool, int64_t count, int work_bits, Body body) {
-  constexpr int kShareBits = 14;
-  const int64_t share = int64_t{1} << std::max(kShareBits - work_bits, 0);
-  pool.ForEach((count + share - 1) / share, [&](int64_t part) {
-    Vectorised([&] {
-      const int64_t end = std::min(count, (part + 1) * share);
-      for (int64_t index = part * share; index < end; ++index) body(index);
+Loop Parallel(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
+  // A thread takes enough indices at a time to be worth its waking, and a unit gives it several
+  // such shares, so that the units of different loops take about as long.
+  const auto share = static_cast<int64_t>(25'000 / nanoseconds) + 1;
+  const auto per_thread = std::max<int64_t>(static_cast<int64_t>(250'000 / nanoseconds), 1);
+  const int64_t per_unit = per_thread * pool.threads();
+  const auto run = [=, &pool](kernels::Context& context, int64_t begin, int64_t end) {
+    const Reporter report = {&static_cast<Context&>(context).first_fault};
+    const int64_t first = begin * per_unit;
+    const int64_t last = std::min(count, end * per_unit);
+    pool.ForEach((last - first + share - 1) / share, [&](int64_t part) {
+      Vectorised([&] {
+        const int64_t stop = std::min(last, first + (part + 1) * share);
+        for (int64_t index = first + part * share; index < stop; ++index) body(index, report);
+      });
     });
-  });
-}
-
-// Calls `body(row, pool)` for each row. Rows that fit in a core's cache go to one thread each, with
-// a pool of one. Longer ones go one after another, and share the real pool.
-template <typename Body>
-void ForEachRow(const Task& task, Body body) {
-  constexpr int kCachedQubits = 17;
-  const Shape& shape = task.shape;
-  if (shape.qubits > kCachedQubits) {
-    for (int64_t row = 0; row < shape.rows; ++row) body(row, *task.pool);
-    return;
-  }
-  ThreadPool alone(1);
-  task.pool->ForEach(shape.rows, [&](int64_t row) { body(row, alone); });
+    return absl::OkStatus();
+  };
+  const int64_t calls = std::min(per_thread, (count + pool.threads() - 1) / pool.threads());
+  return {(count + per_unit - 1) / per_unit, static_cast<double>(calls) * nanoseconds * 1e-9, run};
 }
 
 }  // namespace ketstream::kernels::cpu

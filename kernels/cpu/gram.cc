@@ -1,15 +1,13 @@
 // A tile is cut into pieces for the engine's own threads, and OpenBLAS multiplies each on one. So
 // --cpu_threads holds for products too, and small batches get their turn beside them.
-#include "kernels/cpu/gram.h"
+#include "kernels/math/gram.h"
 
 #include <cblas.h>
 
 #include <mutex>
 #include <vector>
 
-#include "kernels/cpu/families.h"
-#include "kernels/cpu/squares.h"
-#include "kernels/math/gram.h"
+#include "kernels/cpu/long_row.h"
 
 namespace ketstream::kernels::cpu {
 namespace {
@@ -35,36 +33,37 @@ std::vector<Piece> PiecesOf(const Tile& tile, int edge) {
   return pieces;
 }
 
-// In BLAS's column-major terms the sums are right^H left, and their upper half is the lower one.
+// Adds the products of `depth` features from the slice's `done`th on. In BLAS's column-major terms
+// the sums are right^H left, and their upper half is the lower one.
 template <typename Feature>
-void Multiply(const Tile& tile, const Piece& piece, int slice, Feature* sums) {
+void Multiply(const Tile& tile, const Piece& piece, int slice, int done, int depth, Feature* sums) {
   const auto length = static_cast<int>(tile.features.length);
-  const int depth = length / tile.slices;
-  const auto* left =
-      static_cast<const Feature*>(tile.left) + int64_t{piece.row} * length + slice * depth;
+  const int first = slice * (length / tile.slices) + done;
+  const auto* left = static_cast<const Feature*>(tile.left) + int64_t{piece.row} * length + first;
   const auto* right =
-      static_cast<const Feature*>(tile.right) + int64_t{piece.column} * length + slice * depth;
+      static_cast<const Feature*>(tile.right) + int64_t{piece.column} * length + first;
+  const float kept = done > 0 ? 1 : 0;
   sums += slice * tile.size() + piece.row * tile.columns + piece.column;
-  const auto run = [&](auto herk, auto gemm, auto one, auto zero) {
+  const auto run = [&](auto herk, auto gemm, auto one, auto factor) {
     if (tile.diagonal && piece.row == piece.column) {
-      herk(CblasColMajor, CblasLower, CblasConjTrans, piece.rows, depth, 1, left, length, 0, sums,
-           tile.columns);
+      herk(CblasColMajor, CblasLower, CblasConjTrans, piece.rows, depth, 1, left, length, kept,
+           sums, tile.columns);
     } else {
       gemm(CblasColMajor, CblasConjTrans, CblasNoTrans, piece.columns, piece.rows, depth, one,
-           right, length, left, length, zero, sums, tile.columns);
+           right, length, left, length, factor, sums, tile.columns);
     }
   };
   if constexpr (std::is_same_v<Feature, float>) {
-    run(cblas_ssyrk, cblas_sgemm, 1, 0);
+    run(cblas_ssyrk, cblas_sgemm, 1, kept);
   } else if constexpr (std::is_same_v<Feature, double>) {
-    run(cblas_dsyrk, cblas_dgemm, 1, 0);
+    run(cblas_dsyrk, cblas_dgemm, 1, kept);
   } else {
     const Feature one = {1, 0};
-    const Feature zero = {0, 0};
+    const Feature factor = {kept, 0};
     if constexpr (std::is_same_v<Feature, Complex<float>>) {
-      run(cblas_cherk, cblas_cgemm, &one, &zero);
+      run(cblas_cherk, cblas_cgemm, &one, &factor);
     } else {
-      run(cblas_zherk, cblas_zgemm, &one, &zero);
+      run(cblas_zherk, cblas_zgemm, &one, &factor);
     }
   }
 }
@@ -110,61 +109,100 @@ void MultiplyOverlaps(const Tile& tile, const Piece& piece) {
 }
 
 template <typename In, typename Feature>
-void WriteUnitRows(const Plan& plan, int64_t length, const In* input, Feature* output,
-                   ThreadPool& pool) {
-  const Shape& shape = plan.shape;
-  ParallelFor(pool, shape.rows, std::bit_width(static_cast<uint64_t>(length)), [&](int64_t row) {
-    const In* values = input + row * shape.columns;
-    const auto sum = [&](double prescale) { return SumSquares(values, shape.columns, prescale); };
-    WriteUnitRow(shape, std::get<Normalise>(plan.recipe()), values, sum, 0, 1, length,
-                 output + row * length);
+Loop WriteUnitRows(const Task& task, int64_t length, const In* input, Feature* output) {
+  const Shape& shape = task.shape();
+  const auto& recipe = std::get<Normalise>(task.plan.recipe());
+  if (shape.columns <= 1 << kCachedQubits) {
+    const auto write = [=](int64_t row, Reporter /*report*/) {
+      const In* values = input + row * shape.columns;
+      const auto sum = [&](double prescale) { return SumSquares(values, shape.columns, prescale); };
+      WriteUnitRow(shape, recipe, values, sum, 0, 1, length, output + row * length);
+    };
+    return Parallel(*task.pool, shape.rows,
+                    20 + 2 * kValueNanoseconds * static_cast<double>(length), write);
+  }
+  return Repeat(shape.rows, [=, norm = std::make_shared<RowNorm>(shape)](int64_t row) {
+    const auto write = [=](int64_t piece, Reporter /*report*/) {
+      WriteUnitValues(shape, recipe, input + row * shape.columns, norm->squares, norm->prescale,
+                      piece * kPiece, 1, std::min((piece + 1) * kPiece, length),
+                      output + row * length);
+    };
+    Loops loops = FindNorm(task, input, row, norm);
+    loops.push_back(
+        Parallel(*task.pool, (length + kPiece - 1) / kPiece, kValueNanoseconds * kPiece, write));
+    return loops;
+  });
+}
+
+Loop SumOverlaps(const Tile& tile, ThreadPool& pool) {
+  const std::vector<Piece> pieces = PiecesOf(tile, kBlochEdge);
+  // A qubit's three features take a row of a piece about 25 ns.
+  const auto nanoseconds = static_cast<double>(8 * pieces[0].rows * (tile.features.length + 8));
+  return Parallel(pool, std::ssize(pieces), nanoseconds,
+                  [=](int64_t i, Reporter /*report*/) { MultiplyOverlaps(tile, pieces[i]); });
+}
+
+// The products go in rounds of a few milliseconds a piece. BLAS cuts them at least as short itself.
+template <typename Feature>
+Loop SumProducts(const Tile& tile, Feature* sums, ThreadPool& pool) {
+  static std::once_flag once;
+  std::call_once(once, openblas_set_num_threads, 1);
+  // Larger pieces are more efficient, but there must be enough for many threads.
+  const std::vector<Piece> pieces = PiecesOf(tile, pool.threads() > 4 ? 128 : 256);
+  // A thin piece waits for memory instead, as if it had 16 more rows and columns.
+  const int64_t entries = int64_t{pieces[0].rows + 16} * (pieces[0].columns + 16);
+  constexpr double kFlopsInNanosecond = 40;
+  const double each =
+      FlopsOf({.type = tile.features.type, .length = 1}, entries) / kFlopsInNanosecond;
+  const auto depth = static_cast<int>(tile.features.length / tile.slices);
+  const int round =
+      std::min(depth, static_cast<int>(std::bit_floor(static_cast<uint32_t>(8e6 / each))));
+  return Repeat((depth - 1) / round + 1, [=, &pool](int64_t number) {
+    const int done = static_cast<int>(number) * round;
+    return Loops{Parallel(
+        pool, std::ssize(pieces) * tile.slices, each * round, [=](int64_t i, Reporter /*report*/) {
+          Multiply(tile, pieces[i / tile.slices], static_cast<int>(i % tile.slices), done,
+                   std::min(round, depth - done), sums);
+        })};
   });
 }
 
 }  // namespace
 
-void WriteFeatures(const Plan& plan, const Features& features, const void* input, void* output,
-                   ThreadPool& pool) {
+Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,
+                             const Arrays& arrays) const {
+  if (features.form == Form::kStates) return WriteStates(plan, arrays);
   const Shape& shape = plan.shape;
-  if (features.form == Form::kStates) {
-    Encode(plan, input, output, pool);
-  } else if (features.form == Form::kUnitRows) {
-    VisitInput(shape.input, input, [&](const auto* values) {
-      VisitFeatures(features.type, output,
-                    [&](auto* rows) { WriteUnitRows(plan, features.length, values, rows, pool); });
-    });
-  } else {
-    const int64_t qubits = features.length / 3;
-    VisitFactors(plan.recipe(), [&](const auto& recipe) {
-      ParallelFor(pool, shape.rows * qubits, 4, [&](int64_t i) {
-        static_cast<Bloch*>(output)[i] =
-            BlochVector(shape, recipe, {input, shape.input}, i / qubits,
-                        static_cast<int>(i % qubits), Unreported());
+  const Task task = {plan, arrays.input, arrays.output, &pool_};
+  if (features.form == Form::kUnitRows) {
+    return {VisitInput(shape.input, task.input, [&](const auto* values) {
+      return VisitFeatures(features.type, task.output, [&](auto* rows) {
+        return WriteUnitRows(task, features.length, values, rows);
       });
-    });
+    })};
   }
+  const int64_t qubits = features.length / 3;
+  return {VisitFactors(plan.recipe(), [&](const auto& recipe) {
+    return Parallel(pool_, shape.rows * qubits, FactorNanoseconds(recipe),
+                    [=](int64_t i, Reporter /*report*/) {
+                      static_cast<Bloch*>(task.output)[i] =
+                          BlochVector(shape, recipe, task.real_input(), i / qubits,
+                                      static_cast<int>(i % qubits), Unreported());
+                    });
+  })};
 }
 
-void WriteTile(const Tile& tile, ThreadPool& pool) {
-  static std::once_flag once;
-  std::call_once(once, openblas_set_num_threads, 1);
-
-  const bool is_bloch = tile.features.form == Form::kBlochVectors;
-  // Larger pieces are more efficient, but there must be enough for many threads.
-  const int blas_edge = pool.threads() > 4 ? 128 : 256;
-  const std::vector<Piece> pieces = PiecesOf(tile, is_bloch ? kBlochEdge : blas_edge);
-  VisitFeatures(tile.features.type, tile.sums, [&](auto* sums) {
-    pool.ForEach(std::ssize(pieces) * tile.slices, [&](int64_t i) {
-      const Piece& piece = pieces[i / tile.slices];
-      if (is_bloch) return Vectorised([&] { MultiplyOverlaps(tile, piece); });
-      Multiply(tile, piece, static_cast<int>(i % tile.slices), sums);
-    });
-    ParallelFor(pool, tile.rows, 10, [&](int64_t row) {
+Loops Kernels::WriteTile(const Tile& tile) const {
+  return VisitFeatures(tile.features.type, tile.sums, [&](auto* sums) {
+    const auto write_row = [=](int64_t row, Reporter /*report*/) {
       const Tile own = tile;  // No store can change a copy, so its fields stay in registers.
       for (int column = 0; column < own.columns; ++column) {
         WriteEntry(own, sums, static_cast<int>(row), column);
       }
-    });
+    };
+    return Loops{tile.features.form == Form::kBlochVectors ? SumOverlaps(tile, pool_)
+                                                           : SumProducts(tile, sums, pool_),
+                 Parallel(pool_, tile.rows, 2.0 * tile.columns * tile.slices, write_row)};
   });
 }
 

@@ -16,19 +16,35 @@ constexpr int kTileBits = 11;
 constexpr int kPassBits = 6;
 constexpr int kRunBits = 8;
 
+// A long row's D is applied this many tiles at a time, which share the reading of its terms.
+constexpr int kChunkBits = 5;
+// For one amplitude: its phasor, and one bit's butterfly.
+constexpr double kPhasorNanoseconds = 4;
+constexpr double kButterflyNanoseconds = 0.3;
+
+// Part `part` of the strided pass that transforms the bits from `low` up.
+template <typename Real>
+void TransformPart(Complex<Real>* state, int low, int bits, int64_t part) {
+  const int64_t stride = int64_t{1} << low;
+  const int64_t offset = part << kRunBits;
+  TransformRuns(state + (offset >> low << (low + bits)) + (offset & (stride - 1)), bits, stride,
+                1 << kRunBits);
+}
+
 template <typename Real>
 class Row {
  public:
-  Row(const Task& task, const Layered& recipe, Real scale, int64_t row, Complex<Real>* output)
+  Row(const Task& task, const Layered& recipe, Real scale, int64_t row, Complex<Real>* output,
+      Reporter report)
       : recipe_(recipe),
-        n_(task.shape.qubits),
+        n_(task.shape().qubits),
         tile_bits_(std::min(n_, kTileBits)),
         scale_(scale),
         state_(output + (row << n_)) {
     for (int a = 0; a < n_; ++a) {
       for (int b = 0; b <= a; ++b) {
         terms_[a][b] =
-            TermOf<Real>(n_, task.shape.columns, recipe, task.real_input(), row, a, b, task.report);
+            TermOf<Real>(n_, task.shape().columns, recipe, task.real_input(), row, a, b, report);
         terms_[b][a] = terms_[a][b];
       }
     }
@@ -48,25 +64,23 @@ class Row {
     if (recipe_.final_hadamard) Transform(state_, n_);
   }
 
-  void RunLong(ThreadPool& pool) const {
-    for (int rep = 0; rep < recipe_.reps; ++rep) {
-      const bool transforms = rep < recipe_.transforms();
-      ParallelFor(pool, int64_t{1} << (n_ - kTileBits), kTileBits, [&](int64_t tile) {
-        const auto start = static_cast<uint32_t>(tile << kTileBits);
-        Tile diagonal;
-        Diagonal(start, rep == 0 ? state_ + start : diagonal.data());
-        if (rep > 0) Multiply(diagonal, state_ + start);
-        if (transforms) Transform(state_ + start, kTileBits);
-      });
-      for (int low = kTileBits; transforms && low < n_; low += kPassBits) {
-        const int bits = std::min(kPassBits, n_ - low);
-        ParallelFor(pool, int64_t{1} << (n_ - bits - kRunBits), bits + kRunBits, [&](int64_t part) {
-          const int64_t stride = int64_t{1} << low;
-          const int64_t offset = part << kRunBits;
-          TransformRuns(state_ + (offset >> low << (low + bits)) + (offset & (stride - 1)), bits,
-                        stride, 1 << kRunBits);
-        });
-      }
+  // One repetition's D, and the low bits of the transform that follows it.
+  void RunTiles(int rep, int64_t first, int64_t count) const {
+    for (int64_t tile = first; tile < first + count; ++tile) {
+      const auto start = static_cast<uint32_t>(tile << kTileBits);
+      Tile diagonal;
+      Diagonal(start, rep == 0 ? state_ + start : diagonal.data());
+      if (rep > 0) Multiply(diagonal, state_ + start);
+      if (rep < recipe_.transforms()) Transform(state_ + start, kTileBits);
+    }
+  }
+
+  // For a state of several tiles that stays in the cache, and needs one strided pass.
+  void RunRepetition(int rep) const {
+    static_assert(kCachedQubits <= kTileBits + kPassBits);
+    RunTiles(rep, 0, 1 << (n_ - kTileBits));
+    for (int part = 0; rep < recipe_.transforms() && part < 1 << (kTileBits - kRunBits); ++part) {
+      TransformPart(state_, kTileBits, n_ - kTileBits, part);
     }
   }
 
@@ -118,22 +132,85 @@ class Row {
 };
 
 template <typename Real>
-void RunRows(const Task& task, const Layered& recipe, Complex<Real>* output) {
-  const auto scale = static_cast<Real>(LayerScale(recipe, task.shape.qubits));
-  if (task.shape.qubits <= kTileBits) {
-    ParallelFor(*task.pool, task.shape.rows, task.shape.qubits,
-                [&](int64_t row) { Row(task, recipe, scale, row, output).RunShort(); });
-    return;
+class Rows {
+ public:
+  Rows(Task task, const Layered& recipe, Complex<Real>* output)
+      : task_(std::move(task)),
+        recipe_(recipe),
+        n_(task_.shape().qubits),
+        scale_(static_cast<Real>(LayerScale(recipe, n_))),
+        output_(output) {}
+
+  Loop All() const {
+    if (n_ <= kTileBits) return Short();
+    if (n_ <= kCachedQubits) return Cached();
+    return Repeat(task_.shape().rows, [*this](int64_t row) { return Long(row); });
   }
-  ForEachRow(task, [&](int64_t row, ThreadPool& pool) {
-    Row(task, recipe, scale, row, output).RunLong(pool);
-  });
-}
+
+ private:
+  Row<Real> At(int64_t row, Reporter report) const {
+    return {task_, recipe_, scale_, row, output_, report};
+  }
+
+  Loop Short() const {
+    const double amplitude = kPhasorNanoseconds + recipe_.transforms() * n_ * kButterflyNanoseconds;
+    return Parallel(*task_.pool, task_.shape().rows, amplitude * (1 << n_) + 8 * n_ * (n_ + 4),
+                    [*this](int64_t row, Reporter report) { At(row, report).RunShort(); });
+  }
+
+  // A thread takes a row through as many repetitions as make a few milliseconds.
+  Loop Cached() const {
+    const double each = (kPhasorNanoseconds + n_ * kButterflyNanoseconds) * (1 << n_);
+    const int count = std::min(recipe_.reps, static_cast<int>(4e6 / each));
+    return Repeat((recipe_.reps - 1) / count + 1, [*this, each, count](int64_t round) {
+      const int first = static_cast<int>(round) * count;
+      const int end = first + std::min(count, recipe_.reps - first);
+      return Loops{Parallel(*task_.pool, task_.shape().rows, each * count,
+                            [*this, first, end](int64_t index, Reporter report) {
+                              const Row<Real> row = At(index, report);
+                              for (int rep = first; rep < end; ++rep) row.RunRepetition(rep);
+                            })};
+    });
+  }
+
+  Loops Long(int64_t row) const {
+    const auto repetition = [*this, row](int64_t number) {
+      const auto rep = static_cast<int>(number);
+      constexpr double kAmplitude = kPhasorNanoseconds + kTileBits * kButterflyNanoseconds;
+      // There are still enough chunks for many threads in the shortest of these rows.
+      const int chunk_bits = std::min(kChunkBits, n_ - kTileBits - 4);
+      Loops loops = {Parallel(*task_.pool, int64_t{1} << (n_ - kTileBits - chunk_bits),
+                              kAmplitude * (1 << (kTileBits + chunk_bits)),
+                              [*this, row, rep, chunk_bits](int64_t chunk, Reporter report) {
+                                At(row, report).RunTiles(rep, chunk << chunk_bits, 1 << chunk_bits);
+                              })};
+      for (int low = kTileBits; rep < recipe_.transforms() && low < n_; low += kPassBits) {
+        const int bits = std::min(kPassBits, n_ - low);
+        loops.push_back(
+            Parallel(*task_.pool, int64_t{1} << (n_ - bits - kRunBits), 2 << (bits + kRunBits),
+                     [state = output_ + (row << n_), low, bits](int64_t part, Reporter /*report*/) {
+                       TransformPart(state, low, bits, part);
+                     }));
+      }
+      return loops;
+    };
+    Loops loops = recipe_.final_hadamard ? Loops() : repetition(recipe_.reps - 1);
+    loops.insert(loops.begin(), Repeat(recipe_.transforms(), repetition));
+    return loops;
+  }
+
+  Task task_;
+  const Layered& recipe_;
+  int n_;
+  Real scale_;
+  Complex<Real>* output_;
+};
 
 }  // namespace
 
-void Run(const Task& task, const Layered& recipe) {
-  VisitOutput(task.shape.output, task.output, [&](auto* output) { RunRows(task, recipe, output); });
+Loop LoopOf(const Task& task, const Layered& recipe) {
+  return VisitOutput(task.shape().output, task.output,
+                     [&](auto* output) { return Rows(task, recipe, output).All(); });
 }
 
 }  // namespace ketstream::kernels::cpu

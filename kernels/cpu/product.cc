@@ -29,13 +29,12 @@ void FillTable(Complex<Real> first, const Qubit<Real>* factors, int count, Table
 
 template <typename Real>
 void WriteTile(const Task& task, const Product& recipe, int tile_bits, int64_t start,
-               Complex<Real>* output) {
-  const int n = task.shape.qubits;
+               Complex<Real>* output, Reporter report) {
+  const int n = task.shape().qubits;
   std::array<Qubit<Real>, kMaxQubits> factors;
   Complex<Real> fixed = {1, 0};
   for (int bit = 0; bit < n; ++bit) {
-    factors[bit] =
-        FactorOf<Real>(task.shape, recipe, task.real_input(), start >> n, bit, task.report);
+    factors[bit] = FactorOf<Real>(task.shape(), recipe, task.real_input(), start >> n, bit, report);
     if (bit >= tile_bits) fixed = fixed * factors[bit][start >> bit & 1];
   }
   const int low_bits = std::min(tile_bits, kTableBits);
@@ -49,34 +48,36 @@ void WriteTile(const Task& task, const Product& recipe, int tile_bits, int64_t s
   }
 }
 
-// Calls `write(tile_bits, start, output)` for each tile of each row.
-template <typename Write>
-void ForEachTile(const Task& task, Write write) {
-  const int tile_bits = std::min(task.shape.qubits, kTileBits);
-  VisitOutput(task.shape.output, task.output, [&](auto* output) {
-    ParallelFor(*task.pool, task.shape.rows << (task.shape.qubits - tile_bits), tile_bits,
-                [&](int64_t tile) { write(tile_bits, tile << tile_bits, output); });
+template <typename Real>
+void WriteTile(const Task& task, const Basis& recipe, int tile_bits, int64_t start,
+               Complex<Real>* output, Reporter report) {
+  const Shape& shape = task.shape();
+  std::fill_n(output + start, 1 << tile_bits, Complex<Real>{});
+  const int64_t row = start >> shape.qubits;
+  int64_t index = row << shape.qubits;
+  for (int column = 0; column < shape.columns; ++column) {
+    index |= BasisBits(shape, recipe, task.real_input(), row, column, report);
+  }
+  if (index >> tile_bits == start >> tile_bits) output[index] = {1, 0};
+}
+
+template <typename Factors>
+Loop ForEachTile(const Task& task, const Factors& recipe) {
+  const Shape& shape = task.shape();
+  const int tile_bits = std::min(shape.qubits, kTileBits);
+  return VisitOutput(shape.output, task.output, [&](auto* output) {
+    return Parallel(*task.pool, shape.rows << (shape.qubits - tile_bits),
+                    (1 << tile_bits) + shape.qubits * FactorNanoseconds(recipe),
+                    [=](int64_t tile, Reporter report) {
+                      WriteTile(task, recipe, tile_bits, tile << tile_bits, output, report);
+                    });
   });
 }
 
 }  // namespace
 
-void Run(const Task& task, const Product& recipe) {
-  ForEachTile(task, [&](int tile_bits, int64_t start, auto* output) {
-    WriteTile(task, recipe, tile_bits, start, output);
-  });
-}
+Loop LoopOf(const Task& task, const Product& recipe) { return ForEachTile(task, recipe); }
 
-void Run(const Task& task, const Basis& recipe) {
-  ForEachTile(task, [&]<typename Real>(int tile_bits, int64_t start, Complex<Real>* output) {
-    std::fill_n(output + start, 1 << tile_bits, Complex<Real>{});
-    const int64_t row = start >> task.shape.qubits;
-    int64_t index = row << task.shape.qubits;
-    for (int column = 0; column < task.shape.columns; ++column) {
-      index |= BasisBits(task.shape, recipe, task.real_input(), row, column, task.report);
-    }
-    if (index >> tile_bits == start >> tile_bits) output[index] = {1, 0};
-  });
-}
+Loop LoopOf(const Task& task, const Basis& recipe) { return ForEachTile(task, recipe); }
 
 }  // namespace ketstream::kernels::cpu

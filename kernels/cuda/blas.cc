@@ -3,8 +3,6 @@
 #include <cublas_v2.h>
 #include <dlfcn.h>
 
-#include <algorithm>
-
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
@@ -35,6 +33,7 @@ struct Library {
 
   absl::Status Check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
+    cudaGetLastError();  // Or this thread's next launch would report it.
     return Error(status == CUBLAS_STATUS_ALLOC_FAILED ? Cause::kOutOfMemory : Cause::kInternal,
                  absl::StrCat("cuBLAS: ", cublasGetStatusString(status)));
   }
@@ -64,34 +63,25 @@ const absl::StatusOr<Library>& Loaded() {
 
 // In BLAS's column-major terms the sums are right^H left, and their upper half is the lower one.
 template <typename Feature, typename Real, typename Herk, typename Gemm>
-cublasStatus_t Multiply(cublasHandle_t handle, const Tile& tile, Herk herk, Gemm gemm) {
-  // A product is queued in rounds of this depth. In single precision, short sums lose less. And a
-  // round takes under a millisecond, after which a small batch's kernel can have the GPU.
-  constexpr int kRound = sizeof(Real) == sizeof(float) ? 1024 : 4096;
+cublasStatus_t Multiply(cublasHandle_t handle, const Tile& tile, int first, int count, Herk herk,
+                        Gemm gemm) {
   constexpr cublasOperation_t kAdjoint = std::is_same_v<Feature, Real> ? CUBLAS_OP_T : CUBLAS_OP_C;
   const auto length = static_cast<int>(tile.features.length);
   const int depth = length / tile.slices;
   auto* sums = static_cast<Feature*>(tile.sums);
-  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  for (int done = 0; done < depth && status == CUBLAS_STATUS_SUCCESS; done += kRound) {
-    const int count = std::min(kRound, depth - done);
-    const Feature* left = static_cast<const Feature*>(tile.left) + done;
-    const Feature* right = static_cast<const Feature*>(tile.right) + done;
-    const Real one = 1;
-    const Real kept = done > 0 ? 1 : 0;
-    // There is no batched herk, so a diagonal tile that is small enough for slices is done whole.
-    if (tile.diagonal && tile.slices == 1) {
-      status = herk(handle, CUBLAS_FILL_MODE_LOWER, kAdjoint, tile.rows, count, &one, left, length,
-                    &kept, sums, tile.columns);
-    } else {
-      const Feature alpha = {one};
-      const Feature beta = {kept};
-      status =
-          gemm(handle, kAdjoint, CUBLAS_OP_N, tile.columns, tile.rows, count, &alpha, right, length,
-               depth, left, length, depth, &beta, sums, tile.columns, tile.size(), tile.slices);
-    }
+  const Feature* left = static_cast<const Feature*>(tile.left) + first;
+  const Feature* right = static_cast<const Feature*>(tile.right) + first;
+  const Real one = 1;
+  const Real kept = first > 0 ? 1 : 0;
+  // There is no batched herk, so a diagonal tile that is small enough for slices is done whole.
+  if (tile.diagonal && tile.slices == 1) {
+    return herk(handle, CUBLAS_FILL_MODE_LOWER, kAdjoint, tile.rows, count, &one, left, length,
+                &kept, sums, tile.columns);
   }
-  return status;
+  const Feature alpha = {one};
+  const Feature beta = {kept};
+  return gemm(handle, kAdjoint, CUBLAS_OP_N, tile.columns, tile.rows, count, &alpha, right, length,
+              depth, left, length, depth, &beta, sums, tile.columns, tile.size(), tile.slices);
 }
 
 }  // namespace
@@ -100,7 +90,7 @@ Blas::~Blas() {
   if (handle_ != nullptr) Loaded()->cublasDestroy_v2(handle_);
 }
 
-absl::Status Blas::WriteSums(const Tile& tile, cudaStream_t stream) {
+absl::Status Blas::AddProducts(const Tile& tile, int first, int count, cudaStream_t stream) {
   KETSTREAM_TRY(Loaded().status());
   const Library& blas = *Loaded();
   if (handle_ == nullptr) {
@@ -111,17 +101,17 @@ absl::Status Blas::WriteSums(const Tile& tile, cudaStream_t stream) {
   KETSTREAM_TRY(blas.Check(blas.cublasSetStream_v2(handle_, stream)));
   switch (tile.features.type) {
     case ScalarType::kFloat32:
-      return blas.Check(Multiply<float, float>(handle_, tile, blas.cublasSsyrk_v2,
+      return blas.Check(Multiply<float, float>(handle_, tile, first, count, blas.cublasSsyrk_v2,
                                                blas.cublasSgemmStridedBatched));
     case ScalarType::kFloat64:
-      return blas.Check(Multiply<double, double>(handle_, tile, blas.cublasDsyrk_v2,
+      return blas.Check(Multiply<double, double>(handle_, tile, first, count, blas.cublasDsyrk_v2,
                                                  blas.cublasDgemmStridedBatched));
     case ScalarType::kComplex64:
-      return blas.Check(Multiply<cuComplex, float>(handle_, tile, blas.cublasCherk_v2,
+      return blas.Check(Multiply<cuComplex, float>(handle_, tile, first, count, blas.cublasCherk_v2,
                                                    blas.cublasCgemmStridedBatched));
     default:
-      return blas.Check(Multiply<cuDoubleComplex, double>(handle_, tile, blas.cublasZherk_v2,
-                                                          blas.cublasZgemmStridedBatched));
+      return blas.Check(Multiply<cuDoubleComplex, double>(
+          handle_, tile, first, count, blas.cublasZherk_v2, blas.cublasZgemmStridedBatched));
   }
 }
 

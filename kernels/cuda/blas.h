@@ -19,8 +19,9 @@ class Blas {
   Blas& operator=(const Blas&) = delete;
   ~Blas();
 
-  // Queues the products on `stream`, and does not synchronise.
-  absl::Status WriteSums(const Tile& tile, cudaStream_t stream);
+  // Queues the products of `count` features of each slice on `stream`, and does not synchronise.
+  // They are added to the tile's sums unless `first` is 0.
+  absl::Status AddProducts(const Tile& tile, int first, int count, cudaStream_t stream);
 
  private:
   cublasContext* handle_ = nullptr;

@@ -1,5 +1,6 @@
 #include "kernels/cuda/encode.h"
 #include "kernels/cuda/families.cuh"
+#include "kernels/cuda/layered_passes.h"
 
 namespace ketstream::kernels::cuda {
 namespace {
@@ -25,10 +26,18 @@ uint64_t ScratchBytes(const Plan& plan) {
   return std::holds_alternative<Normalise>(plan.recipe()) ? NormaliseScratchBytes(plan.shape) : 0;
 }
 
-cudaError_t Encode(const Plan& plan, const Buffers& buffers, const DeviceLimits& limits,
-                   cudaStream_t stream) {
-  if (plan.shape.rows == 0) return cudaSuccess;
-  const Launch launch = {plan.shape, buffers, limits, stream};
+int CountPasses(const Plan& plan, const DeviceLimits& limits) {
+  const auto* recipe = std::get_if<Layered>(&plan.recipe());
+  if (recipe == nullptr) return 1;
+  const int tile_bits = plan.shape.output == ScalarType::kComplex64
+                            ? LayeredTileBits<float>(limits)
+                            : LayeredTileBits<double>(limits);
+  return static_cast<int>(PlanPasses(*recipe, plan.shape.qubits, tile_bits).size());
+}
+
+cudaError_t Encode(const Plan& plan, PassRange passes, const Buffers& buffers,
+                   const DeviceLimits& limits, cudaStream_t stream) {
+  const Launch launch = {plan.shape, buffers, stream, limits, passes};
   std::visit([&](const auto& recipe) { Run(launch, recipe); }, plan.recipe());
   return cudaGetLastError();
 }

@@ -1,4 +1,4 @@
-// Encoding on a GPU.
+// Launches the kernels that write states.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -17,9 +17,11 @@ struct FaultSink {
   Fault* first = nullptr;
   // Mapped host memory that is set to 1 when `first` changes.
   uint32_t* raised = nullptr;
+  // The batch's number for the launch's first row.
+  int64_t first_row = 0;
 };
 
-// Device memory, each part aligned to 16 bytes. After a fault the output is unspecified.
+// Device memory, each part aligned to its elements. After a fault the output is unspecified.
 struct Buffers {
   const void* input = nullptr;
   void* output = nullptr;
@@ -35,10 +37,21 @@ struct DeviceLimits {
 // Readies the kernels for the current device. Fails if this build has no code for it.
 cudaError_t Prepare(DeviceLimits* limits);
 
+// One block would take more than a few milliseconds to sum a longer row.
+inline constexpr int64_t kMaxBlockColumns = 1 << 20;
+
 uint64_t ScratchBytes(const Plan& plan);
 
-// Queues the batch's kernels on `stream`, and does not synchronise.
-cudaError_t Encode(const Plan& plan, const Buffers& buffers, const DeviceLimits& limits,
-                   cudaStream_t stream);
+// The number of passes over the states, of which any run may be launched by itself.
+int CountPasses(const Plan& plan, const DeviceLimits& limits);
+
+struct PassRange {
+  int begin;
+  int end;
+};
+
+// Queues those passes on `stream`, for at least one row, and does not synchronise.
+cudaError_t Encode(const Plan& plan, PassRange passes, const Buffers& buffers,
+                   const DeviceLimits& limits, cudaStream_t stream);
 
 }  // namespace ketstream::kernels::cuda

@@ -12,8 +12,9 @@ inline constexpr int kWarp = 32;
 struct Launch {
   Shape shape;
   Buffers buffers;
-  DeviceLimits limits;
   cudaStream_t stream;
+  DeviceLimits limits;
+  PassRange passes;
 
   RealInput real_input() const { return {buffers.input, shape.input}; }
 };
@@ -25,9 +26,20 @@ void Run(const Launch& launch, const Basis& recipe);
 template <typename Real>
 void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states);
 
+// The sum of the squares of a row and its padding, each value multiplied by `prescale`.
+struct Norm {
+  double squares;
+  double prescale;
+};
+
+// For rows of more than kMaxBlockColumns. Returns where in the scratch their norms will be.
+const Norm* FindNorms(const Launch& launch, const Normalise& recipe);
+
 uint64_t NormaliseScratchBytes(const Shape& shape);
 template <typename Real>
 cudaError_t PrepareLayered(const DeviceLimits& limits);
+template <typename Real>
+int LayeredTileBits(const DeviceLimits& limits);
 
 // The number of tiles of 2^bits that cover `count`.
 constexpr int64_t Tiles(int64_t count, int bits) {
@@ -40,6 +52,7 @@ struct Reporter {
   __device__ void operator()(Fault fault) const {
     // NOLINTNEXTLINE(google-runtime-int): CUDA's atomics take no other 64-bit type.
     using Word = unsigned long long;
+    fault += MakeFault(sink.first_row, 0, FaultKind{});
     if (atomicMin(reinterpret_cast<Word*>(sink.first), Word{fault}) == kNoFault) *sink.raised = 1;
   }
 };

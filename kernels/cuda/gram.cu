@@ -12,6 +12,7 @@ constexpr int kThreads = 1 << kThreadBits;
 // A block takes a square of entries, so that its threads share the rows that they read.
 constexpr int kEdgeBits = kThreadBits / 2;
 constexpr int kEdge = 1 << kEdgeBits;
+constexpr int kUnitPieceBits = 12;
 
 // One block for each row.
 template <typename In, typename Feature>
@@ -36,6 +37,17 @@ __global__ void UnitRowsKernel(Shape shape, Normalise recipe, int64_t length, co
                output + blockIdx.x * length);
 }
 
+// For longer rows, whose norms are known. The grid's second index is the row.
+template <typename In, typename Feature>
+__global__ void UnitPiecesKernel(Shape shape, Normalise recipe, int64_t length, const In* input,
+                                 const Norm* norms, Feature* output) {
+  const Norm norm = norms[blockIdx.y];
+  const int64_t start = int64_t{blockIdx.x} << kUnitPieceBits;
+  WriteUnitValues(shape, recipe, input + blockIdx.y * shape.columns, norm.squares, norm.prescale,
+                  start + threadIdx.x, kThreads, min(start + (1 << kUnitPieceBits), length),
+                  output + blockIdx.y * length);
+}
+
 template <typename Factors>
 __global__ void BlochKernel(Shape shape, Factors recipe, int64_t qubits, RealInput input,
                             Bloch* output) {
@@ -48,18 +60,19 @@ __global__ void BlochKernel(Shape shape, Factors recipe, int64_t qubits, RealInp
 __device__ int Row() { return static_cast<int>(blockIdx.y * kEdge + threadIdx.y); }
 __device__ int Column() { return static_cast<int>(blockIdx.x * kEdge + threadIdx.x); }
 
-__global__ void OverlapsKernel(Tile tile) {
+__global__ void OverlapsKernel(Tile tile, int first, int count) {
   const int row = Row();
   const int column = Column();
   if (row >= tile.rows || column >= tile.columns || (tile.diagonal && column <= row)) return;
   const int64_t length = tile.features.length;
   const double* __restrict a = static_cast<const double*>(tile.left) + row * length;
   const double* __restrict b = static_cast<const double*>(tile.right) + column * length;
-  double product = 1;
-  for (int i = 0; i < length; i += 3) {
+  double& sum = static_cast<double*>(tile.sums)[row * tile.columns + column];
+  double product = first > 0 ? sum : 1;
+  for (int i = first; i < first + count; i += 3) {
     product *= 0.5 + 0.5 * (a[i] * b[i] + a[i + 1] * b[i + 1] + a[i + 2] * b[i + 2]);
   }
-  static_cast<double*>(tile.sums)[row * tile.columns + column] = product;
+  sum = product;
 }
 
 template <typename Sum>
@@ -73,22 +86,30 @@ dim3 GridOf(const Tile& tile) {
 }
 
 template <typename In, typename Feature>
-void RunUnitRows(const Plan& plan, int64_t length, const In* input, Feature* output,
-                 cudaStream_t stream) {
-  UnitRowsKernel<<<plan.shape.rows, kThreads, 0, stream>>>(
-      plan.shape, std::get<Normalise>(plan.recipe()), length, input, output);
+void RunUnitRows(const Launch& launch, const Normalise& recipe, int64_t length, const In* input,
+                 Feature* output) {
+  const Shape& shape = launch.shape;
+  if (shape.columns <= kMaxBlockColumns) {
+    UnitRowsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(shape, recipe, length, input,
+                                                               output);
+    return;
+  }
+  const Norm* norms = FindNorms(launch, recipe);
+  const dim3 grid(Tiles(length, kUnitPieceBits), shape.rows);
+  UnitPiecesKernel<<<grid, kThreads, 0, launch.stream>>>(shape, recipe, length, input, norms,
+                                                         output);
 }
 
 }  // namespace
 
 cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buffers& buffers,
-                          const DeviceLimits& limits, cudaStream_t stream) {
+                          cudaStream_t stream) {
   const Shape& shape = plan.shape;
-  if (features.form == Features::Form::kStates) return Encode(plan, buffers, limits, stream);
   if (features.form == Features::Form::kUnitRows) {
     VisitInput(shape.input, buffers.input, [&](const auto* input) {
       VisitFeatures(features.type, buffers.output, [&](auto* output) {
-        RunUnitRows(plan, features.length, input, output, stream);
+        RunUnitRows({shape, buffers, stream}, std::get<Normalise>(plan.recipe()), features.length,
+                    input, output);
       });
     });
   } else {
@@ -102,8 +123,8 @@ cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buff
   return cudaGetLastError();
 }
 
-cudaError_t WriteOverlaps(const Tile& tile, cudaStream_t stream) {
-  OverlapsKernel<<<GridOf(tile), dim3(kEdge, kEdge), 0, stream>>>(tile);
+cudaError_t WriteOverlaps(const Tile& tile, int first, int count, cudaStream_t stream) {
+  OverlapsKernel<<<GridOf(tile), dim3(kEdge, kEdge), 0, stream>>>(tile, first, count);
   return cudaGetLastError();
 }
 

@@ -6,12 +6,14 @@
 
 namespace ketstream::kernels::cuda {
 
-// Writes the features of the plan's rows, which CheckRows has passed. It needs no scratch.
+// Writes the unit rows or Bloch vectors of the plan's rows, which a RowCheck has passed. Only rows
+// of more than kMaxBlockColumns need the scratch.
 cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buffers& buffers,
-                          const DeviceLimits& limits, cudaStream_t stream);
+                          cudaStream_t stream);
 
-// The sums of a tile of Bloch vectors. Blas writes those of the other forms.
-cudaError_t WriteOverlaps(const Tile& tile, cudaStream_t stream);
+// Multiplies the sums of a tile of Bloch vectors by the overlaps of `count` features, or sets them
+// to those if `first` is 0. Blas writes the sums of the other forms.
+cudaError_t WriteOverlaps(const Tile& tile, int first, int count, cudaStream_t stream);
 
 cudaError_t WriteEntries(const Tile& tile, cudaStream_t stream);
 

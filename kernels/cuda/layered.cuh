@@ -130,15 +130,22 @@ cudaError_t PrepareLayered(const DeviceLimits& limits) {
 }
 
 template <typename Real>
+int LayeredTileBits(const DeviceLimits& limits) {
+  const auto fits = [&](const LayeredVariant<Real>& variant) {
+    return variant.shared_bytes <= limits.shared_memory_bytes;
+  };
+  return std::ranges::all_of(LayeredVariants<Real>(), fits) ? kLargeTileBits : kSmallTileBits;
+}
+
+template <typename Real>
 void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states) {
   const Shape& shape = launch.shape;
   const auto& variants = LayeredVariants<Real>();
-  const bool roomy = std::ranges::all_of(variants, [&](const LayeredVariant<Real>& variant) {
-    return variant.shared_bytes <= launch.limits.shared_memory_bytes;
-  });
   const auto scale = static_cast<Real>(LayerScale(recipe, shape.qubits));
-  for (const Pass& pass :
-       PlanPasses(recipe, shape.qubits, roomy ? kLargeTileBits : kSmallTileBits)) {
+  const std::vector<Pass> passes =
+      PlanPasses(recipe, shape.qubits, LayeredTileBits<Real>(launch.limits));
+  for (int i = launch.passes.begin; i < launch.passes.end; ++i) {
+    const Pass& pass = passes[i];
     const Geometry& geometry = pass.geometry;
     const auto& variant = *std::ranges::find(variants, geometry, &LayeredVariant<Real>::geometry);
     const int padding = std::max(kWindowBits - shape.qubits, 0);

@@ -3,6 +3,7 @@
 namespace ketstream::kernels::cuda {
 
 template cudaError_t PrepareLayered<double>(const DeviceLimits& limits);
+template int LayeredTileBits<double>(const DeviceLimits& limits);
 template void RunLayered(const Launch& launch, const Layered& recipe, Complex<double>* states);
 
 }  // namespace ketstream::kernels::cuda

@@ -3,6 +3,7 @@
 namespace ketstream::kernels::cuda {
 
 template cudaError_t PrepareLayered<float>(const DeviceLimits& limits);
+template int LayeredTileBits<float>(const DeviceLimits& limits);
 template void RunLayered(const Launch& launch, const Layered& recipe, Complex<float>* states);
 
 }  // namespace ketstream::kernels::cuda

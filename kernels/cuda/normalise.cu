@@ -146,6 +146,48 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) divisors[row] = divisor;
 }
 
+// The same for rows too long for that. It runs after each of the two sums, and leaves the second to
+// the whole GPU.
+__global__ void __launch_bounds__(kThreads)
+    NormsKernel(Shape shape, Normalise recipe, bool again, int pieces, const double* sums,
+                Norm* norms, Divisor* divisors, Reporter report) {
+  const int64_t row = blockIdx.x;
+  const double prescale = again ? norms[row].prescale : 1;
+  if (again && prescale == 1) return;
+  double sum = 0;
+  for (int i = threadIdx.x; i < pieces; i += kThreads) sum += sums[row * pieces + i];
+  const double squares = Group{kThreads}.Sum(sum) + PadSquares(shape, recipe, prescale);
+  if (threadIdx.x != 0) return;
+  norms[row] = {squares, again || IsAccurate(squares) ? prescale : Prescale(squares)};
+  divisors[row] = {squares, prescale};
+  if (again && squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
+}
+
+// Few blocks take a row's pieces in turn, so that it costs little when no row needs it. The grid's
+// second index is the row.
+template <typename In>
+__global__ void __launch_bounds__(kThreads)
+    SumAgainKernel(Shape shape, const In* input, int pieces, const Norm* norms, double* sums,
+                   Reporter report) {
+  const int64_t row = blockIdx.y;
+  const double prescale = norms[row].prescale;
+  if (prescale == 1) return;
+  bool reported = false;
+  for (int64_t piece = blockIdx.x; piece < pieces; piece += gridDim.x) {
+    const int64_t end = min((piece + 1) << kSumBits, shape.columns);
+    double sum = 0;
+    for (int64_t column = (piece << kSumBits) + threadIdx.x; column < end; column += kThreads) {
+      const auto value = Widen(input[row * shape.columns + column]);
+      if (!IsFinite(value) && !reported) report(MakeFault(row, column, FaultKind::kNotFinite));
+      reported = reported || !IsFinite(value);
+      sum += Square(value * prescale);
+    }
+    __syncthreads();  // Every thread has read the last piece's sum.
+    sum = Group{kThreads}.Sum(sum);
+    if (threadIdx.x == 0) sums[row * pieces + piece] = sum;
+  }
+}
+
 // Blocks go from the batch's end to its start, because the end is what is still in cache.
 template <typename In, typename Real>
 __global__ void __launch_bounds__(kThreads)
@@ -180,25 +222,64 @@ void RunShortRows(const Launch& launch, const Normalise& recipe, const In* input
           launch.shape, recipe, input, output, group_bits, {launch.buffers.faults});
 }
 
+// The scratch of a batch of long rows.
+struct Sums {
+  explicit Sums(const Launch& launch)
+      : pieces(static_cast<int>(Tiles(launch.shape.columns, kSumBits))),
+        divisors(static_cast<Divisor*>(launch.buffers.scratch)),
+        norms(reinterpret_cast<Norm*>(divisors + launch.shape.rows)),
+        of_pieces(reinterpret_cast<double*>(norms + launch.shape.rows)) {}
+
+  int pieces;
+  Divisor* divisors;
+  Norm* norms;
+  double* of_pieces;
+};
+
+template <typename In>
+Sums SumLongRows(const Launch& launch, const Normalise& recipe, const In* input) {
+  const Shape& shape = launch.shape;
+  const Sums sums(launch);
+  const Reporter report = {launch.buffers.faults};
+  SumPiecesKernel<<<shape.rows * sums.pieces, kThreads, 0, launch.stream>>>(
+      shape, input, sums.pieces, sums.of_pieces);
+  if (shape.columns <= kMaxBlockColumns) {
+    DivisorsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(
+        shape, recipe, input, sums.pieces, sums.of_pieces, sums.divisors, report);
+    return sums;
+  }
+  const auto add_up = [&](bool again) {
+    NormsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(
+        shape, recipe, again, sums.pieces, sums.of_pieces, sums.norms, sums.divisors, report);
+  };
+  add_up(false);
+  const dim3 grid(std::min(sums.pieces / 16, 2048), shape.rows);
+  SumAgainKernel<<<grid, kThreads, 0, launch.stream>>>(shape, input, sums.pieces, sums.norms,
+                                                       sums.of_pieces, report);
+  add_up(true);
+  return sums;
+}
+
 template <typename In, typename Real>
 void RunLongRows(const Launch& launch, const Normalise& recipe, const In* input,
                  Complex<Real>* output) {
   const Shape& shape = launch.shape;
-  const auto pieces = static_cast<int>(Tiles(shape.columns, kSumBits));
-  auto* divisors = static_cast<Divisor*>(launch.buffers.scratch);
-  auto* sums = reinterpret_cast<double*>(divisors + shape.rows);
-  SumPiecesKernel<<<shape.rows * pieces, kThreads, 0, launch.stream>>>(shape, input, pieces, sums);
-  DivisorsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(shape, recipe, input, pieces, sums,
-                                                             divisors, {launch.buffers.faults});
+  const Sums sums = SumLongRows(launch, recipe, input);
   DivideKernel<<<Tiles(shape.rows << shape.qubits, kWriteBits), kThreads, 0, launch.stream>>>(
-      shape, recipe, input, divisors, output);
+      shape, recipe, input, sums.divisors, output);
 }
 
 }  // namespace
 
+const Norm* FindNorms(const Launch& launch, const Normalise& recipe) {
+  return VisitInput(launch.shape.input, launch.buffers.input,
+                    [&](const auto* input) { return SumLongRows(launch, recipe, input).norms; });
+}
+
 uint64_t NormaliseScratchBytes(const Shape& shape) {
   if (shape.qubits <= kMaxShortQubits) return 0;
-  return shape.rows * (sizeof(Divisor) + sizeof(double) * Tiles(shape.columns, kSumBits));
+  return shape.rows *
+         (sizeof(Divisor) + sizeof(Norm) + sizeof(double) * Tiles(shape.columns, kSumBits));
 }
 
 void Run(const Launch& launch, const Normalise& recipe) {

@@ -11,7 +11,7 @@ namespace ketstream::kernels {
 
 using Bloch = std::array<double, 3>;
 
-// For rows that CheckRows has passed.
+// For rows that a RowCheck has passed.
 struct Unreported {
   KETSTREAM_INLINE void operator()(Fault /*fault*/) const {}
 };
@@ -54,17 +54,17 @@ KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& recipe, Real
 
 // Calls `visit` with the recipe of a plan whose features are Bloch vectors.
 template <typename Visitor>
-void VisitFactors(const Recipe& recipe, Visitor visit) {
+auto VisitFactors(const Recipe& recipe, Visitor visit) {
   if (const auto* basis = std::get_if<Basis>(&recipe)) return visit(*basis);
-  visit(std::get<Product>(recipe));
+  return visit(std::get<Product>(recipe));
 }
 
 // The same as VisitInput, for features and sums, which are never integers.
 template <typename Visitor>
-void VisitFeatures(ScalarType type, void* data, Visitor visit) {
+auto VisitFeatures(ScalarType type, void* data, Visitor visit) {
   if (type == ScalarType::kFloat32) return visit(static_cast<float*>(data));
   if (type == ScalarType::kFloat64) return visit(static_cast<double*>(data));
-  VisitOutput(type, data, visit);
+  return VisitOutput(type, data, visit);
 }
 
 template <typename Real>
@@ -76,8 +76,21 @@ KETSTREAM_INLINE void Store(Complex<double> value, Complex<Real>& feature) {
   feature = Cast<Real>(value);
 }
 
-// Writes every `step`th feature of one row, from `first` on. `sum_squares(prescale)` is the sum of
-// the squares of the row's values, each times `prescale`.
+// Writes every `step`th feature of one row, from `first` up to `end`. `squares` is the sum of the
+// squares of its values and its padding, each times `prescale`.
+template <typename In, typename Feature>
+KETSTREAM_INLINE void WriteUnitValues(const Shape& shape, const Normalise& recipe, const In* values,
+                                      double squares, double prescale, int64_t first, int64_t step,
+                                      int64_t end, Feature* features) {
+  const Divisor divisor(squares, prescale);
+  const int64_t stop = end < shape.columns ? end : shape.columns;
+  int64_t i = first;
+  for (; i < stop; i += step) Store(divisor.Apply<double>(Widen(values[i])), features[i]);
+  const double padding = std::sqrt(PadSquares(shape, recipe, prescale) / squares);
+  for (; i < end; i += step) Store({i == shape.columns ? padding : 0, 0}, features[i]);
+}
+
+// The same for a whole row, where `sum_squares(prescale)` sums its values alone.
 template <typename In, typename Feature, typename Sum>
 KETSTREAM_INLINE void WriteUnitRow(const Shape& shape, const Normalise& recipe, const In* values,
                                    Sum sum_squares, int64_t first, int64_t step, int64_t length,
@@ -88,11 +101,7 @@ KETSTREAM_INLINE void WriteUnitRow(const Shape& shape, const Normalise& recipe, 
     prescale = Prescale(squares);
     squares = sum_squares(prescale) + PadSquares(shape, recipe, prescale);
   }
-  const Divisor divisor(squares, prescale);
-  int64_t i = first;
-  for (; i < shape.columns; i += step) Store(divisor.Apply<double>(Widen(values[i])), features[i]);
-  const double padding = std::sqrt(PadSquares(shape, recipe, prescale) / squares);
-  for (; i < length; i += step) Store({i == shape.columns ? padding : 0, 0}, features[i]);
+  WriteUnitValues(shape, recipe, values, squares, prescale, first, step, length, features);
 }
 
 KETSTREAM_INLINE double RealPart(double value) { return value; }

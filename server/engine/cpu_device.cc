@@ -2,14 +2,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
-#include "kernels/cpu/encode.h"
-#include "kernels/cpu/gram.h"
-#include "kernels/fault.h"
+#include "kernels/cpu/kernels.h"
 #include "server/engine/device.h"
 
 namespace ketstream::server {
@@ -17,35 +16,20 @@ namespace {
 
 class CpuLane : public Lane {
  public:
-  explicit CpuLane(ThreadPool& pool) : pool_(pool) {}
-
-  absl::Status Run(std::span<Job* const> jobs) override {
-    for (Job* job : jobs) {
+  absl::Status Run(std::span<Step* const> steps) override {
+    for (Step* step : steps) {
       const absl::Time start = absl::Now();
-      const std::byte* input = job->input.data.get();
-      const kernels::Fault fault =
-          kernels::cpu::Encode(job->plan, input, job->output.data.get(), pool_);
-      job->kernel_time = absl::Now() - start;
-      if (fault == kernels::kNoFault) continue;
-      const kernels::Shape& shape = job->plan.shape;
-      job->status = FaultStatus(fault, shape, input + OffsetOf(fault, shape), job->first_row);
+      kernels::cpu::Context context;
+      for (const Copy& copy : step->copies_in) std::copy_n(copy.from, copy.bytes, copy.to);
+      for (const auto& [loop, begin, end] : step->kernels) {
+        if (step->status.ok()) step->status = loop->run(context, begin, end);
+      }
+      for (const Copy& copy : step->copies_out) std::copy_n(copy.from, copy.bytes, copy.to);
+      step->fault = context.first_fault;
+      step->kernel_time = absl::Now() - start;
     }
     return absl::OkStatus();
   }
-
-  absl::Status RunStep(Job& job) override {
-    const absl::Time start = absl::Now();
-    const kernels::Tile& tile = job.gram->tile;
-    for (const Strip& strip : job.gram->strips) {
-      kernels::cpu::WriteFeatures(strip.plan, tile.features, strip.rows, strip.features, pool_);
-    }
-    if (tile.size() > 0) kernels::cpu::WriteTile(tile, pool_);
-    job.kernel_time = absl::Now() - start;
-    return absl::OkStatus();
-  }
-
- private:
-  ThreadPool& pool_;
 };
 
 class CpuDevice : public Device {
@@ -53,15 +37,14 @@ class CpuDevice : public Device {
   explicit CpuDevice(int threads)
       : info_{.name = "cpu",
               .model = absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads"),
-              .step_flops = 0x1p36},
-        pool_(threads) {}
+              .tile_flops = 0x1p36,
+              .short_seconds = 3e-3,
+              // Each lane computes too, so more than the threads would only slow short work down.
+              .lanes = std::min(threads, 3)},
+        kernels_(threads) {}
 
   const DeviceInfo& info() const override { return info_; }
-
-  uint64_t WorkingBytes(const kernels::Plan& /*plan*/, Space /*input*/,
-                        Space /*output*/) const override {
-    return 0;
-  }
+  const kernels::Kernels& kernels() const override { return kernels_; }
 
   // Mapped rather than taken from the heap, so that freeing it returns it to the system.
   absl::StatusOr<Memory> Allocate(Space /*space*/, uint64_t bytes) override {
@@ -77,12 +60,12 @@ class CpuDevice : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool /*urgent*/) override {
-    return std::make_unique<CpuLane>(pool_);
+    return std::make_unique<CpuLane>();
   }
 
  private:
   DeviceInfo info_;
-  ThreadPool pool_;
+  kernels::cpu::Kernels kernels_;
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/cuda_driver.h"
 #include "common/status_macros.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/status.h"
 #include "kernels/error.h"
 #include "server/engine/cuda_lane.h"
 
@@ -11,15 +13,11 @@ namespace {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info,
-             kernels::cuda::DeviceLimits limits)
-      : driver_(driver), ordinal_(ordinal), info_(std::move(info)), limits_(limits) {}
+  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info, kernels::cuda::Kernels kernels)
+      : driver_(driver), ordinal_(ordinal), info_(std::move(info)), kernels_(std::move(kernels)) {}
 
   const DeviceInfo& info() const override { return info_; }
-
-  uint64_t WorkingBytes(const kernels::Plan& plan, Space input, Space output) const override {
-    return WorkingLayout(plan, input, output).bytes;
-  }
+  const kernels::Kernels& kernels() const override { return kernels_; }
 
   absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) override {
     KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
@@ -45,7 +43,7 @@ class CudaDevice : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool urgent) override {
-    return OpenCudaLane(ordinal_, limits_, urgent);
+    return OpenCudaLane(ordinal_, urgent);
   }
 
  private:
@@ -118,7 +116,7 @@ class CudaDevice : public Device {
   const CudaDriver& driver_;
   int ordinal_;
   DeviceInfo info_;
-  kernels::cuda::DeviceLimits limits_;
+  kernels::cuda::Kernels kernels_;
 };
 
 }  // namespace
@@ -140,11 +138,12 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
   cudaDeviceProp properties = {};
   KETSTREAM_TRY(
       CudaStatus(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
-  kernels::cuda::DeviceLimits limits;
-  KETSTREAM_TRY(
-      CudaStatus(kernels::cuda::Prepare(&limits),
-                 absl::StrCat("loading kernels for sm_", properties.major, properties.minor,
-                              " (the release build covers sm_75 and later)")));
+  const absl::StatusOr<kernels::cuda::Kernels> kernels = kernels::cuda::Kernels::Create({});
+  if (!kernels.ok()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(kernels.status().message(), " (it is sm_", properties.major, properties.minor,
+                     ", and the release build covers sm_75 and later)"));
+  }
   size_t free = 0;
   size_t total = 0;
   KETSTREAM_TRY(CudaStatus(cudaMemGetInfo(&free, &total), "cudaMemGetInfo"));
@@ -155,8 +154,11 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
                      .free_device_bytes = free,
                      .space = Space::kDevice,
                      // A full tile of 16-qubit states.
-                     .step_flops = 0x1p39};
-  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), limits);
+                     .tile_flops = 0x1p39,
+                     .short_seconds = 5e-4,
+                     // One lane each can be copying in, computing and copying out.
+                     .lanes = 3};
+  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *kernels);
 }
 
 }  // namespace ketstream::server

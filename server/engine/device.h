@@ -7,7 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "common/descriptors.h"
-#include "server/engine/job.h"
+#include "kernels/kernels.h"
+#include "server/engine/memory.h"
+#include "server/engine/step.h"
 
 namespace ketstream::server {
 
@@ -25,20 +27,17 @@ struct Region {
   Descriptor descriptor;
 };
 
-// Runs jobs for one thread. Different lanes of a device overlap.
+// Runs steps for one thread. Different lanes of a device overlap.
 class Lane {
  public:
   virtual ~Lane() = default;
 
-  // Runs the jobs to their end, and sets each one's status and times. An error from this means that
-  // the device can't be used any more.
-  virtual absl::Status Run(std::span<Job* const> jobs) = 0;
-
-  // The same for a job that is a step of a Gram batch.
-  virtual absl::Status RunStep(Job& job) = 0;
+  // Runs a group of steps, and sets each one's outcome. When it returns, the device no longer uses
+  // their memory. An error from this means that the device can't be used any more.
+  virtual absl::Status Run(std::span<Step* const> steps) = 0;
 };
 
-inline constexpr size_t kMaxJobsInGroup = 32;
+inline constexpr size_t kMaxStepsInGroup = 32;
 
 struct DeviceInfo {
   std::string name;
@@ -48,8 +47,12 @@ struct DeviceInfo {
   uint64_t free_device_bytes = 0;
   // Where it computes.
   Space space = Space::kHost;
-  // The most work in one tile of a Gram matrix, which other streams may have to wait for.
-  double step_flops = 0;
+  // The most work in one tile of a Gram matrix. Smaller tiles reach the client sooner.
+  double tile_flops = 0;
+  // Work that takes no longer than this is short. It has lanes of its own, and runs in groups.
+  double short_seconds = 0;
+  // For each of short and long work.
+  int lanes = 1;
 };
 
 // Thread-safe. Allocating and freeing may be slow, and may wait for the device to be idle.
@@ -58,9 +61,7 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
-
-  // The device memory that a job needs besides its input and output, which are in these spaces.
-  virtual uint64_t WorkingBytes(const kernels::Plan& plan, Space input, Space output) const = 0;
+  virtual const kernels::Kernels& kernels() const = 0;
 
   virtual absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) = 0;
   virtual absl::StatusOr<Region> AllocateRegion(RegionKind kind, uint64_t bytes) = 0;

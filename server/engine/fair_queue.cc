@@ -6,28 +6,20 @@
 
 namespace ketstream::server {
 
-uint64_t TrafficOf(const Job& job) {
-  if (job.gram == nullptr) return job.plan.shape.input_bytes() + job.plan.shape.output_bytes();
-  constexpr double kFlopsPerByte = 32;
-  const kernels::Tile& tile = job.gram->tile;
-  int64_t rows = tile.rows + tile.columns;
-  for (const Strip& strip : job.gram->strips) rows += strip.plan.shape.rows;
-  return rows * tile.features.row_bytes() + tile.bytes() +
-         static_cast<uint64_t>(FlopsOf(tile.features, tile.size()) / kFlopsPerByte);
-}
-
-void FairQueue::Push(Submission submission) {
+void FairQueue::Push(Submission submission, bool has_started) {
+  const Turn turn = {submission.listener.get(), submission.seconds};
   const absl::MutexLock lock(mutex_);
-  auto flow = std::ranges::find(flows_, submission.listener,
-                                [](const auto& each) -> auto& { return each.front().listener; });
-  if (flow == flows_.end()) flow = flows_.emplace(flow);
-  flow->push_back(std::move(submission));
+  Flow& flow = flows_[turn.listener];
+  if (flow.queued.empty()) ++waiting_flows_;
+  flow.queued.insert(has_started ? flow.queued.begin() : flow.queued.end(), std::move(submission));
+  flow.end = std::max(flow.end, clock_) + turn.seconds;
+  turns_.emplace(flow.end, turn);
   if (size_++ == 0 && !watched_) pushed_.Signal();
 }
 
-std::vector<Submission> FairQueue::PopGroup(size_t max_jobs, uint64_t max_bytes) {
+std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds) {
   const absl::MutexLock lock(mutex_);
-  if (flows_.empty() && !watched_) {
+  if (turns_.empty() && !watched_) {
     // About one round trip of a Python client's over TCP, so that its next batch finds a consumer
     // awake.
     constexpr std::chrono::microseconds kSpin(1000);
@@ -37,23 +29,48 @@ std::vector<Submission> FairQueue::PopGroup(size_t max_jobs, uint64_t max_bytes)
     mutex_.lock();
     watched_ = false;
   }
-  while (flows_.empty() && !closed_) pushed_.Wait(&mutex_);
+  while (turns_.empty() && !closed_) pushed_.Wait(&mutex_);
 
   std::vector<Submission> group;
-  for (uint64_t bytes = 0; !flows_.empty() && group.size() < max_jobs && bytes < max_bytes;) {
-    std::deque<Submission>& flow = flows_.front();
-    bytes += TrafficOf(*flow.front().job);
-    group.push_back(std::move(flow.front()));
-    flow.pop_front();
-    if (flow.empty()) {
-      flows_.pop_front();
-    } else {
-      flows_.splice(flows_.end(), flows_, flows_.begin());
-    }
+  for (double seconds = 0; !turns_.empty() && group.size() < max_count;) {
+    seconds += flows_[turns_.begin()->second.listener].queued.front().seconds;
+    if (!group.empty() && seconds > max_seconds) break;
+    group.push_back(Pop());
   }
   size_ -= group.size();
   if (size_ > 0) pushed_.Signal();
   return group;
+}
+
+Submission FairQueue::Pop() {
+  const auto [end, turn] = *turns_.begin();
+  turns_.erase(turns_.begin());
+  // Flows that are running aren't counted here. So the clock goes at half speed, lest it pass turns
+  // that still wait, and otherwise keeps up with the turn that starts.
+  const double share = turn.seconds / static_cast<double>(2 * waiting_flows_);
+  clock_ = std::max(clock_, std::clamp(clock_ + share, end - turn.seconds, end));
+
+  std::deque<Submission>& queued = flows_[turn.listener].queued;
+  Submission submission = std::move(queued.front());
+  queued.pop_front();
+  if (queued.empty()) --waiting_flows_;
+  if (++pops_since_sweep_ > flows_.size() + 256) {
+    pops_since_sweep_ = 0;
+    absl::erase_if(flows_, [clock = clock_](const auto& each) {
+      return each.second.queued.empty() && each.second.end <= clock;
+    });
+  }
+  return submission;
+}
+
+std::deque<Submission> FairQueue::Withdraw(const WorkListener* listener) {
+  const absl::MutexLock lock(mutex_);
+  auto flow = flows_.extract(listener);
+  if (flow.empty() || flow.mapped().queued.empty()) return {};
+  --waiting_flows_;
+  size_ -=
+      std::erase_if(turns_, [&](const auto& each) { return each.second.listener == listener; });
+  return std::move(flow.mapped().queued);
 }
 
 void FairQueue::Close() {

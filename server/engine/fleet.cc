@@ -91,10 +91,9 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options
                       : Or(options.device_memory, info.free_device_bytes / 10 * 9) / sharers};
     const int number = ++opened[ordinal];
     EngineOptions own = {.name = number == 1 ? info.name : absl::StrCat(info.name, "/", number),
-                         .budget = budget,
-                         .batch_limit = Limit(options.batch_memory, budget),
+                         .memory = {{budget, Limit(options.batch_memory, budget), budget, budget},
+                                    options.keep_idle_memory},
                          .workspace_limit = Limit(options.workspace_memory, budget),
-                         .keep_idle_memory = options.keep_idle_memory,
                          .on_fatal = options.on_fatal};
     spdlog::info("engine {}: {}, with {} MiB of host and {} MiB of device memory", own.name,
                  info.model, budget.host >> 20U, budget.device >> 20U);

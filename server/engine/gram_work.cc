@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include "common/status_macros.h"
+#include "absl/memory/memory.h"
+#include "kernels/fault.h"
 
 namespace ketstream::server {
 namespace {
@@ -15,160 +16,169 @@ constexpr int kMostStrips = 4;
 // One tile can be on its way to the client, and one waiting, while another is computed.
 constexpr int kSlots = 3;
 
-uint64_t RowBytes(const Operand& side) {
-  return SizeOf(side.plan.shape.input) * side.plan.shape.columns;
-}
-
-Strip StripOf(const Operand& side, int64_t first, int count, std::byte* features) {
-  Strip strip = {side.plan, side.rows.get() + first * RowBytes(side), features};
-  strip.plan.shape.rows = count;
-  return strip;
-}
-
 }  // namespace
 
-GramWork::GramWork(const kernels::Plan& plan, std::shared_ptr<const Operand> reference,
-                   const Engine& engine)
-    : own_{plan, reference != nullptr ? reference->features : FeaturesOf(plan)},
-      reference_(std::move(reference)),
-      space_(engine.info().space) {}
+GramWork::GramWork(const Device& device, const kernels::Plan& plan, uint64_t first_row,
+                   std::shared_ptr<const Operand> reference)
+    : Work(plan),
+      device_(device),
+      space_(device.info().space),
+      first_row_(first_row),
+      own_{plan, reference != nullptr ? reference->features : FeaturesOf(plan)},
+      reference_(std::move(reference)) {}
 
-absl::StatusOr<GramWork> GramWork::ForReference(const kernels::Plan& plan, const Engine& engine) {
-  GramWork work(plan, nullptr, engine);
-  work.is_reference_ = true;
+std::unique_ptr<GramWork> GramWork::ForReference(const Device& device, const kernels::Plan& plan,
+                                                 uint64_t first_row, Ticket replaces) {
+  auto work = absl::WrapUnique(new GramWork(device, plan, first_row, nullptr));
+  work->mutable_need().use = Use::kReference;
+  work->mutable_need().replaces = replaces;
   // The first column's tiles have one strip of rows each.
-  work.tiling_ = Tiling(plan.shape.rows, 1, false, work.LongestEdge(engine), 1);
-  work.LayOutReference(true);
-  // Features can be made again, so they never take memory that a batch may need.
-  const Bytes& limit = engine.options().batch_limit;
-  Bytes spare = engine.memory().room();
-  for (const Space space : kSpaces) {
-    spare[space] = std::min(limit[space], spare[space] - std::min(spare[space], limit[space]));
-  }
-  if (!work.FitsIn(spare)) {
-    work.tiling_ = {};
-    work.LayOutReference(false);
-  }
-  KETSTREAM_TRY(work.CheckLimit(engine));
+  work->OfferReference(Tiling(plan.shape.rows, 1, false, work->LongestEdge(), 1));
+  work->OfferReference({});
   return work;
 }
 
-absl::StatusOr<GramWork> GramWork::ForMatrix(const kernels::Plan& plan,
-                                             std::shared_ptr<const Operand> reference,
-                                             const Engine& engine) {
-  GramWork work(plan, std::move(reference), engine);
-  Bytes room = engine.memory().room();
-  for (const Space space : kSpaces) {
-    room[space] = std::min(room[space], engine.options().batch_limit[space]);
-  }
-  for (int edge = work.LongestEdge(engine); edge > 0; edge /= 2) {
+std::unique_ptr<GramWork> GramWork::ForMatrix(const Device& device, const kernels::Plan& plan,
+                                              uint64_t first_row,
+                                              std::shared_ptr<const Operand> reference) {
+  auto work = absl::WrapUnique(new GramWork(device, plan, first_row, std::move(reference)));
+  for (int edge = work->LongestEdge(); edge > 0; edge /= 2) {
     for (int strips = kMostStrips; strips > 0; --strips) {
-      work.tiling_ = Tiling(plan.shape.rows, work.columns().plan.shape.rows,
-                            work.reference_ == nullptr, edge, strips);
-      work.LayOutMatrix();
-      if (work.FitsIn(room)) return work;
+      work->OfferMatrix(Tiling(plan.shape.rows, work->columns().plan.shape.rows,
+                               work->reference_ == nullptr, edge, strips));
     }
   }
-  // If it is within the limit, the memory pool says who holds the room.
-  KETSTREAM_TRY(work.CheckLimit(engine));
   return work;
 }
 
-int GramWork::LongestEdge(const Engine& engine) const {
+int GramWork::LongestEdge() const {
   int edge = kLongestEdge;
-  while (edge > 1 && FlopsOf(own_.features, int64_t{edge} * edge) > engine.info().step_flops)
+  while (edge > 1 && FlopsOf(own_.features, int64_t{edge} * edge) > device_.info().tile_flops) {
     edge /= 2;
+  }
   return edge;
 }
 
-uint64_t GramWork::Place(Space space, uint64_t bytes) {
-  return std::exchange(layout_.need[space], layout_.need[space] + RoundUp(bytes, 256));
+void GramWork::OfferReference(const Tiling& tiling) {
+  Layout layout;
+  layout.Add(Space::kHost, inline_bytes());
+  const int64_t kept = tiling.done() ? 0 : plan().shape.rows;
+  const Arrangement own = {.tiling = tiling,
+                           .panel = layout.Add(space_, kept * own_.features.row_bytes())};
+  Offer(own, tiling.panel_rows(), layout);
 }
 
-void GramWork::LayOutReference(bool keep) {
-  layout_ = {.slots = 1};
-  Place(Space::kHost, own_.plan.shape.input_bytes());
-  if (!keep) return;
-  layout_.panel = Place(space_, own_.plan.shape.rows * own_.features.row_bytes());
-  if (space_ == Space::kDevice)
-    layout_.staging = Place(space_, tiling_.panel_rows() * RowBytes(own_));
-}
-
-void GramWork::LayOutMatrix() {
-  const kernels::Shape& shape = own_.plan.shape;
-  const int64_t rows = std::min<int64_t>(tiling_.edge(), shape.rows);
-  const int64_t width = std::min<int64_t>(tiling_.edge(), columns().plan.shape.rows);
-  const int64_t passing = columns().kept != nullptr ? 0 : tiling_.passing_rows();
+void GramWork::OfferMatrix(const Tiling& tiling) {
+  const kernels::Shape& shape = plan().shape;
+  const int64_t rows = std::min<int64_t>(tiling.edge(), shape.rows);
+  const int64_t width = std::min<int64_t>(tiling.edge(), columns().plan.shape.rows);
+  const int64_t passing = columns().kept != nullptr ? 0 : tiling.passing_rows();
   const bool single = rows == shape.rows && width == columns().plan.shape.rows;
-  layout_ = {.slots = single ? 1 : kSlots,
-             .slices = SlicesFor(own_.features, rows * width),
-             .slot_bytes = RoundUp(SizeOf(EntryType(shape)) * rows * width, 256)};
-  Place(Space::kHost, shape.input_bytes());
-  layout_.results = Place(Space::kHost, layout_.slots * layout_.slot_bytes);
-  layout_.panel = Place(space_, tiling_.panel_rows() * own_.features.row_bytes());
-  layout_.passing = Place(space_, passing * own_.features.row_bytes());
-  layout_.sums = Place(space_, SizeOf(own_.features.type) * layout_.slices * rows * width);
-  if (space_ == Space::kHost) return;
-  layout_.staging = Place(space_, std::max(rows * RowBytes(own_), passing * RowBytes(columns())));
-  layout_.entries = Place(space_, layout_.slot_bytes);
+  Arrangement own = {.tiling = tiling,
+                     .slots = single ? 1 : kSlots,
+                     .slices = SlicesFor(own_.features, rows * width),
+                     .slot_bytes = RoundUp(SizeOf(EntryType(shape)) * rows * width, 256)};
+  Layout layout;
+  layout.Add(Space::kHost, inline_bytes());
+  own.results = layout.Add(Space::kHost, own.slots * own.slot_bytes);
+  own.panel = layout.Add(space_, tiling.panel_rows() * own_.features.row_bytes());
+  own.passing = layout.Add(space_, passing * own_.features.row_bytes());
+  own.sums = layout.Add(space_, SizeOf(own_.features.type) * own.slices * rows * width);
+  if (space_ != Space::kHost) own.entries = layout.Add(space_, own.slot_bytes);
+  Offer(own, std::max(rows, passing), layout);
 }
 
-bool GramWork::FitsIn(const Bytes& room) const {
-  return std::ranges::all_of(
-      kSpaces, [&](Space space) { return MemoryPool::BlockSize(need()[space]) <= room[space]; });
-}
-
-absl::Status GramWork::CheckLimit(const Engine& engine) const {
-  return engine.CheckLimit(need(), [&] {
-    return std::format("{} bytes of rows{}", own_.plan.shape.input_bytes(),
-                       is_reference_ ? "" : " and the smallest tile");
-  });
-}
-
-void GramWork::Attach(MemoryPool::Lease lease) {
-  lease_ = std::move(lease);
-  own_.rows = lease_.host;
-  if (is_reference_ && !done())
-    own_.kept = Memory(lease_[space_], lease_[space_].get() + layout_.panel);
-}
-
-GramStep GramWork::Next() {
-  if (done()) return {};
-  // NOLINTNEXTLINE(misc-const-correctness): the device writes through it.
-  std::byte* memory = lease_[space_].get();
-  const uint64_t stride = own_.features.row_bytes();
-  const auto in_panel = [&](int64_t row) {
-    return memory + layout_.panel + (row - (is_reference_ ? 0 : tiling_.panel_start())) * stride;
-  };
-  const Rectangle place = tiling_.tile();
-  GramStep step = {.tile = {.features = own_.features}, .staging = memory + layout_.staging};
-  if (tiling_.new_rows())
-    step.strips.push_back(StripOf(own_, place.row, place.rows, in_panel(place.row)));
-  if (!is_reference_) {
-    std::byte* right = memory + layout_.passing;
-    if (tiling_.columns_in_panel()) {
-      right = in_panel(place.column);
-    } else if (columns().kept != nullptr) {
-      right = columns().kept.get() + place.column * stride;
-    } else if (tiling_.new_columns()) {
-      step.strips.push_back(StripOf(columns(), place.column, place.columns, right));
-    }
-    step.row = place.row;
-    step.column = place.column;
-    step.result = lease_.host.get() + layout_.results + steps_++ % slots() * layout_.slot_bytes;
-    step.tile = {.features = own_.features,
-                 .left = in_panel(place.row),
-                 .right = right,
-                 .rows = place.rows,
-                 .columns = place.columns,
-                 .diagonal = reference_ == nullptr && place.row == place.column,
-                 .slices = layout_.slices,
-                 .sums = memory + layout_.sums,
-                 .entries = space_ == Space::kHost ? step.result : memory + layout_.entries,
-                 .entry_type = EntryType(own_.plan.shape)};
+void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout) {
+  if (space_ != Space::kHost) {
+    const uint64_t row_bytes = std::max(plan().shape.row_bytes(), columns().plan.shape.row_bytes());
+    arrangement.staging = layout.Add(space_, strip_rows * row_bytes);
   }
-  tiling_.Advance();
-  return step;
+  arrangement.scratch =
+      layout.Add(space_, device_.kernels().FeatureScratchBytes(plan().WithRows(strip_rows)));
+  auto& choices = mutable_need().choices;
+  if (!choices.empty() && choices.back() == layout.size()) return;
+  choices.push_back(layout.size());
+  arrangements_.push_back(arrangement);
+}
+
+std::string GramWork::Purpose() const {
+  return std::format("{} bytes of rows{}", inline_bytes(),
+                     is_reference() ? "" : " and the smallest tile");
+}
+
+void GramWork::Attach(Grant grant) {
+  chosen_ = std::exchange(arrangements_, {})[grant.choice];
+  blocks_ = std::move(grant.blocks);
+  own_.rows = blocks_.host;
+  if (is_reference() && !done()) own_.kept = Within(blocks_[space_], chosen_.panel);
+}
+
+std::span<std::byte> GramWork::InlineInput(uint64_t offset) {
+  return std::span(own_.rows.get(), inline_bytes()).subspan(offset);
+}
+
+absl::Status GramWork::Inspect(uint64_t bytes) {
+  const kernels::Fault fault = check_.UpTo(plan(), own_.rows.get(), bytes);
+  if (fault == kernels::kNoFault) return absl::OkStatus();
+  const kernels::Shape& shape = plan().shape;
+  return FaultStatus(fault, shape, own_.rows.get() + OffsetOf(fault, shape), first_row_);
+}
+
+std::byte* GramWork::InPanel(int64_t row) const {
+  const int64_t first = is_reference() ? 0 : chosen_.tiling.panel_start();
+  return At(chosen_.panel + (row - first) * own_.features.row_bytes());
+}
+
+void GramWork::PlanPart(Agenda& agenda) {
+  if (done()) return;
+  Tiling& tiling = chosen_.tiling;
+  const Rectangle place = tiling.tile();
+  if (tiling.new_rows()) PlanStrip(own_, place.row, place.rows, InPanel(place.row), agenda);
+  if (!is_reference()) PlanTile(place, agenda);
+  tiling.Advance();
+}
+
+void GramWork::PlanStrip(const Operand& side, int64_t first, int count, std::byte* features,
+                         Agenda& agenda) const {
+  const kernels::Plan strip = side.plan.WithRows(count);
+  const std::byte* rows = side.rows.get() + first * strip.shape.row_bytes();
+  if (space_ != Space::kHost) {
+    agenda.CopyIn({At(chosen_.staging), rows, strip.shape.input_bytes()});
+    rows = At(chosen_.staging);
+  }
+  agenda.Run(
+      device_.kernels().WriteFeatures(strip, own_.features, {rows, features, At(chosen_.scratch)}));
+}
+
+void GramWork::PlanTile(const Rectangle& place, Agenda& agenda) {
+  std::byte* right = At(chosen_.passing);
+  if (chosen_.tiling.columns_in_panel()) {
+    right = InPanel(place.column);
+  } else if (columns().kept != nullptr) {
+    right = columns().kept.get() + place.column * own_.features.row_bytes();
+  } else if (chosen_.tiling.new_columns()) {
+    PlanStrip(columns(), place.column, place.columns, right, agenda);
+  }
+  Memory result = Within(blocks_.host, chosen_.results + tiles_++ % slots() * chosen_.slot_bytes);
+  const kernels::Tile tile = {
+      .features = own_.features,
+      .left = InPanel(place.row),
+      .right = right,
+      .rows = place.rows,
+      .columns = place.columns,
+      .diagonal = reference_ == nullptr && place.row == place.column,
+      .slices = chosen_.slices,
+      .sums = At(chosen_.sums),
+      .entries = space_ == Space::kHost ? result.get() : At(chosen_.entries),
+      .entry_type = EntryType(plan().shape)};
+  agenda.Run(device_.kernels().WriteTile(tile));
+  if (space_ != Space::kHost) agenda.CopyOut({result.get(), At(chosen_.entries), tile.bytes()});
+  output_ = {std::move(result), tile.bytes(), place};
+}
+
+Output GramWork::FinishPart() {
+  CountOutput(output_.bytes);
+  return std::exchange(output_, {});
 }
 
 }  // namespace ketstream::server

@@ -1,11 +1,12 @@
-// A Gram batch's memory, and its steps. Each step is a job of its own, so streams take turns
-// between tiles, and a cancelled batch stops at the next.
+// Makes a Gram matrix, with a part for each tile, or keeps rows for later matrices.
 #pragma once
 
 #include <memory>
+#include <vector>
 
-#include "server/engine/engine.h"
-#include "server/engine/tiling.h"
+#include "kernels/row_check.h"
+#include "server/engine/device.h"
+#include "server/engine/work.h"
 
 namespace ketstream::server {
 
@@ -18,32 +19,32 @@ struct Operand {
   Memory kept;
 };
 
-// Not thread-safe.
-class GramWork {
+class GramWork : public Work {
  public:
   // Has no tiles, but makes the rows' features if there is memory to spare for them.
-  static absl::StatusOr<GramWork> ForReference(const kernels::Plan& plan, const Engine& engine);
+  static std::unique_ptr<GramWork> ForReference(const Device& device, const kernels::Plan& plan,
+                                                uint64_t first_row, Ticket replaces);
   // With no `reference`, the matrix is that of the rows against themselves.
-  static absl::StatusOr<GramWork> ForMatrix(const kernels::Plan& plan,
-                                            std::shared_ptr<const Operand> reference,
-                                            const Engine& engine);
+  static std::unique_ptr<GramWork> ForMatrix(const Device& device, const kernels::Plan& plan,
+                                             uint64_t first_row,
+                                             std::shared_ptr<const Operand> reference);
 
-  const Bytes& need() const { return layout_.need; }
-  // The caller then fills `own().rows`.
-  void Attach(MemoryPool::Lease lease);
   const Operand& own() const { return own_; }
 
-  // A step's result stays valid while this many, itself included, are made.
-  int slots() const { return layout_.slots; }
-  bool done() const { return tiling_.done(); }
-  // Once done, this is a step that does nothing.
-  GramStep Next();
+  std::string Purpose() const override;
+  uint64_t inline_bytes() const override { return plan().shape.input_bytes(); }
+  int slots() const override { return chosen_.slots; }
+  void Attach(Grant grant) override;
+  std::span<std::byte> InlineInput(uint64_t offset) override;
+  absl::Status Inspect(uint64_t bytes) override;
+  bool done() const override { return chosen_.tiling.done(); }
+  Output FinishPart() override;
 
  private:
-  // Offsets. The rows are at the start of the host memory.
-  struct Layout {
-    Bytes need;
-    int slots = 0;
+  // One way to do the work, and where its arrays then are. The rows start the host memory.
+  struct Arrangement {
+    Tiling tiling;
+    int slots = 1;
     int slices = 1;
     uint64_t slot_bytes = 0;
     uint64_t results = 0;
@@ -52,28 +53,40 @@ class GramWork {
     uint64_t passing = 0;
     uint64_t sums = 0;
     uint64_t staging = 0;
+    uint64_t scratch = 0;
     uint64_t entries = 0;
   };
 
-  GramWork(const kernels::Plan& plan, std::shared_ptr<const Operand> reference,
-           const Engine& engine);
+  GramWork(const Device& device, const kernels::Plan& plan, uint64_t first_row,
+           std::shared_ptr<const Operand> reference);
 
+  bool is_reference() const { return need().use == Use::kReference; }
   const Operand& columns() const { return reference_ != nullptr ? *reference_ : own_; }
-  int LongestEdge(const Engine& engine) const;
-  uint64_t Place(Space space, uint64_t bytes);
-  void LayOutReference(bool keep);
-  void LayOutMatrix();
-  bool FitsIn(const Bytes& room) const;
-  absl::Status CheckLimit(const Engine& engine) const;
+  int LongestEdge() const;
+  // Each adds a choice of memory, unless it needs as much as the one before.
+  void OfferReference(const Tiling& tiling);
+  void OfferMatrix(const Tiling& tiling);
+  void Offer(Arrangement arrangement, int64_t strip_rows, Layout layout);
 
+  void PlanPart(Agenda& agenda) override;
+  void PlanStrip(const Operand& side, int64_t first, int count, std::byte* features,
+                 Agenda& agenda) const;
+  void PlanTile(const Rectangle& place, Agenda& agenda);
+  std::byte* At(uint64_t offset) const { return blocks_[space_].get() + offset; }
+  std::byte* InPanel(int64_t row) const;
+
+  const Device& device_;
+  const Space space_;
+  const uint64_t first_row_;
   Operand own_;
   std::shared_ptr<const Operand> reference_;
-  Space space_;
-  bool is_reference_ = false;
-  Tiling tiling_;
-  Layout layout_;
-  MemoryPool::Lease lease_;
-  int64_t steps_ = 0;
+  kernels::RowCheck check_;
+  // One for each choice of memory.
+  std::vector<Arrangement> arrangements_;
+  Arrangement chosen_;
+  PerSpace<Memory> blocks_;
+  int64_t tiles_ = 0;
+  Output output_;
 };
 
 }  // namespace ketstream::server

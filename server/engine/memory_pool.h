@@ -1,4 +1,4 @@
-// An engine's memory budget, and the blocks that its batches reuse.
+// Admits all that takes an engine's memory, allocates it, and keeps blocks for batches to reuse.
 #pragma once
 
 #include <deque>
@@ -9,25 +9,38 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/synchronization/mutex.h"
+#include "server/engine/budget.h"
 #include "server/engine/device.h"
 
 namespace ketstream::server {
 
+struct Grant {
+  // Which of the need's choices it is.
+  size_t choice = 0;
+  PerSpace<Memory> blocks;
+};
+
 // A batch reserves its host and device memory together, so no two batches wait on each other. One
-// that doesn't fit waits. Later ones may overtake it, but only within what it leaves of the budget,
-// so that it neither stalls them nor starves.
+// that doesn't fit waits for other batches, but never for regions or references.
 //
-// Everything slow, and every callback, runs on the pool's own thread. The pool must outlive the
-// memory that it hands out.
+// Allocating, freeing and every callback run on the pool's two threads. One takes only small
+// blocks, so that none waits while gigabytes are pinned. The pool must outlive the memory that it
+// hands out.
 class MemoryPool {
  public:
-  using Lease = PerSpace<Memory>;
-  using Ticket = uint64_t;
-  using OnLease = absl::AnyInvocable<void(absl::StatusOr<Lease>) &&>;
+  using OnGrant = absl::AnyInvocable<void(absl::StatusOr<Grant>) &&>;
   using OnRegion = absl::AnyInvocable<void(absl::StatusOr<Region>) &&>;
 
-  // A reference's memory lasts as long as its client likes, so no batch waits for it.
-  enum class Use : uint8_t { kBatch, kReference };
+  struct Limits : Budget::Limits {
+    // A cached block that nothing has used for this long is freed.
+    absl::Duration keep_idle = absl::Seconds(5);
+  };
+
+  struct Answer {
+    Ticket ticket;
+    // Set if cached blocks would do. The callback is then never called.
+    std::optional<Grant> grant;
+  };
 
   struct Usage {
     Bytes batches;
@@ -37,19 +50,13 @@ class MemoryPool {
     uint64_t waiting = 0;
   };
 
-  // A cached block that nothing has used for `keep_idle` is freed.
-  MemoryPool(Device& device, Bytes budget, absl::Duration keep_idle);
+  MemoryPool(Device& device, const Limits& limits);
   ~MemoryPool();
 
-  // What a reservation of `bytes` takes from the budget: at least a page, and at most a quarter
-  // more, so that similar batches can reuse each other's blocks.
-  static uint64_t BlockSize(uint64_t bytes);
-
-  // Succeeds only if cached blocks will do, so it is always quick.
-  std::optional<Lease> TryReserve(Bytes need, Use use = Use::kBatch);
-
-  // `done` gets an error if `need` is more than `room()`, or if the memory isn't really there.
-  Ticket Reserve(Bytes need, OnLease done, Use use = Use::kBatch);
+  // It is always quick. It fails as too_large if the need can never be met, and here or through
+  // `later` as out_of_memory if regions, references or other programs hold the memory.
+  absl::StatusOr<Answer> Reserve(const Need& need, absl::FunctionRef<std::string()> purpose,
+                                 OnGrant later);
 
   // Drops a reservation's callback, unless it is already being served.
   void Cancel(Ticket ticket);
@@ -59,45 +66,41 @@ class MemoryPool {
 
   Usage usage() const;
 
-  // What regions and references leave of the budget.
-  Bytes room() const;
-
  private:
-  struct Claim {
-    Ticket ticket;
-    Bytes size;
-    Use use;
+  using Task = absl::AnyInvocable<void() &&>;
+  struct Worker {
+    std::deque<Task> tasks;
+    bool stopping = false;
+    absl::CondVar posted;
   };
-  struct Waiter : Claim {
-    OnLease done;
+  struct Waiter {
+    Ticket ticket;
+    Need need;
+    OnGrant done;
   };
   struct CachedBlock {
     Memory memory;
     absl::Time since;
   };
-  struct Account {
-    uint64_t batches = 0;
-    uint64_t references = 0;
-    uint64_t regions = 0;
-    uint64_t cached = 0;
-    std::map<Ticket, uint64_t> leases;
+  struct Cache {
+    uint64_t bytes = 0;
     // By size, and within a size from the oldest to the newest.
-    std::multimap<uint64_t, CachedBlock> cache;
-
-    uint64_t lasting() const { return references + regions; }
+    std::multimap<uint64_t, CachedBlock> blocks;
   };
-  using Task = absl::AnyInvocable<void() &&>;
 
-  void Work();
-  Task NextTask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool MayGrant(Ticket ticket, Bytes size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status CheckRoom(Bytes size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Serve(Worker& worker);
+  void Post(bool is_quick, Task task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Hands the waiters that fit now, or that no longer can, to the threads.
+  void Admit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsCached(const Bytes& size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Charges the budget, and returns such cached blocks as there are.
-  Lease Charge(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<Lease> Complete(const Claim& claim, Lease blocks);
-  Lease Lend(const Claim& claim, Lease blocks);
-  void Return(Space space, const Claim& claim, Memory block);
+  PerSpace<Memory> Charge(const Budget::Claim& claim, Use use)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Allocates the blocks that are missing, and makes them all come back when they are dropped.
+  absl::StatusOr<Grant> Lend(const Budget::Claim& claim, Grant grant);
+  void Return(Space space, const Budget::Claim& claim, Memory block);
   absl::StatusOr<Region> MakeRegion(RegionKind kind, uint64_t bytes);
+  void FreeRegion(Space space, uint64_t bytes, Memory owner);
 
   // Frees cached blocks: those idle since before `idle_since`, then others until the budget holds.
   void Evict(absl::Time idle_since);
@@ -106,17 +109,20 @@ class MemoryPool {
   auto WithRoom(Space space, uint64_t bytes, Allocate allocate) -> decltype(allocate());
 
   Device& device_;
-  const Bytes budget_;
-  const absl::Duration keep_idle_;
+  const Limits limits_;
 
   mutable absl::Mutex mutex_;
-  PerSpace<Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  Budget budget_ ABSL_GUARDED_BY(mutex_);
+  PerSpace<Cache> caches_ ABSL_GUARDED_BY(mutex_);
   std::list<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
-  std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
+  // What the oldest of them waits for.
+  std::optional<Budget::Claim> first_ ABSL_GUARDED_BY(mutex_);
   Ticket next_ticket_ ABSL_GUARDED_BY(mutex_) = 1;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::CondVar changed_;
-  std::jthread thread_;
+  // These are under the mutex too.
+  Worker quick_;
+  Worker slow_;
+  std::jthread slow_thread_;
+  std::jthread quick_thread_;
 };
 
 }  // namespace ketstream::server

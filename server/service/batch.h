@@ -1,60 +1,60 @@
-// A batch as its stream sees it.
+// A batch as its stream sees it: its work, and the replies that it is owed.
 #pragma once
 
 #include <memory>
 #include <string_view>
 
-#include "kernels/encodings.h"
 #include "ketstream/v1/encoder.pb.h"
-#include "server/engine/engine.h"
-#include "server/telemetry/metrics.h"
+#include "server/engine/work.h"
 
 namespace ketstream::server {
 
-// It is attached to its memory, takes its rows, and is submitted to an engine once or more.
-class Batch : public Job, public std::enable_shared_from_this<Batch> {
+// Once it is in a reply queue, it is under its stream's mutex.
+class Batch {
  public:
-  virtual ~Batch() = default;
+  // One that was refused has the reason in place of its work.
+  Batch(const v1::Batch& header, absl::StatusOr<std::shared_ptr<Work>> work);
 
-  virtual void Attach(MemoryPool::Lease lease) = 0;
-
-  // Copies the next chunk of inline rows, which may not go beyond their end.
-  absl::Status Append(const absl::Cord& chunk);
-
-  // Called when the engine has run the job, before Finish.
-  virtual void Count(const Engine& engine, Metrics& metrics) = 0;
-
-  // The rest are called under the stream's mutex.
-  virtual void Finish() { settled = true; }
-  // Returns whether the job has been set up to be submitted again.
-  virtual bool Resume() { return false; }
-  virtual bool HasResponse() const { return settled; }
-  // Adds the next part of its replies to `response`, and returns whether that was the last.
-  virtual bool Respond(std::string_view device, v1::EncodeResponse& response) = 0;
-
-  uint64_t id;
-  absl::Time admitted;
-  Bytes need;
-  // Later batches depend on it, and its memory outlasts its reply.
-  bool is_reference = false;
-  // Its reply has no states to hold, and the client lets it wait for the next batch's.
-  bool reply_may_wait = false;
-  // Of the inline rows.
-  uint64_t bytes_expected = 0;
-  uint64_t bytes_received = 0;
+  uint64_t id() const { return id_; }
+  // Null once the batch has failed.
+  const std::shared_ptr<Work>& work() const { return work_; }
+  const absl::Status& status() const { return status_; }
   // Whether the status is final.
-  bool settled = false;
+  bool settled() const { return settled_; }
+  // Later batches depend on it, and its memory outlasts its reply.
+  bool is_reference() const { return is_reference_; }
+  // Its reply has no states to hold, and the client lets it wait for the next batch's.
+  bool reply_may_wait() const { return reply_may_wait_; }
 
- protected:
-  explicit Batch(const v1::Batch& header);
+  // Not while the engine has its work.
+  void Fail(absl::Status status);
+  void EndPart(Output output);
+  // Returns whether the next part should be submitted now.
+  bool Resume();
 
-  v1::Reply& AddReply(std::string_view device, v1::EncodeResponse& response) const;
-  // The same, with the batch's error if it has one.
-  v1::Reply& AddLastReply(std::string_view device, v1::EncodeResponse& response) const;
+  bool HasResponse() const { return settled_ || !outputs_.empty(); }
+  // Adds the next piece of its replies to `response`, and returns whether that was the last.
+  bool Respond(std::string_view device, v1::EncodeResponse& response);
+
+  absl::Time admitted;
+  Ticket ticket = 0;
+  // The bytes of its grant.
+  uint64_t reserved = 0;
 
  private:
-  // Sees the rows after each chunk.
-  virtual absl::Status Inspect() { return absl::OkStatus(); }
+  v1::Reply& AddReply(std::string_view device, v1::EncodeResponse& response) const;
+
+  const uint64_t id_;
+  const bool is_reference_;
+  const bool reply_may_wait_;
+  std::shared_ptr<Work> work_;
+  absl::Status status_;
+  bool settled_ = false;
+  // From the end of a part until the next is submitted.
+  bool paused_ = false;
+  absl::InlinedVector<Output, 1> outputs_;
+  // Of the first of them.
+  uint64_t bytes_sent_ = 0;
 };
 
 }  // namespace ketstream::server

@@ -2,10 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include <format>
-
 #include "common/status_macros.h"
-#include "server/service/encode_batch.h"
 
 namespace ketstream::server {
 
@@ -17,307 +14,250 @@ BatchStream::BatchStream(const StreamContext& context, Transport& transport, Cal
       share_(std::move(share)) {}
 
 BatchStream::~BatchStream() {
-  if (engine_ == nullptr) return;
-  engine_->memory().Cancel(ticket_);
-  context_.metrics.AddStreams(*engine_, -1);
+  if (engine_ != nullptr) context_.metrics.AddStreams(*engine_, -1);
 }
 
+void BatchStream::Start() { const Event event(*this, Thread::kTransport); }
+
 void BatchStream::OnRead(bool ok) {
-  at_end_ = !ok;
-  next_header_ = 0;
-  if (!ok) request_.Clear();
-  {
-    const absl::MutexLock lock(mutex_);
-    input_ = Input::kReady;
-  }
-  Advance();
+  framing_.StartRequest(!ok);
+  const Event event(*this, Thread::kTransport);
+  state_.OnRead();
 }
 
 void BatchStream::OnBadRead(absl::Status status) {
-  {
-    const absl::MutexLock lock(mutex_);
-    if (!ended_) status_.Update(std::move(status));
-  }
-  OnRead(false);
+  framing_.StartRequest(true);
+  const Event event(*this, Thread::kTransport);
+  state_.Fail(std::move(status));
+  state_.OnRead();
 }
 
 void BatchStream::OnWrite(bool ok) {
   response_.Clear();
-  {
-    const absl::MutexLock lock(mutex_);
-    writing_ = false;
-    if (!ok) OnClientGone();
-  }
-  Advance();
+  const Event event(*this, Thread::kTransport);
+  state_.OnWritten();
+  if (!ok) OnClientGone();
 }
 
 void BatchStream::OnCancel() {
-  {
-    const absl::MutexLock lock(mutex_);
-    OnClientGone();
-  }
-  Advance();
+  const Event event(*this, Thread::kOther);
+  OnClientGone();
 }
 
 void BatchStream::Drain() {
-  {
-    const absl::MutexLock lock(mutex_);
-    draining_ = true;
-  }
-  Advance();
+  const Event event(*this, Thread::kOther);
+  state_.Drain();
 }
 
 void BatchStream::EndIfStalled() {
-  {
-    const absl::MutexLock lock(mutex_);
-    const absl::Time limit = context_.now() - context_.limits.stall_timeout;
-    const bool unread = writing_ && write_since_ < limit;
-    const bool unsent = input_ == Input::kReading && mid_batch_ && read_since_ < limit;
-    const absl::Duration kept = context_.limits.reference_timeout;
-    const bool idle =
-        reference_.rows != nullptr && replies_.empty() && write_since_ < context_.now() - kept;
-    if (stopped_ || ended_ || !(unread || unsent || idle)) return;
-    const std::string reason =
-        unread || unsent ? std::format("the client {} for {} (--stall_timeout)",
-                                       unread ? "read nothing" : "left a batch unfinished",
-                                       absl::FormatDuration(context_.limits.stall_timeout))
-                         : std::format("the client sent no query for {} (--reference_timeout)",
-                                       absl::FormatDuration(kept));
-    Stop(Error(Cause::kStalled, reason));
-    spdlog::warn("ending a stream: {}", reason);
+  const Event event(*this, Thread::kOther);
+  const std::optional<std::string> reason =
+      state_.Stall(context_.limits, replies_.empty() && !reference_.expired(), context_.now());
+  if (!reason) return;
+  Stop(Error(Cause::kStalled, *reason));
+  spdlog::warn("ending a stream: {}", *reason);
+}
+
+void BatchStream::PartEnded(Work& work) {
+  Output output;
+  if (work.status().ok()) {
+    output = work.FinishPart();
+    context_.metrics.CountPart(*engine_, work, output);
   }
-  Advance();
-}
-
-void BatchStream::Finished(Job& job) {
-  auto& batch = static_cast<Batch&>(job);
-  batch.Count(*engine_, context_.metrics);
   const absl::MutexLock lock(mutex_);
-  batch.Finish();
-  Resume(batch);
+  if (Batch* batch = replies_.Find(work)) {
+    batch->EndPart(std::move(output));
+    Resume(*batch);
+  }
 }
 
-void BatchStream::Resume(Batch& batch) {
-  if (batch.Resume()) engine_->Submit({batch.shared_from_this(), shared_from_this()});
+void BatchStream::Flush() { const Event event(*this, Thread::kOther); }
+
+void BatchStream::Advance(Thread thread) {
+  // Ending the call may drop the transport's own reference.
+  const std::shared_ptr<BatchStream> self = shared_from_this();
+  Action action = NextAction();
+  for (; action != Action::kNone && action != Action::kEnd; action = NextAction()) {
+    Perform(action, thread);
+  }
+  const absl::Status status = state_.status();
+  if (action == Action::kEnd) {
+    // The transport may keep the stream for as long as its client reads nothing.
+    operation_.reset();
+    framing_.FailBatch(status);
+  }
+  mutex_.unlock();
+  if (action == Action::kEnd) transport_.End(status);
+}
+
+CallState::Action BatchStream::NextAction() {
+  const absl::Time now = context_.now();
+  const Action action = state_.Next({.empty = replies_.empty(),
+                                     .has_room = replies_.HasRoom(context_.limits),
+                                     .has_response = replies_.ResponseTime() <= now},
+                                    now);
+  if (action == Action::kWrite) {
+    replies_.TakeResponse(*engine_, context_.metrics, now, response_);
+    if (!replies_.empty()) Resume(replies_.front());
+  }
+  return action;
+}
+
+void BatchStream::Perform(Action action, Thread thread) {
+  if (action == Action::kGoIdle) return GoIdle();
+  if (action == Action::kTake && thread != Thread::kTransport) {
+    return context_.later(absl::ZeroDuration(), [self = shared_from_this()] {
+      self->Take();
+      const Event event(*self, Thread::kTransport);
+      self->state_.Done();
+    });
+  }
+  mutex_.unlock();
+  if (action == Action::kRead) transport_.Read(framing_.request());
+  if (action == Action::kTake) Take();
+  const bool written = action == Action::kWrite && transport_.Write(response_);
+  if (written) response_.Clear();
+  if (action == Action::kAbort) transport_.Abort();
+  mutex_.lock();
+  if (written) state_.OnWritten();
+  state_.Done();
 }
 
 void BatchStream::Stop(absl::Status reason) {
-  if (stopped_ || ended_) return;
-  stopped_ = true;
-  status_ = std::move(reason);
+  if (!state_.Stop(std::move(reason)) || engine_ == nullptr) return;
   replies_.Clear();
-  reference_ = {};
+  engine_->memory().Cancel(ticket_);
+  engine_->Withdraw(*this);
 }
 
 void BatchStream::OnClientGone() {
   // A client that has all of its replies has lost nothing by leaving.
-  Stop(replies_.empty() ? status_ : Error(Cause::kCancelled, "the client has gone"));
+  Stop(replies_.empty() ? state_.status() : Error(Cause::kCancelled, "the client has gone"));
 }
 
-bool BatchStream::GoIdle() {
+void BatchStream::GoIdle() {
   Quota::Share share = context_.admission.GoIdle();
-  if (share == nullptr) return false;
+  if (share == nullptr) return;
   share_ = std::move(share);
-  idle_ = true;
-  discarding_ = false;
-  ticket_ = 0;
-  reference_ = {};
-  workspace_.reset();
+  state_.set_idle(true);
+  state_.SetInput(Input::kWanted, false);
+  framing_ = {};
+  operation_.reset();
   context_.metrics.AddStreams(*std::exchange(engine_, nullptr), -1);
-  return true;
 }
 
-bool BatchStream::HasRoom() const {
-  if (!replies_.empty() && replies_.back().is_reference) return false;
-  return replies_.size() < context_.limits.stream_batches &&
-         replies_.bytes() < context_.limits.stream_bytes;
-}
-
-void BatchStream::Advance() {
-  // Ending the call may drop the transport's own reference.
-  const std::shared_ptr<BatchStream> self = shared_from_this();
-  absl::ReleasableMutexLock lock(mutex_);
-  for (Step step = NextStep(); step != Step::kNone; step = NextStep()) {
-    if (step == Step::kEnd) {
-      const absl::Status status = status_;
-      lock.Release();
-      transport_.End(status);
-      return;
-    }
-    ++running_;
-    mutex_.unlock();
-    if (step == Step::kRead) transport_.Read(request_);
-    if (step == Step::kTake) Take();
-    const bool written = step == Step::kWrite && transport_.Write(response_);
-    if (written) response_.Clear();
-    if (step == Step::kAbort) transport_.Abort();
-    mutex_.lock();
-    if (written) writing_ = false;
-    --running_;
-  }
-}
-
-BatchStream::Step BatchStream::NextStep() {
-  if (ended_) return Step::kNone;
-  if (stopped_ && writing_) return std::exchange(aborted_, true) ? Step::kNone : Step::kAbort;
-
-  if (input_ == Input::kThenIdle && replies_.empty() && running_ == 0) {
-    input_ = !stopped_ && GoIdle() ? Input::kWanted : Input::kClosed;
-  }
-  const bool open = input_ != Input::kClosed && input_ != Input::kThenIdle;
-  const bool takes_input = !stopped_ && open && (!draining_ || mid_batch_);
-  if (takes_input && (input_ == Input::kReady || (input_ == Input::kNoRoom && HasRoom()))) {
-    input_ = Input::kTaking;
-    return Step::kTake;
-  }
-  if (takes_input && input_ == Input::kWanted) {
-    input_ = Input::kReading;
-    read_since_ = context_.now();
-    return Step::kRead;
-  }
-  if (!writing_ && replies_.HasResponse()) {
-    replies_.TakeResponse(*engine_, context_.metrics, response_);
-    if (!replies_.empty()) Resume(replies_.front());
-    writing_ = true;
-    write_since_ = context_.now();
-    return Step::kWrite;
-  }
-  if (takes_input || writing_ || running_ > 0 || !replies_.empty()) return Step::kNone;
-  if (status_.ok() && open && !idle_ && !stopped_) status_ = ShuttingDown();
-  ended_ = true;
-  return Step::kEnd;
+void BatchStream::Resume(Batch& batch) {
+  if (batch.Resume()) engine_->Submit(batch.work(), shared_from_this());
 }
 
 void BatchStream::Take() {
-  if (at_end_) {
-    CloseCurrent();
+  if (framing_.at_end()) {
+    Submit(framing_.EndBatch());
     return EndTake(Input::kClosed);
   }
   if (engine_ == nullptr) {
-    absl::Status status = Wake();
-    if (status.ok()) status = Route();
-    if (!status.ok()) return EndTake(Input::kClosed, status);
+    if (absl::Status status = StartStream(); !status.ok()) return EndTake(Input::kClosed, status);
   }
-  while (next_header_ < request_.batches_size()) {
-    CloseCurrent();
-    if (!Admit(request_.batches(next_header_))) return;
+  while (const v1::Batch* header = framing_.header()) {
+    Submit(framing_.EndBatch());
+    if (!Admit(*header)) return;
   }
-  const absl::Status status = TakeData();
-  request_.clear_data();
-  if (!status.ok()) return EndTake(Input::kClosed, status);
-  if (request_.then_idle()) CloseCurrent();
-  EndTake(request_.then_idle() ? Input::kThenIdle : Input::kWanted);
+  absl::StatusOr<Framing::Framed> framed = framing_.TakeData();
+  if (!framed.ok()) return EndTake(Input::kClosed, framed.status());
+  Submit(*std::move(framed));
+  if (framing_.has_data()) return EndTake(Input::kReady);
+  if (!framing_.request().then_idle()) return EndTake(Input::kWanted);
+  Submit(framing_.EndBatch());
+  EndTake(Input::kThenIdle);
 }
 
-absl::Status BatchStream::Wake() {
+absl::Status BatchStream::StartStream() {
   const absl::MutexLock lock(mutex_);
-  if (!idle_) return absl::OkStatus();
-  KETSTREAM_LET(share, context_.admission.StartStream(caller_));
-  share_ = std::move(share);
-  idle_ = false;
-  return absl::OkStatus();
-}
-
-absl::Status BatchStream::Route() {
-  const v1::Route& route = request_.route();
-  if (route.workspace_id().empty()) {
-    KETSTREAM_LET(engine, context_.fleet.Choose(route.device()));
-    engine_ = engine;
-  } else {
-    if (!route.device().empty()) {
-      return Error(Cause::kBadFraming, "a route names a device or a workspace, not both");
-    }
-    KETSTREAM_LET(workspace, context_.workspaces.Find(route.workspace_id()));
-    workspace_ = workspace;
-    engine_ = workspace->engine();
+  if (state_.is_idle()) {
+    KETSTREAM_LET(share, context_.admission.StartStream(caller_));
+    share_ = std::move(share);
+    state_.set_idle(false);
   }
+  KETSTREAM_LET(route, RouteOf(framing_.request().route()));
+  engine_ = route.engine;
+  const auto make = caller_.purpose == kernels::Purpose::kStates ? StatesOperation : GramOperation;
+  operation_ = make(std::move(route), context_.programs);
   context_.metrics.AddStreams(*engine_, 1);
   return absl::OkStatus();
 }
 
-bool BatchStream::Admit(const v1::Batch& header) {
-  std::shared_ptr<Batch> batch;
-  if (caller_.purpose == kernels::Purpose::kStates) {
-    batch = std::make_shared<EncodeBatch>(header, *engine_, workspace_.get(), context_.limits.plan);
+absl::StatusOr<Route> BatchStream::RouteOf(const v1::Route& route) const {
+  if (route.workspace_id().empty()) {
+    KETSTREAM_LET(engine, context_.fleet.Choose(route.device()));
+    return Route{engine};
   }
+  if (!route.device().empty()) {
+    return Error(Cause::kBadFraming, "a route names a device or a workspace, not both");
+  }
+  KETSTREAM_LET(workspace, context_.workspaces.Find(route.workspace_id()));
+  return Route{workspace->engine(), workspace};
+}
+
+bool BatchStream::Admit(const v1::Batch& header) {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (!state_.takes_batches() || !replies_.HasRoom(context_.limits)) {
+      state_.SetInput(Input::kNoRoom, false);
+      return false;
+    }
+  }
+  const std::shared_ptr<Batch> batch = operation_->MakeBatch(header);
   const absl::MutexLock lock(mutex_);
-  mid_batch_ = false;
-  if (stopped_ || draining_ || !HasRoom()) {
-    input_ = Input::kNoRoom;
+  if (!state_.takes_batches()) {
+    state_.SetInput(Input::kNoRoom, false);
     return false;
   }
-  // This one depends on the reference, so it can't be made any sooner.
-  if (!batch)
-    batch = std::make_shared<GramBatch>(header, *engine_, context_.limits.plan, reference_);
-  ++next_header_;
+  batch->admitted = context_.now();
   replies_.Push(batch);
-  discarding_ = batch->settled = !batch->status.ok();
-  if (discarding_) return true;
+  if (batch->is_reference()) reference_ = batch->work();
+  framing_.StartBatch(batch->settled() ? nullptr : batch);
+  if (batch->settled()) return true;
 
-  current_ = std::move(batch);
-  mid_batch_ = true;
-  MemoryPool& memory = engine_->memory();
-  const auto use = current_->is_reference ? MemoryPool::Use::kReference : MemoryPool::Use::kBatch;
-  if (std::optional<MemoryPool::Lease> lease = memory.TryReserve(current_->need, use)) {
-    current_->Attach(*std::move(lease));
+  state_.SetInput(Input::kTaking, true);
+  const Work& work = *batch->work();
+  absl::StatusOr<MemoryPool::Answer> answer = engine_->memory().Reserve(
+      work.need(), [&] { return work.Purpose(); },
+      [stream = weak_from_this()](absl::StatusOr<Grant> grant) {
+        const std::shared_ptr<BatchStream> self = stream.lock();
+        if (self == nullptr) return;
+        const Event event(*self, Thread::kOther);
+        self->Attach(std::move(grant));
+        self->state_.SetInput(Input::kReady, self->framing_.batch() != nullptr);
+      });
+  if (!answer.ok()) {
+    Attach(answer.status());
     return true;
   }
-  ticket_ = memory.Reserve(
-      current_->need,
-      [stream = weak_from_this()](absl::StatusOr<MemoryPool::Lease> lease) {
-        if (const auto self = stream.lock()) self->OnLease(std::move(lease));
-      },
-      use);
-  return false;
+  batch->ticket = ticket_ = answer->ticket;
+  if (answer->grant) Attach(*std::move(answer->grant));
+  return answer->grant.has_value();
 }
 
-void BatchStream::OnLease(absl::StatusOr<MemoryPool::Lease> lease) {
-  if (lease.ok()) {
-    current_->Attach(*std::move(lease));
-  } else {
-    FailCurrent(lease.status());
-  }
-  EndTake(Input::kReady);
-  Advance();
+void BatchStream::Attach(absl::StatusOr<Grant> grant) {
+  if (framing_.batch() == nullptr) return;  // The call has ended meanwhile.
+  if (!grant.ok()) return framing_.FailBatch(grant.status()).batch->Fail(grant.status());
+  Batch& batch = *framing_.batch();
+  const Bytes size = batch.work()->need().choices[grant->choice];
+  replies_.Charge(batch, size.host + size.device);
+  batch.work()->Attach(*std::move(grant));
 }
 
-absl::Status BatchStream::TakeData() {
-  if (current_ == nullptr) {
-    if (discarding_ || request_.data().empty()) return absl::OkStatus();
-    return Error(Cause::kBadFraming,
-                 std::format("{} bytes of data belong to no batch", request_.data().size()));
-  }
-  if (absl::Status status = current_->Append(request_.data()); !status.ok()) {
-    FailCurrent(std::move(status));
-  } else if (current_->bytes_received == current_->bytes_expected) {
-    CloseCurrent();
-  }
-  return absl::OkStatus();
-}
-
-void BatchStream::CloseCurrent() {
-  if (current_ == nullptr) return;
-  if (current_->bytes_received < current_->bytes_expected) {
-    return FailCurrent(Error(Cause::kBadFraming,
-                             std::format("its inline rows take {} bytes, but only {} were sent",
-                                         current_->bytes_expected, current_->bytes_received)));
-  }
-  engine_->Submit({std::move(current_), shared_from_this()});
-}
-
-void BatchStream::FailCurrent(absl::Status status) {
-  const std::shared_ptr<Batch> batch = std::move(current_);
-  discarding_ = true;
+void BatchStream::Submit(Framing::Framed framed) {
+  if (framed.batch == nullptr) return;
+  if (framed.status.ok()) return engine_->Submit(framed.batch->work(), shared_from_this());
   const absl::MutexLock lock(mutex_);
-  batch->status = std::move(status);
-  batch->settled = true;
+  framed.batch->Fail(std::move(framed.status));
 }
 
 void BatchStream::EndTake(Input next, absl::Status status) {
   const absl::MutexLock lock(mutex_);
-  input_ = next;
-  mid_batch_ = current_ != nullptr;
-  status_.Update(std::move(status));
+  state_.SetInput(next, framing_.batch() != nullptr);
+  state_.Fail(std::move(status));
 }
 
 }  // namespace ketstream::server

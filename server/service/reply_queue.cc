@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
-
 namespace ketstream::server {
 namespace {
 
@@ -14,42 +12,54 @@ constexpr int kMaxReplies = 64;
 // Beside the time of a slower batch, a message of its own costs little.
 constexpr absl::Duration kQuickBatch = absl::Milliseconds(5);
 
-uint64_t Reserved(const Batch& batch) { return batch.need.host + batch.need.device; }
-
 }  // namespace
 
-void ReplyQueue::Push(std::shared_ptr<Batch> batch) {
-  bytes_ += Reserved(*batch);
-  batches_.push_back(std::move(batch));
+void ReplyQueue::Charge(Batch& batch, uint64_t bytes) {
+  batch.reserved = bytes;
+  bytes_ += bytes;
 }
 
-bool ReplyQueue::WaitsForMore() const {
-  // A batch that has failed may still hold memory that the next one needs.
+Batch* ReplyQueue::Find(const Work& work) const {
+  const auto found =
+      std::ranges::find(batches_, &work, [](const auto& batch) { return batch->work().get(); });
+  return found == batches_.end() ? nullptr : found->get();
+}
+
+bool ReplyQueue::HasRoom(const Limits& limits) const {
+  if (!batches_.empty() && batches_.back()->is_reference()) return false;
+  return batches_.size() < limits.stream_batches && bytes_ < limits.stream_bytes;
+}
+
+absl::Time ReplyQueue::ResponseTime() const {
+  if (!FrontIsReady()) return absl::InfiniteFuture();
+  // An error goes at once.
   const auto end = std::ranges::find_if_not(batches_, [](const auto& batch) {
-    return batch->settled && batch->status.ok() && batch->reply_may_wait;
+    return batch->settled() && batch->status().ok() && batch->reply_may_wait();
   });
-  return end != batches_.end() && end != batches_.begin() && !(*end)->settled &&
-         absl::Now() - front().admitted < kQuickBatch;
+  const bool waits = end != batches_.end() && end != batches_.begin() && !(*end)->settled();
+  return waits ? front().admitted + kQuickBatch : absl::InfinitePast();
 }
 
-void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics,
+void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics, absl::Time now,
                               v1::EncodeResponse& response) {
   while (FrontIsReady() && response.data().empty() && response.replies_size() < kMaxReplies) {
     Batch& batch = *batches_.front();
     if (!batch.Respond(engine.options().name, response)) return;
-    if (batch.status.ok()) {
-      metrics.ObserveTotal(engine, absl::Now() - batch.admitted);
+    if (batch.status().ok()) {
+      metrics.ObserveTotal(engine, now - batch.admitted);
     } else {
-      metrics.CountError(DetailsOf(batch.status).cause);
-      spdlog::debug("batch {}: {}", batch.id, batch.status.message());
+      metrics.CountError(DetailsOf(batch.status()).cause);
+      spdlog::debug("batch {}: {}", batch.id(), batch.status().message());
     }
-    bytes_ -= Reserved(batch);
+    bytes_ -= batch.reserved;
     batches_.pop_front();
   }
 }
 
 void ReplyQueue::Clear() {
-  for (const auto& batch : batches_) batch->cancelled = true;
+  for (const auto& batch : batches_) {
+    if (batch->work() != nullptr) batch->work()->Cancel();
+  }
   batches_.clear();
   bytes_ = 0;
 }

@@ -5,33 +5,38 @@
 #include <memory>
 
 #include "server/service/batch.h"
+#include "server/service/limits.h"
+#include "server/telemetry/metrics.h"
 
 namespace ketstream::server {
 
 // Not thread-safe.
 class ReplyQueue {
  public:
-  void Push(std::shared_ptr<Batch> batch);
+  void Push(std::shared_ptr<Batch> batch) { batches_.push_back(std::move(batch)); }
+  // Counts a batch's grant towards the stream's limit.
+  void Charge(Batch& batch, uint64_t bytes);
 
   bool empty() const { return batches_.empty(); }
   Batch& front() const { return *batches_.front(); }
-  Batch& back() const { return *batches_.back(); }
-  size_t size() const { return batches_.size(); }
-  // The memory that the batches reserve.
-  uint64_t bytes() const { return bytes_; }
+  // Null if the work's batch has been cleared.
+  Batch* Find(const Work& work) const;
 
-  // Whether a response should go now.
-  bool HasResponse() const { return FrontIsReady() && !WaitsForMore(); }
+  // Whether the stream may take another batch.
+  bool HasRoom(const Limits& limits) const;
+
+  // When a response should go: in the past or the future if one is ready, and otherwise never.
+  absl::Time ResponseTime() const;
 
   // Fills an empty `response` with all that can go in one message.
-  void TakeResponse(const Engine& engine, Metrics& metrics, v1::EncodeResponse& response);
+  void TakeResponse(const Engine& engine, Metrics& metrics, absl::Time now,
+                    v1::EncodeResponse& response);
 
   // Cancels the batches, and forgets them.
   void Clear();
 
  private:
   bool FrontIsReady() const { return !batches_.empty() && batches_.front()->HasResponse(); }
-  bool WaitsForMore() const;
 
   std::deque<std::shared_ptr<Batch>> batches_;
   uint64_t bytes_ = 0;

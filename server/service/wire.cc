@@ -28,6 +28,13 @@ absl::StatusOr<ScalarType> TypeOf(v1::DataType type, ScalarType unspecified) {
   }
 }
 
+void Set(const Bytes& bytes, v1::Memory* memory) {
+  memory->set_host(bytes.host);
+  memory->set_device(bytes.device);
+}
+
+}  // namespace
+
 absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
   kernels::Options options;
   if (encoding.has_pad_with()) {
@@ -52,27 +59,11 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
   return options;
 }
 
-void Set(const Bytes& bytes, v1::Memory* memory) {
-  memory->set_host(bytes.host);
-  memory->set_device(bytes.device);
-}
-
-}  // namespace
-
-absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits,
-                                     kernels::Purpose purpose) {
+absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
   KETSTREAM_LET(input, TypeOf(batch.input_type(), ScalarType::kFloat64));
   KETSTREAM_LET(output, TypeOf(batch.output_type(), ScalarType::kComplex128));
-  KETSTREAM_LET(options, OptionsOf(batch.encoding()));
-  return kernels::MakePlan({.encoding = batch.encoding().name(),
-                            .qubits = batch.encoding().qubits(),
-                            .rows = batch.rows(),
-                            .columns = batch.columns(),
-                            .input = input,
-                            .output = output,
-                            .options = std::move(options),
-                            .purpose = purpose},
-                           limits);
+  return kernels::Request{
+      .rows = batch.rows(), .columns = batch.columns(), .input = input, .output = output};
 }
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
@@ -86,6 +77,15 @@ absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
     default:
       return Error(Cause::kBadPlace, absl::StrCat("unknown region kind ", kind));
   }
+}
+
+v1::Tile TileOf(const Rectangle& place) {
+  v1::Tile tile;
+  tile.set_row(place.row);
+  tile.set_column(place.column);
+  tile.set_rows(place.rows);
+  tile.set_columns(place.columns);
+  return tile;
 }
 
 v1::Error ErrorOf(const absl::Status& status) {
@@ -106,8 +106,8 @@ v1::Device DescriptionOf(const Engine& engine) {
   device.set_name(engine.options().name);
   device.set_model(engine.info().model);
   device.set_uuid(engine.info().uuid);
-  Set(engine.options().budget, device.mutable_budget());
-  Set(engine.options().batch_limit, device.mutable_batch_limit());
+  Set(engine.options().memory.total, device.mutable_budget());
+  Set(engine.options().memory.batch, device.mutable_batch_limit());
   Set(engine.options().workspace_limit, device.mutable_workspace_limit());
   return device;
 }

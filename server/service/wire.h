@@ -9,10 +9,14 @@
 
 namespace ketstream::server {
 
-absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& batch, const kernels::PlanLimits& limits,
-                                     kernels::Purpose purpose);
+absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding);
+
+// A request with only the batch's rows, columns and types.
+absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
+
+v1::Tile TileOf(const Rectangle& place);
 
 v1::Error ErrorOf(const absl::Status& status);
 

@@ -40,7 +40,7 @@ void Workspace::AllocateRegion(const v1::AllocateRegionRequest& request, OnRegio
 absl::StatusOr<uint64_t> Workspace::Charge(RegionKind kind, uint64_t bytes) {
   const Space space = SpaceOf(kind);
   const EngineOptions& engine = engine_->options();
-  if (engine.budget[space] == 0) {
+  if (engine.memory.total[space] == 0) {
     return Error(Cause::kCannotShare,
                  std::format("the workspace is on {}, which has no GPU memory", engine.name));
   }

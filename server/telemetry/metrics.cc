@@ -131,7 +131,7 @@ class Metrics::Series : public prometheus::Collectable {
     for (const Space space : kSpaces) {
       const std::string name(NameOf(space));
       NewGauge("memory_budget_bytes", "Memory that the engine may hold.", with({{"space", name}}))
-          ->Set(static_cast<double>(engine.options().budget[space]));
+          ->Set(static_cast<double>(engine.options().memory.total[space]));
       const auto held = [&](const std::string& use) {
         return NewGauge("memory_bytes", "Memory that the engine holds.",
                         with({{"space", name}, {"use", use}}));
@@ -168,9 +168,13 @@ absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
                       endpoint_->GetListeningPorts().front());
 }
 
-void Metrics::CountEncoded(const Engine& engine, const kernels::Plan& plan, const Tally& tally) {
+void Metrics::CountPart(const Engine& engine, const Work& work, const Output& output) {
+  const kernels::Plan& plan = work.plan();
   const Series::OfEngine& series = series_->of(engine);
   const Series::OfEncoding& counters = series.encodings.at(plan.program->encoding);
+  if (output.tile) counters.gram_entries->Increment(output.tile->rows * output.tile->columns);
+  if (!work.done()) return;
+  const Tally& tally = work.tally();
   counters.vectors->Increment(static_cast<double>(plan.shape.rows));
   counters.batches->Increment();
   counters.input_bytes->Increment(static_cast<double>(plan.shape.input_bytes()));
@@ -178,12 +182,6 @@ void Metrics::CountEncoded(const Engine& engine, const kernels::Plan& plan, cons
   series.queue->Observe(absl::ToDoubleSeconds(tally.queue_time));
   series.copy->Observe(absl::ToDoubleSeconds(tally.copy_time));
   series.kernel->Observe(absl::ToDoubleSeconds(tally.kernel_time));
-}
-
-void Metrics::CountEntries(const Engine& engine, const kernels::Plan& plan, int64_t entries) {
-  series_->of(engine)
-      .encodings.at(plan.program->encoding)
-      .gram_entries->Increment(static_cast<double>(entries));
 }
 
 void Metrics::CountCall(CallKind kind) { series_->calls(kind).Increment(); }

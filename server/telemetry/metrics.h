@@ -10,14 +10,6 @@
 
 namespace ketstream::server {
 
-// What a batch came to.
-struct Tally {
-  uint64_t output_bytes = 0;
-  absl::Duration queue_time;
-  absl::Duration copy_time;
-  absl::Duration kernel_time;
-};
-
 enum class CallKind : uint8_t { kGrpc, kDoorbell, kWorkspace };
 
 // Every series exists from the start, and no label holds text from a client. Thread-safe.
@@ -29,8 +21,8 @@ class Metrics {
   // Serves /metrics on "host:port", and returns that with the port that was chosen.
   absl::StatusOr<std::string> Serve(const std::string& address);
 
-  void CountEncoded(const Engine& engine, const kernels::Plan& plan, const Tally& tally);
-  void CountEntries(const Engine& engine, const kernels::Plan& plan, int64_t entries);
+  // For a part that has succeeded. A batch counts once, with its last part.
+  void CountPart(const Engine& engine, const Work& work, const Output& output);
   void CountCall(CallKind kind);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);

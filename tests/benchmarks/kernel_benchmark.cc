@@ -8,6 +8,7 @@
 #include <map>
 
 #include "absl/functional/function_ref.h"
+#include "absl/log/check.h"
 #include "tests/benchmarks/floors.h"
 #include "tests/support/batches.h"
 #include "tests/support/cuda_batch.h"
@@ -56,8 +57,7 @@ struct Times {
 };
 
 Times Measure(Request request) {
-  kernels::cuda::DeviceLimits limits;
-  CheckCuda(kernels::cuda::Prepare(&limits));
+  const kernels::cuda::Kernels gpu = *kernels::cuda::Kernels::Create({});
   // Up to 2^20 random values, repeated to fill the batch.
   Random random(1);
   Request sample = request;
@@ -70,12 +70,13 @@ Times Measure(Request request) {
   const Batch batch = RandomBatch(sample, random, 3);
   if (request.columns == 0) request.columns = batch.request.columns;
   const kernels::Plan plan = *kernels::MakePlan(request, {.max_rows = kernels::kMaxRows});
-  const CudaBatch memory(plan, batch.Bytes());
-  const kernels::cuda::Buffers& buffers = memory.buffers();
+  CudaBatch memory(plan, batch.Bytes());
+  const kernels::Arrays& buffers = memory.arrays();
+  const kernels::Loops loops = gpu.WriteStates(plan, buffers);
 
   const uint64_t reads = request.encoding == "amplitude" ? plan.shape.input_bytes() : 0;
   const Times times = {
-      .kernel = Time([&] { CheckCuda(kernels::cuda::Encode(plan, buffers, limits, nullptr)); }),
+      .kernel = Time([&] { CHECK_OK(RunWhole(loops, memory.context())); }),
       .floor = Time(
           [&] { LaunchFloor(buffers.input, reads, buffers.output, plan.shape.output_bytes()); })};
   if (memory.FirstFault() != kernels::kNoFault) std::abort();

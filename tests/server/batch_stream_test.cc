@@ -136,7 +136,7 @@ TEST(BatchStreamTest, OnlyAStreamThatHoldsMemoryStalls) {
   while (!unfinished.is_read()) std::this_thread::yield();
 
   const auto pass = [&](int seconds) {
-    harness.Pass(absl::Seconds(seconds));
+    harness.clock().Pass(absl::Seconds(seconds));
     for (TestClient* client : {&idle, &unread, &unfinished}) client->stream().EndIfStalled();
   };
   pass(59);
@@ -199,7 +199,7 @@ TEST(BatchStreamTest, GramStreamsThatRunTogetherAreAnsweredOrCancelledAlone) {
 }
 
 TEST(BatchStreamTest, FatalDeviceErrorIsReportedOnceAndFailsEveryBatch) {
-  const auto lost = [](const Job& /*job*/) { return absl::InternalError("lost"); };
+  const auto lost = [](const kernels::Plan& /*plan*/) { return absl::DataLossError("lost"); };
   Harness harness({}, std::make_unique<testing::FailingDevice>(OpenCpu(1), lost));
   TestClient client;
   client.Start(harness.streams());

@@ -15,15 +15,15 @@ int main(int argc, char** argv) {
     [[maybe_unused]] const bool is_gpu = !real->info().uuid.empty();
     return std::make_unique<ketstream::testing::FailingDevice>(
         std::move(real),
-        [=](const ketstream::server::Job& job) {
-          if (job.plan.shape.rows != 13) return absl::OkStatus();
+        [=](const ketstream::kernels::Plan& plan) {
+          if (plan.shape.rows != 13) return absl::OkStatus();
 #if KETSTREAM_CUDA
           if (is_gpu) {
             ketstream::testing::RunKernelThatTraps();
             return absl::OkStatus();
           }
 #endif
-          return absl::InternalError("the device is lost");
+          return absl::DataLossError("the device is lost");
         },
         has_descriptors);
   });

@@ -12,20 +12,27 @@ namespace ketstream::server {
 namespace {
 
 constexpr uint64_t kMiB = uint64_t{1} << 20U;
-using Lease = MemoryPool::Lease;
-using Granted = std::future<absl::StatusOr<Lease>>;
+constexpr Bytes kAll = {8 * kMiB, 8 * kMiB};
+using Granted = std::future<absl::StatusOr<Grant>>;
 
 // The CPU device gives host memory for either space, which is all that the accounting needs.
 class MemoryPoolTest : public ::testing::Test {
  protected:
+  Granted Reserve(const Need& need) {
+    const auto promise = std::make_shared<std::promise<absl::StatusOr<Grant>>>();
+    absl::StatusOr<MemoryPool::Answer> answer = pool_.Reserve(
+        need, [] { return "a test"; },
+        [promise](absl::StatusOr<Grant> grant) { promise->set_value(std::move(grant)); });
+    ticket_ = answer.ok() ? answer->ticket : 0;
+    if (!answer.ok()) {
+      promise->set_value(answer.status());
+    } else if (answer->grant) {
+      promise->set_value(*std::move(answer->grant));
+    }
+    return promise->get_future();
+  }
   Granted Reserve(uint64_t host, uint64_t device = 0) {
-    std::promise<absl::StatusOr<Lease>> promise;
-    Granted granted = promise.get_future();
-    ticket_ = pool_.Reserve({host * kMiB, device * kMiB},
-                            [promise = std::move(promise)](absl::StatusOr<Lease> lease) mutable {
-                              promise.set_value(std::move(lease));
-                            });
-    return granted;
+    return Reserve({.choices = {{host * kMiB, device * kMiB}}});
   }
 
   absl::StatusOr<Region> AddRegion(uint64_t host) {
@@ -36,39 +43,37 @@ class MemoryPoolTest : public ::testing::Test {
     return promise->get_future().get();
   }
 
-  // An empty reservation is served after every earlier one that can be.
-  uint64_t Waiting() {
-    Reserve(0).wait();
-    return pool_.usage().waiting;
-  }
+  uint64_t Waiting() { return pool_.usage().waiting; }
 
   MemoryPool& pool() { return pool_; }
-  MemoryPool::Ticket last_ticket() const { return ticket_; }
+  Ticket last_ticket() const { return ticket_; }
 
  private:
   std::unique_ptr<Device> device_ = OpenCpu(1);
-  MemoryPool pool_{*device_, {8 * kMiB, 8 * kMiB}, absl::InfiniteDuration()};
-  MemoryPool::Ticket ticket_ = 0;
+  MemoryPool pool_{*device_, {{kAll, kAll, kAll, kAll}, absl::InfiniteDuration()}};
+  Ticket ticket_ = 0;
 };
 
 TEST_F(MemoryPoolTest, BlockSizesWasteAQuarterAtMost) {
   testing::Random random(1);
   for (int i = 0; i < 1000; ++i) {
     const uint64_t bytes = (random() >> testing::Between(random, 1, 49)) + 16384;
-    EXPECT_GE(MemoryPool::BlockSize(bytes), bytes);
-    EXPECT_LE(MemoryPool::BlockSize(bytes), bytes + bytes / 4);
+    EXPECT_GE(Budget::BlockSize(bytes), bytes);
+    EXPECT_LE(Budget::BlockSize(bytes), bytes + bytes / 4);
   }
 }
 
 TEST_F(MemoryPoolTest, BlocksAreReused) {
-  EXPECT_FALSE(pool().TryReserve({kMiB, 0}));
-  const std::byte* first = Reserve(1).get()->host.get();
-  ASSERT_EQ(Waiting(), 0);
-  EXPECT_EQ(pool().TryReserve({kMiB - 5, 0}).value_or(Lease{}).host.get(), first);
+  const std::byte* first = Reserve(1).get()->blocks.host.get();
+  // The pool's thread may be the last to let go of it.
+  while (pool().usage().cached.host == 0) std::this_thread::yield();
+  Granted again = Reserve({.choices = {{kMiB - 5, 0}}});
+  ASSERT_EQ(again.wait_for(std::chrono::seconds(0)), std::future_status::ready);
+  EXPECT_EQ(again.get()->blocks.host.get(), first);
 }
 
 TEST_F(MemoryPoolTest, BothSpacesAreReservedTogether) {
-  Lease held = *Reserve(0, 6).get();
+  Grant held = *Reserve(0, 6).get();
   Granted waiting = Reserve(4, 4);
   EXPECT_EQ(Waiting(), 1);
   EXPECT_EQ(pool().usage().batches.host, 0);
@@ -77,22 +82,22 @@ TEST_F(MemoryPoolTest, BothSpacesAreReservedTogether) {
 }
 
 TEST_F(MemoryPoolTest, SmallBatchesOvertakeALargeOneWithoutStarvingIt) {
-  Lease held = *Reserve(3).get();
+  Grant held = *Reserve(3).get();
   Granted large = Reserve(6);
-  const Lease overtaker = *Reserve(2).get();
+  const Grant overtaker = *Reserve(2).get();
   Granted too_much = Reserve(1);
   EXPECT_EQ(Waiting(), 2);
   held = {};
-  Lease granted = *large.get();
+  Grant granted = *large.get();
   EXPECT_EQ(Waiting(), 1);
   granted = {};
   EXPECT_TRUE(too_much.get().ok());
 }
 
 TEST_F(MemoryPoolTest, CancelledReservationBlocksNoOther) {
-  const Lease held = *Reserve(4).get();
+  const Grant held = *Reserve(4).get();
   Reserve(8);
-  const MemoryPool::Ticket ticket = last_ticket();
+  const Ticket ticket = last_ticket();
   Granted small = Reserve(1);
   EXPECT_EQ(Waiting(), 2);
   pool().Cancel(ticket);
@@ -102,7 +107,7 @@ TEST_F(MemoryPoolTest, CancelledReservationBlocksNoOther) {
 TEST_F(MemoryPoolTest, CacheMakesWayAndStaysWithinTheBudget) {
   testing::Random random(2);
   for (int i = 0; i < 100; ++i) {
-    const Lease lease = *Reserve(testing::Between(random, 1, 8)).get();
+    const Grant lease = *Reserve(testing::Between(random, 1, 8)).get();
     EXPECT_LE(pool().usage().batches.host + pool().usage().cached.host, 8 * kMiB);
   }
 }

@@ -153,7 +153,7 @@ class Session {
         cancelled_ = true;
         return client_.stream().Drain();
       case 38:
-        harness_.Pass(absl::Hours(1));
+        harness_.clock().Pass(absl::Hours(1));
         return client_.stream().EndIfStalled();
       case 37:
         return harness_.workspaces().Close(workspace_).IgnoreError();

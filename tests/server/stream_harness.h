@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "server/service/doorbells.h"
+#include "tests/server/test_clock.h"
 
 namespace ketstream::server {
 
@@ -138,7 +139,7 @@ class Harness {
     return {id, region.get_future().get()};
   }
 
-  void Pass(absl::Duration time) { elapsed_ += absl::ToInt64Milliseconds(time); }
+  TestClock& clock() { return clock_; }
   int fatal_errors() const { return fatal_errors_; }
 
  private:
@@ -146,14 +147,12 @@ class Harness {
     std::vector<std::unique_ptr<Engine>> engines;
     engines.push_back(*Engine::Create(
         std::move(device), {.name = "cpu",
-                            .budget = budget,
-                            .batch_limit = {.host = budget.host / 4},
+                            .memory = {{budget, {.host = budget.host / 4}, budget, budget}},
                             .workspace_limit = budget,
                             .on_fatal = [this](const absl::Status&) { ++fatal_errors_; }}));
     return Fleet(std::move(engines));
   }
 
-  std::atomic<int64_t> elapsed_ = 0;
   std::atomic<int> fatal_errors_ = 0;
   Limits limits_;
   std::unique_ptr<DescriptorServer> descriptors_ = *DescriptorServer::Create({});
@@ -161,8 +160,11 @@ class Harness {
   Metrics metrics_{fleet_};
   Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};
   Admission admission_{limits_};
-  Streams streams_{{fleet_, workspaces_, metrics_, limits_, admission_,
-                    [this] { return absl::FromUnixMillis(elapsed_); }}};
+  Programs programs_{limits_.plan};
+  TestClock clock_;
+  Streams streams_{{fleet_, workspaces_, programs_, metrics_, limits_, admission_,
+                    std::bind_front(&TestClock::Now, &clock_),
+                    std::bind_front(&TestClock::Later, &clock_)}};
   std::unique_ptr<Doorbells> doorbells_ = *Doorbells::Create(streams_, metrics_);
 };
 

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/encode.h"
+#include "absl/log/check.h"
+#include "kernels/cpu/kernels.h"
 #include "kernels/fault.h"
 #include "kernels/math/norm.h"
 
@@ -26,13 +27,16 @@ class CpuBackend : public Backend {
  private:
   uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
     output_.assign(plan.shape.output_bytes(), std::byte{0xFF});
-    return kernels::cpu::Encode(plan, input.data(), output_.data(), pool_);
+    kernels::cpu::Context context;
+    RunInStretches(kernels_.WriteStates(plan, {input.data(), output_.data()}), context,
+                   [&] { return context.first_fault != kernels::kNoFault; });
+    return context.first_fault;
   }
   void CopyOut(uint64_t offset, std::span<std::byte> bytes) override {
     std::copy_n(output_.data() + offset, bytes.size(), bytes.begin());
   }
 
-  ThreadPool pool_{3};
+  kernels::cpu::Kernels kernels_{3};
   std::vector<std::byte> output_;
 };
 
@@ -51,6 +55,16 @@ absl::Status Backend::Encode(const Batch& batch, uint64_t repeats) {
   const kernels::Fault fault = Run(*plan, input);
   if (fault == kernels::kNoFault) return absl::OkStatus();
   return kernels::FaultStatus(fault, shape_, &input.at(kernels::OffsetOf(fault, shape_)), 0);
+}
+
+void Backend::RunInStretches(const kernels::Loops& loops, kernels::Context& context,
+                             absl::FunctionRef<bool()> has_fault) {
+  for (const kernels::Loop& loop : loops) {
+    for (int64_t begin = 0, end = 0; end < loop.units && !has_fault(); begin = end) {
+      end = std::min(loop.units, begin + Between(cuts_, 1, loop.units / 3 + 1));
+      CHECK_OK(loop.run(context, begin, end));
+    }
+  }
 }
 
 std::vector<Value> Backend::Read(uint64_t first, uint64_t count) {

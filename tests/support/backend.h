@@ -5,7 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "kernels/loop.h"
 #include "tests/support/batches.h"
 
 namespace ketstream::testing {
@@ -27,6 +29,10 @@ class Backend {
   virtual uint64_t FreeBytes() = 0;
 
  protected:
+  // Cuts the loops at random, and stops after the first stretch with a fault, as an engine does.
+  void RunInStretches(const kernels::Loops& loops, kernels::Context& context,
+                      absl::FunctionRef<bool()> has_fault);
+
   const kernels::Shape& shape() const { return shape_; }
   uint64_t state_bytes() const { return SizeOf(shape_.output) << shape_.qubits; }
 
@@ -35,10 +41,11 @@ class Backend {
   virtual void CopyOut(uint64_t offset, std::span<std::byte> bytes) = 0;
 
   kernels::Shape shape_;
+  Random cuts_{1};
 };
 
-// "cpu", "cuda", or "cuda_48k", which has only the shared memory that every GPU offers.
-// Null if there is no GPU.
+// "cpu", "cuda", or "cuda_48k", which has only the shared memory that every GPU offers, and
+// launches few rows at a time. Null if there is no GPU.
 std::unique_ptr<Backend> MakeBackend(std::string_view name);
 
 // Null if there is no GPU. A `shared_memory_bytes` of zero means all that the device has.

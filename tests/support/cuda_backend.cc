@@ -6,10 +6,9 @@ namespace {
 
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int shared_memory_bytes) {
-    CheckCuda(kernels::cuda::Prepare(&limits_));
-    if (shared_memory_bytes > 0) limits_.shared_memory_bytes = shared_memory_bytes;
-  }
+  explicit CudaBackend(int shared_memory_bytes)
+      : kernels_(*kernels::cuda::Kernels::Create(
+            {shared_memory_bytes, shared_memory_bytes > 0 ? 2e-7 : 4e-3})) {}
 
   uint64_t FreeBytes() override {
     batch_.reset();
@@ -20,7 +19,7 @@ class CudaBackend : public Backend {
   }
 
   double SquaredNorm(uint64_t row) override {
-    auto* output = static_cast<std::byte*>(batch_->buffers().output);
+    auto* output = batch_->arrays().output;
     return SquaredNormOnGpu(shape().output, output + row * state_bytes(), shape().amplitudes());
   }
 
@@ -28,16 +27,17 @@ class CudaBackend : public Backend {
   uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
     batch_.reset();
     batch_ = std::make_unique<CudaBatch>(plan, input);
-    CheckCuda(kernels::cuda::Encode(plan, batch_->buffers(), limits_, nullptr));
+    RunInStretches(kernels_.WriteStates(plan, batch_->arrays()), batch_->context(),
+                   [&] { return batch_->FirstFault() != kernels::kNoFault; });
     return batch_->FirstFault();
   }
 
   void CopyOut(uint64_t offset, std::span<std::byte> bytes) override {
-    const auto* output = static_cast<const std::byte*>(batch_->buffers().output);
+    const auto* output = batch_->arrays().output;
     CheckCuda(cudaMemcpy(bytes.data(), output + offset, bytes.size(), cudaMemcpyDefault));
   }
 
-  kernels::cuda::DeviceLimits limits_;
+  kernels::cuda::Kernels kernels_;
   std::unique_ptr<CudaBatch> batch_;
 };
 

@@ -15,7 +15,7 @@ void CheckCuda(cudaError_t error) { CHECK_EQ(error, cudaSuccess) << cudaGetError
 
 CudaBatch::CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input) {
   const uint64_t size = plan.shape.input_bytes();
-  auto* rows = static_cast<std::byte*>(Allocate(size));
+  auto* rows = Allocate(size);
   CheckCuda(cudaMemcpy(rows, input.data(), input.size(), cudaMemcpyDefault));
   for (uint64_t done = input.size(); done < size; done *= 2) {
     CheckCuda(cudaMemcpy(rows + done, rows, std::min(done, size - done), cudaMemcpyDefault));
@@ -23,29 +23,29 @@ CudaBatch::CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input
   void* raised = nullptr;
   CheckCuda(cudaMallocHost(&raised, sizeof(uint32_t)));
   memory_.emplace_back(raised, cudaFreeHost);
-  buffers_ = {.input = rows,
-              .output = Allocate(plan.shape.output_bytes()),
-              .scratch = Allocate(kernels::cuda::ScratchBytes(plan)),
-              .faults = {.first = static_cast<kernels::Fault*>(Allocate(sizeof(kernels::Fault))),
-                         .raised = static_cast<uint32_t*>(raised)}};
-  *buffers_.faults.raised = 0;
+  arrays_ = {.input = rows,
+             .output = Allocate(plan.shape.output_bytes()),
+             .scratch = Allocate(kernels::cuda::ScratchBytes(plan))};
+  context_.faults = {.first = reinterpret_cast<kernels::Fault*>(Allocate(sizeof(kernels::Fault))),
+                     .raised = static_cast<uint32_t*>(raised)};
+  *context_.faults.raised = 0;
 }
 
 kernels::Fault CudaBatch::FirstFault() const {
   CheckCuda(cudaDeviceSynchronize());
   kernels::Fault fault = kernels::kNoFault;
-  CheckCuda(cudaMemcpy(&fault, buffers_.faults.first, sizeof(fault), cudaMemcpyDefault));
-  CHECK_EQ(*buffers_.faults.raised != 0, fault != kernels::kNoFault);
+  CheckCuda(cudaMemcpy(&fault, context_.faults.first, sizeof(fault), cudaMemcpyDefault));
+  CHECK_EQ(*context_.faults.raised != 0, fault != kernels::kNoFault);
   return fault;
 }
 
-void* CudaBatch::Allocate(uint64_t bytes) {
+std::byte* CudaBatch::Allocate(uint64_t bytes) {
   if (bytes == 0) return nullptr;
   void* data = nullptr;
   CheckCuda(cudaMalloc(&data, bytes));
   memory_.emplace_back(data, cudaFree);
   CheckCuda(cudaMemset(data, 0xFF, bytes));
-  return data;
+  return static_cast<std::byte*>(data);
 }
 
 }  // namespace ketstream::testing

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/encode.h"
+#include "kernels/cuda/kernels.h"
 
 namespace ketstream::testing {
 
@@ -22,17 +22,20 @@ class CudaBatch {
   // an allocation of its exact size, so that compute-sanitizer sees any access beyond it.
   CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input);
 
-  const kernels::cuda::Buffers& buffers() const { return buffers_; }
+  const kernels::Arrays& arrays() const { return arrays_; }
+  // It has the default stream.
+  kernels::cuda::Context& context() { return context_; }
 
   // Synchronises the device.
   kernels::Fault FirstFault() const;
 
  private:
   using Memory = std::unique_ptr<void, cudaError_t (*)(void*)>;
-  void* Allocate(uint64_t bytes);
+  std::byte* Allocate(uint64_t bytes);
 
   std::vector<Memory> memory_;
-  kernels::cuda::Buffers buffers_;
+  kernels::Arrays arrays_;
+  kernels::cuda::Context context_;
 };
 
 }  // namespace ketstream::testing

@@ -1,4 +1,4 @@
-// A real device that can be made to fail for good.
+// A real device that can be made to fail.
 #pragma once
 
 #include <functional>
@@ -10,19 +10,17 @@
 
 namespace ketstream::testing {
 
-class FailingDevice : public server::Device {
+class FailingDevice : public server::Device, private kernels::Kernels {
  public:
-  // It is called on a lane's thread before each job. An error from it is the lane's.
-  using Sabotage = std::function<absl::Status(const server::Job&)>;
+  // It runs as a kernel after those of each plan. If its error is kDataLoss, the lane fails for
+  // good.
+  using Sabotage = std::function<absl::Status(const kernels::Plan&)>;
 
   FailingDevice(std::unique_ptr<Device> real, Sabotage sabotage, bool has_descriptors = true)
       : real_(std::move(real)), sabotage_(std::move(sabotage)), has_descriptors_(has_descriptors) {}
 
   const server::DeviceInfo& info() const override { return real_->info(); }
-  uint64_t WorkingBytes(const kernels::Plan& plan, server::Space input,
-                        server::Space output) const override {
-    return real_->WorkingBytes(plan, input, output);
-  }
+  const kernels::Kernels& kernels() const override { return *this; }
   absl::StatusOr<server::Memory> Allocate(server::Space space, uint64_t bytes) override {
     return real_->Allocate(space, bytes);
   }
@@ -34,28 +32,49 @@ class FailingDevice : public server::Device {
   }
   absl::StatusOr<std::unique_ptr<server::Lane>> OpenLane(bool urgent) override {
     KETSTREAM_LET(lane, real_->OpenLane(urgent));
-    return std::make_unique<FailingLane>(std::move(lane), sabotage_);
+    return std::make_unique<FailingLane>(std::move(lane));
   }
 
  private:
   class FailingLane : public server::Lane {
    public:
-    FailingLane(std::unique_ptr<Lane> real, const Sabotage& sabotage)
-        : real_(std::move(real)), sabotage_(sabotage) {}
+    explicit FailingLane(std::unique_ptr<Lane> real) : real_(std::move(real)) {}
 
-    absl::Status Run(std::span<server::Job* const> jobs) override {
-      for (const server::Job* job : jobs) KETSTREAM_TRY(sabotage_(*job));
-      return real_->Run(jobs);
-    }
-    absl::Status RunStep(server::Job& job) override {
-      KETSTREAM_TRY(sabotage_(job));
-      return real_->RunStep(job);
+    absl::Status Run(std::span<server::Step* const> steps) override {
+      KETSTREAM_TRY(real_->Run(steps));
+      for (const server::Step* step : steps) {
+        if (absl::IsDataLoss(step->status)) return step->status;
+      }
+      return absl::OkStatus();
     }
 
    private:
     std::unique_ptr<Lane> real_;
-    const Sabotage& sabotage_;
   };
+
+  uint64_t ScratchBytes(const kernels::Plan& plan) const override {
+    return real_->kernels().ScratchBytes(plan);
+  }
+  uint64_t FeatureScratchBytes(const kernels::Plan& plan) const override {
+    return real_->kernels().FeatureScratchBytes(plan);
+  }
+  kernels::Loops WriteStates(const kernels::Plan& plan,
+                             const kernels::Arrays& arrays) const override {
+    return Sabotaged(plan, real_->kernels().WriteStates(plan, arrays));
+  }
+  kernels::Loops WriteFeatures(const kernels::Plan& plan, const kernels::Features& features,
+                               const kernels::Arrays& arrays) const override {
+    return Sabotaged(plan, real_->kernels().WriteFeatures(plan, features, arrays));
+  }
+  kernels::Loops WriteTile(const kernels::Tile& tile) const override {
+    return real_->kernels().WriteTile(tile);
+  }
+
+  kernels::Loops Sabotaged(const kernels::Plan& plan, kernels::Loops loops) const {
+    loops.push_back(
+        {1, 1e-9, [this, plan](kernels::Context&, int64_t, int64_t) { return sabotage_(plan); }});
+    return loops;
+  }
 
   std::unique_ptr<Device> real_;
   Sabotage sabotage_;

@@ -1,0 +1,31 @@
+// The kernels on the CPU. Their results don't depend on the number of threads.
+#pragma once
+
+#include <atomic>
+
+#include "common/thread_pool.h"
+#include "kernels/kernels.h"
+
+namespace ketstream::kernels::cpu {
+
+struct Context : kernels::Context {
+  std::atomic<Fault> first_fault = kNoFault;
+};
+
+// A stretch of a loop has finished when its `run` returns.
+class Kernels : public kernels::Kernels {
+ public:
+  explicit Kernels(int threads) : pool_(threads) {}
+
+  uint64_t ScratchBytes(const Plan& /*plan*/) const override { return 0; }
+  uint64_t FeatureScratchBytes(const Plan& /*plan*/) const override { return 0; }
+  Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
+  Loops WriteFeatures(const Plan& plan, const Features& features,
+                      const Arrays& arrays) const override;
+  Loops WriteTile(const Tile& tile) const override;
+
+ private:
+  mutable ThreadPool pool_;
+};
+
+}  // namespace ketstream::kernels::cpu

@@ -1,0 +1,60 @@
+// The kernels on a GPU.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/encode.h"
+#include "kernels/kernels.h"
+
+namespace ketstream::kernels::cuda {
+
+struct Context : kernels::Context {
+  cudaStream_t stream = nullptr;
+  FaultSink faults;
+  Blas blas;
+};
+
+// A stretch of a loop is queued on the context's stream, and nothing synchronises. A unit is a
+// whole launch. Unlike on the CPU, that is short enough: a pass over the longest row takes about 12
+// ms on an H100, and a stream of higher priority gets in between its blocks.
+class Kernels : public kernels::Kernels {
+ public:
+  // The card's peak speeds, for each second.
+  struct Speeds {
+    double bytes;
+    double float32_flops;
+    double float64_flops;
+  };
+
+  struct Options {
+    // The most that one block may use. Zero is all that the device has.
+    int shared_memory_bytes = 0;
+    // Rows are launched in groups that take about this long for a pass.
+    double launch_seconds = 4e-3;
+  };
+
+  // For the current device. Fails if this build has no code for it.
+  static absl::StatusOr<Kernels> Create(const Options& options);
+
+  uint64_t ScratchBytes(const Plan& plan) const override;
+  uint64_t FeatureScratchBytes(const Plan& plan) const override;
+  Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
+  Loops WriteFeatures(const Plan& plan, const Features& features,
+                      const Arrays& arrays) const override;
+  Loops WriteTile(const Tile& tile) const override;
+
+ private:
+  Kernels(DeviceLimits limits, Speeds speeds, double launch_seconds)
+      : limits_(limits), speeds_(speeds), launch_seconds_(launch_seconds) {}
+
+  double Seconds(uint64_t bytes, double flops, ScalarType type) const;
+  template <typename Launch>
+  Loop InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_stride, double row_seconds,
+                int passes, Launch launch) const;
+
+  DeviceLimits limits_;
+  Speeds speeds_;
+  double launch_seconds_;
+};
+
+}  // namespace ketstream::kernels::cuda

@@ -1,0 +1,37 @@
+// What a device can compute.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/gram.h"
+#include "kernels/loop.h"
+
+namespace ketstream::kernels {
+
+// In the device's own memory, each aligned to its elements. After a fault the output is
+// unspecified.
+struct Arrays {
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  std::byte* scratch = nullptr;
+};
+
+// Making a loop reads no array and runs nothing. Loops must not outlive this. Thread-safe.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // For the plan's states, or for its features.
+  virtual uint64_t ScratchBytes(const Plan& plan) const = 0;
+  virtual uint64_t FeatureScratchBytes(const Plan& plan) const = 0;
+
+  virtual Loops WriteStates(const Plan& plan, const Arrays& arrays) const = 0;
+
+  // For rows that a RowCheck has passed.
+  virtual Loops WriteFeatures(const Plan& plan, const Features& features,
+                              const Arrays& arrays) const = 0;
+
+  virtual Loops WriteTile(const Tile& tile) const = 0;
+};
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,41 @@
+// What a lane runs without a break.
+#pragma once
+
+#include <cstddef>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/time/time.h"
+#include "kernels/fault_code.h"
+#include "kernels/loop.h"
+
+namespace ketstream::server {
+
+// From host memory to the device's, or back.
+struct Copy {
+  std::byte* to;
+  const std::byte* from;
+  uint64_t bytes;
+};
+
+struct Stretch {
+  const kernels::Loop* loop;
+  int64_t begin;
+  int64_t end;
+};
+
+// Its copies in, kernels and copies out run in that order.
+struct Step {
+  absl::InlinedVector<Copy, 1> copies_in;
+  absl::InlinedVector<Stretch, 2> kernels;
+  absl::InlinedVector<Copy, 1> copies_out;
+  // An estimate.
+  double seconds = 0;
+
+  // The lane sets these. On a GPU the times are those of the whole group that the step ran in.
+  absl::Status status;
+  kernels::Fault fault = kernels::kNoFault;
+  absl::Duration copy_time;
+  absl::Duration kernel_time;
+};
+
+}  // namespace ketstream::server

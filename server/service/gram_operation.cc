@@ -1,0 +1,89 @@
+// The operation of a Gram call, which keeps the stream's latest reference batch.
+#include <google/protobuf/util/message_differencer.h>
+
+#include <format>
+
+#include "common/status_macros.h"
+#include "kernels/error.h"
+#include "server/engine/gram_work.h"
+#include "server/service/operation.h"
+
+namespace ketstream::server {
+namespace {
+
+class Gram : public Operation {
+ public:
+  Gram(Route route, Programs& programs) : route_(std::move(route)), programs_(programs) {}
+
+  std::shared_ptr<Batch> MakeBatch(const v1::Batch& header) override {
+    auto batch = std::make_shared<Batch>(header, MakeWork(header));
+    if (!batch->is_reference()) return batch;
+    reference_ = batch;
+    encoding_ = header.encoding();
+    return batch;
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header) const {
+    const v1::Role role = header.role();
+    if (role != v1::ROLE_REFERENCE && role != v1::ROLE_QUERY && role != v1::ROLE_SYMMETRIC) {
+      return Error(Cause::kBadFraming, "a Gram batch's role is reference, query or symmetric");
+    }
+    if (header.has_input() || header.has_output()) {
+      return Error(Cause::kBadPlace,
+                   "a Gram batch's rows and tiles travel inline, not in a region");
+    }
+    KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kGram));
+    const Device& device = route_.engine->device();
+    if (role == v1::ROLE_REFERENCE) {
+      return GramWork::ForReference(device, plan, header.first_row(),
+                                    reference_ != nullptr ? reference_->ticket : 0);
+    }
+    if (role == v1::ROLE_SYMMETRIC)
+      return GramWork::ForMatrix(device, plan, header.first_row(), nullptr);
+    KETSTREAM_LET(reference, ReferenceFor(header.encoding(), plan.shape));
+    return GramWork::ForMatrix(device, plan, header.first_row(), reference);
+  }
+
+  absl::StatusOr<std::shared_ptr<const Operand>> ReferenceFor(const v1::Encoding& encoding,
+                                                              const kernels::Shape& own) const {
+    if (reference_ == nullptr) {
+      return Error(Cause::kBadFraming, "it is a query, but the stream has had no reference batch");
+    }
+    if (!reference_->status().ok()) {
+      return Error(
+          Cause::kBadFraming,
+          std::format("it is a query, but its reference, batch {}, failed", reference_->id()));
+    }
+    const Operand& rows = static_cast<const GramWork&>(*reference_->work()).own();
+    const kernels::Shape& other = rows.plan.shape;
+    if (!google::protobuf::util::MessageDifferencer::Equals(encoding, encoding_) ||
+        own.output != other.output) {
+      return Error(Cause::kBadEncoding,
+                   "a query has the same encoding and output type as its reference");
+    }
+    if (own.columns != other.columns) {
+      return Error(Cause::kBadShape,
+                   std::format("its rows have {} values, but the reference's have {}", own.columns,
+                               other.columns));
+    }
+    if (IsComplex(own.input) && !IsComplex(other.input)) {
+      return Error(Cause::kBadShape,
+                   "its rows are complex, so the reference's must be sent as complex too");
+    }
+    return std::shared_ptr<const Operand>(reference_->work(), &rows);
+  }
+
+  const Route route_;
+  Programs& programs_;
+  std::shared_ptr<const Batch> reference_;
+  v1::Encoding encoding_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operation> GramOperation(Route route, Programs& programs) {
+  return std::make_unique<Gram>(std::move(route), programs);
+}
+
+}  // namespace ketstream::server

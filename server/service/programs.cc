@@ -1,0 +1,44 @@
+#include "server/service/programs.h"
+
+#include "common/status_macros.h"
+#include "server/service/wire.h"
+
+namespace ketstream::server {
+namespace {
+
+// A full cache is emptied. The programs that are in use soon come back.
+constexpr uint64_t kCacheBytes = uint64_t{1} << 20U;
+
+}  // namespace
+
+absl::StatusOr<kernels::Plan> Programs::PlanOf(const v1::Batch& header, kernels::Purpose purpose) {
+  KETSTREAM_LET(request, RowsOf(header));
+  KETSTREAM_LET(program, Find(header.encoding(), purpose));
+  return kernels::Bind(std::move(program), request, limits_);
+}
+
+absl::StatusOr<std::shared_ptr<const kernels::Program>> Programs::Find(const v1::Encoding& encoding,
+                                                                       kernels::Purpose purpose) {
+  std::string key = encoding.SerializeAsString();
+  key.push_back(static_cast<char>(purpose));
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  }
+  KETSTREAM_LET(options, OptionsOf(encoding));
+  const kernels::Request request = {.encoding = encoding.name(),
+                                    .qubits = encoding.qubits(),
+                                    .options = std::move(options),
+                                    .purpose = purpose};
+  KETSTREAM_LET(program, kernels::Compile(request, limits_));
+  const absl::MutexLock lock(mutex_);
+  if (bytes_ > kCacheBytes) {
+    known_.clear();
+    bytes_ = 0;
+  }
+  bytes_ += key.size() + sizeof(kernels::Program);
+  known_.emplace(std::move(key), program);
+  return program;
+}
+
+}  // namespace ketstream::server

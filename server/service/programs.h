@@ -1,0 +1,30 @@
+// Turns batches' headers into plans, and compiles each encoding only once.
+#pragma once
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "kernels/encodings.h"
+#include "ketstream/v1/encoder.pb.h"
+
+namespace ketstream::server {
+
+// Thread-safe.
+class Programs {
+ public:
+  explicit Programs(const kernels::PlanLimits& limits) : limits_(limits) {}
+
+  absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& header, kernels::Purpose purpose);
+
+ private:
+  absl::StatusOr<std::shared_ptr<const kernels::Program>> Find(const v1::Encoding& encoding,
+                                                               kernels::Purpose purpose);
+
+  const kernels::PlanLimits limits_;
+  absl::Mutex mutex_;
+  // By the serialized encoding and the purpose.
+  absl::flat_hash_map<std::string, std::shared_ptr<const kernels::Program>> known_
+      ABSL_GUARDED_BY(mutex_);
+  uint64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace ketstream::server
