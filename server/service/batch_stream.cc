@@ -22,14 +22,14 @@ void BatchStream::Start() { const Event event(*this, Thread::kTransport); }
 void BatchStream::OnRead(bool ok) {
   framing_.StartRequest(!ok);
   const Event event(*this, Thread::kTransport);
-  state_.OnRead();
+  state_.OnRead(framing_.header() == nullptr && !framing_.has_data());
 }
 
 void BatchStream::OnBadRead(absl::Status status) {
   framing_.StartRequest(true);
   const Event event(*this, Thread::kTransport);
   state_.Fail(std::move(status));
-  state_.OnRead();
+  state_.OnRead(true);
 }
 
 void BatchStream::OnWrite(bool ok) {
@@ -92,9 +92,18 @@ void BatchStream::Advance(Thread thread) {
 
 CallState::Action BatchStream::NextAction() {
   const absl::Time now = context_.now();
+  const absl::Time due = replies_.ResponseTime();
+  if (due > now && due < absl::InfiniteFuture() && !std::exchange(timer_is_set_, true)) {
+    context_.later(due - now, [stream = weak_from_this()] {
+      if (const std::shared_ptr<BatchStream> self = stream.lock()) {
+        const Event event(*self, Thread::kTransport);
+        self->timer_is_set_ = false;
+      }
+    });
+  }
   const Action action = state_.Next({.empty = replies_.empty(),
                                      .has_room = replies_.HasRoom(context_.limits),
-                                     .has_response = replies_.ResponseTime() <= now},
+                                     .has_response = due <= now},
                                     now);
   if (action == Action::kWrite) {
     replies_.TakeResponse(*engine_, context_.metrics, now, response_);

@@ -116,6 +116,8 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   ReplyQueue replies_ ABSL_GUARDED_BY(mutex_);
   // The latest reference batch's. The operation keeps it unless it fails.
   std::weak_ptr<Work> reference_ ABSL_GUARDED_BY(mutex_);
+  // For a reply that waits for the next one.
+  bool timer_is_set_ ABSL_GUARDED_BY(mutex_) = false;
   // The latest batch's, which may be waiting for memory.
   Ticket ticket_ ABSL_GUARDED_BY(mutex_) = 0;
 };

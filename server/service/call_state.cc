@@ -22,7 +22,7 @@ CallState::Action CallState::Next(const Replies& replies, absl::Time now) {
   }
   if (takes_input && input_ == Input::kWanted) {
     input_ = Input::kReading;
-    read_since_ = now;
+    if (std::exchange(progressed_, false)) read_since_ = now;
     return Start(Action::kRead);
   }
   if (!writing_ && replies.has_response) {

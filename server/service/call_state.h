@@ -36,7 +36,11 @@ class CallState {
 
   // `mid_batch` is whether a batch holds memory and lacks some of its rows.
   void SetInput(Input input, bool mid_batch);
-  void OnRead() { input_ = Input::kReady; }
+  // Only a read that brings a header or rows starts the stall clock again.
+  void OnRead(bool is_empty) {
+    input_ = Input::kReady;
+    progressed_ = !is_empty;
+  }
   void OnWritten() { writing_ = false; }
   void set_idle(bool idle) { idle_ = idle; }
   // The call ends with the first such status, once it has answered its batches.
@@ -59,6 +63,7 @@ class CallState {
 
   Input input_ = Input::kWanted;
   bool mid_batch_ = false;
+  bool progressed_ = true;
   bool idle_ = false;
   bool writing_ = false;
   absl::Time read_since_;

@@ -162,6 +162,67 @@ TEST(BatchStreamTest, DrainingFinishesTheBatchThatHasStarted) {
   EXPECT_TRUE(absl::IsUnavailable(client.outcome().value_or(absl::OkStatus())));
 }
 
+TEST(BatchStreamTest, RepliesThatMayWaitShareAMessageUntilTheirTimeIsUp) {
+  Harness harness;
+  const auto [workspace, region] = harness.OpenWorkspaceWithRegion();
+  TestClient client;
+  client.Start(harness.streams());
+  // A batch that may wait, and in the same request the header of one whose rows are still to come.
+  const auto send_pair = [&](uint64_t id) {
+    v1::EncodeRequest request = Header(id);
+    request.mutable_route()->set_workspace_id(workspace);
+    v1::Batch& first = *request.mutable_batches(0);
+    first.set_reply_may_wait(true);
+    first.mutable_input()->set_region_id(region);
+    first.mutable_output()->set_region_id(region);
+    first.mutable_output()->set_offset(64);
+    *request.add_batches() = Header(id + 1).batches(0);
+    client.Send(request);
+  };
+  const auto replies = [&] {
+    return client.Receive().value_or(v1::EncodeResponse()).replies_size();
+  };
+  const v1::EncodeRequest rows = With({}, BytesOf({1}));
+
+  send_pair(0);
+  client.Send(rows);
+  EXPECT_EQ(replies(), 2);
+  send_pair(2);
+  harness.clock().AwaitTimer();
+  harness.clock().Pass(absl::Milliseconds(5));
+  EXPECT_EQ(replies(), 1);
+  client.Send(rows);
+  EXPECT_EQ(replies(), 1);
+  EXPECT_TRUE(harness.workspaces().Close(workspace).ok());
+}
+
+TEST(BatchStreamTest, LanesAndThePoolCopyNoRows) {
+  std::atomic<int> copies = 0;
+  std::atomic<int> copies_elsewhere = 0;
+  Harness harness({.stream_batches = 1});
+  std::promise<std::thread::id> helper;
+  harness.clock().Later(absl::ZeroDuration(),
+                        [&] { helper.set_value(std::this_thread::get_id()); });
+  const std::array allowed = {std::this_thread::get_id(), helper.get_future().get()};
+  TestClient client;
+  client.Start(harness.streams());
+  const std::string rows = BytesOf(std::vector<double>(1000));
+  for (int qubits = 1; qubits < 7; ++qubits) {
+    // The request has the only reference, so it is released by the thread that has copied it. Each
+    // batch waits for a new block, and each after the first for a lane to make room.
+    v1::EncodeRequest request = Header(qubits, 1000, qubits);
+    request.set_data(absl::MakeCordFromExternal(rows, [&] {
+      ++copies;
+      if (std::ranges::count(allowed, std::this_thread::get_id()) == 0) ++copies_elsewhere;
+    }));
+    client.Send(std::move(request));
+    if (qubits > 1) client.Receive();
+  }
+  client.Receive();
+  EXPECT_EQ(copies, 6);
+  EXPECT_EQ(copies_elsewhere, 0);
+}
+
 v1::EncodeRequest GramOf(uint64_t id, v1::Role role, uint64_t rows) {
   v1::EncodeRequest request = With(Header(id, rows), BytesOf(std::vector<double>(rows)));
   request.mutable_batches(0)->set_role(role);

@@ -29,7 +29,7 @@ class TestClient : public Transport {
   BatchStream& stream() { return *stream_; }
 
   // Waits for the stream to read.
-  void Send(const v1::EncodeRequest& request) { Deliver(&request); }
+  void Send(v1::EncodeRequest request) { Deliver(&request); }
   void HalfClose() { Deliver(nullptr); }
 
   // Waits for a response. Nothing means that the stream has ended.
@@ -89,11 +89,11 @@ class TestClient : public Transport {
     outcome_ = status;
   }
 
-  void Deliver(const v1::EncodeRequest* request) {
+  void Deliver(v1::EncodeRequest* request) {
     absl::ReleasableMutexLock lock(mutex_, absl::Condition(this, &TestClient::IsRead));
     v1::EncodeRequest* target = std::exchange(reading_, nullptr);
     lock.Release();
-    if (request != nullptr) *target = *request;
+    if (request != nullptr) *target = std::move(*request);
     stream_->OnRead(request != nullptr);
   }
 

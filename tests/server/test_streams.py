@@ -7,10 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-
 from ketstream.v1 import encoder_pb2 as pb
+
 from scripts.local_server import ROOT, LocalServer
-from tests.support.wire import MIB, Call, error_of, eventually, header, normalised
+from tests.support.wire import (
+    MIB,
+    Call,
+    Workspace,
+    between,
+    error_of,
+    eventually,
+    header,
+    normalised,
+)
 
 
 def test_state_of_24_qubits_goes_both_ways_with_default_limits(server):
@@ -142,3 +151,29 @@ def test_streams_beyond_the_limit_are_refused():
             second.receive()
     assert failed.value.code() == grpc.StatusCode.UNAVAILABLE
     assert "--max_streams" in failed.value.details()
+
+
+def test_empty_messages_do_not_keep_an_unfinished_batch():
+    with LocalServer("--devices=cpu", "--stall_timeout=500ms") as server, Call(server.tcp) as call:
+        call.start(header([[0]], "basis", 1), b"\0")
+
+        def is_ended():
+            call.go_on(b"")
+            return server.metric("errors_total", cause="stalled") == 1
+
+        assert eventually(is_ended)
+
+
+def test_reply_that_may_wait_goes_although_the_next_batch_never_ends(device):
+    with (
+        LocalServer(f"--devices={device}", "--stall_timeout=20s") as server,
+        Workspace(server.tcp) as workspace,
+        Call(server.tcp, workspace_id=workspace.id) as call,
+    ):
+        region, _ = workspace.host_region()
+        quick = between([[0]], "basis", 1, region, reply_may_wait=True)
+        for _ in range(20):
+            call.tell(batches=[quick, header([[0]], "basis", 1)])
+            assert not call.receive()[0].HasField("error")
+            call.go_on(bytes(8))
+            assert list(call.receive()[1]) == [1, 0]
