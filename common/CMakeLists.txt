@@ -1,4 +1,4 @@
-add_library(ketstream_common STATIC descriptors.cc thread_pool.cc)
+add_library(ketstream_common STATIC descriptors.cc machine.cc thread_pool.cc)
 target_link_libraries(ketstream_common PUBLIC ketstream_options
   absl::cleanup absl::function_ref absl::log absl::no_destructor absl::status absl::statusor
   absl::strings absl::synchronization absl::time)

@@ -2,16 +2,21 @@
 #pragma once
 
 #include <chrono>
-#include <thread>
+
+#include "common/machine.h"
 
 namespace ketstream {
+
+// With few cores, a spinning thread only delays the one that it waits for, or uses up their quota.
+inline bool SpinningPays() {
+  static const bool kPays = UsableCores() > 4;
+  return kPays;
+}
 
 // Polls `ready` for about `limit` at most, and returns its last answer.
 template <typename Ready>
 bool SpinUntil(Ready ready, std::chrono::microseconds limit) {
-  // With few cores, a spinning thread only delays the one that it waits for.
-  static const bool kWorthIt = std::thread::hardware_concurrency() > 4;
-  if (!kWorthIt) return ready();
+  if (!SpinningPays()) return ready();
   const auto deadline = std::chrono::steady_clock::now() + limit;
   while (!ready()) {
     if (std::chrono::steady_clock::now() > deadline) return false;

@@ -1,16 +1,14 @@
 #include "server/engine/fleet.h"
 
-#include <sched.h>
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 #include <optional>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "common/machine.h"
 #include "common/status_macros.h"
 #include "kernels/error.h"
 
@@ -41,24 +39,6 @@ absl::StatusOr<std::vector<int>> Ordinals(const std::vector<std::string>& device
   return ordinals;
 }
 
-// The machine's memory, or the container's limit if that is less.
-uint64_t HostMemory() {
-  const uint64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  uint64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, physical) : physical;
-}
-
-// The cores that the process may run on, or the container's quota if that is less.
-int Cores() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  int quota = 0;
-  int period = 1;
-  const bool limited =
-      static_cast<bool>(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period);
-  return limited ? std::min(cores, (quota + period - 1) / period) : cores;
-}
-
 uint64_t Or(uint64_t given, uint64_t otherwise) { return given > 0 ? given : otherwise; }
 
 Bytes Limit(uint64_t given, Bytes budget) {
@@ -76,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options
     const auto sharers = static_cast<int>(std::ranges::count(ordinals, ordinal));
     absl::StatusOr<std::unique_ptr<Device>> device =
         ordinal == kCpu ? OpenCpu(options.cpu_threads > 0 ? options.cpu_threads
-                                                          : std::max(Cores() / sharers, 1))
+                                                          : std::max(UsableCores() / sharers, 1))
                         : OpenGpu(ordinal);
     if (!device.ok()) {
       return absl::FailedPreconditionError(
@@ -85,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options
     if (options.wrap_device) device = options.wrap_device(*std::move(device));
     const DeviceInfo& info = (*device)->info();
     const Bytes budget = {
-        .host = Or(options.host_memory, HostMemory() / 2) / ordinals.size(),
+        .host = Or(options.host_memory, UsableMemory() / 2) / ordinals.size(),
         .device = ordinal == kCpu
                       ? 0
                       : Or(options.device_memory, info.free_device_bytes / 10 * 9) / sharers};

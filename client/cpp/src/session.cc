@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/machine.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
@@ -12,7 +13,7 @@ using HostSharing = ClientOptions::HostSharing;
 
 int CopyThreads(const ClientOptions& options) {
   if (options.copy_threads > 0) return options.copy_threads;
-  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 2, 1, 8);
+  return std::clamp(UsableCores() / 2, 1, 8);
 }
 
 }  // namespace
