@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <semaphore>
 
 #include "common/status_macros.h"
 #include "server/flags.h"
@@ -51,11 +52,22 @@ absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
     failed = true;
     kill(getpid(), SIGTERM);
   };
+  const absl::Duration patience =
+      std::min(options.shutdown_grace + absl::Seconds(3), absl::Hours(1e6));
   KETSTREAM_LET(server, Server::Start(std::move(options)));
   int signal = 0;
   sigwait(&signals, &signal);
   spdlog::info("shutting down");
+  // Pinning gigabytes, or a driver that hangs, can't be interrupted.
+  std::binary_semaphore stopped(0);
+  const std::jthread watchdog([&] {
+    if (stopped.try_acquire_for(absl::ToChronoMilliseconds(patience))) return;
+    spdlog::warn("exiting without waiting for an engine that doesn't stop");
+    FlushLog();
+    _exit(failed ? 1 : 0);
+  });
   server.reset();
+  stopped.release();
   return failed ? absl::InternalError("stopped because a GPU failed") : absl::OkStatus();
 }
 
@@ -66,7 +78,10 @@ int Run(int argc, char** argv, const DeviceWrapper& wrap) {
   StartLogging();
   const absl::Status status = Serve(argc, argv, wrap);
   if (!status.ok()) spdlog::error("{}", status.message());
-  return status.ok() ? 0 : 1;
+  const int code = status.ok() ? 0 : 1;
+  // A normal exit could wait for stderr's lock.
+  if (!FlushLog()) _exit(code);
+  return code;
 }
 
 }  // namespace ketstream::server

@@ -2,10 +2,15 @@
 
 #include <google/protobuf/util/json_util.h>
 #include <google/protobuf/wrappers.pb.h>
+#include <spdlog/async.h>
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <csignal>
 #include <format>
+#include <semaphore>
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/globals.h"
@@ -27,6 +32,18 @@ class GrpcSink : public absl::LogSink {
 
  private:
   std::shared_ptr<spdlog::logger> logger_;
+};
+
+// Lets another thread see that the log's own has reached a flush.
+class FlushSignal : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ public:
+  bool Await(std::chrono::milliseconds limit) { return flushed_.try_acquire_for(limit); }
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& /*entry*/) override {}
+  void flush_() override { flushed_.release(); }
+
+  std::counting_semaphore<> flushed_{0};
 };
 
 class JsonFormatter : public spdlog::formatter {
@@ -51,12 +68,27 @@ class JsonFormatter : public spdlog::formatter {
 }  // namespace
 
 void StartLogging() {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("ketstream"));
+  std::signal(SIGPIPE, SIG_IGN);  // NOLINT(concurrency-mt-unsafe): no thread has started.
+  constexpr size_t kQueuedLines = 1024;
+  // Its thread is never joined, since it may be stuck on a pipe that nobody reads.
+  static const absl::NoDestructor kWriter(
+      std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1));
+  spdlog::set_default_logger(std::make_shared<spdlog::async_logger>(
+      "ketstream",
+      spdlog::sinks_init_list{std::make_shared<spdlog::sinks::stderr_color_sink_mt>(),
+                              std::make_shared<FlushSignal>()},
+      *kWriter, spdlog::async_overflow_policy::overrun_oldest));
   // gRPC's threads may log after main has returned.
   static absl::NoDestructor<GrpcSink> sink(spdlog::default_logger());
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::AddLogSink(sink.get());
+}
+
+bool FlushLog() {
+  spdlog::default_logger()->flush();
+  return static_cast<FlushSignal&>(*spdlog::default_logger()->sinks().back())
+      .Await(std::chrono::milliseconds(500));
 }
 
 void LogAsJson() { spdlog::set_formatter(std::make_unique<JsonFormatter>()); }

@@ -1,8 +1,11 @@
 // The server, except that a batch of 13 rows makes its device fail. On a GPU, a kernel really does
 // ruin the context, and the engine has to notice by itself. With WITHOUT_DESCRIPTORS in the
 // environment, the device also has no regions but those by IPC handle.
+#include <spdlog/spdlog.h>
+
 #include <cstdlib>
 
+#include "absl/time/clock.h"
 #include "server/run.h"
 #include "tests/server/trap.h"
 #include "tests/support/failing_device.h"
@@ -16,6 +19,10 @@ int main(int argc, char** argv) {
     return std::make_unique<ketstream::testing::FailingDevice>(
         std::move(real),
         [=](const ketstream::kernels::Plan& plan) {
+          if (plan.shape.rows == 15) {
+            spdlog::info("hanging");
+            absl::SleepFor(absl::InfiniteDuration());
+          }
           if (plan.shape.rows != 13) return absl::OkStatus();
 #if KETSTREAM_CUDA
           if (is_gpu) {

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
+from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
-from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import ROOT, LocalServer
 from tests.support.process import is_serving
 from tests.support.wire import MIB, Call, error_of, eventually, header
@@ -195,3 +195,16 @@ def test_message_that_would_swell_or_is_garbled_is_refused(server, name, message
     with grpc.insecure_channel(server.tcp) as channel, pytest.raises(grpc.RpcError) as failed:
         next(channel.unary_stream(f"/ketstream.v1.Encoder/{name}")(message))
     assert error_of(failed.value).cause == cause
+
+
+def test_sigterm_ends_a_server_whose_device_hangs():
+    flags = ["--devices=cpu", "--shutdown_grace=0"]
+    with (
+        LocalServer(*flags, program="ketstream-failing-server") as server,
+        Call(server.tcp) as call,
+    ):
+        call.send(np.zeros((15, 1)), "basis", 1)
+        assert eventually(lambda: "hanging" in server.log())
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+        assert "without waiting" in server.log()

@@ -4,9 +4,9 @@ import subprocess
 
 import grpc
 import pytest
+from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
-from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import BIN, LocalServer
 from tests.support.process import is_serving, start_up_error
 from tests.support.wire import Call, eventually, method
@@ -114,3 +114,24 @@ def test_plain_values(server):
     ]:
         with pytest.raises(grpc.RpcError, match=text):
             encode(*arguments)
+
+
+@pytest.mark.parametrize("state", ["closed", "unread"])
+def test_no_state_of_the_log_pipe_stops_the_server_or_its_shutdown(state, tmp_path):
+    address = f"unix:{tmp_path}/grpc.sock"
+    flags = ["--devices=cpu", f"--listen={address}", "--metrics_listen=", "--log_level=debug"]
+    with subprocess.Popen([BIN / "ketstream-server", *flags], stderr=subprocess.PIPE) as process:
+        try:
+            next(line for line in process.stderr if b"listening on" in line)
+            if state == "closed":
+                process.stderr.close()
+            with ketstream.Client(address, timeout=30) as client:
+                # Each failure is a line, and together they are more than a pipe holds.
+                results = client.stream([-1] * 3000, "basis", 1)
+                for _ in range(3000):
+                    with pytest.raises(ketstream.InvalidInput):
+                        next(results)
+            process.terminate()
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
