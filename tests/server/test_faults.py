@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -208,3 +209,19 @@ def test_sigterm_ends_a_server_whose_device_hangs():
         server.process.terminate()
         assert server.process.wait(60) == 0
         assert "without waiting" in server.log()
+
+
+@pytest.mark.long
+def test_pings_find_a_frozen_client():
+    """Its stream holds no memory, so nothing else would end it. The wait is shorter than gRPC's own."""
+    with LocalServer("--devices=cpu") as server:
+        action = "call.send([[1]], 'basis', 1); call.receive()"
+        command = [sys.executable, "-c", CLIENT, server.tcp, "Encode", action]
+        with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE) as client:
+            try:
+                assert eventually(lambda: server.metric("encoded_batches_total") == 1)
+                time.sleep(1)  # For the pings that measure the connection.
+                client.send_signal(signal.SIGSTOP)
+                assert eventually(lambda: server.metric("streams") == 0)
+            finally:
+                client.kill()
