@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -75,6 +76,21 @@ absl::StatusOr<Descriptor> ListenOn(const std::string& name) {
 }
 
 absl::StatusOr<Descriptor> ConnectTo(const std::string& name) { return Open(name, 0, connect); }
+
+absl::Status CheckUnused(const std::string& path) {
+  struct stat file = {};
+  if (stat(path.c_str(), &file) != 0) return absl::OkStatus();
+  if (!S_ISSOCK(file.st_mode))
+    return absl::FailedPreconditionError(path + " exists, and is no socket");
+  // A live socket accepts the connection, or objects to its type. Only a dead one refuses it.
+  const auto be_refused = [](int socket, const sockaddr* address, socklen_t length) {
+    errno = 0;
+    return connect(socket, address, length) != 0 && errno == ECONNREFUSED ? 0 : -1;
+  };
+  const absl::StatusOr<Descriptor> probe = Open(path, SOCK_NONBLOCK, be_refused);
+  if (probe.ok() || absl::IsPermissionDenied(probe.status())) return probe.status();
+  return absl::FailedPreconditionError("another server is listening on " + path);
+}
 
 absl::Status SendDescriptor(const Descriptor& socket, const Descriptor& sent) {
   Packet packet;

@@ -51,6 +51,9 @@ inline std::string DescriptorSocketBeside(const std::string& grpc_path) {
 absl::StatusOr<Descriptor> ListenOn(const std::string& name);
 absl::StatusOr<Descriptor> ConnectTo(const std::string& name);
 
+// Fails unless the path can be taken: it is free, or a socket of a program that has gone.
+absl::Status CheckUnused(const std::string& path);
+
 // One packet of one byte, with the descriptor attached.
 absl::Status SendDescriptor(const Descriptor& socket, const Descriptor& sent);
 absl::StatusOr<Descriptor> ReceiveDescriptor(const Descriptor& socket);

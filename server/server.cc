@@ -51,6 +51,15 @@ std::string WithPort(const std::string& address, int port) {
                                  : address;
 }
 
+// gRPC would make up a name for a socket without one, and replace a live program's without a word.
+absl::Status CheckSocket(const std::string& address) {
+  const std::string path = UnixPathOf(address);
+  if (!path.empty()) return CheckUnused(path);
+  if (!address.starts_with("unix:") && address != "unix-abstract:") return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the address ", Quoted(address), " names no socket"));
+}
+
 absl::Status CannotListen(std::string_view addresses) {
   return absl::FailedPreconditionError(absl::StrCat(
       "can't listen on ", addresses, ": an address is in use, or is not one of this host's"));
@@ -70,6 +79,8 @@ absl::Status Server::Assemble() {
   tokens_ = std::move(tokens);
   KETSTREAM_LET(credentials, CredentialsOf(options_.access));
   credentials_ = credentials;
+  for (const std::string& address : options_.listen) KETSTREAM_TRY(CheckSocket(address));
+  KETSTREAM_TRY(CheckSocket(options_.health_listen));
   std::vector<std::string> descriptor_paths;
   for (const std::string& address : options_.listen) {
     const std::string path = UnixPathOf(address);

@@ -14,7 +14,6 @@
 #include "absl/log/check.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 
 namespace ketstream::server {
@@ -41,10 +40,7 @@ absl::StatusOr<std::unique_ptr<DescriptorServer>> DescriptorServer::Create(
   KETSTREAM_LET(abstract, ListenOn("@" + server->abstract_name_));
   server->listeners_.push_back(std::move(abstract));
   for (const std::string& path : paths) {
-    // gRPC would take over a live server's socket without a word, so this is where that is caught.
-    if (ConnectTo(path).ok()) {
-      return absl::FailedPreconditionError(absl::StrCat("another server is listening on ", path));
-    }
+    KETSTREAM_TRY(CheckUnused(path));
     std::error_code missing;
     if (std::filesystem::is_socket(path, missing)) Remove(path);
     KETSTREAM_LET(listener, ListenOn(path));

@@ -213,7 +213,7 @@ def test_sigterm_ends_a_server_whose_device_hangs():
 
 @pytest.mark.long
 def test_pings_find_a_frozen_client():
-    """Its stream holds no memory, so nothing else would end it. The wait is shorter than gRPC's own."""
+    """Its stream holds no memory. The wait is shorter than gRPC's default for a ping."""
     with LocalServer("--devices=cpu") as server:
         action = "call.send([[1]], 'basis', 1); call.receive()"
         command = [sys.executable, "-c", CLIENT, server.tcp, "Encode", action]

@@ -1,5 +1,6 @@
 """The server as a process: flags, start-up, health and shutdown."""
 
+import socket
 import subprocess
 
 import grpc
@@ -31,6 +32,9 @@ def test_without_a_gpu_auto_falls_back_loudly():
         ("--log_format=xml", "text or json"),
         ("--socket_mode=rw", "three octal digits"),
         ("--max_connection_age=0", "--max_connection_age"),
+        ("--listen=unix:", "names no socket"),
+        ("--listen=unix://", "names no socket"),
+        ("--health_listen=unix-abstract:", "names no socket"),
         ("extra", 'unexpected argument "extra"'),
     ],
 )
@@ -135,3 +139,19 @@ def test_no_state_of_the_log_pipe_stops_the_server_or_its_shutdown(state, tmp_pa
             assert process.wait(30) == 0
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+@pytest.mark.parametrize(
+    ("flag", "ending"), [("listen", ""), ("listen", ".fd"), ("health_listen", "")]
+)
+def test_another_programs_socket_is_left_alone(tmp_path, kind, flag, ending):
+    path = tmp_path / f"s{ending}"
+    with socket.socket(socket.AF_UNIX, kind) as theirs:
+        theirs.bind(str(path))
+        if kind == socket.SOCK_STREAM:
+            theirs.listen()
+        before = path.stat().st_ino
+        error = start_up_error("--devices=cpu", f"--{flag}=unix:{tmp_path}/s")
+        assert f"another server is listening on {path}" in error
+        assert path.stat().st_ino == before

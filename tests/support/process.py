@@ -10,7 +10,9 @@ from scripts.local_server import BIN
 
 def start_up_error(*flags, **environment):
     command = [BIN / "ketstream-server", "--listen=127.0.0.1:0", "--metrics_listen=", *flags]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=30, env=os.environ | environment
+    )
     assert result.returncode == 1
     return result.stderr
 
