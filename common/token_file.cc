@@ -18,9 +18,11 @@ absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path) 
   std::ifstream file(path);
   std::vector<std::string> tokens;
   std::string line;
+  bool is_blank = true;
   for (int number = 1; std::getline(file, line); ++number) {
     const std::string_view text =
         absl::StripAsciiWhitespace(absl::StripPrefix(line, "\xEF\xBB\xBF"));
+    is_blank = is_blank && text.empty();
     if (text.empty() || text.starts_with('#')) continue;
     if (!IsToken(text)) {
       return absl::InvalidArgumentError(absl::StrCat(
@@ -29,6 +31,7 @@ absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path) 
     tokens.emplace_back(text);
   }
   if (!file.eof()) return absl::ErrnoToStatus(errno, absl::StrCat("can't read ", path));
+  if (is_blank) return absl::InvalidArgumentError(path + " holds no token");
   return tokens;
 }
 

@@ -51,14 +51,17 @@ absl::Status CheckAccess(const AccessOptions& options, const std::vector<std::st
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(
     const AccessOptions& options) {
   if (options.tls_cert.empty()) return grpc::InsecureServerCredentials();
-  KETSTREAM_LET(files, WatchCertificates(options.tls_cert, options.tls_key, options.tls_client_ca,
-                                         options.refresh));
+  const auto warn = [](const absl::Status& problem) {
+    spdlog::warn("keeping the earlier certificates: {}", problem.message());
+  };
+  KETSTREAM_LET(files, WatchCertificates({options.tls_cert, options.tls_key, options.tls_client_ca},
+                                         options.refresh, warn));
   KETSTREAM_LET(tls, grpc::experimental::TlsServerCredentialsOptions::Create(files));
   if (!options.tls_client_ca.empty()) {
     tls.set_root_certificate_provider(files);
     tls.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   }
-  return grpc::experimental::TlsServerCredentials(tls);
+  return KeptWith(files, grpc::experimental::TlsServerCredentials(tls));
 }
 
 }  // namespace ketstream::server

@@ -40,10 +40,11 @@ absl::Status Tokens::Check(std::string_view authorization) {
   }
   const std::string_view given = absl::StripAsciiWhitespace(authorization.substr(kScheme.size()));
   const absl::MutexLock lock(mutex_);
-  // An empty file may have been caught as it was being written.
-  if (tokens_.empty() || absl::Now() - read_at_ > refresh_) {
+  if (absl::Now() - read_at_ > refresh_) {
     if (const absl::Status status = Read(); !status.ok()) {
       spdlog::warn("keeping the earlier tokens: {}", status.message());
+    } else if (tokens_.empty()) {
+      spdlog::warn("refusing every call: {} holds only comments", path_);
     }
   }
   const bool known = std::ranges::any_of(tokens_, [&](const std::string& token) {

@@ -3,14 +3,15 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import grpc
 import pytest
+from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
-from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import BIN, LocalServer
 from tests.support.clients import LANGUAGES, client_in
 from tests.support.process import is_serving, start_up_error
@@ -130,6 +131,57 @@ def test_certificates_and_tokens_renew_without_a_restart(files, language):
         assert eventually(
             lambda: works(server.unix, token="n3w-token") and "keeping" in server.log()
         )
+
+
+DAMAGE = {
+    "emptied": lambda text: b"",
+    "half written": lambda text: text[: len(text) // 2],
+    "with half of another": lambda text: text + text[: len(text) // 2],
+    "garbage": lambda text: bytes(range(256)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_server_keeps_its_last_good_files_and_says_so(files, damage):
+    shutil.copytree(files, good := files.with_name("good"))
+    names = ["ca.crt", "server.crt", "server.key"][: 2 if "another" in damage else 3]
+    names += ["tokens"] if damage in ("emptied", "garbage") else []
+    with LocalServer(*flags_of(files)) as server:
+        for name in names:
+            (files / name).write_bytes(DAMAGE[damage]((good / name).read_bytes()))
+
+            def is_logged(name=name):
+                assert works(server.tcp, **options_of(good))
+                return re.search(rf"keeping the earlier \w+: \S+/{name}", server.log())
+
+            assert eventually(is_logged)
+            assert works(server.tcp, **options_of(good))
+            shutil.copy(good / name, files)
+
+
+def test_token_file_of_comments_alone_revokes_every_token_aloud(files):
+    with LocalServer(*flags_of(files)) as server:
+        (files / "tokens").write_text(f"# {TOKEN}\n")
+        assert eventually(lambda: not works(server.unix, token=TOKEN))
+        assert eventually(lambda: "refusing every call" in server.log())
+
+
+@pytest.mark.parametrize("name", ["client.crt", "client.key", "ca.crt"])
+def test_cpp_client_keeps_its_last_good_files(files, name, capfd):
+    shutil.copytree(files, own := files.with_name("own"))
+    with (
+        LocalServer(*flags_of(files), "--max_connection_age=100ms") as server,
+        client_in("c++", server.tcp, **options_of(own)) as client,
+    ):
+        (own / name).write_bytes(b"")
+
+        def is_logged():
+            client.encode()
+            return "keeping the earlier certificates" in capfd.readouterr().err
+
+        assert eventually(is_logged)
+        calls = server.metric("calls_total")
+        assert eventually(lambda: client.encode() or server.metric("calls_total") > calls + 2)
 
 
 def test_tls_trusts_the_systems_authorities(files, monkeypatch):

@@ -1,5 +1,6 @@
 #include "client/cpp/src/credentials.h"
 
+#include "absl/log/log.h"
 #include "common/certificates.h"
 #include "common/descriptors.h"
 #include "common/status_macros.h"
@@ -16,13 +17,16 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ChannelCredentialsOf(
   if (IsUnixAddress(address) || !(credentials.tls || has_files))
     return grpc::InsecureChannelCredentials();
   grpc::experimental::TlsChannelCredentialsOptions options;
-  if (has_files) {
-    KETSTREAM_LET(files, WatchCertificates(credentials.cert_file, credentials.key_file,
-                                           credentials.ca_file, absl::Seconds(1)));
-    if (!credentials.ca_file.empty()) options.set_root_certificate_provider(files);
-    if (!credentials.cert_file.empty()) options.set_identity_certificate_provider(files);
-  }
-  return grpc::experimental::TlsCredentials(options);
+  if (!has_files) return grpc::experimental::TlsCredentials(options);
+  const auto warn = [](const absl::Status& problem) {
+    LOG(WARNING) << "keeping the earlier certificates: " << problem.message();
+  };
+  KETSTREAM_LET(
+      files, WatchCertificates({credentials.cert_file, credentials.key_file, credentials.ca_file},
+                               absl::Seconds(1), warn));
+  if (!credentials.ca_file.empty()) options.set_root_certificate_provider(files);
+  if (!credentials.cert_file.empty()) options.set_identity_certificate_provider(files);
+  return KeptWith(files, grpc::experimental::TlsCredentials(options));
 }
 
 absl::StatusOr<std::string> TokenOf(const Credentials& credentials) {
