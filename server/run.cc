@@ -25,7 +25,7 @@ void KeepReadBuffers() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
+absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
   // Blocked before any thread starts, so that only sigwait sees them.
   sigset_t signals;
   sigemptyset(&signals);
@@ -45,7 +45,7 @@ absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
     files.rlim_cur = files.rlim_max;
     if (setrlimit(RLIMIT_NOFILE, &files) != 0) spdlog::warn("can't raise the limit on descriptors");
   }
-  options.fleet.wrap_device = wrap;
+  options.fleet.hardware = hardware;
   std::atomic<bool> failed = false;
   options.fleet.on_fatal = [&failed](const absl::Status& status) {
     spdlog::critical("a GPU has failed: {}", status.message());
@@ -73,10 +73,10 @@ absl::Status Serve(int argc, char** argv, const DeviceWrapper& wrap) {
 
 }  // namespace
 
-int Run(int argc, char** argv, const DeviceWrapper& wrap) {
+int Run(int argc, char** argv, const Hardware& hardware) {
   KeepReadBuffers();
   StartLogging();
-  const absl::Status status = Serve(argc, argv, wrap);
+  const absl::Status status = Serve(argc, argv, hardware);
   if (!status.ok()) spdlog::error("{}", status.message());
   const int code = status.ok() ? 0 : 1;
   // A normal exit could wait for stderr's lock.

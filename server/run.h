@@ -5,6 +5,6 @@
 
 namespace ketstream::server {
 
-int Run(int argc, char** argv, const DeviceWrapper& wrap = nullptr);
+int Run(int argc, char** argv, const Hardware& hardware = {});
 
 }  // namespace ketstream::server

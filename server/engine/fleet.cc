@@ -19,14 +19,6 @@ constexpr int kCpu = -1;
 
 absl::StatusOr<std::vector<int>> Ordinals(const std::vector<std::string>& devices) {
   std::vector<int> ordinals;
-  if (devices == std::vector<std::string>{"auto"}) {
-    const absl::StatusOr<int> count = CountGpus();
-    for (int i = 0; i < count.value_or(0); ++i) ordinals.push_back(i);
-    if (!ordinals.empty()) return ordinals;
-    spdlog::warn("NO GPU FOUND ({}). Using the CPU engine, which is much slower.",
-                 count.status().message());
-    return std::vector{kCpu};
-  }
   for (const std::string& device : devices) {
     int ordinal = kCpu;
     if (device != "cpu" && !(absl::SimpleAtoi(device, &ordinal) && ordinal >= 0)) {
@@ -46,39 +38,71 @@ Bytes Limit(uint64_t given, Bytes budget) {
           std::min(Or(given, budget.device / 2), budget.device)};
 }
 
+// `sharers` engines have the device, and this is the `number`th. `engines` share the host's memory.
+struct Share {
+  int number = 1;
+  int sharers = 1;
+  size_t engines = 1;
+};
+
+absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, int ordinal,
+                                                   Share share) {
+  const int threads =
+      options.cpu_threads > 0 ? options.cpu_threads : std::max(UsableCores() / share.sharers, 1);
+  KETSTREAM_LET(device, ordinal == kCpu ? options.hardware.open_cpu(threads)
+                                        : options.hardware.open_gpu(ordinal));
+  const DeviceInfo& info = device->info();
+  const uint64_t on_device = Or(options.device_memory, info.free_device_bytes / 10 * 9);
+  const Bytes budget = {.host = Or(options.host_memory, UsableMemory() / 2) / share.engines,
+                        .device = info.space == Space::kHost ? 0 : on_device / share.sharers};
+  EngineOptions own = {
+      .name = share.number == 1 ? info.name : absl::StrCat(info.name, "/", share.number),
+      .memory = {{budget, Limit(options.batch_memory, budget), budget, budget},
+                 options.keep_idle_memory},
+      .workspace_limit = Limit(options.workspace_memory, budget),
+      .on_fatal = options.on_fatal};
+  return Engine::Create(std::move(device), std::move(own));
+}
+
+// Every GPU that works, or else the CPU.
+std::vector<int> UsableOrdinals(const Hardware& hardware) {
+  const absl::StatusOr<int> count = hardware.count_gpus();
+  std::vector<int> ordinals;
+  for (int ordinal = 0; ordinal < count.value_or(0); ++ordinal) {
+    // The engines' budgets depend on how many there are, so each is tried first.
+    const absl::Status status = OpenEngine({.hardware = hardware}, ordinal, {}).status();
+    if (status.ok()) {
+      ordinals.push_back(ordinal);
+    } else {
+      spdlog::warn("leaving out GPU {}: {}", ordinal, status.message());
+    }
+  }
+  if (!ordinals.empty()) return ordinals;
+  spdlog::warn("NO GPU FOUND ({}). Using the CPU engine, which is much slower.",
+               count.ok() ? "none can be used" : count.status().message());
+  return {kCpu};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options) {
-  KETSTREAM_LET(ordinals, Ordinals(options.devices));
+  const bool is_auto = options.devices == std::vector<std::string>{"auto"};
+  KETSTREAM_LET(ordinals, is_auto ? UsableOrdinals(options.hardware) : Ordinals(options.devices));
   std::vector<std::unique_ptr<Engine>> engines;
   std::map<int, int> opened;
   for (const int ordinal : ordinals) {
     const auto sharers = static_cast<int>(std::ranges::count(ordinals, ordinal));
-    absl::StatusOr<std::unique_ptr<Device>> device =
-        ordinal == kCpu ? OpenCpu(options.cpu_threads > 0 ? options.cpu_threads
-                                                          : std::max(UsableCores() / sharers, 1))
-                        : OpenGpu(ordinal);
-    if (!device.ok()) {
+    absl::StatusOr<std::unique_ptr<Engine>> engine =
+        OpenEngine(options, ordinal, {++opened[ordinal], sharers, ordinals.size()});
+    if (!engine.ok()) {
       return absl::FailedPreconditionError(
-          absl::StrCat("can't use GPU ", ordinal, ": ", device.status().message()));
+          absl::StrCat("can't use GPU ", ordinal, ": ", engine.status().message()));
     }
-    if (options.wrap_device) device = options.wrap_device(*std::move(device));
-    const DeviceInfo& info = (*device)->info();
-    const Bytes budget = {
-        .host = Or(options.host_memory, UsableMemory() / 2) / ordinals.size(),
-        .device = ordinal == kCpu
-                      ? 0
-                      : Or(options.device_memory, info.free_device_bytes / 10 * 9) / sharers};
-    const int number = ++opened[ordinal];
-    EngineOptions own = {.name = number == 1 ? info.name : absl::StrCat(info.name, "/", number),
-                         .memory = {{budget, Limit(options.batch_memory, budget), budget, budget},
-                                    options.keep_idle_memory},
-                         .workspace_limit = Limit(options.workspace_memory, budget),
-                         .on_fatal = options.on_fatal};
+    const EngineOptions& own = (*engine)->options();
     spdlog::info("engine {}: {}, with {} MiB of host and {} MiB of device memory", own.name,
-                 info.model, budget.host >> 20U, budget.device >> 20U);
-    KETSTREAM_LET(engine, Engine::Create(*std::move(device), std::move(own)));
-    engines.push_back(std::move(engine));
+                 (*engine)->info().model, own.memory.total.host >> 20U,
+                 own.memory.total.device >> 20U);
+    engines.push_back(*std::move(engine));
   }
   return std::make_unique<Fleet>(std::move(engines));
 }

@@ -9,8 +9,12 @@
 
 namespace ketstream::server {
 
-// Lets a test put a device of its own around each real one. No flag sets one.
-using DeviceWrapper = std::function<std::unique_ptr<Device>(std::unique_ptr<Device>)>;
+// How devices are found. Only a test changes these.
+struct Hardware {
+  std::function<absl::StatusOr<int>()> count_gpus = CountGpus;
+  std::function<absl::StatusOr<std::unique_ptr<Device>>(int ordinal)> open_gpu = OpenGpu;
+  std::function<std::unique_ptr<Device>(int threads)> open_cpu = OpenCpu;
+};
 
 // A memory size of zero is chosen from what the machine has.
 struct FleetOptions {
@@ -23,7 +27,7 @@ struct FleetOptions {
   uint64_t workspace_memory = 0;
   absl::Duration keep_idle_memory = absl::Seconds(5);
   std::function<void(const absl::Status&)> on_fatal;
-  DeviceWrapper wrap_device;
+  Hardware hardware;
 };
 
 class Fleet {

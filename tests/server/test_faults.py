@@ -225,3 +225,26 @@ def test_pings_find_a_frozen_client():
                 assert eventually(lambda: server.metric("streams") == 0)
             finally:
                 client.kill()
+
+
+@pytest.mark.parametrize("name", ["encode", "gram"])
+def test_launch_that_is_refused_fails_only_its_batch(device, name):
+    with (
+        LocalServer(f"--devices={device}", program="ketstream-failing-server") as server,
+        ketstream.Client(server.tcp) as client,
+    ):
+        with pytest.raises(ketstream.Error, match="kernel launch") as refused:
+            getattr(client, name)(np.zeros(14), "basis", 1)
+        assert refused.value.cause == "internal"
+        assert getattr(client, name)([0, 1], "basis", 1).tolist() == [[1, 0], [0, 1]]
+        assert is_serving(server.tcp)
+
+
+@pytest.mark.parametrize(("gpus", "engines"), [("ogg", 2), ("oo", 1)])
+def test_auto_leaves_out_a_gpu_that_cannot_be_used(gpus, engines):
+    options = {"program": "ketstream-failing-server", "environment": {"PRETEND_GPUS": gpus}}
+    with LocalServer("--host_memory=1GiB", **options) as server:
+        devices = ketstream.Client(server.tcp).describe().devices
+        assert [device.budget.host for device in devices] == [1024 * MIB // engines] * engines
+        assert "leaving out GPU 0: it is too old" in server.log()
+        assert ("NO GPU FOUND" in server.log()) == ("g" not in gpus)

@@ -14,4 +14,9 @@ void RunKernelThatTraps() {
   cudaDeviceSynchronize();
 }
 
+cudaError_t LaunchTooManyThreads() {
+  TrapKernel<<<1, 1 << 20>>>();
+  return cudaGetLastError();
+}
+
 }  // namespace ketstream::testing
