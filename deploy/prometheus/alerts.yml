@@ -42,11 +42,11 @@ groups:
       - alert: KetstreamMemoryHeldByClients
         expr: |
           sum without (use) (ketstream_memory_bytes{use=~"regions|references"})
-            > 0.9 * ketstream_memory_budget_bytes
+            > 0.9 * ketstream_memory_share_bytes
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: Workspaces and Gram references hold over 90% of the memory budget.
+          summary: Workspaces and Gram references hold over 90% of their share of the memory budget.
 
       - alert: KetstreamRefusedTokens
         expr: rate(ketstream_errors_total{cause="unauthenticated"}[5m]) > 0.1

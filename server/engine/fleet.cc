@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 
 #include "absl/strings/numbers.h"
@@ -38,6 +39,20 @@ Bytes Limit(uint64_t given, Bytes budget) {
           std::min(Or(given, budget.device / 2), budget.device)};
 }
 
+// Host regions may take half of the budget, since clients can do without them. GPU results can't,
+// so their regions may take three quarters. A larger workspace limit raises either, up to 15/16.
+// References may take half of what regions leave, and the rest is always there for batches.
+Budget::Limits LimitsOf(const FleetOptions& options, Bytes budget) {
+  Budget::Limits limits = {budget, Limit(options.batch_memory, budget)};
+  for (const Space space : kSpaces) {
+    const uint64_t usual = budget[space] / 4 * (space == Space::kHost ? 2 : 3);
+    limits.regions[space] =
+        std::clamp(options.workspace_memory, usual, budget[space] - budget[space] / 16);
+    limits.references[space] = std::midpoint(limits.regions[space], budget[space]);
+  }
+  return limits;
+}
+
 // `sharers` engines have the device, and this is the `number`th. `engines` share the host's memory.
 struct Share {
   int number = 1;
@@ -55,11 +70,13 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, 
   const uint64_t on_device = Or(options.device_memory, info.free_device_bytes / 10 * 9);
   const Bytes budget = {.host = Or(options.host_memory, UsableMemory() / 2) / share.engines,
                         .device = info.space == Space::kHost ? 0 : on_device / share.sharers};
+  const Budget::Limits limits = LimitsOf(options, budget);
+  const Bytes workspace = Limit(options.workspace_memory, budget);
   EngineOptions own = {
       .name = share.number == 1 ? info.name : absl::StrCat(info.name, "/", share.number),
-      .memory = {{budget, Limit(options.batch_memory, budget), budget, budget},
-                 options.keep_idle_memory},
-      .workspace_limit = Limit(options.workspace_memory, budget),
+      .memory = {limits, options.keep_idle_memory},
+      .workspace_limit = {std::min(workspace.host, limits.regions.host),
+                          std::min(workspace.device, limits.regions.device)},
       .on_fatal = options.on_fatal};
   return Engine::Create(std::move(device), std::move(own));
 }

@@ -132,6 +132,9 @@ class Metrics::Series : public prometheus::Collectable {
       const std::string name(NameOf(space));
       NewGauge("memory_budget_bytes", "Memory that the engine may hold.", with({{"space", name}}))
           ->Set(static_cast<double>(engine.options().memory.total[space]));
+      NewGauge("memory_share_bytes", "Regions are refused once they and references hold this much.",
+               with({{"space", name}}))
+          ->Set(static_cast<double>(engine.options().memory.regions[space]));
       const auto held = [&](const std::string& use) {
         return NewGauge("memory_bytes", "Memory that the engine holds.",
                         with({{"space", name}, {"use", use}}));

@@ -108,9 +108,9 @@ tests:
         values: 5+0x12
       - series: 'ketstream_memory_bytes{use="cached",instance="b"}'
         values: 95+0x12
-      - series: 'ketstream_memory_budget_bytes{instance="a"}'
+      - series: 'ketstream_memory_share_bytes{instance="a"}'
         values: 100+0x12
-      - series: 'ketstream_memory_budget_bytes{instance="b"}'
+      - series: 'ketstream_memory_share_bytes{instance="b"}'
         values: 100+0x12
     alert_rule_test:
       - { alertname: KetstreamMemoryHeldByClients, eval_time: 5m }
@@ -119,7 +119,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
-              summary: Workspaces and Gram references hold over 90% of the memory budget.
+              summary: Workspaces and Gram references hold over 90% of their share of the memory budget.
 
   - name: KetstreamRefusedTokens
     interval: 1m

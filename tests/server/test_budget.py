@@ -1,0 +1,85 @@
+"""Regions and references, which last as long as clients like, beside batches, which must not starve."""
+
+import contextlib
+
+import grpc
+import numpy as np
+import pytest
+from ketstream.v1 import encoder_pb2 as pb
+
+import ketstream
+from scripts.local_server import LocalServer
+from tests.support.wire import MIB, Call, Workspace, error_of, eventually, header
+
+REFERENCE = {"role": pb.ROLE_REFERENCE}
+
+
+def mebibytes_of_rows(count):
+    return np.ones((count, 1 << 17)), "amplitude", 17
+
+
+def outcome(call):
+    """The cause of the next batch's error, which is empty if it has none."""
+    while (reply := call.receive()[0]).HasField("tile"):
+        pass
+    return reply.error.cause
+
+
+def test_regions_and_references_leave_room_for_batches(device):
+    with (
+        LocalServer(f"--devices={device}", "--host_memory=64MiB") as server,
+        contextlib.ExitStack() as stack,
+    ):
+        client = stack.enter_context(ketstream.Client(server.tcp))
+        stack.enter_context(Workspace(server.tcp)).host_region(32 * MIB)
+        with pytest.raises(grpc.RpcError) as refused:
+            stack.enter_context(Workspace(server.tcp)).host_region()
+        assert error_of(refused.value).cause == "out_of_memory"
+        # Beside regions alone, the largest batch fits, and so does a reference.
+        assert client.encode(1, "basis", 20).argmax() == 1
+        assert client.gram([1], "basis", 1, against=[0, 1]).tolist() == [[0, 1]]
+
+        causes = []
+        for _ in range(5):
+            call = stack.enter_context(Call(server.tcp, "Gram"))
+            call.send(*mebibytes_of_rows(7), **REFERENCE)
+            causes.append(outcome(call))
+        assert causes == ["", ""] + ["out_of_memory"] * 3
+        assert client.encode(1, "basis", 19).argmax() == 1
+
+
+def test_what_can_never_fit_is_not_called_busy():
+    flags = ["--devices=cpu", "--host_memory=16MiB", "--batch_memory=16MiB"]
+    with LocalServer(*flags) as server, Call(server.tcp, "Gram") as call:
+        call.send(*mebibytes_of_rows(14), **REFERENCE)
+        error = call.receive()[0].error
+        assert (error.cause, error.bytes_limit) == ("too_large", 12 * MIB)
+
+
+def test_references_that_waited_together_do_not_both_keep_their_states():
+    flags = ["--devices=cpu", "--host_memory=64MiB"]
+    with LocalServer(*flags) as server, contextlib.ExitStack() as stack:
+        calls = [stack.enter_context(Call(server.tcp, "Gram")) for _ in range(2)]
+        blockers = [stack.enter_context(Call(server.tcp)) for _ in range(2)]
+        for blocker in blockers:
+            blocker.start(header(np.empty((7, 1)), "basis", 18), b"part")
+        assert eventually(lambda: server.metric("memory_bytes", use="batches") == 64 * MIB)
+        for call in calls:
+            call.send(np.ones((23, 16)), "qiskit-zz", 16, **REFERENCE)
+        assert eventually(lambda: server.metric("memory_waiters") == 2)
+        for blocker in blockers:
+            blocker.responses.cancel()
+        assert [outcome(call) for call in calls] == ["", ""]
+        assert server.metric("memory_bytes", use="references") // MIB == 24
+
+
+def test_reference_waits_for_the_one_that_it_replaces():
+    flags = ["--devices=cpu", "--host_memory=64MiB", "--batch_memory=48MiB"]
+    with LocalServer(*flags) as server, Call(server.tcp, "Gram") as call:
+        rows = np.ones((40 << 10, 128)), "angle", 128
+        # The query's tiles aren't read yet, so it still has the first reference when the second comes.
+        call.send(*rows, **REFERENCE)
+        call.send(np.ones((256, 128)), *rows[1:], role=pb.ROLE_QUERY)
+        call.send(*rows, **REFERENCE)
+        assert eventually(lambda: server.metric("memory_waiters") == 1)
+        assert [outcome(call) for _ in range(3)] == ["", "", ""]
