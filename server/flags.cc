@@ -52,7 +52,7 @@ ABSL_FLAG(
 ABSL_FLAG(ketstream::server::ByteSize, workspace_memory, {},
           "The same for one workspace's regions.");
 ABSL_FLAG(absl::Duration, keep_idle_memory, kDefaults.fleet.keep_idle_memory,
-          "How long a batch's memory is kept for reuse.");
+          "How long a batch's memory, or a client's region, is kept for reuse.");
 ABSL_FLAG(ketstream::server::ByteSize, stream_memory, {kDefaults.limits.stream_bytes},
           "A stream isn't read while its unanswered batches hold this much.");
 ABSL_FLAG(uint64_t, stream_batches, kDefaults.limits.stream_batches,

@@ -70,6 +70,11 @@ void DescriptorServer::Withdraw(const void* owner) {
   absl::erase_if(offers_, [&](const auto& offer) { return offer.second.owner == owner; });
 }
 
+void DescriptorServer::WithdrawToken(std::string_view token) {
+  const absl::MutexLock lock(mutex_);
+  offers_.erase(token);
+}
+
 void DescriptorServer::Serve() {
   std::deque<Descriptor> connections;
   while (true) {

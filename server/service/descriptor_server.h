@@ -29,6 +29,7 @@ class DescriptorServer {
   // Keeps `descriptor` until the returned token is redeemed, or its owner's are withdrawn.
   std::string Offer(Descriptor descriptor, const void* owner);
   void Withdraw(const void* owner);
+  void WithdrawToken(std::string_view token);
 
  private:
   struct Offered {

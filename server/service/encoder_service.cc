@@ -210,7 +210,9 @@ using Service = v1::Encoder::WithRawCallbackMethod_Encode<
         v1::Encoder::WithCallbackMethod_Describe<v1::Encoder::WithCallbackMethod_OpenWorkspace<
             v1::Encoder::WithCallbackMethod_AllocateRegion<
                 v1::Encoder::WithCallbackMethod_OpenDoorbell<
-                    v1::Encoder::WithCallbackMethod_CloseWorkspace<v1::Encoder::Service>>>>>>>>;
+                    v1::Encoder::WithCallbackMethod_ReleaseRegion<
+                        v1::Encoder::WithCallbackMethod_CloseWorkspace<
+                            v1::Encoder::Service>>>>>>>>>;
 
 class EncoderService : public Service {
  public:
@@ -272,6 +274,16 @@ class EncoderService : public Service {
               reactor->Finish(call.Outcome(region.status()));
             });
     return reactor;
+  }
+
+  grpc::ServerUnaryReactor* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
+                                          v1::ReleaseRegionResponse* /*response*/) override {
+    const Call call = CallOf(context);
+    return call.Reply([&] {
+      KETSTREAM_TRY(call.access());
+      KETSTREAM_LET(workspace, workspaces_.Find(request->workspace_id()));
+      return workspace->ReleaseRegion(request->region_id());
+    }());
   }
 
   grpc::ServerUnaryReactor* OpenDoorbell(Context* context, const v1::OpenDoorbellRequest* request,

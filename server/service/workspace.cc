@@ -14,6 +14,10 @@ constexpr uint64_t kRegionUnit = uint64_t{2} << 20U;
 
 absl::Status Ended() { return Error(Cause::kNotFound, "the workspace has ended"); }
 
+absl::Status NoRegion(uint64_t id) {
+  return Error(Cause::kBadPlace, std::format("the workspace has no region {}", id));
+}
+
 // Unique in the process, so that an id from another workspace names nothing in this one.
 uint64_t NewRegionId() {
   static std::atomic<uint64_t> last = 0;
@@ -82,8 +86,19 @@ absl::StatusOr<v1::AllocateRegionResponse> Workspace::Adopt(Space space, uint64_
   if (region->descriptor.valid()) {
     response.set_descriptor_token(descriptors_.Offer(std::move(region->descriptor), this));
   }
-  regions_.emplace(response.region_id(), Held{region->buffer, bytes});
+  regions_.emplace(response.region_id(), Held{region->buffer, bytes, response.descriptor_token()});
   return response;
+}
+
+absl::Status Workspace::ReleaseRegion(uint64_t id) {
+  const absl::MutexLock lock(mutex_);
+  if (ended_) return Ended();
+  const auto region = regions_.extract(id);
+  if (region.empty()) return NoRegion(id);
+  descriptors_.WithdrawToken(region.mapped().token);
+  --count_;
+  charged_[region.mapped().buffer.space] -= region.mapped().bytes;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes,
@@ -91,10 +106,7 @@ absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes
   const absl::MutexLock lock(mutex_);
   if (ended_) return Ended();
   const auto found = regions_.find(place.region_id());
-  if (found == regions_.end()) {
-    return Error(Cause::kBadPlace,
-                 std::format("the workspace has no region {}", place.region_id()));
-  }
+  if (found == regions_.end()) return NoRegion(place.region_id());
   const Held& region = found->second;
   const uint64_t alignment = region.buffer.space == Space::kHost ? host_alignment : kPlaceAlignment;
   if (place.offset() % alignment != 0) {

@@ -29,6 +29,8 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   // Calls `done`, perhaps before it returns.
   void AllocateRegion(const v1::AllocateRegionRequest& request, OnRegion done);
 
+  absl::Status ReleaseRegion(uint64_t id);
+
   // The `bytes` at `place`, which keep their region alive. In a host region their offset need only
   // be a multiple of `host_alignment`.
   absl::StatusOr<Buffer> Resolve(const v1::Place& place, uint64_t bytes,
@@ -45,6 +47,7 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   struct Held {
     Buffer buffer;
     uint64_t bytes;
+    std::string token;
   };
 
   absl::StatusOr<uint64_t> Charge(RegionKind kind, uint64_t bytes);

@@ -44,6 +44,8 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer
   response.set_server_pid(getpid());
   response.set_descriptor_socket(descriptors_.abstract_name());
   response.set_max_packet_bytes(kMaxPacketBytes);
+  const absl::Duration idle = std::max(engine->options().memory.keep_idle, absl::Milliseconds(100));
+  response.set_idle_region_seconds(absl::ToDoubleSeconds(idle));
 
   const absl::MutexLock lock(mutex_);
   if (shut_down_) return ShuttingDown();

@@ -83,3 +83,27 @@ def test_reference_waits_for_the_one_that_it_replaces():
         call.send(*rows, **REFERENCE)
         assert eventually(lambda: server.metric("memory_waiters") == 1)
         assert [outcome(call) for _ in range(3)] == ["", "", ""]
+
+
+def test_released_region_is_freed_after_its_batches_and_makes_room(device):
+    flags = [f"--devices={device}", "--max_regions=1", "--workspace_memory=2MiB"]
+    with (
+        LocalServer(*flags) as server,
+        Workspace(server.tcp) as workspace,
+        Workspace(server.tcp) as other,
+        Call(server.tcp, workspace_id=workspace.id) as call,
+    ):
+        region = workspace.allocate(pb.REGION_KIND_HOST_DESCRIPTOR, 1)
+        batch = header([[0]], "basis", 1, output=pb.Place(region_id=region.region_id))
+        call.start(batch, b"\0")
+        assert eventually(lambda: server.metric("memory_bytes", use="batches") > 0)
+        with pytest.raises(grpc.RpcError, match="has no region"):
+            other.release(region.region_id)
+        workspace.release(region.region_id)
+        assert workspace.redeem(region.descriptor_token) is None
+        assert server.metric("memory_bytes", use="regions") == 2 * MIB
+        call.go_on(bytes(7))
+        call.start(batch, bytes(8))
+        assert [outcome(call), outcome(call)] == ["", "bad_place"]
+        assert eventually(lambda: server.metric("memory_bytes", use="regions") == 0)
+        workspace.host_region()

@@ -7,7 +7,6 @@ import time
 
 import grpc
 import numpy as np
-
 from ketstream.v1 import encoder_pb2 as pb
 
 MIB = 1 << 20
@@ -131,6 +130,10 @@ class Workspace:
         region = self.allocate(pb.REGION_KIND_HOST_DESCRIPTOR, size)
         with open(self.redeem(region.descriptor_token), "r+b") as file:
             return region.region_id, np.frombuffer(mmap.mmap(file.fileno(), region.bytes))
+
+    def release(self, region):
+        request = pb.ReleaseRegionRequest(workspace_id=self.id, region_id=region)
+        method(self._channel, "ReleaseRegion")(request, metadata=self._metadata)
 
     def ask_for_doorbell(self):
         request = pb.OpenDoorbellRequest(workspace_id=self.id)
