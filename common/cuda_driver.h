@@ -16,7 +16,6 @@ namespace ketstream {
   F(cuCtxPopCurrent)                \
   F(cuCtxPushCurrent)               \
   F(cuCtxRecordEvent)               \
-  F(cuCtxSynchronize)               \
   F(cuDeviceGet)                    \
   F(cuDeviceGetAttribute)           \
   F(cuDeviceGetUuid)                \
@@ -39,7 +38,8 @@ namespace ketstream {
   F(cuMemSetAccess)                 \
   F(cuMemUnmap)                     \
   F(cuMemcpyAsync)                  \
-  F(cuStreamSynchronize)
+  F(cuStreamSynchronize)            \
+  F(cuThreadExchangeStreamCaptureMode)
 
 struct CudaDriver {
   // Loads and initialises the driver. The pointer stays valid for ever.

@@ -33,6 +33,7 @@ class SlowGpu : public Gpu {
   absl::StatusOr<std::unique_ptr<Fence>> RecordFence() override {
     return std::make_unique<Mark>(*this);
   }
+  void AllowCaptures() override {}
   const std::string& uuid() const override { return uuid_; }
   absl::StatusOr<Mapping> Import(const Descriptor& /*fd*/, size_t /*bytes*/) override {
     return Unused();
@@ -83,6 +84,28 @@ TEST(ArenaTest, SlotsNeverOverlapOrComeBackBeforeTheGpuIsDone) {
   EXPECT_GT(gpu->finished(), 0);
 }
 
+TEST(ArenaTest, OnlyARegionThatWasUnusedForAWholePeriodIsReleased) {
+  const auto gpu = std::make_shared<SlowGpu>();
+  int released = 0;
+  Arena arena(Budget(64 * kMiB), gpu, [&](uint64_t /*region*/) { ++released; });
+  const auto trim_twice = [&] {
+    arena.Trim();
+    arena.Trim();
+    return released;
+  };
+  const Slot slot = *arena.Take(kMiB);
+  EXPECT_EQ(trim_twice(), 0);
+  arena.Give(slot);
+  EXPECT_EQ(trim_twice(), 0);
+  EXPECT_EQ(gpu->recorded(), 0);
+  arena.Settle();
+  EXPECT_EQ(trim_twice(), 0) << "the GPU may still read the slot";
+  ASSERT_TRUE(static_cast<Gpu&>(*gpu).RecordFence().value()->Wait().ok());
+  arena.Trim();
+  EXPECT_EQ(released, 0);
+  EXPECT_EQ(trim_twice(), 1);
+}
+
 TEST(ArenaTest, UsesTheWholeBudgetThenFailsThenRecovers) {
   Arena arena(Budget(40 * kMiB), nullptr);
   std::vector<Slot> held;
@@ -90,7 +113,7 @@ TEST(ArenaTest, UsesTheWholeBudgetThenFailsThenRecovers) {
   EXPECT_EQ(held.size(), 40);
   for (const Slot& slot : held) arena.Give(slot);
   EXPECT_EQ(arena.taken_bytes(), 0);
-  EXPECT_TRUE(arena.Take(16 * kMiB).ok());
+  EXPECT_TRUE(arena.Take(8 * kMiB).ok());
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <map>
 
+#include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
@@ -119,6 +120,7 @@ class Driver {
 
 int main(int argc, char** argv) {
   absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
   std::map<std::string, std::string> options;
   for (int i = 2; i < argc; ++i) options.insert(absl::StrSplit(argv[i], absl::MaxSplits('=', 1)));
   ketstream::Driver driver(argv[1], options);

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
-from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.clients import LANGUAGES, client_in
 from tests.support.tools import free_port
@@ -201,6 +201,22 @@ def test_server_that_falls_silent_is_given_up(language):
         client.encode()
 
 
+def test_idle_regions_are_given_back_and_taken_again(language, device):
+    with (
+        LocalServer(f"--devices={device}", "--keep_idle_memory=200ms") as server,
+        client_in(language, server.unix, device=place_for(device)) as client,
+    ):
+        for _ in range(2):
+            client.encode(2000, 12)
+            assert eventually(
+                lambda: client.encode() or server.metric("memory_bytes", use="regions") <= 66 * MIB
+            )
+            assert eventually(
+                lambda: server.metric("memory_bytes", use="regions", space="host") == 0
+            )
+        assert server.metric("calls_total", kind="workspace") == 1
+
+
 def test_dropped_streams_give_their_slots_back(language, device):
     with (
         LocalServer(f"--devices={device}") as server,
@@ -211,7 +227,7 @@ def test_dropped_streams_give_their_slots_back(language, device):
             client.take(40)
             client.drop()
         assert eventually(lambda: server.metric("streams") == 0)
-        assert server.metric("memory_bytes", use="regions", space="host") == 16 * MIB
+        assert server.metric("memory_bytes", use="regions", space="host") <= 8 * MIB
         assert server.metric("memory_bytes", use="regions", space="device") <= 64 * MIB
         assert server.metric("calls_total", kind="workspace") == 1
 

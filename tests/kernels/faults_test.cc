@@ -25,7 +25,7 @@ class FaultsTest : public KernelTest {
     EXPECT_THAT(status.message(), ::testing::HasSubstr(text));
   }
 };
-KETSTREAM_ON_BACKENDS(FaultsTest, "cpu", "cuda");
+KETSTREAM_ON_BACKENDS(FaultsTest, "cpu", "cuda", "cuda_48k");
 
 TEST_P(FaultsTest, RowsOfOddLength) {
   ExpectStates(BatchOf(Amplitude(2), {{3, 4, 12}, {1, 2, 2}}),
@@ -60,6 +60,24 @@ TEST_P(FaultsTest, NormNeitherOverflowsNorUnderflows) {
     ExpectStates(BatchOf(Amplitude(qubits, ScalarType::kFloat32), {{3e19, 4e19}}), {state}, 1e-7);
     ExpectStates(BatchOf(Amplitude(qubits, ScalarType::kInt64), {{3e18, 4e18}}), {state}, 1e-15);
   }
+}
+
+TEST_P(FaultsTest, RowThatOneBlockCannotSumIsSummedAgainToo) {
+  constexpr size_t kColumns = (1 << 20) + 9;
+  const auto row_with = [&](Value first, Value last) {
+    std::vector<Value> row(kColumns);
+    row[5] = first;
+    row.back() = last;
+    return row;
+  };
+  std::vector<Value> state = row_with(.6, .8);
+  state.resize(1 << 21);
+  ExpectStates(
+      BatchOf(Amplitude(21), {row_with(3e200, 4e200), row_with(3, 4), row_with(3e-200, 4e-200)}),
+      std::vector(3, state), 1e-15);
+  ExpectError(BatchOf(Amplitude(21), {row_with(3, 4), row_with(0, 0)}), Cause::kZeroNorm, "row 1");
+  ExpectError(BatchOf(Amplitude(21), {row_with(3, kNan), row_with(kNan, 4)}), Cause::kNotFinite,
+              "row 0, column 1048584");
 }
 
 TEST_P(FaultsTest, PaddingCountsTowardsTheNorm) {

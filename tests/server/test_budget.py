@@ -1,6 +1,7 @@
-"""Regions and references, which last as long as clients like, beside batches, which must not starve."""
+"""Regions and references last as long as clients like, and must not starve batches."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -77,7 +78,7 @@ def test_reference_waits_for_the_one_that_it_replaces():
     flags = ["--devices=cpu", "--host_memory=64MiB", "--batch_memory=48MiB"]
     with LocalServer(*flags) as server, Call(server.tcp, "Gram") as call:
         rows = np.ones((40 << 10, 128)), "angle", 128
-        # The query's tiles aren't read yet, so it still has the first reference when the second comes.
+        # The query's tiles aren't read yet, so it has the first reference when the second comes.
         call.send(*rows, **REFERENCE)
         call.send(np.ones((256, 128)), *rows[1:], role=pb.ROLE_QUERY)
         call.send(*rows, **REFERENCE)
@@ -107,3 +108,40 @@ def test_released_region_is_freed_after_its_batches_and_makes_room(device):
         assert [outcome(call), outcome(call)] == ["", "bad_place"]
         assert eventually(lambda: server.metric("memory_bytes", use="regions") == 0)
         workspace.host_region()
+
+
+def stream_and_keep_nothing(client, count=40, **options):
+    rows = np.arange(64)
+    for states in client.stream([rows] * count, "basis", 16, **options):
+        assert states.shape == (64, 1 << 16)
+
+
+def test_sixteen_default_clients_share_a_small_server_and_then_hold_nothing(device):
+    flags = [f"--devices={device}", "--host_memory=4GiB", "--keep_idle_memory=1s"]
+    with LocalServer(*flags) as server, ThreadPoolExecutor(16) as pool:
+        clients = [ketstream.Client(server.unix) for _ in range(16)]
+        list(pool.map(stream_and_keep_nothing, clients, [8] * 16))
+        assert server.metric("encoded_batches_total") == 16 * 8
+        assert ketstream.Client(server.tcp).encode(1, "basis", 1).argmax() == 1
+        assert eventually(lambda: server.metric("memory_bytes") == 0)
+        assert server.metric("workspaces") == 16
+        stream_and_keep_nothing(clients[0], 2)
+
+
+def test_client_takes_little_more_than_it_has_in_flight():
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        stream_and_keep_nothing(client, 12, prefetch=4)
+        # Four in flight, and the one that the loop holds.
+        assert server.metric("memory_bytes", use="regions") <= 5 * 64 * MIB + 2 * MIB
+
+
+def test_results_of_closed_clients_keep_no_more_than_their_own_regions():
+    with LocalServer("--devices=cpu", "--keep_idle_memory=200ms") as server:
+        kept = []
+        for qubits in [1, 1, 1, 16]:
+            with ketstream.Client(server.unix) as client:
+                kept += client.stream([1], "basis", qubits)
+                stream_and_keep_nothing(client, 2)
+        del client
+        assert eventually(lambda: server.metric("memory_bytes", use="regions") == 2 * MIB)
+        assert [states.argmax() for states in kept] == [1] * 4

@@ -8,20 +8,27 @@ namespace ketstream::client {
 namespace {
 
 constexpr uint64_t kAlignment = 256;
-// Each region doubles the arena, within these bounds, so that few are needed.
-constexpr uint64_t kMinGrowth = uint64_t{16} << 20U;
-constexpr uint64_t kMaxGrowth = uint64_t{2} << 30U;
+// A region adds a quarter to the arena, or doubles one of up to this size.
+constexpr uint64_t kSmallArena = uint64_t{16} << 20U;
 
 }  // namespace
 
-Arena::Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu)
-    : add_region_(std::move(add_region)), gpu_(std::move(gpu)) {}
+Arena::Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu, ReleaseRegion release_region)
+    : add_region_(std::move(add_region)),
+      release_region_(std::move(release_region)),
+      gpu_(std::move(gpu)) {}
+
+Arena::~Arena() {
+  if (gpu_ == nullptr || regions_.empty()) return;
+  // This fails only if the context has gone, and its work with it.
+  if (const auto fence = gpu_->RecordFence(); fence.ok()) (*fence)->Wait().IgnoreError();
+}
 
 absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
   bytes = std::max((bytes + kAlignment - 1) / kAlignment, uint64_t{1}) * kAlignment;
   const absl::MutexLock lock(mutex_);
   // One fence serves many slots, and has usually passed by the time that they are needed.
-  KETSTREAM_TRY(Collect(gpu_ == nullptr ? 0 : total_bytes_ / 4));
+  KETSTREAM_TRY(Collect(gpu_ == nullptr || std::exchange(overdue_, false) ? 0 : total_bytes_ / 4));
   while (true) {
     if (const std::optional<Slot> slot = Cut(bytes)) return *slot;
     KETSTREAM_TRY(Collect(0));
@@ -46,6 +53,40 @@ void Arena::Give(const Slot& slot) {
   taken_bytes_ -= slot.bytes;
 }
 
+void Arena::Settle() {
+  const absl::MutexLock lock(mutex_);
+  Collect(0).IgnoreError();  // The next Take will show that the GPU has failed.
+}
+
+void Arena::Trim() {
+  const absl::MutexLock lock(mutex_);
+  overdue_ = true;
+  if (gpu_ == nullptr) Collect(0).IgnoreError();  // Only a fence can fail.
+  while (!fenced_.empty() && fenced_.front().fence->Passed()) FreeOldestFenced();
+  Release(std::exchange(unused_, {}));
+  unused_ = FreeRegions();
+}
+
+std::vector<uint64_t> Arena::FreeRegions() const {
+  std::vector<uint64_t> ids;
+  for (const MappedRegion& region : regions_) {
+    const auto found = free_.find({region.id, 0});
+    if (found != free_.end() && found->second.bytes == region.bytes) ids.push_back(region.id);
+  }
+  return ids;
+}
+
+bool Arena::Release(const std::vector<uint64_t>& regions) {
+  if (!release_region_) return false;
+  for (const uint64_t id : regions) {
+    total_bytes_ -= free_.extract({id, 0}).mapped().bytes;
+    regions_.erase(std::ranges::find(regions_, id, &MappedRegion::id));
+    release_region_(id);
+  }
+  if (!regions.empty()) unused_.clear();
+  return !regions.empty();
+}
+
 uint64_t Arena::taken_bytes() const {
   const absl::MutexLock lock(given_mutex_);
   return taken_bytes_;
@@ -60,6 +101,7 @@ std::optional<Slot> Arena::Cut(uint64_t bytes) {
     Free({slot.region_id, slot.offset + bytes, slot.bytes - bytes, slot.data + bytes});
   }
   slot.bytes = bytes;
+  std::erase(unused_, slot.region_id);
   const absl::MutexLock lock(given_mutex_);
   taken_bytes_ += bytes;
   return slot;
@@ -106,10 +148,14 @@ void Arena::FreeOldestFenced() {
 }
 
 absl::Status Arena::Grow(uint64_t bytes, absl::Time deadline) {
-  uint64_t slots = std::max<uint64_t>(std::clamp(total_bytes_, kMinGrowth, kMaxGrowth) / bytes, 1);
+  // A GPU's starts larger, since each quarter of it that is reused costs a fence.
+  const uint64_t least = gpu_ != nullptr ? kSmallArena : kSmallArena / 8;
+  const uint64_t growth = std::max({total_bytes_ / 4, std::min(total_bytes_, kSmallArena), least});
+  uint64_t slots = std::max<uint64_t>(growth / bytes, 1);
   absl::StatusOr<MappedRegion> region = add_region_(slots * bytes, deadline);
-  while (absl::IsResourceExhausted(region.status()) && slots > 1) {
-    slots /= 2;
+  // In the end, free regions that are too small may be what is in the way.
+  while (absl::IsResourceExhausted(region.status()) && (slots > 1 || Release(FreeRegions()))) {
+    slots = std::max<uint64_t>(slots / 2, 1);
     region = add_region_(slots * bytes, deadline);
   }
   if (!region.ok()) return region.status();

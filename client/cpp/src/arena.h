@@ -31,14 +31,27 @@ class Arena {
   using AddRegion =
       std::function<absl::StatusOr<MappedRegion>(uint64_t bytes, absl::Time deadline)>;
 
+  // It is told of a region once that has been unmapped.
+  using ReleaseRegion = std::function<void(uint64_t id)>;
+
   // With a `gpu`, a slot is reused only after the work that was queued when it came back.
-  Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu);
+  // Without `release_region`, all regions are kept.
+  Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu, ReleaseRegion release_region = nullptr);
+  // Waits for the process's work on the GPU, if it has regions there.
+  ~Arena();
 
   // Adds a region if need be, by `deadline`. Waits for nothing else but the process's own GPU work.
   absl::StatusOr<Slot> Take(uint64_t bytes, absl::Time deadline = absl::InfiniteFuture());
 
   // Never waits, and makes no CUDA call.
   void Give(const Slot& slot);
+
+  // Lets Trim release the GPU regions of the slots that have come back by now.
+  void Settle();
+
+  // Releases the regions that nothing has used since the last call of this. It makes no fence,
+  // since one from another thread would break the capture of a CUDA graph.
+  void Trim();
 
   // Of the slots that are out.
   uint64_t taken_bytes() const;
@@ -54,13 +67,21 @@ class Arena {
   // Frees or fences the slots that have come back, if they have at least `min_bytes`.
   absl::Status Collect(uint64_t min_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeOldestFenced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<uint64_t> FreeRegions() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns whether there were any, and they could be released.
+  bool Release(const std::vector<uint64_t>& regions) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Grow(uint64_t bytes, absl::Time deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const AddRegion add_region_;
+  const ReleaseRegion release_region_;
   const std::shared_ptr<Gpu> gpu_;
 
   absl::Mutex mutex_ ABSL_ACQUIRED_BEFORE(given_mutex_);
   std::vector<MappedRegion> regions_ ABSL_GUARDED_BY(mutex_);
+  // Those that were wholly free at the last Trim, and have been ever since.
+  std::vector<uint64_t> unused_ ABSL_GUARDED_BY(mutex_);
+  // Set by Trim, so that the next Take fences all that has come back, however little.
+  bool overdue_ ABSL_GUARDED_BY(mutex_) = false;
   uint64_t total_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // By region and offset. No two are adjacent.
   std::map<std::pair<uint64_t, uint64_t>, Slot> free_ ABSL_GUARDED_BY(mutex_);

@@ -57,7 +57,7 @@ class CudaGpu : public Gpu {
                                     &handle, fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
                                 "cuMemImportFromShareableHandle"));
     KETSTREAM_LET(mapping, driver_.Map(handle, bytes, ordinal_));
-    return UnmapWhenIdle(mapping.get(), [mapping]() mutable { mapping.reset(); });
+    return UnmapInContext(mapping.get(), [mapping]() mutable { mapping.reset(); });
   }
 
   absl::StatusOr<Mapping> OpenIpcHandle(std::string_view bytes) override {
@@ -68,9 +68,16 @@ class CudaGpu : public Gpu {
     KETSTREAM_TRY(driver_.Check(
         driver_.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
         "cuIpcOpenMemHandle"));
-    return UnmapWhenIdle(DevicePointer(address), [&driver = driver_, address] {
+    return UnmapInContext(DevicePointer(address), [&driver = driver_, address] {
       driver.Warn(driver.cuIpcCloseMemHandle(address), "cuIpcCloseMemHandle");
     });
+  }
+
+  void AllowCaptures() override {
+    const Current current(context_);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver_.Warn(driver_.cuThreadExchangeStreamCaptureMode(&mode),
+                 "cuThreadExchangeStreamCaptureMode");
   }
 
   absl::StatusOr<std::unique_ptr<Fence>> RecordFence() override {
@@ -97,10 +104,9 @@ class CudaGpu : public Gpu {
 
  private:
   template <typename Unmap>
-  Mapping UnmapWhenIdle(std::byte* data, Unmap unmap) const {
+  Mapping UnmapInContext(std::byte* data, Unmap unmap) const {
     return {data, [context = context_, unmap](std::byte* /*data*/) mutable {
               const Current current(context);
-              context.driver->Warn(context.driver->cuCtxSynchronize(), "cuCtxSynchronize");
               unmap();
             }};
   }

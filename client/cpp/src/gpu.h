@@ -27,10 +27,13 @@ class Gpu {
 
   virtual const std::string& uuid() const = 0;
 
-  // A mapping's last owner waits for the process's work on the GPU, then unmaps it.
+  // A mapping's last owner unmaps it, and waits for no work.
   using Mapping = std::shared_ptr<std::byte>;
   virtual absl::StatusOr<Mapping> Import(const Descriptor& descriptor, size_t bytes) = 0;
   virtual absl::StatusOr<Mapping> OpenIpcHandle(std::string_view handle) = 0;
+
+  // Keeps this thread's calls from breaking another's capture of a CUDA graph.
+  virtual void AllowCaptures() = 0;
 
   // Covers all that is queued so far, on every stream.
   virtual absl::StatusOr<std::unique_ptr<Fence>> RecordFence() = 0;

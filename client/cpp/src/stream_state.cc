@@ -15,6 +15,8 @@ namespace ketstream::client {
 namespace {
 
 constexpr uint64_t kMaxBytesInFlight = uint64_t{4} << 30U;
+// A result of up to this size is copied out of its slot, so that keeping it keeps no region.
+constexpr uint64_t kMaxCopiedBytes = uint64_t{64} << 10U;
 
 Workspace* WorkspaceOf(const Array& array) {
   const Storage* storage = Storage::Of(array);
@@ -65,6 +67,8 @@ StreamState::~StreamState() {
     session_->idle_links().Give(KeyOf(connection), link);
   }
   for (const std::shared_ptr<Link>& link : closing) session_->Close(link);
+  // A fence for each single batch would cost more than it frees.
+  if (workspace_ != nullptr && options_.gpu && sent_ > 1) workspace_->arena(true).Settle();
 }
 
 absl::Status StreamState::Attach() {
@@ -286,7 +290,8 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
   // A caller that keeps its results would otherwise use up the regions, and slow every later batch.
   const uint64_t allowance = session_->endpoint()->options().shared_host_bytes / 2;
   const bool has_place = Storage::Of(oldest.part.into) != nullptr;
-  if (!has_place && workspace->arena(false).taken_bytes() <= allowance + bytes_in_flight_)
+  if (!has_place && states.bytes() > kMaxCopiedBytes &&
+      workspace->arena(false).taken_bytes() <= allowance + bytes_in_flight_)
     return states;
   KETSTREAM_LET(copy, has_place ? oldest.part.into
                                 : Storage::OnHeap(session_->heap(), oldest.batch->output_layout));

@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/notification.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
@@ -27,14 +26,11 @@ absl::StatusOr<std::shared_ptr<Workspace>> Workspace::Open(std::shared_ptr<const
 }
 
 Workspace::Workspace(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Gpu> gpu)
-    : endpoint_(std::move(endpoint)),
-      gpu_(std::move(gpu)),
-      host_allowance_(endpoint_->options().shared_host_bytes) {
-  host_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddHostRegion, this), nullptr);
-  device_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddDeviceRegion, this), gpu_);
-}
+    : endpoint_(std::move(endpoint)), gpu_(std::move(gpu)) {}
 
 Workspace::~Workspace() {
+  closing_.Notify();
+  if (trimmer_.joinable()) trimmer_.join();
   // A handle must be closed before the server frees its memory.
   device_.reset();
   if (call_ == nullptr) return;
@@ -75,7 +71,42 @@ absl::Status Workspace::Start(const std::string& device, absl::Time deadline) {
   const Sharing sharing = endpoint_->options().gpu_sharing;
   by_handle_ =
       sharing == Sharing::kIpcHandle || (sharing == Sharing::kAuto && !descriptor_access_.ok());
+  MakeArenas();
   return absl::OkStatus();
+}
+
+void Workspace::MakeArenas() {
+  const absl::Duration idle = absl::Seconds(opened_.idle_region_seconds());
+  const bool releases = idle > absl::ZeroDuration();
+  const Arena::ReleaseRegion release_on_gpu = std::bind_front(&Workspace::Release, this);
+  const Arena::ReleaseRegion release_on_host = [this](uint64_t region) {
+    host_sizes_.erase(region);
+    refused_until_ = absl::InfinitePast();
+    Release(region);
+  };
+  host_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddHostRegion, this), nullptr,
+                                  releases ? release_on_host : nullptr);
+  device_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddDeviceRegion, this), gpu_,
+                                    releases ? release_on_gpu : nullptr);
+  if (!releases) return;
+  trimmer_ = std::jthread([this, idle] {
+    if (gpu_ != nullptr) gpu_->AllowCaptures();
+    while (!closing_.WaitForNotificationWithTimeout(idle / 2)) {
+      host_->Trim();
+      device_->Trim();
+    }
+  });
+}
+
+void Workspace::Release(uint64_t region) const {
+  v1::ReleaseRegionRequest request;
+  request.set_workspace_id(id());
+  request.set_region_id(region);
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  v1::ReleaseRegionResponse response;
+  // If this fails, the workspace's end frees the region, unless it has already.
+  endpoint_->stub()->ReleaseRegion(endpoint_->Authorised(context), request, &response);
 }
 
 absl::StatusOr<bool> Workspace::Exists(absl::Time deadline) const {
@@ -124,7 +155,10 @@ absl::StatusOr<Descriptor> Workspace::Redeem(const std::string& token) const {
 }
 
 absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time deadline) {
-  if (bytes > host_allowance_ || (bytes >= refused_bytes_ && absl::Now() < refused_until_)) {
+  uint64_t held = 0;
+  for (const auto& [region, size] : host_sizes_) held += size;
+  if (held + bytes > endpoint_->options().shared_host_bytes ||
+      (bytes >= refused_bytes_ && absl::Now() < refused_until_)) {
     return absl::ResourceExhaustedError("no more shared host memory");
   }
   const auto region = Allocate(v1::REGION_KIND_HOST_DESCRIPTOR, bytes, deadline);
@@ -134,7 +168,7 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time
     refused_until_ = absl::Now() + absl::Seconds(1);
     return region.status();
   }
-  host_allowance_ -= std::min(host_allowance_, region->bytes());
+  host_sizes_[region->region_id()] = region->bytes();
   KETSTREAM_LET(descriptor, Redeem(region->descriptor_token()));
   KETSTREAM_LET(data, MapShared(descriptor, region->bytes()));
   return MappedRegion{region->region_id(), region->bytes(), data};

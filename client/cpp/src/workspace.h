@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "client/cpp/src/arena.h"
 #include "client/cpp/src/endpoint.h"
 
@@ -49,6 +51,8 @@ class Workspace {
   absl::Status Start(const std::string& device, absl::Time deadline);
   absl::StatusOr<v1::AllocateRegionResponse> Allocate(v1::RegionKind kind, uint64_t bytes,
                                                       absl::Time deadline) const;
+  void MakeArenas();
+  void Release(uint64_t region) const;
   absl::StatusOr<Descriptor> Redeem(const std::string& token) const;
   absl::StatusOr<MappedRegion> AddHostRegion(uint64_t bytes, absl::Time deadline);
   absl::StatusOr<MappedRegion> AddDeviceRegion(uint64_t bytes, absl::Time deadline);
@@ -61,14 +65,17 @@ class Workspace {
   v1::OpenWorkspaceResponse opened_;
   std::string descriptor_socket_;
   absl::Status descriptor_access_;
-  // These change under the host arena's lock: what more it may ask for, and the latest refusal.
-  uint64_t host_allowance_;
+  // These change under the host arena's lock: its regions' sizes, and the latest refusal.
+  std::map<uint64_t, uint64_t> host_sizes_;
   uint64_t refused_bytes_ = 0;
   absl::Time refused_until_ = absl::InfinitePast();
   std::atomic<bool> by_handle_ = false;
   std::unique_ptr<Arena> host_;
   std::unique_ptr<Arena> device_;
   std::atomic<bool> retired_ = false;
+  absl::Notification closing_;
+  // Gives idle regions back.
+  std::jthread trimmer_;
 };
 
 }  // namespace ketstream::client

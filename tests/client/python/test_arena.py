@@ -18,9 +18,9 @@ class FakeGpu:
 
     def __init__(self, budget):
         self.budget = budget
-        self.borrowers = {}
+        self.borrowers, self.sizes = {}, {}
         self.regions = self.queued = self.finished = 0
-        self.arena = Arena(self.add_region, self.fence)
+        self.arena = Arena(self.add_region, self.release, self.fence, 16 * MIB)
 
     def fence(self):
         gpu, covered = self, self.queued
@@ -40,11 +40,15 @@ class FakeGpu:
         self.borrowers[span] = borrower
         return span
 
+    def release(self, region):
+        self.budget += self.sizes.pop(region)
+
     def add_region(self, size, _):
         if size > self.budget:
             raise TooLarge("over budget")
         self.budget -= size
         self.regions += 1
+        self.sizes[self.regions] = size
         return Span(self.regions, 0, size, self.regions << 40)
 
 
@@ -55,6 +59,10 @@ def test_no_span_is_reused_while_held_or_read_by_queued_work(seed):
     for _ in range(3000):
         if choose.random() < 0.02:
             gpu.finished = choose.randint(gpu.finished, gpu.queued)
+        if choose.random() < 0.2:
+            gpu.arena.trim()
+            needed = [*held, *(old for old, work in read_until.items() if work > gpu.finished)]
+            assert {span.region for span in needed} <= gpu.sizes.keys()
         try:
             span = gpu.take(choose.randint(0, 2 * MIB))
         except Timeout:
@@ -71,6 +79,7 @@ def test_no_span_is_reused_while_held_or_read_by_queued_work(seed):
             read_until[span := held.pop(choose.randrange(len(held)))] = gpu.queued
             del gpu.borrowers[span]
         assert gpu.arena.lent_bytes() == sum(span.size for span in held)
+    assert gpu.regions > len(gpu.sizes)
 
 
 def test_full_arena_refuses_and_then_joins_what_comes_back():
@@ -81,3 +90,9 @@ def test_full_arena_refuses_and_then_joins_what_comes_back():
     for span in spans[::2] + spans[1::2]:
         del gpu.borrowers[span]
     assert gpu.take(16 * MIB).offset == 0
+
+
+def test_free_regions_that_are_too_small_make_way():
+    gpu = FakeGpu(40 * MIB)
+    del gpu.borrowers[gpu.take(MIB)]
+    assert gpu.take(32 * MIB).size == 32 * MIB

@@ -159,3 +159,23 @@ def test_memory_is_flat_over_10000_batches_and_then_freed(server, torch):
 def test_server_on_another_device_is_explained():
     with LocalServer("--devices=cpu") as server, pytest.raises(ketstream.Error, match="uses cpu"):
         ketstream.Client(server.unix).encode(1, "basis", 1, device="cuda")
+
+
+def test_regions_are_given_back_without_breaking_a_graphs_capture():
+    torch = pytest.importorskip("torch")
+    flags = ["--devices=0", "--keep_idle_memory=2s"]
+    with LocalServer(*flags) as server, ketstream.Client(server.unix) as client:
+        graph, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+        counter += 1
+        kept, *others = client.stream([np.arange(64)] * 6, "basis", 16, device="cuda")
+        del others
+        assert [each.shape for each in client.stream([0], "basis", 1, device="cuda")]
+        with torch.cuda.graph(graph):
+            counter += 1
+            assert server.metric("memory_bytes", use="regions", space="device") >= 6 * 64 << 20
+            assert eventually(
+                lambda: server.metric("memory_bytes", use="regions", space="device") <= 128 << 20
+            )
+        graph.replay()
+        assert counter.item() == 2
+        assert torch.from_dlpack(kept).abs().argmax(1).tolist() == list(range(64))

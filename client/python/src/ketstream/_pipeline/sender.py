@@ -79,6 +79,9 @@ class Sender(ABC):
             self._start_afresh()
             self._resend([batch for batch in in_flight if self._resends(batch)], deadline)
 
+    def settle(self) -> None:  # noqa: B027
+        """Called on the caller's thread, after a stream has been closed."""
+
     def close(self) -> None:
         self._closed = True
         links = [*self._links.values(), *self._retired]

@@ -38,6 +38,9 @@ _MAX_COPYING_SECONDS = 1e-3
 # slot is taken for them, the replies that may free one are read.
 _MIN_CACHED_BYTES = 64 << 10
 
+# A result of up to this size is copied out of its slot, so that keeping it keeps no region.
+_MAX_COPIED_BYTES = 64 << 10
+
 
 class Moved(Error):
     """The GPU array for a whole `encode` went with its server, so the call must start again."""
@@ -121,11 +124,15 @@ class StateSender(Sender):
         if destination is None:
             allowed = self.session.settings.shared_host_bytes // 2 + self._bytes_in_flight
             # A caller that keeps its results would use up the regions, and slow every later batch.
-            if not slot.workspace.host.holds_over(allowed):
+            if slot.size > _MAX_COPIED_BYTES and not slot.workspace.host.holds_over(allowed):
                 slot.handed_out = True
                 return states
             destination = new_array(states.shape, states.dtype)
         return self.session.threads.copy(destination, states)
+
+    def settle(self) -> None:
+        if self._workspace:
+            self._workspace.settle()
 
     def is_full(self) -> bool:
         if self._bytes_in_flight >= self._limit:

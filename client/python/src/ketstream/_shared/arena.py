@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 
 from ketstream._deadline import Deadline
@@ -31,21 +31,27 @@ class Arena:
     """The client alone decides where things go, so giving a span back takes no message.
 
     With `new_fence`, a span is reused only after the GPU work that was queued when it came back.
-    Each region doubles the arena, within `min_growth` and `max_growth`, so that few are needed.
+    A region doubles a small arena, or adds a quarter, within `min_growth` and `max_growth`.
     """
 
     def __init__(
         self,
         add_region: Callable[[int, Deadline], Span],
+        release_region: Callable[[int], None] | None = None,
         new_fence: Callable[[], Fence] | None = None,
-        min_growth: int = 16 << 20,
-        max_growth: int = 2 << 30,
+        min_growth: int = 2 << 20,
+        max_growth: int = 1 << 62,
     ) -> None:
-        self._add_region = add_region
+        self._add_region, self._release_region = add_region, release_region
         self._min_growth, self._max_growth = min_growth, max_growth
         self._new_fence = new_fence
         self._lock = threading.Lock()
         self._total_bytes = self._free_bytes = 0
+        self._regions: set[Span] = set()
+        # The regions that were wholly free at the last `trim`, and have been ever since.
+        self._unused: set[int] = set()
+        # Whether the next `lend` takes back every dropped span, however few there are.
+        self._collects_all = not new_fence
         # A span is free, on loan, dropped, fenced and then spare. It is free again only if no other
         # memory will do, since a stream's batches mostly have one size.
         self._free: list[Span] = []  # Sorted, and no two are adjacent.
@@ -62,8 +68,8 @@ class Arena:
         size = -(-size // _ALIGNMENT) * _ALIGNMENT or _ALIGNMENT
         # One fence serves many spans, and has usually passed by the time that they are needed.
         dropped = len(self._dropped)
-        if dropped and (not self._new_fence or 4 * dropped * size >= self._total_bytes):
-            self._collect()
+        if dropped and (self._collects_all or 4 * dropped * size >= self._total_bytes):
+            self.collect()
         try:  # Each step here is atomic, so the usual case needs no lock.
             span = self._spare[size].pop()
         except IndexError:
@@ -84,36 +90,13 @@ class Arena:
         return self._total_bytes - self._free_bytes > size and self.lent_bytes() > size
 
     def lent_bytes(self) -> int:
-        self._collect()
+        self.collect()
         spare = sum(size * len(spans) for size, spans in list(self._spare.items()))
         return self._total_bytes - self._free_bytes - spare - self._fenced_bytes()
 
-    def close(self) -> None:
-        while self._fenced:
-            self._fenced.pop()[0].close()
-
-    def _find(self, size: int, deadline: Deadline) -> Span:
-        while not self._lock.acquire(timeout=deadline.left(0.5)):
-            deadline.check()
-        try:
-            while True:
-                while self._fenced and self._fenced[0][0].passed():
-                    fence, spans = self._fenced.popleft()
-                    fence.close()
-                    for span in spans:
-                        self._spare[span.size].append(span)
-                with contextlib.suppress(IndexError):
-                    return self._spare[size].pop()
-                if found := self._cut(size):
-                    return found
-                if not (self._collect() or self._free_spares() or self._grow(size, deadline)):
-                    deadline.check()
-                    time.sleep(1e-4)
-        finally:
-            self._lock.release()
-
-    def _collect(self) -> bool:
+    def collect(self) -> bool:
         """Takes back the spans of borrowers that are gone. False if there are none."""
+        self._collects_all = not self._new_fence
         spans = []
         try:
             while self._dropped:
@@ -126,6 +109,66 @@ class Arena:
             for span in spans:
                 self._spare[span.size].append(span)
         return bool(spans)
+
+    def trim(self) -> None:
+        """Releases the regions that nothing has used since the last call of this.
+
+        It makes no fence, since one from another thread would break the capture of a CUDA graph.
+        """
+        if self._new_fence:
+            self._collects_all = True
+        else:
+            self.collect()
+        with self._lock:
+            self._pass_fences()
+            self._free_spares()
+            idle = self._remove([span for span in self._free if span.region in self._unused])
+            self._unused = {span.region for span in self._regions.intersection(self._free)}
+        self._release(idle)
+
+    def close(self) -> None:
+        while self._fenced:
+            self._fenced.pop()[0].close()
+
+    def _find(self, size: int, deadline: Deadline) -> Span:
+        while not self._lock.acquire(timeout=deadline.left(0.5)):
+            deadline.check()
+        try:
+            while True:
+                self._pass_fences()
+                with contextlib.suppress(IndexError):
+                    return self._spare[size].pop()
+                if found := self._cut(size):
+                    return found
+                if not (self.collect() or self._free_spares() or self._grow(size, deadline)):
+                    deadline.check()
+                    time.sleep(1e-4)
+        finally:
+            self._lock.release()
+
+    def _pass_fences(self) -> None:
+        while self._fenced and self._fenced[0][0].passed():
+            fence, spans = self._fenced.popleft()
+            fence.close()
+            for span in spans:
+                self._spare[span.size].append(span)
+
+    def _remove(self, regions: Collection[Span]) -> Collection[Span]:
+        """Takes wholly free regions out, if they can be released. Returns those that it took."""
+        if not self._release_region:
+            return ()
+        for region in regions:
+            self._free.remove(region)
+            self._regions.remove(region)
+            self._free_bytes -= region.size
+            self._total_bytes -= region.size
+        return regions
+
+    def _release(self, regions: Collection[Span]) -> bool:
+        for region in regions:
+            assert self._release_region
+            self._release_region(region.region)
+        return bool(regions)
 
     def _fenced_bytes(self) -> int:
         return sum(span.size for _, spans in self._fenced.copy() for span in spans)
@@ -144,6 +187,7 @@ class Arena:
                 rest = Span(region, offset + size, room - size, pointer + size)
                 self._free[index : index + 1] = [rest] if rest.size else []
                 self._free_bytes -= size
+                self._unused.discard(region)
                 return Span(region, offset, size, pointer)
         return None
 
@@ -163,7 +207,8 @@ class Arena:
         # More memory wouldn't help a consumer that is this far behind.
         if self._fenced_bytes() >= max(size, self._total_bytes // 2):
             return False
-        count = max(min(max(self._total_bytes, self._min_growth), self._max_growth) // size, 1)
+        growth = max(self._total_bytes // 4, min(self._total_bytes, 16 << 20), self._min_growth)
+        count = max(min(growth, self._max_growth) // size, 1)
         while True:
             try:
                 region = self._add_region(count * size, deadline)
@@ -171,10 +216,12 @@ class Arena:
             except TooLarge:
                 if count == 1 and self._fenced:
                     return False
-                if count == 1:
+                # Free regions that are too small may be what is in the way.
+                if count == 1 and not self._release(self._remove(self._regions & {*self._free})):
                     raise
-                count //= 2
+                count = count // 2 or 1
         self._total_bytes += region.size
+        self._regions.add(region)
         self._add_free(region)
         return True
 

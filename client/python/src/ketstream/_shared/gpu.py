@@ -44,7 +44,7 @@ class Gpu:
         self._context = _call("cuDevicePrimaryCtxRetain", device)
 
     def map_descriptor(self, descriptor: int, size: int, cleanup: ExitStack) -> int:
-        """Returns the region's address, which is valid until `cleanup` is closed."""
+        """Returns the region's address. Closing `cleanup` unmaps it, and waits for no work."""
         kind = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
         access = driver.CUmemAccessDesc()
         access.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -56,7 +56,7 @@ class Gpu:
                 address = int(_call("cuMemAddressReserve", size, 0, 0, 0))
                 cleanup.callback(_call, "cuMemAddressFree", address, size)
                 _call("cuMemMap", address, size, 0, handle, 0)
-                cleanup.callback(self._when_idle, "cuMemUnmap", address, size)
+                cleanup.callback(self._in_context, "cuMemUnmap", address, size)
                 _call("cuMemSetAccess", address, size, [access], 1)
             finally:  # The mapping keeps the allocation alive.
                 _call("cuMemRelease", handle)
@@ -69,7 +69,7 @@ class Gpu:
         flags = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
         with self._current():
             address = int(_call("cuIpcOpenMemHandle", handle, flags))
-        cleanup.callback(self._when_idle, "cuIpcCloseMemHandle", address)
+        cleanup.callback(self._in_context, "cuIpcCloseMemHandle", address)
         return address
 
     def start_copy(self, target: int, source: int, size: int, stream: int) -> None:
@@ -79,6 +79,14 @@ class Gpu:
 
     def wait(self, stream: int) -> None:
         self._in_context("cuStreamSynchronize", stream)
+
+    def wait_for_all(self) -> None:
+        self._in_context("cuCtxSynchronize")
+
+    def allow_captures(self) -> None:
+        """Keeps this thread's calls from breaking another's capture of a CUDA graph."""
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._in_context("cuThreadExchangeStreamCaptureMode", relaxed)
 
     def fence(self) -> "Fence":
         """Covers the work that has been queued so far, on every stream."""
@@ -93,11 +101,6 @@ class Gpu:
             return _call(name, *arguments)
         finally:
             driver.cuCtxPopCurrent()
-
-    def _when_idle(self, name: str, *arguments: object) -> None:
-        with self._current():
-            _call("cuCtxSynchronize")
-            _call(name, *arguments)
 
     @contextmanager
     def _current(self) -> Iterator[None]:

@@ -16,6 +16,8 @@ from ketstream._transport import credentials, fork
 from ketstream._transport.connection import Channel, Connection
 from ketstream.v1 import encoder_pb2 as pb
 
+_RELEASE_SECONDS = 4
+
 
 def _end(channel: Channel, call: Any) -> None:
     channel.close()
@@ -65,6 +67,15 @@ class Lease:
         region: pb.AllocateRegionResponse = self._call("AllocateRegion", request, deadline)
         return region
 
+    def release(self, region: int) -> None:
+        """It uses the workspace's own channel, which outlasts a closed client."""
+        request = pb.ReleaseRegionRequest(workspace_id=self.id, region_id=region)
+        try:
+            with fork.gate.briefly():
+                self._channel.method("ReleaseRegion")(request, timeout=_RELEASE_SECONDS)
+        except grpc.RpcError as error:  # The workspace's end will free it, if that hasn't already.
+            error.__traceback__ = None
+
     def open_doorbell(self, deadline: Deadline) -> int:
         """Returns the socket's descriptor."""
         opened = self._call("OpenDoorbell", pb.OpenDoorbellRequest(workspace_id=self.id), deadline)
@@ -94,7 +105,7 @@ class Lease:
     ) -> pb.OpenWorkspaceResponse:
         # Its own, since closing the channel is the only public way to end the call for good.
         settings = self._connection.settings
-        channel = Channel(settings, credentials.certificates(settings))
+        channel = self._channel = Channel(settings, credentials.certificates(settings))
         call = channel.method("OpenWorkspace", "unary_stream")(
             pb.OpenWorkspaceRequest(device=engine)
         )

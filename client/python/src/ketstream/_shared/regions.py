@@ -22,12 +22,16 @@ _REFUSAL_SECONDS = 1.0
 
 
 class Regions:
-    """They stay mapped until `cleanup` is closed."""
+    """Each stays mapped until it is released, or `cleanup` is closed."""
 
     def __init__(self, lease: Lease, host_bytes: int, cleanup: ExitStack) -> None:
         self._lease = lease
-        self._cleanup = cleanup
-        self._host_limit, self._host_bytes = host_bytes, 0
+        # What unmaps each region, and the sizes of those in host memory.
+        self._mappings: dict[int, ExitStack] = {}
+        self._host_sizes: dict[int, int] = {}
+        self._uses_gpu = False
+        cleanup.callback(self._unmap_all)
+        self._host_limit = host_bytes
         self._refused_bytes, self._refused_until = 0, 0.0
         # The caller's view of the engine's GPU, once it has been needed.
         self.gpu: Gpu | None = None
@@ -37,19 +41,22 @@ class Regions:
         self.unmapped = False
 
     def add_host(self, size: int, deadline: Deadline) -> Span:
-        if self._host_bytes + size > self._host_limit:
+        held = sum(self._host_sizes.copy().values())
+        if held + size > self._host_limit:
             raise TooLarge(
                 f"{size} more bytes of shared memory are needed; the client has "
-                f"{self._host_bytes}, and its limit is {self._host_limit} (shared_host_bytes)",
+                f"{held}, and its limit is {self._host_limit} (shared_host_bytes)",
                 cause="too_large",
                 bytes_needed=size,
                 bytes_limit=self._host_limit,
             )
         region = self._lease.allocate(pb.REGION_KIND_HOST_DESCRIPTOR, size, deadline)
-        self._host_bytes += region.bytes
+        self._host_sizes[region.region_id] = region.bytes
         with self._lease.redeem(region.descriptor_token, deadline) as descriptor:
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-            mapping = self._cleanup.enter_context(mmap.mmap(descriptor, region.bytes, flags))
+            mapping = self._unmapping(region).enter_context(
+                mmap.mmap(descriptor, region.bytes, flags)
+            )
         return Span(region.region_id, 0, region.bytes, np.frombuffer(mapping, "u1").ctypes.data)
 
     def add_host_if_offered(self, size: int, deadline: Deadline) -> Span:
@@ -66,6 +73,7 @@ class Regions:
 
     def add_gpu(self, size: int, deadline: Deadline) -> Span:
         assert self.gpu
+        self._uses_gpu = True
         if self.by_handle:
             return self._add_by_handle(self.gpu, size, deadline)
         try:
@@ -76,17 +84,34 @@ class Regions:
             self.by_handle = True
             return self._add_by_handle(self.gpu, size, deadline)
         with self._lease.redeem(region.descriptor_token, deadline) as descriptor:
-            pointer = self.gpu.map_descriptor(descriptor, region.bytes, self._cleanup)
+            pointer = self.gpu.map_descriptor(descriptor, region.bytes, self._unmapping(region))
         return Span(region.region_id, 0, region.bytes, pointer)
+
+    def release(self, region: int) -> None:
+        """For one that neither the caller nor its GPU still uses."""
+        self._mappings.pop(region).close()
+        self._host_sizes.pop(region, None)
+        self._refused_until = 0.0
+        self._lease.release(region)
 
     def fence(self) -> Fence:
         assert self.gpu
         return self.gpu.fence()
 
+    def _unmapping(self, region: pb.AllocateRegionResponse) -> ExitStack:
+        return self._mappings.setdefault(region.region_id, ExitStack())
+
+    def _unmap_all(self) -> None:
+        with ExitStack() as each:
+            for mapping in self._mappings.values():
+                each.push(mapping)
+            if self.gpu and self._uses_gpu:
+                self.gpu.wait_for_all()
+
     def _add_by_handle(self, gpu: "Gpu", size: int, deadline: Deadline) -> Span:
         region = self._lease.allocate(pb.REGION_KIND_DEVICE_IPC_HANDLE, size, deadline)
         try:
-            pointer = gpu.open_handle(region.ipc_handle, self._cleanup)
+            pointer = gpu.open_handle(region.ipc_handle, self._unmapping(region))
         except Error as error:
             self.unmapped = True
             reason = "the server may be in a container that is isolated from this process"

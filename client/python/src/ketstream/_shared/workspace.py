@@ -1,19 +1,30 @@
 """The client's side of a workspace: the slots that it lends, and the links that may use them."""
 
+import threading
 import weakref
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 from ketstream._deadline import Deadline
-from ketstream._errors import TooLarge
+from ketstream._errors import Error, TooLarge
 from ketstream._shared.arena import Arena
 from ketstream._shared.lease import Lease
 from ketstream._shared.regions import Regions
 from ketstream._shared.slot import Slot
+from ketstream._threads import start_safely
 from ketstream._transport import fork, framing
 from ketstream._transport.connection import Connection
 from ketstream._transport.doorbell import Doorbell
 from ketstream._transport.link import Pool
 from ketstream._types import Array
+
+
+def _repeat(
+    method: weakref.WeakMethod[Callable[[], None]], until: "threading.Lock", seconds: float
+) -> None:
+    while not until.acquire(timeout=seconds) and (alive := method()):
+        alive()
+        del alive
 
 
 class Workspace:
@@ -35,14 +46,22 @@ class Workspace:
         self.no_descriptors = lease.no_descriptors
         self.max_packet_bytes = 0 if lease.no_descriptors else lease.opened.max_packet_bytes
         self.regions = regions = Regions(lease, connection.settings.shared_host_bytes, cleanup)
-        self.host = Arena(regions.add_host_if_offered)
+        idle_seconds = min(lease.opened.idle_region_seconds, threading.TIMEOUT_MAX)
+        release = regions.release if idle_seconds else None
+        self.host = Arena(regions.add_host_if_offered, release)
         # It starts larger, since each quarter of it that is reused costs a fence.
-        self._device = Arena(regions.add_gpu, regions.fence, min_growth=64 << 20)
+        self._device = Arena(regions.add_gpu, release, regions.fence, min_growth=64 << 20)
         # A large array of the caller's is no sign that another will follow.
-        self._lasting = Arena(regions.add_host, max_growth=64 << 20)
+        self._lasting = Arena(regions.add_host, release, max_growth=64 << 20)
         cleanup.callback(self._device.close)
         cleanup.callback(pool.close)
         fork.gate.watchers.add(self)
+        if idle_seconds:
+            is_open = threading.Lock()
+            is_open.acquire()
+            cleanup.callback(is_open.release)
+            arguments = weakref.WeakMethod(self._trim), is_open, idle_seconds / 2
+            start_safely(threading.Thread(None, _repeat, "ketstream-regions", arguments))
 
     def is_ready(self) -> bool:
         """True if the workspace is known to be usable. It sends no message."""
@@ -96,11 +115,24 @@ class Workspace:
                     return slot.place("input", start)
         return None
 
+    def settle(self) -> None:
+        """Lets the regions of the GPU arrays that have been dropped by now be given back."""
+        with suppress(Error):  # The caller's next use of a GPU that has failed will show it.
+            self._device.collect()
+
     def before_fork(self) -> None:
         """A child sees the caller's arrays in the same memory, where it expects copies."""
         for slot in self.host.borrowers() + self._lasting.borrowers():
             if isinstance(slot, Slot) and slot.handed_out:
                 slot.abandon()
+
+    def _trim(self) -> None:
+        with suppress(Error):  # As in `settle`. A token file may also be unreadable for a while.
+            self.host.trim()
+            self._lasting.trim()
+            if self.regions.gpu:
+                self.regions.gpu.allow_captures()
+                self._device.trim()
 
     def _is_worn(self) -> bool:
         """Whether a new workspace should replace it, so that its memory is freed in the end."""
