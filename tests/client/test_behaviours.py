@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.clients import LANGUAGES, client_in
 from tests.support.tools import free_port
@@ -271,7 +271,7 @@ def test_refusals_name_their_cause_and_the_client_goes_on(serve, connect, addres
 
 
 def test_regions_are_used_again_once_the_server_has_room(language):
-    flags = ["--devices=cpu", "--host_memory=33MiB", "--workspace_memory=32MiB"]
+    flags = ["--devices=cpu", "--host_memory=64MiB"]
     with LocalServer(*flags) as server, client_in(language, server.unix) as client:
         regions = functools.partial(server.metric, "memory_bytes", use="regions")
         with Workspace(server.unix) as other:

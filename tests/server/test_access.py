@@ -9,9 +9,9 @@ import sys
 
 import grpc
 import pytest
-from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import BIN, LocalServer
 from tests.support.clients import LANGUAGES, client_in
 from tests.support.process import is_serving, start_up_error
@@ -173,6 +173,7 @@ def test_cpp_client_keeps_its_last_good_files(files, name, capfd):
         LocalServer(*flags_of(files), "--max_connection_age=100ms") as server,
         client_in("c++", server.tcp, **options_of(own)) as client,
     ):
+        client.encode()
         (own / name).write_bytes(b"")
 
         def is_logged():

@@ -5,9 +5,9 @@ import contextlib
 import grpc
 import numpy as np
 import pytest
-from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.wire import Call, eventually
 
@@ -58,12 +58,12 @@ def test_sigterm_ends_running_work_after_the_grace_period(patient):
 
 @pytest.mark.parametrize("qubits", [16, 21])
 def test_small_and_large_batches_pass_work_that_fills_every_lane(patient, qubits):
-    with contextlib.ExitStack() as stack, ketstream.Client(patient.tcp, timeout=60) as client:
+    with contextlib.ExitStack() as stack, ketstream.Client(patient.tcp) as client:
         for _ in range(8):
             long_work(stack.enter_context(Call(patient.tcp)), qubits, 1 << (21 - qubits))
         assert eventually(lambda: patient.metric("queue_depth") >= 5)
-        assert client.encode(1, "basis", 1).argmax() == 1
-        assert client.encode(5, "basis", 22).argmax() == 5
+        assert client.encode(1, "basis", 1, timeout=60).argmax() == 1
+        assert client.encode(5, "basis", 22, timeout=60).argmax() == 5
         assert client.gram([0, 1], "basis", 1).tolist() == [[1, 0], [0, 1]]
         assert patient.metric("encoded_batches_total", encoding="qiskit-zz") == 0
 

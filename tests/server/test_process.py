@@ -5,9 +5,9 @@ import subprocess
 
 import grpc
 import pytest
-from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import BIN, LocalServer
 from tests.support.process import is_serving, start_up_error
 from tests.support.wire import Call, eventually, method
@@ -129,9 +129,9 @@ def test_no_state_of_the_log_pipe_stops_the_server_or_its_shutdown(state, tmp_pa
             next(line for line in process.stderr if b"listening on" in line)
             if state == "closed":
                 process.stderr.close()
-            with ketstream.Client(address, timeout=30) as client:
+            with ketstream.Client(address) as client:
                 # Each failure is a line, and together they are more than a pipe holds.
-                results = client.stream([-1] * 3000, "basis", 1)
+                results = client.stream([-1] * 3000, "basis", 1, timeout=30)
                 for _ in range(3000):
                     with pytest.raises(ketstream.InvalidInput):
                         next(results)

@@ -7,6 +7,7 @@ import time
 
 import grpc
 import numpy as np
+
 from ketstream.v1 import encoder_pb2 as pb
 
 MIB = 1 << 20
@@ -45,9 +46,9 @@ def normalised(rows):
 def eventually(condition):
     """Whether `condition` comes true. The limit only ends a test that has already failed."""
     deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
+    while not (result := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return condition()
+    return result
 
 
 class Call:

@@ -34,6 +34,7 @@ def test_any_run_of_rows_is_read_in_place(device, dtype):
     place = "cpu" if device == "cpu" else "cuda"
     with LocalServer(f"--devices={device}") as server, ketstream.Client(server.unix) as client:
         x = client.empty((50, 3), dtype)
+        client.encode(np.ones((1000, 1)), "amplitude", 10, device=place)  # Gets enough regions.
         assert (type(x), x.shape, x.dtype) == (np.ndarray, (50, 3), dtype)
         for rows in [x, x[1:2], x[7:], x.reshape(-1)[1:11].reshape(2, 5)]:
             assert is_read_in_place(server, client, rows, place)

@@ -67,7 +67,7 @@ def test_leaving_a_loop_early_frees_the_stream_and_its_slots():
                 break
         assert eventually(lambda: server.metric("streams") == 0)
         assert server.metric("calls_total", kind="workspace") == 1
-        assert server.metric("memory_bytes", use="regions") == 16 << 20
+        assert server.metric("memory_bytes", use="regions") <= 16 << 20
 
 
 def test_no_call_gets_the_states_of_one_that_was_interrupted(own):

@@ -77,7 +77,7 @@ def test_host_results_go_inline_when_no_workspace_is_left():
         ketstream.Client(server.unix) as first,
         ketstream.Client(server.unix) as second,
     ):
-        assert in_region(next(first.stream([1], "basis", 1)))
+        assert in_region(next(first.stream([1], "basis", 13)))
         assert next(second.stream([1], "basis", 1)).tolist() == [[0, 1]]
         with pytest.raises(ketstream.Error, match="max_workspaces"):
             ketstream.Client(server.unix, shared_memory=True).encode(1, "basis", 1)
