@@ -64,6 +64,11 @@ ABSL_FLAG(absl::Duration, reference_timeout, kDefaults.limits.reference_timeout,
           "A Gram stream that holds reference rows ends if it gets no batch for this long.");
 ABSL_FLAG(ketstream::server::ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
           "The largest request message.");
+ABSL_FLAG(ketstream::server::ByteSize, stream_window, {kDefaults.stream_window},
+          "How much of a stream's requests gRPC reads ahead.");
+ABSL_FLAG(ketstream::server::ByteSize, buffer_memory, {},
+          "Beyond this much in gRPC's buffers, calls are cut. 0 is half of --host_memory, or 2GiB "
+          "if that is more.");
 ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
 ABSL_FLAG(uint64_t, max_idle_calls, kDefaults.limits.max_idle_calls,
           "The most calls that clients may keep open between uses.");
@@ -123,6 +128,13 @@ absl::Status Check(const ServerOptions& options) {
   KETSTREAM_TRY(Require(
       limits.max_message_bytes >= 2 * kChunkBytes && limits.max_message_bytes <= uint64_t{1} << 30U,
       "--max_message_size must be from 2MiB to 1GiB"));
+  KETSTREAM_TRY(Require(
+      options.stream_window >= uint64_t{64} << 10U && options.stream_window <= uint64_t{1} << 30U,
+      "--stream_window must be from 64KiB to 1GiB"));
+  KETSTREAM_TRY(Require(
+      options.buffer_memory == 0 ||
+          options.buffer_memory >= 2 * (limits.max_message_bytes + options.stream_window),
+      "--buffer_memory must be at least twice --max_message_size and --stream_window together"));
   KETSTREAM_TRY(Require(limits.plan.max_rows <= kernels::kMaxRows,
                         std::format("--max_rows can be {} at most", kernels::kMaxRows)));
   return Require(limits.plan.max_pairs <= UINT16_MAX, "--max_pairs can be 65535 at most");
@@ -165,6 +177,8 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                  .refresh = absl::GetFlag(FLAGS_credentials_refresh),
                  .allow_anonymous = absl::GetFlag(FLAGS_allow_anonymous)},
       .shutdown_grace = absl::GetFlag(FLAGS_shutdown_grace),
+      .stream_window = absl::GetFlag(FLAGS_stream_window).bytes,
+      .buffer_memory = absl::GetFlag(FLAGS_buffer_memory).bytes,
       .fleet = {.devices = absl::GetFlag(FLAGS_devices),
                 .cpu_threads = static_cast<int>(absl::GetFlag(FLAGS_cpu_threads)),
                 .host_memory = absl::GetFlag(FLAGS_host_memory).bytes,

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <semaphore>
 
+#include "common/machine.h"
 #include "common/status_macros.h"
 #include "server/flags.h"
 #include "server/telemetry/logs.h"
@@ -17,16 +18,26 @@ namespace ketstream::server {
 namespace {
 
 // By default malloc returns gRPC's read buffers to the system and faults them in again for each
-// message, which costs a quarter of the wire's speed.
-void KeepReadBuffers() {
+// message, which costs a quarter of the wire's speed. It also has eight arenas for each core, of
+// which each may keep that much at its top.
+void TuneHeap() {
   // NOLINTBEGIN(concurrency-mt-unsafe): no thread that allocates has started.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_ARENA_MAX, UsableCores());
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
+// Meanwhile it returns the heap's free pages to the system, which malloc never does for those that
+// lie below one in use. jemalloc would, but conda-forge's build crashes when cuBLAS is loaded.
+void AwaitSignal(const sigset_t& signals, absl::Duration keep_idle) {
+  const timespec period =
+      absl::ToTimespec(std::clamp(keep_idle, absl::Seconds(1), absl::Hours(1e6)));
+  while (sigtimedwait(&signals, nullptr, &period) < 0) malloc_trim(0);
+}
+
 absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
-  // Blocked before any thread starts, so that only sigwait sees them.
+  // Blocked before any thread starts, so that only AwaitSignal sees them.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -54,9 +65,9 @@ absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
   };
   const absl::Duration patience =
       std::min(options.shutdown_grace + absl::Seconds(3), absl::Hours(1e6));
+  const absl::Duration keep_idle = options.fleet.keep_idle_memory;
   KETSTREAM_LET(server, Server::Start(std::move(options)));
-  int signal = 0;
-  sigwait(&signals, &signal);
+  AwaitSignal(signals, keep_idle);
   spdlog::info("shutting down");
   // Pinning gigabytes, or a driver that hangs, can't be interrupted.
   std::binary_semaphore stopped(0);
@@ -74,7 +85,7 @@ absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
 }  // namespace
 
 int Run(int argc, char** argv, const Hardware& hardware) {
-  KeepReadBuffers();
+  TuneHeap();
   StartLogging();
   const absl::Status status = Serve(argc, argv, hardware);
   if (!status.ok()) spdlog::error("{}", status.message());

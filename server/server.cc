@@ -38,6 +38,20 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(age));
 }
 
+void BoundBuffers(grpc::ServerBuilder& builder, const ServerOptions& options, const Fleet& fleet) {
+  // By itself gRPC widens each stream's window to 16 MiB or more, and fills it while the stream
+  // waits.
+  const auto window = static_cast<int>(options.stream_window);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, std::min(window, 4 << 20));
+  uint64_t host = 0;
+  for (const auto& engine : fleet.engines()) host += engine->options().memory.total.host;
+  const uint64_t usual = std::max(uint64_t{2} << 30U, host / 2);
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(options.buffer_memory > 0 ? options.buffer_memory : usual));
+}
+
 auto OnGrpcThreads() {
   return [threads = grpc_event_engine::experimental::GetDefaultEventEngine()](
              absl::Duration delay, absl::AnyInvocable<void()> task) {
@@ -109,6 +123,7 @@ absl::Status Server::Listen(const StreamContext& context) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   Configure(builder, options_.limits);
+  BoundBuffers(builder, options_, *fleet_);
   service_ = MakeEncoderService(context, *streams_, *doorbells_, *tokens_);
   builder.RegisterService(service_.get());
   std::vector<std::string> addresses = options_.listen;

@@ -23,6 +23,9 @@ struct ServerOptions {
   std::string health_listen;
   AccessOptions access;
   absl::Duration shutdown_grace = absl::Seconds(20);
+  // What gRPC may read ahead for each stream, and hold in all. Zero is chosen from the budget.
+  uint64_t stream_window = uint64_t{4} << 20U;
+  uint64_t buffer_memory = 0;
   FleetOptions fleet;
   Limits limits;
 };

@@ -1,5 +1,5 @@
-// A million mixed batches from 64 clients, after which the server is no larger than it was early
-// on.
+// Three million mixed batches from 64 clients, after which the server is no larger than it was
+// early on.
 #include <atomic>
 #include <deque>
 #include <iostream>
@@ -11,8 +11,8 @@ namespace ketstream::testing {
 namespace {
 
 constexpr int kClients = 64;
-constexpr int kPhases = 5;
-constexpr int64_t kBatchesInPhase = 200'000;
+constexpr int kPhases = 6;
+constexpr int64_t kBatchesInPhase = 500'000;
 
 class HugeSoakTest : public ClientTest {
  protected:
@@ -135,8 +135,8 @@ TEST_P(HugeSoakTest, MemoryAndDescriptorsStayFlat) {
               << " descriptors, " << now.threads << " threads, " << GpuBytes() / 1024
               << " KiB on the GPU\n";
     if (phase == 1) early = now, early_gpu_bytes = GpuBytes();
-    // This covers the threads that gRPC adds under load. A leak of 40 bytes a batch would show.
-    constexpr int64_t kSlack = int64_t{32} << 20U;
+    // This covers the threads that gRPC adds under load. A leak of 7 bytes a batch would show.
+    constexpr int64_t kSlack = int64_t{16} << 20U;
     EXPECT_LE(now.resident_bytes, early.resident_bytes + kSlack);
     EXPECT_LE(GpuBytes(), early_gpu_bytes + kSlack);
     EXPECT_EQ(now.descriptors, early.descriptors);

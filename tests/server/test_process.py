@@ -35,6 +35,8 @@ def test_without_a_gpu_auto_falls_back_loudly():
         ("--listen=unix:", "names no socket"),
         ("--listen=unix://", "names no socket"),
         ("--health_listen=unix-abstract:", "names no socket"),
+        ("--stream_window=1", "--stream_window"),
+        ("--buffer_memory=1MiB", "at least twice"),
         ("extra", 'unexpected argument "extra"'),
     ],
 )
