@@ -4,8 +4,8 @@
 
 #include <cstdint>
 #include <functional>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 
 namespace ketstream::kernels {
@@ -23,7 +23,14 @@ struct Loop {
   std::function<absl::Status(Context& context, int64_t begin, int64_t end)> run;
 };
 
-using Loops = std::vector<Loop>;
+using Loops = absl::InlinedVector<Loop, 1>;
+
+// Braces would copy the loop.
+inline Loops Only(Loop loop) {
+  Loops loops;
+  loops.push_back(std::move(loop));
+  return loops;
+}
 
 // The loops of `make(0)`, `make(1)` and so on as one, without making them all at once. Each must
 // have as many units as the first.

@@ -76,7 +76,8 @@ Loop Parallel(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
   const auto share = static_cast<int64_t>(25'000 / nanoseconds) + 1;
   const auto per_thread = std::max<int64_t>(static_cast<int64_t>(250'000 / nanoseconds), 1);
   const int64_t per_unit = per_thread * pool.threads();
-  const auto run = [=, &pool](kernels::Context& context, int64_t begin, int64_t end) {
+  auto run = [=, &pool, body = std::move(body)](kernels::Context& context, int64_t begin,
+                                                int64_t end) {
     const Reporter report = {&static_cast<Context&>(context).first_fault};
     const int64_t first = begin * per_unit;
     const int64_t last = std::min(count, end * per_unit);
@@ -89,7 +90,8 @@ Loop Parallel(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
     return absl::OkStatus();
   };
   const int64_t calls = std::min(per_thread, (count + pool.threads() - 1) / pool.threads());
-  return {(count + per_unit - 1) / per_unit, static_cast<double>(calls) * nanoseconds * 1e-9, run};
+  return {(count + per_unit - 1) / per_unit, static_cast<double>(calls) * nanoseconds * 1e-9,
+          std::move(run)};
 }
 
 }  // namespace ketstream::kernels::cpu

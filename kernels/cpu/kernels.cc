@@ -6,7 +6,7 @@ namespace ketstream::kernels::cpu {
 
 Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
   const Task task = {plan, arrays.input, arrays.output, &pool_};
-  return {std::visit([&](const auto& recipe) { return LoopOf(task, recipe); }, plan.recipe())};
+  return Only(std::visit([&](const auto& recipe) { return LoopOf(task, recipe); }, plan.recipe()));
 }
 
 }  // namespace ketstream::kernels::cpu

@@ -19,8 +19,8 @@ constexpr int kRunBits = 8;
 // A long row's D is applied this many tiles at a time, which share the reading of its terms.
 constexpr int kChunkBits = 5;
 // For one amplitude: its phasor, and one bit's butterfly.
-constexpr double kPhasorNanoseconds = 4;
-constexpr double kButterflyNanoseconds = 0.3;
+constexpr double kPhasorNanoseconds = 2.5;
+constexpr double kButterflyNanoseconds = 0.12;
 
 // Part `part` of the strided pass that transforms the bits from `low` up.
 template <typename Real>
@@ -160,7 +160,8 @@ class Rows {
 
   // A thread takes a row through as many repetitions as make a few milliseconds.
   Loop Cached() const {
-    const double each = (kPhasorNanoseconds + n_ * kButterflyNanoseconds) * (1 << n_);
+    const int butterflies = recipe_.transforms() > 0 ? n_ : 0;
+    const double each = (kPhasorNanoseconds + butterflies * kButterflyNanoseconds) * (1 << n_);
     const int count = std::min(recipe_.reps, static_cast<int>(4e6 / each));
     return Repeat((recipe_.reps - 1) / count + 1, [*this, each, count](int64_t round) {
       const int first = static_cast<int>(round) * count;

@@ -74,7 +74,7 @@ Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_s
   const int64_t rows = plan.shape.rows;
   const int64_t group =
       std::max<int64_t>(std::min(rows, static_cast<int64_t>(launch_seconds_ / row_seconds)), 1);
-  const auto run = [=](kernels::Context& context, int64_t begin, int64_t end) {
+  auto run = [=](kernels::Context& context, int64_t begin, int64_t end) {
     for (int64_t start = begin / passes * passes; start < end; start += passes) {
       const int64_t row = start / passes * group;
       Buffers buffers = {.input = arrays.input + row * plan.shape.row_bytes(),
@@ -90,7 +90,7 @@ Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_s
     return absl::OkStatus();
   };
   return {(rows + group - 1) / group * passes,
-          kLaunchSeconds + static_cast<double>(group) * row_seconds, run};
+          kLaunchSeconds + static_cast<double>(group) * row_seconds, std::move(run)};
 }
 
 uint64_t Kernels::ScratchBytes(const Plan& plan) const { return cuda::ScratchBytes(plan); }
@@ -112,11 +112,11 @@ Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
                       shape.output);
   }
   seconds += Seconds(0, shape.qubits * FactorFlops(plan), ScalarType::kFloat64);
-  return {InGroups(
+  return Only(InGroups(
       plan, arrays, shape.state_bytes(), seconds, passes,
       [this](const Plan& group, PassRange range, const Buffers& buffers, cudaStream_t stream) {
         return Encode(group, range, buffers, limits_, stream);
-      })};
+      }));
 }
 
 Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,

@@ -32,7 +32,7 @@ void Agenda::Clear() {
 
 double Agenda::seconds() const {
   double total = 0;
-  for (const Item& item : std::span(items_).subspan(next_)) {
+  for (const Item& item : std::span(items_.data(), items_.size()).subspan(next_)) {
     total += static_cast<double>(item.loop.units - item.done) * item.loop.unit_seconds;
   }
   return total;

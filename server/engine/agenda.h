@@ -1,8 +1,6 @@
 // Copies and loops that are still to be run, which it cuts into steps.
 #pragma once
 
-#include <vector>
-
 #include "server/engine/step.h"
 
 namespace ketstream::server {
@@ -35,7 +33,7 @@ class Agenda {
 
   void Add(Stage stage, const Copy& copy);
 
-  std::vector<Item> items_;
+  absl::InlinedVector<Item, 3> items_;
   size_t next_ = 0;
 };
 

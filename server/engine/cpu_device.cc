@@ -39,6 +39,7 @@ class CpuDevice : public Device {
               .model = absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads"),
               .tile_flops = 0x1p36,
               .short_seconds = 3e-3,
+              .group_seconds = 5e-4,
               // Each lane computes too, so more than the threads would only slow short work down.
               .lanes = std::min(threads, 3)},
         kernels_(threads) {}

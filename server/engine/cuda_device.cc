@@ -156,6 +156,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
                      // A full tile of 16-qubit states.
                      .tile_flops = 0x1p39,
                      .short_seconds = 5e-4,
+                     .group_seconds = 2.5e-4,
                      // One lane each can be copying in, computing and copying out.
                      .lanes = 3};
   return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *kernels);

@@ -49,8 +49,10 @@ struct DeviceInfo {
   Space space = Space::kHost;
   // The most work in one tile of a Gram matrix. Smaller tiles reach the client sooner.
   double tile_flops = 0;
-  // Work that takes no longer than this is short. It has lanes of its own, and runs in groups.
+  // Work that takes no longer than this is short. It has lanes of its own.
   double short_seconds = 0;
+  // Steps that are already queued run together, up to this long in all.
+  double group_seconds = 0;
   // For each of short and long work.
   int lanes = 1;
 };

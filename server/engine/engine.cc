@@ -60,7 +60,7 @@ void Engine::Withdraw(const WorkListener& listener) {
 
 void Engine::Serve(FairQueue& queue, Lane& lane) {
   while (true) {
-    std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().short_seconds / 2);
+    std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().group_seconds);
     if (group.empty()) return;
     RunGroup(group, lane);
     for (Submission& each : group) {

@@ -7,13 +7,17 @@
 namespace ketstream::server {
 
 void FairQueue::Push(Submission submission, bool has_started) {
-  const Turn turn = {submission.listener.get(), submission.seconds};
   const absl::MutexLock lock(mutex_);
-  Flow& flow = flows_[turn.listener];
+  Flow& flow = flows_[submission.listener.get()];
+  const Turn turn = {&flow, submission.seconds};
   if (flow.queued.empty()) ++waiting_flows_;
-  flow.queued.insert(has_started ? flow.queued.begin() : flow.queued.end(), std::move(submission));
+  if (has_started) {
+    flow.queued.push_front(std::move(submission));
+  } else {
+    flow.queued.push_back(std::move(submission));
+  }
   flow.end = std::max(flow.end, clock_) + turn.seconds;
-  turns_.emplace(flow.end, turn);
+  turns_.emplace_hint(turns_.end(), flow.end, turn);
   if (size_++ == 0 && !watched_) pushed_.Signal();
 }
 
@@ -32,8 +36,9 @@ std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds
   while (turns_.empty() && !closed_) pushed_.Wait(&mutex_);
 
   std::vector<Submission> group;
+  group.reserve(std::min(max_count, turns_.size()));
   for (double seconds = 0; !turns_.empty() && group.size() < max_count;) {
-    seconds += flows_[turns_.begin()->second.listener].queued.front().seconds;
+    seconds += turns_.begin()->second.flow->queued.front().seconds;
     if (!group.empty() && seconds > max_seconds) break;
     group.push_back(Pop());
   }
@@ -50,7 +55,7 @@ Submission FairQueue::Pop() {
   const double share = turn.seconds / static_cast<double>(2 * waiting_flows_);
   clock_ = std::max(clock_, std::clamp(clock_ + share, end - turn.seconds, end));
 
-  std::deque<Submission>& queued = flows_[turn.listener].queued;
+  std::deque<Submission>& queued = turn.flow->queued;
   Submission submission = std::move(queued.front());
   queued.pop_front();
   if (queued.empty()) --waiting_flows_;
@@ -67,9 +72,9 @@ std::deque<Submission> FairQueue::Withdraw(const WorkListener* listener) {
   const absl::MutexLock lock(mutex_);
   auto flow = flows_.extract(listener);
   if (flow.empty() || flow.mapped().queued.empty()) return {};
+  const Flow* own = &flow.mapped();
   --waiting_flows_;
-  size_ -=
-      std::erase_if(turns_, [&](const auto& each) { return each.second.listener == listener; });
+  size_ -= std::erase_if(turns_, [&](const auto& each) { return each.second.flow == own; });
   return std::move(flow.mapped().queued);
 }
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "server/engine/work.h"
 
@@ -57,7 +57,7 @@ class FairQueue {
   };
   // It goes to whichever submission is first in the flow by then.
   struct Turn {
-    const WorkListener* listener;
+    Flow* flow;
     double seconds;
   };
 
@@ -65,7 +65,7 @@ class FairQueue {
 
   absl::Mutex mutex_;
   // A flow with nothing queued is kept while its last turn lies ahead of the clock.
-  absl::flat_hash_map<const WorkListener*, Flow> flows_ ABSL_GUARDED_BY(mutex_);
+  absl::node_hash_map<const WorkListener*, Flow> flows_ ABSL_GUARDED_BY(mutex_);
   // By when they end.
   std::multimap<double, Turn> turns_ ABSL_GUARDED_BY(mutex_);
   // The time that a flow would have had so far, had it always been waiting.

@@ -1,5 +1,6 @@
 #include "server/service/programs.h"
 
+#include "absl/log/check.h"
 #include "common/status_macros.h"
 #include "server/service/wire.h"
 
@@ -19,7 +20,8 @@ absl::StatusOr<kernels::Plan> Programs::PlanOf(const v1::Batch& header, kernels:
 
 absl::StatusOr<std::shared_ptr<const kernels::Program>> Programs::Find(const v1::Encoding& encoding,
                                                                        kernels::Purpose purpose) {
-  std::string key = encoding.SerializeAsString();
+  thread_local std::string key;  // It saves an allocation for each batch.
+  CHECK(encoding.SerializeToString(&key));
   key.push_back(static_cast<char>(purpose));
   {
     const absl::MutexLock lock(mutex_);
@@ -37,7 +39,7 @@ absl::StatusOr<std::shared_ptr<const kernels::Program>> Programs::Find(const v1:
     bytes_ = 0;
   }
   bytes_ += key.size() + sizeof(kernels::Program);
-  known_.emplace(std::move(key), program);
+  known_.emplace(key, program);
   return program;
 }
 
