@@ -69,8 +69,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
         : stream_(stream), thread_(thread) {
       stream.mutex_.lock();
     }
-    // NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory throws, which is fatal
-    // anyway.
+    // NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory throws.
     ~Event() ABSL_UNLOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS { stream_.Advance(thread_); }
 
    private:

@@ -95,9 +95,8 @@ def main():
         with running(server, on_gpu, *next(iter(chosen.values()))):
             server.process.terminate()
             ended = milliseconds_until(lambda: server.process.poll() is not None)
-        print(
-            f"with 1 s of grace, SIGTERM ends it in {ended:.0f}, with status {server.process.poll()}"
-        )
+        status = server.process.poll()
+        print(f"with 1 s of grace, SIGTERM ends it in {ended:.0f}, with status {status}")
         assert "without waiting" not in server.log()
 
 
