@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-from ketstream.v1 import encoder_pb2 as pb
 
 import ketstream
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import ROOT, LocalServer
 from tests.support.process import is_serving
 from tests.support.wire import MIB, Call, error_of, eventually, header

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-from ketstream.v1 import encoder_pb2 as pb
 
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import ROOT, LocalServer
 from tests.support.wire import (
     MIB,
