@@ -24,6 +24,12 @@ Reader ReaderOf(const std::string& text) {
   return {BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free};
 }
 
+// gRPC's threads outlive main, so OpenSSL must not be torn down at exit. gRPC asks for that too,
+// but only OpenSSL's first user decides.
+[[gnu::constructor]] void KeepOpenSslAtExit() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
+
 // Or OpenSSL would ask the terminal for an encrypted key's password.
 int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return 0; }
 

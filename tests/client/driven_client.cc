@@ -1,5 +1,7 @@
 // ketstream-driven-client ADDRESS [OPTION=VALUE]...: the C++ client, as tests/support/clients.py
 // drives it. For each command on its input it prints the status's code, cause and message.
+#include <openssl/crypto.h>
+
 #include <algorithm>
 #include <iostream>
 #include <map>
@@ -119,6 +121,10 @@ class Driver {
 }  // namespace ketstream
 
 int main(int argc, char** argv) {
+  // gRPC's threads outlive main, and crash now and then if OpenSSL has been torn down.
+  std::atexit([] {
+    if (OPENSSL_init_crypto(0, nullptr) != 1) std::abort();
+  });
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
   std::map<std::string, std::string> options;
