@@ -1,5 +1,6 @@
 import collections
 import functools
+import gc
 import multiprocessing
 
 import pytest
@@ -57,6 +58,7 @@ def encode_in_worker(client, indices):
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_workers_use_a_client_that_the_parent_is_using(server, start):
+    gc.collect()  # An earlier test's result may be garbage that still holds a workspace.
     with ketstream.Client(server.unix) as client:
         stream = client.stream(range(100), "basis", 7)
         assert next(stream).argmax() == 0
