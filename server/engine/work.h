@@ -78,16 +78,16 @@ class Work {
  protected:
   explicit Work(kernels::Plan plan) : plan_(std::move(plan)) {}
 
+  Need& mutable_need() { return need_; }
+  void CountOutput(uint64_t bytes) { tally_.output_bytes += bytes; }
+
+ private:
   virtual void PlanPart(Agenda& agenda) = 0;
   // A kernel has met a bad value, and the rest of the part is dropped. This may plan what it takes
   // to describe the value, and Blame is called after that.
   virtual void PlanForFault(kernels::Fault /*fault*/, Agenda& /*agenda*/) {}
   virtual absl::Status Blame(kernels::Fault fault) const;
 
-  Need& mutable_need() { return need_; }
-  void CountOutput(uint64_t bytes) { tally_.output_bytes += bytes; }
-
- private:
   const kernels::Plan plan_;
   Need need_;
   int64_t parts_ = 0;

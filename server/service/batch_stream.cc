@@ -165,7 +165,8 @@ void BatchStream::Take() {
     return EndTake(Input::kClosed);
   }
   if (engine_ == nullptr) {
-    if (absl::Status status = StartStream(); !status.ok()) return EndTake(Input::kClosed, status);
+    if (const absl::Status status = StartStream(); !status.ok())
+      return EndTake(Input::kClosed, status);
   }
   while (const v1::Batch* header = framing_.header()) {
     Submit(framing_.EndBatch());

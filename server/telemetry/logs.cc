@@ -39,10 +39,11 @@ class FlushSignal : public spdlog::sinks::base_sink<spdlog::details::null_mutex>
  public:
   bool Await(std::chrono::milliseconds limit) { return flushed_.try_acquire_for(limit); }
 
- private:
+ protected:
   void sink_it_(const spdlog::details::log_msg& /*entry*/) override {}
   void flush_() override { flushed_.release(); }
 
+ private:
   std::counting_semaphore<> flushed_{0};
 };
 

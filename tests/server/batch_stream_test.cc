@@ -164,17 +164,17 @@ TEST(BatchStreamTest, DrainingFinishesTheBatchThatHasStarted) {
 
 TEST(BatchStreamTest, RepliesThatMayWaitShareAMessageUntilTheirTimeIsUp) {
   Harness harness;
-  const auto [workspace, region] = harness.OpenWorkspaceWithRegion();
+  const auto place = harness.OpenWorkspaceWithRegion();
   TestClient client;
   client.Start(harness.streams());
   // A batch that may wait, and in the same request the header of one whose rows are still to come.
   const auto send_pair = [&](uint64_t id) {
     v1::EncodeRequest request = Header(id);
-    request.mutable_route()->set_workspace_id(workspace);
+    request.mutable_route()->set_workspace_id(place.first);
     v1::Batch& first = *request.mutable_batches(0);
     first.set_reply_may_wait(true);
-    first.mutable_input()->set_region_id(region);
-    first.mutable_output()->set_region_id(region);
+    first.mutable_input()->set_region_id(place.second);
+    first.mutable_output()->set_region_id(place.second);
     first.mutable_output()->set_offset(64);
     *request.add_batches() = Header(id + 1).batches(0);
     client.Send(request);
@@ -193,7 +193,7 @@ TEST(BatchStreamTest, RepliesThatMayWaitShareAMessageUntilTheirTimeIsUp) {
   EXPECT_EQ(replies(), 1);
   client.Send(rows);
   EXPECT_EQ(replies(), 1);
-  EXPECT_TRUE(harness.workspaces().Close(workspace).ok());
+  EXPECT_TRUE(harness.workspaces().Close(place.first).ok());
 }
 
 TEST(BatchStreamTest, LanesAndThePoolCopyNoRows) {
