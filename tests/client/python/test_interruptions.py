@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -91,6 +92,26 @@ def test_no_call_gets_the_states_of_one_that_was_interrupted(own):
     with script(storm, own[1]) as program:
         errors = program.communicate()[1]
     assert program.returncode == 0, errors
+
+
+@pytest.mark.parametrize("nth", [0, 1])
+def test_interrupt_as_a_lock_is_taken_leaves_it_free(server, nth):
+    """Python raises for a signal as a built-in function returns, as this hook does."""
+    taken = itertools.count()
+
+    def hook(frame, event, function):
+        guards = frame.f_code.co_name == "run_locked"
+        if guards and event == "c_return" and function.__name__ == "acquire" and next(taken) == nth:
+            raise KeyboardInterrupt
+
+    with ketstream.Client(server.unix) as client, ThreadPoolExecutor() as others:
+        sys.setprofile(hook)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                client.encode(1, "basis", 1)
+        finally:
+            sys.setprofile(None)
+        assert others.submit(client.encode, 1, "basis", 1, timeout=10).result().argmax() == 1
 
 
 def test_closing_from_another_thread_ends_a_wait(own):

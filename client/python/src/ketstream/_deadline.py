@@ -3,8 +3,12 @@
 import math
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from ketstream._errors import InvalidInput, Timeout
+
+T = TypeVar("T")
 
 
 def check_seconds(name: str, seconds: float | None) -> None:
@@ -31,3 +35,15 @@ class Deadline:
     def check(self) -> None:
         if time.monotonic() >= self._end:
             raise Timeout(f"{self._address}: timed out after {self._timeout} s", cause="timeout")
+
+    def run_locked(self, lock: "threading.RLock", action: Callable[[], T]) -> T:
+        """Ctrl-C can come just after the lock is taken, and only an RLock then knows its owner."""
+        try:
+            while not lock.acquire(timeout=self.left(0.5)):
+                self.check()
+            return action()
+        finally:
+            try:  # noqa: SIM105  # Ctrl-C could interrupt `suppress`.
+                lock.release()
+            except RuntimeError:
+                pass

@@ -62,7 +62,7 @@ class Session:
         fork.when_dropped(self, self._everyone.close)
         # Of the calls that have no workspace.
         self.links = Pool(self._everyone, keeps=False)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # By the `gpu` and `engine` that have asked. An engine has one workspace for them all.
         self._workspaces: dict[tuple[int | None, str], Workspace] = {}
         self._refused_until = 0.0
@@ -114,23 +114,23 @@ class Session:
         optional = gpu is None and not self.settings.shared_memory
         if optional and time.monotonic() < self._refused_until:
             return None
-        while not self._lock.acquire(timeout=deadline.left(0.5)):
-            deadline.check()
-        try:
+
+        def find() -> Workspace:
             if self._everyone.closed:
                 raise _errors.closed()
             kept = self._workspaces.get((gpu, engine))
             if kept is None or not self._is_usable(kept, deadline):
                 del kept
                 kept = self._workspaces[gpu, engine] = self._open(gpu, engine, deadline)
+            return kept
+
+        try:
+            return deadline.run_locked(self._lock, find)
         except Error as error:
             if not (optional and error.cause in ("cannot_share", "too_many_calls")):
                 raise
             self._refused_until = time.monotonic() + _REFUSAL_SECONDS
             return None
-        finally:
-            self._lock.release()
-        return kept
 
     def _is_usable(self, workspace: Workspace, deadline: Deadline) -> bool:
         """Forgets one that isn't."""

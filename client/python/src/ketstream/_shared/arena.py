@@ -45,7 +45,7 @@ class Arena:
         self._add_region, self._release_region = add_region, release_region
         self._min_growth, self._max_growth = min_growth, max_growth
         self._new_fence = new_fence
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._total_bytes = self._free_bytes = 0
         self._regions: set[Span] = set()
         # The regions that were wholly free at the last `trim`, and have been ever since.
@@ -73,7 +73,7 @@ class Arena:
         try:  # Each step here is atomic, so the usual case needs no lock.
             span = self._spare[size].pop()
         except IndexError:
-            span = self._find(size, deadline)
+            span = deadline.run_locked(self._lock, lambda: self._find(size, deadline))
         # Python code that ran at the drop, as __del__ would, could swallow a Ctrl-C.
         self._loans[weakref.ref(borrower, self._dropped.append)] = span
         return span
@@ -131,20 +131,15 @@ class Arena:
             self._fenced.pop()[0].close()
 
     def _find(self, size: int, deadline: Deadline) -> Span:
-        while not self._lock.acquire(timeout=deadline.left(0.5)):
-            deadline.check()
-        try:
-            while True:
-                self._pass_fences()
-                with contextlib.suppress(IndexError):
-                    return self._spare[size].pop()
-                if found := self._cut(size):
-                    return found
-                if not (self.collect() or self._free_spares() or self._grow(size, deadline)):
-                    deadline.check()
-                    time.sleep(1e-4)
-        finally:
-            self._lock.release()
+        while True:
+            self._pass_fences()
+            with contextlib.suppress(IndexError):
+                return self._spare[size].pop()
+            if found := self._cut(size):
+                return found
+            if not (self.collect() or self._free_spares() or self._grow(size, deadline)):
+                deadline.check()
+                time.sleep(1e-4)
 
     def _pass_fences(self) -> None:
         while self._fenced and self._fenced[0][0].passed():
