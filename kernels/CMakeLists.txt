@@ -1,20 +1,26 @@
 add_library(ketstream_kernels STATIC
   catalogue.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
-  cpu/gram.cc cpu/kernels.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
+  circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/exchange.cc
+  circuit/expressions.cc circuit/fuser.cc circuit/lower.cc circuit/schedule.cc
+  cpu/circuit.cc cpu/gram.cc cpu/kernels.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
   cuda/layered_passes.cc)
 target_link_libraries(ketstream_kernels
   PUBLIC ketstream_common
   PRIVATE absl::cord absl::no_destructor absl::strings ${OpenBLAS_LIBRARIES})
 target_include_directories(ketstream_kernels SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 # The families use the same names for their own constants.
-set_source_files_properties(cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
+set_source_files_properties(
+  cpu/circuit.cc cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Its vectors are wider than the baseline's, and never cross a call that isn't inlined.
+set_source_files_properties(cpu/circuit.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 # Without fused multiply-adds, every instruction set and every loop tail gives the same bits.
 target_compile_options(ketstream_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
 
 if(KETSTREAM_CUDA)
   add_library(ketstream_kernels_cuda STATIC
-    cuda/blas.cc cuda/encode.cu cuda/gram.cu cuda/kernels.cc cuda/status.cc
+    cuda/blas.cc cuda/circuit.cu cuda/circuit_loops.cc cuda/encode.cu cuda/gram.cu
+    cuda/kernels.cc cuda/status.cc
     cuda/layered_complex64.cu cuda/layered_complex128.cu
     cuda/normalise.cu cuda/product.cu)
   target_link_libraries(ketstream_kernels_cuda PUBLIC ketstream_kernels CUDA::cudart_static)

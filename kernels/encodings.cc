@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
+#include "kernels/circuit/compiled.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels {
@@ -76,6 +77,33 @@ absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
                             " qubits, not ", request.qubits));
 }
 
+absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Circuit& source) {
+  KETSTREAM_LET(compiled, circuit::Compiled::From(source));
+  Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled))};
+  if (source.amplitude_pad) {
+    KETSTREAM_LET(start, Compile({.encoding = "amplitude",
+                                  .qubits = source.qubits,
+                                  .options = {.pad_with = source.amplitude_pad}},
+                                 {}));
+    recipe.start = start;
+  }
+  return std::make_shared<const Program>(Program{
+      .encoding = kCircuitName, .qubits = static_cast<int>(source.qubits), .recipe = recipe});
+}
+
+absl::Status CheckWeights(const Program& program, uint64_t wanted,
+                          std::span<const double> weights) {
+  if (weights.size() != wanted) {
+    return Error(Cause::kBadShape,
+                 absl::StrCat(program.encoding, " takes ", wanted,
+                              wanted == 1 ? " weight" : " weights", ", not ", weights.size()));
+  }
+  const auto bad = std::ranges::find_if(weights, [](double each) { return !std::isfinite(each); });
+  if (bad == weights.end()) return absl::OkStatus();
+  return Error(Cause::kNotFinite, absl::StrCat("weight ", bad - weights.begin(), ": ", *bad,
+                                               " is not a finite number"));
+}
+
 }  // namespace
 
 std::vector<std::string_view> OptionNames(const Options& options) {
@@ -111,6 +139,7 @@ std::string_view Describe(RowLength length) {
 
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits) {
+  if (request.circuit != nullptr) return CompileCircuit(*request.circuit);
   KETSTREAM_LET(encoding, Find(request.encoding));
   KETSTREAM_TRY(CheckQubits(*encoding, request));
   KETSTREAM_TRY(CheckRanges(request.options, limits));
@@ -123,7 +152,10 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
 
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
                           const PlanLimits& limits) {
-  const auto [fewest, most] = ColumnRange(program->row_length, program->qubits);
+  const auto* gates = std::get_if<Interpreted>(&program->recipe);
+  const auto size = gates != nullptr ? gates->compiled->size() : circuit::Compiled::Size();
+  const auto [fewest, most] = gates != nullptr ? std::pair(size.inputs, size.inputs)
+                                               : ColumnRange(program->row_length, program->qubits);
   if (request.columns < fewest || request.columns > most) {
     return Error(Cause::kBadShape,
                  absl::StrCat(program->encoding, " on ", program->qubits, " qubits takes ",
@@ -139,16 +171,22 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
                  absl::StrCat("the batch has ", request.rows, " rows and the limit is ",
                               limits.max_rows, " (--max_rows)"));
   }
-  if (IsComplex(request.input) && !std::holds_alternative<Normalise>(program->recipe)) {
+  // A circuit's rows may be complex if they are its start and no angle reads them.
+  const bool takes_complex = gates != nullptr ? size.columns_read == 0
+                                              : std::holds_alternative<Normalise>(program->recipe);
+  if (IsComplex(request.input) && !takes_complex) {
     return Error(Cause::kBadShape, absl::StrCat(program->encoding, " takes real values, not ",
                                                 NameOf(request.input)));
   }
+  KETSTREAM_TRY(CheckWeights(*program, size.weights, request.weights));
   const Shape shape = {.rows = static_cast<int64_t>(request.rows),
                        .columns = static_cast<int64_t>(request.columns),
                        .qubits = program->qubits,
                        .input = request.input,
                        .output = request.output};
-  return Plan{std::move(program), shape};
+  Plan plan = {std::move(program), shape};
+  if (size.weights > 0) plan.weights = std::make_shared<const std::vector<double>>(request.weights);
+  return plan;
 }
 
 absl::StatusOr<Plan> MakePlan(const Request& request, const PlanLimits& limits) {

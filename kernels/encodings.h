@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/circuit/circuit.h"
 #include "kernels/plan.h"
 
 namespace ketstream::kernels {
@@ -40,6 +41,9 @@ struct Request {
   ScalarType output = ScalarType::kComplex128;
   Options options;
   Purpose purpose = Purpose::kStates;
+  // If set, it takes the place of the encoding, its qubits and its options.
+  std::shared_ptr<const circuit::Circuit> circuit;
+  std::vector<double> weights;
 };
 
 struct PlanLimits {
@@ -62,6 +66,9 @@ struct Encoding {
 
 std::span<const Encoding> Encodings();
 
+// What stands for a circuit where an encoding has its name.
+inline constexpr std::string_view kCircuitName = "circuit";
+
 // The names of the options that are set.
 std::vector<std::string_view> OptionNames(const Options& options);
 
@@ -71,11 +78,11 @@ std::pair<uint64_t, uint64_t> ColumnRange(RowLength length, uint64_t n);
 // Such as "1 to 2^n values".
 std::string_view Describe(RowLength length);
 
-// Checks the request's encoding, qubits and options.
+// Checks the request's encoding, qubits and options, or its circuit.
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits);
 
-// Checks the request's rows, columns and types, but not the values themselves.
+// Checks the request's weights, and its rows, columns and types, but not the rows' values.
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
                           const PlanLimits& limits);
 

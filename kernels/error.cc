@@ -32,6 +32,7 @@ constexpr std::array<CauseInfo, kCauseCount> kCauses = {{
     {"zero_norm", Code::kInvalidArgument},
     {"bad_basis_value", Code::kInvalidArgument},
     {"phase_overflow", Code::kInvalidArgument},
+    {"out_of_domain", Code::kInvalidArgument},
     {"too_large", Code::kResourceExhausted},
     {"out_of_memory", Code::kResourceExhausted},
     {"too_many_calls", Code::kUnavailable},

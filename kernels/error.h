@@ -20,6 +20,7 @@ enum class Cause : uint8_t {
   kZeroNorm,
   kBadBasisValue,
   kPhaseOverflow,
+  kOutOfDomain,
   kTooLarge,
   kOutOfMemory,
   kTooManyCalls,

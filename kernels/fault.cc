@@ -3,6 +3,8 @@
 #include <format>
 #include <string>
 
+#include "kernels/circuit/coefficients.h"
+#include "kernels/circuit/compiled.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels {
@@ -18,13 +20,26 @@ std::string Text(Number value) {
   return std::format("{}", value);
 }
 
+const circuit::Compiled& CircuitOf(const Plan& plan) {
+  return *std::get<Interpreted>(plan.recipe()).compiled;
+}
+
 }  // namespace
 
-absl::Status FaultStatus(Fault fault, const Shape& shape, const void* value, uint64_t first_row) {
+Evidence EvidenceOf(Fault fault, const Plan& plan) {
+  const uint64_t row = RowOf(fault) * plan.shape.row_bytes();
+  const uint64_t value = SizeOf(plan.shape.input);
+  if (KindOf(fault) != FaultKind::kOutOfDomain) return {row + value * ColumnOf(fault), value};
+  return {row, value * std::max(CircuitOf(plan).size().columns_read, 1U)};
+}
+
+absl::Status FaultStatus(Fault fault, const Plan& plan, const void* evidence, uint64_t first_row) {
+  const Shape& shape = plan.shape;
   const uint64_t row = first_row + RowOf(fault);
   const int64_t column = ColumnOf(fault);
   const auto about_value = [&](Cause cause, std::string_view complaint) {
-    const std::string text = VisitInput(shape.input, value, [](auto* each) { return Text(*each); });
+    const std::string text =
+        VisitInput(shape.input, evidence, [](auto* each) { return Text(*each); });
     return Error({.cause = cause, .row = row, .column = column},
                  std::format("row {}, column {}: {} {}", row, column, text, complaint));
   };
@@ -39,6 +54,12 @@ absl::Status FaultStatus(Fault fault, const Shape& shape, const void* value, uin
       return about_value(Cause::kBadBasisValue, "is not a bit, 0 or 1");
     case FaultKind::kPhaseOverflow:
       return about_value(Cause::kPhaseOverflow, "makes a phase overflow");
+    case FaultKind::kOutOfDomain:
+      return Error({.cause = Cause::kOutOfDomain, .row = row},
+                   std::format("row {}: {}", row,
+                               CircuitOf(plan).Explain(column - circuit::kFirstInstructionColumn,
+                                                       {evidence, shape.input},
+                                                       plan.weight_values().data())));
     case FaultKind::kZeroNorm:
       break;
   }

@@ -10,13 +10,15 @@
 
 namespace ketstream::kernels {
 
-// Where in the batch's input the bad value is, in bytes.
-constexpr uint64_t OffsetOf(Fault fault, const Shape& shape) {
-  return SizeOf(shape.input) * (RowOf(fault) * shape.columns + ColumnOf(fault));
-}
+// The bytes of the batch's input that it takes to describe a fault.
+struct Evidence {
+  uint64_t offset;
+  uint64_t bytes;
+};
+Evidence EvidenceOf(Fault fault, const Plan& plan);
 
-// The error for `fault`. `value` is the bad value in host memory, and `first_row` is the number by
-// which the client knows the batch's first row.
-absl::Status FaultStatus(Fault fault, const Shape& shape, const void* value, uint64_t first_row);
+// The error for `fault`. `evidence` is in host memory, and `first_row` is the number by which the
+// client knows the batch's first row.
+absl::Status FaultStatus(Fault fault, const Plan& plan, const void* evidence, uint64_t first_row);
 
 }  // namespace ketstream::kernels

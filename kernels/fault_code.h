@@ -5,7 +5,14 @@
 
 namespace ketstream::kernels {
 
-enum class FaultKind : uint8_t { kNotFinite, kZeroNorm, kBadIndex, kBadBit, kPhaseOverflow };
+enum class FaultKind : uint8_t {
+  kNotFinite,
+  kZeroNorm,
+  kBadIndex,
+  kBadBit,
+  kPhaseOverflow,
+  kOutOfDomain
+};
 
 // Ordered by row, then column: a minimum over all threads is the batch's first fault.
 using Fault = uint64_t;

@@ -18,7 +18,8 @@ int64_t MostSlices(int64_t length) {
 
 Features FeaturesOf(const Plan& plan) {
   const Shape& shape = plan.shape;
-  if (std::holds_alternative<Layered>(plan.recipe())) {
+  if (std::holds_alternative<Layered>(plan.recipe()) ||
+      std::holds_alternative<Interpreted>(plan.recipe())) {
     return {Form::kStates, shape.output, shape.amplitudes()};
   }
   if (std::holds_alternative<Normalise>(plan.recipe())) {

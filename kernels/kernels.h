@@ -27,7 +27,10 @@ class Kernels {
 
   virtual Loops WriteStates(const Plan& plan, const Arrays& arrays) const = 0;
 
-  // For rows that a RowCheck has passed.
+  // For a circuit. It only works out the rows' angles, to report any fault, and has no output.
+  virtual Loops CheckAngles(const Plan& plan, const Arrays& arrays) const = 0;
+
+  // For rows that a RowCheck has passed, and CheckAngles too if they go through a circuit.
   virtual Loops WriteFeatures(const Plan& plan, const Features& features,
                               const Arrays& arrays) const = 0;
 

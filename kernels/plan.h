@@ -4,8 +4,11 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "kernels/complex.h"
 #include "kernels/scalar_type.h"
@@ -90,7 +93,19 @@ constexpr int PairIndex(int j, int k, int qubits) {
   return j * (2 * qubits - j - 1) / 2 + k - j - 1;
 }
 
-using Recipe = std::variant<Normalise, Product, Basis, Layered>;
+namespace circuit {
+class Compiled;
+}
+struct Program;
+
+// A client's own circuit.
+struct Interpreted {
+  std::shared_ptr<const circuit::Compiled> compiled;
+  // What makes the state that the gates act on, or null for |0...0>.
+  std::shared_ptr<const Program> start;
+};
+
+using Recipe = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
 
 // How many values a row has, for n qubits.
 enum class RowLength : uint8_t { kOne, kQubits, kUpToQubits, kQubitsAndPairs, kUpToAmplitudes };
@@ -100,6 +115,7 @@ struct Program {
   // The catalogue's own spelling, so it is safe in a log line or a metric label.
   std::string_view encoding;
   int qubits = 0;
+  // A circuit has its own number of inputs instead.
   RowLength row_length = RowLength::kOne;
   Recipe recipe;
 };
@@ -108,8 +124,19 @@ struct Program {
 struct Plan {
   std::shared_ptr<const Program> program;
   Shape shape;
+  // A circuit's, if it has any.
+  std::shared_ptr<const std::vector<double>> weights;
 
   const Recipe& recipe() const { return program->recipe; }
+  std::span<const double> weight_values() const {
+    return weights != nullptr ? *weights : std::span<const double>();
+  }
+  // For a circuit that starts from an encoding of its rows, that encoding's plan.
+  std::optional<Plan> Start() const {
+    const auto* circuit = std::get_if<Interpreted>(&recipe());
+    if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
+    return Plan{circuit->start, shape};
+  }
   Plan WithRows(int64_t rows) const {
     Plan part = *this;
     part.shape.rows = rows;

@@ -13,6 +13,15 @@ Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
   if (const auto* recipe = std::get_if<Normalise>(&plan.recipe())) {
     return CheckValues(shape, *recipe, input, end);
   }
+  if (const std::optional<Plan> start = plan.Start()) return UpTo(*start, input, bytes);
+  if (std::holds_alternative<Interpreted>(plan.recipe())) {
+    // Its angles take too long to work out here, so the engine checks those.
+    for (const RealInput values = {input, shape.input}; values_ < end; ++values_) {
+      if (IsFinite(values[values_])) continue;
+      return MakeFault(values_ / shape.columns, values_ % shape.columns, FaultKind::kNotFinite);
+    }
+    return kNoFault;
+  }
   // The other families' rows are short, and are checked whole.
   Fault first = kNoFault;
   const auto report = [&](Fault fault) { first = std::min(first, fault); };

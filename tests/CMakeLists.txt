@@ -2,7 +2,9 @@ find_package(GTest CONFIG REQUIRED)
 find_package(benchmark CONFIG REQUIRED)
 include(GoogleTest)
 
-add_library(ketstream_test_support STATIC reference/oracle.cc support/backend.cc support/batches.cc)
+add_library(ketstream_test_support STATIC
+  reference/circuit_oracle.cc reference/oracle.cc support/backend.cc support/batches.cc
+  support/circuits.cc)
 target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels absl::check)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_test_support PRIVATE
@@ -15,7 +17,8 @@ if(KETSTREAM_CUDA)
   install(TARGETS ketstream-kernel-benchmark COMPONENT tests EXCLUDE_FROM_ALL)
 endif()
 # The oracle's values are finite, so its complex products need no NaN recovery.
-set_source_files_properties(reference/oracle.cc PROPERTIES COMPILE_OPTIONS -fcx-limited-range)
+set_source_files_properties(reference/circuit_oracle.cc reference/oracle.cc
+  PROPERTIES COMPILE_OPTIONS -fcx-limited-range)
 
 # Suites named Huge* get the label "long".
 function(ketstream_test name)
@@ -29,8 +32,8 @@ function(ketstream_test name)
 endfunction()
 
 ketstream_test(ketstream-kernel-tests SOURCES
-  kernels/encodings_test.cc kernels/faults_test.cc kernels/large_test.cc
-  kernels/layered_passes_test.cc kernels/values_test.cc)
+  kernels/circuit_test.cc kernels/compiler_test.cc kernels/encodings_test.cc
+  kernels/faults_test.cc kernels/large_test.cc kernels/layered_passes_test.cc kernels/values_test.cc)
 
 ketstream_test(ketstream-server-tests
   SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc

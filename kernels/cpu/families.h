@@ -25,6 +25,7 @@ struct Task {
   const void* input;
   void* output;
   ThreadPool* pool;
+  void* scratch = nullptr;
 
   const Shape& shape() const { return plan.shape; }
   RealInput real_input() const { return {input, plan.shape.input}; }
@@ -35,6 +36,10 @@ Loop LoopOf(const Task& task, const Normalise& recipe);
 Loop LoopOf(const Task& task, const Product& recipe);
 Loop LoopOf(const Task& task, const Basis& recipe);
 Loop LoopOf(const Task& task, const Layered& recipe);
+// With no output, it only checks the rows' angles.
+Loop LoopOf(const Task& task, const Interpreted& recipe);
+
+uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& recipe, int threads);
 
 // The time of one qubit's factor.
 inline double FactorNanoseconds(const Product& recipe) { return 25 + 4.0 * recipe.reps; }

@@ -17,8 +17,9 @@ class Kernels : public kernels::Kernels {
  public:
   explicit Kernels(int threads) : pool_(threads) {}
 
-  uint64_t ScratchBytes(const Plan& /*plan*/) const override { return 0; }
-  uint64_t FeatureScratchBytes(const Plan& /*plan*/) const override { return 0; }
+  uint64_t ScratchBytes(const Plan& plan) const override;
+  uint64_t FeatureScratchBytes(const Plan& plan) const override { return ScratchBytes(plan); }
+  Loops CheckAngles(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;

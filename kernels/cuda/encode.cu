@@ -1,3 +1,4 @@
+#include "kernels/cuda/circuit.h"
 #include "kernels/cuda/encode.h"
 #include "kernels/cuda/families.cuh"
 #include "kernels/cuda/layered_passes.h"
@@ -18,6 +19,7 @@ cudaError_t Prepare(DeviceLimits* limits) {
   if (error != cudaSuccess) return error;
   error = cudaDeviceGetAttribute(&limits->shared_memory_bytes,
                                  cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  if (error == cudaSuccess) error = PrepareCircuits();
   if (error == cudaSuccess) error = PrepareLayered<float>(*limits);
   return error == cudaSuccess ? PrepareLayered<double>(*limits) : error;
 }
@@ -38,7 +40,11 @@ int CountPasses(const Plan& plan, const DeviceLimits& limits) {
 cudaError_t Encode(const Plan& plan, PassRange passes, const Buffers& buffers,
                    const DeviceLimits& limits, cudaStream_t stream) {
   const Launch launch = {plan.shape, buffers, stream, limits, passes};
-  std::visit([&](const auto& recipe) { Run(launch, recipe); }, plan.recipe());
+  std::visit(
+      [&]<typename Family>(const Family& recipe) {
+        if constexpr (!std::is_same_v<Family, Interpreted>) Run(launch, recipe);
+      },
+      plan.recipe());
   return cudaGetLastError();
 }
 

@@ -1,4 +1,4 @@
-// Launches the kernels that write states.
+// Launches the kernels that write the catalogue's states.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -93,13 +93,19 @@ Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_s
           kLaunchSeconds + static_cast<double>(group) * row_seconds, std::move(run)};
 }
 
-uint64_t Kernels::ScratchBytes(const Plan& plan) const { return cuda::ScratchBytes(plan); }
+uint64_t Kernels::ScratchBytes(const Plan& plan) const {
+  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
+  return recipe != nullptr ? CircuitScratchBytes(plan, *recipe) : cuda::ScratchBytes(plan);
+}
 
 uint64_t Kernels::FeatureScratchBytes(const Plan& plan) const {
-  return plan.shape.columns > kMaxBlockColumns ? cuda::ScratchBytes(plan) : 0;
+  const bool is_circuit = std::holds_alternative<Interpreted>(plan.recipe());
+  return is_circuit || plan.shape.columns > kMaxBlockColumns ? ScratchBytes(plan) : 0;
 }
 
 Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
+  if (const auto* recipe = std::get_if<Interpreted>(&plan.recipe()))
+    return RunCircuit(plan, *recipe, arrays);
   const Shape& shape = plan.shape;
   const auto amplitudes = static_cast<double>(shape.amplitudes());
   const int passes = CountPasses(plan, limits_);

@@ -38,6 +38,7 @@ class Kernels : public kernels::Kernels {
 
   uint64_t ScratchBytes(const Plan& plan) const override;
   uint64_t FeatureScratchBytes(const Plan& plan) const override;
+  Loops CheckAngles(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;
@@ -51,6 +52,12 @@ class Kernels : public kernels::Kernels {
   template <typename Launch>
   Loop InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_stride, double row_seconds,
                 int passes, Launch launch) const;
+
+  struct CircuitLayout;
+  CircuitLayout LayOut(const Plan& plan, const circuit::Compiled& compiled) const;
+  uint64_t CircuitScratchBytes(const Plan& plan, const Interpreted& recipe) const;
+  // With no output, it only checks the rows' angles.
+  Loops RunCircuit(const Plan& plan, const Interpreted& recipe, const Arrays& arrays) const;
 
   DeviceLimits limits_;
   Speeds speeds_;

@@ -4,6 +4,7 @@
 #include <format>
 
 #include "absl/memory/memory.h"
+#include "kernels/circuit/compiled.h"
 #include "kernels/fault.h"
 
 namespace ketstream::server {
@@ -16,6 +17,11 @@ constexpr int kMostStrips = 4;
 // One tile can be on its way to the client, and one waiting, while another is computed.
 constexpr int kSlots = 3;
 
+bool HasAnglesToCheck(const kernels::Plan& plan) {
+  const auto* circuit = std::get_if<kernels::Interpreted>(&plan.recipe());
+  return circuit != nullptr && circuit->compiled->has_functions();
+}
+
 }  // namespace
 
 GramWork::GramWork(const Device& device, const kernels::Plan& plan, uint64_t first_row,
@@ -25,7 +31,8 @@ GramWork::GramWork(const Device& device, const kernels::Plan& plan, uint64_t fir
       space_(device.info().space),
       first_row_(first_row),
       own_{plan, reference != nullptr ? reference->features : FeaturesOf(plan)},
-      reference_(std::move(reference)) {}
+      reference_(std::move(reference)),
+      unchecked_(HasAnglesToCheck(plan) ? plan.shape.rows : 0) {}
 
 std::unique_ptr<GramWork> GramWork::ForReference(const Device& device, const kernels::Plan& plan,
                                                  uint64_t first_row, Ticket replaces) {
@@ -65,7 +72,7 @@ void GramWork::OfferReference(const Tiling& tiling) {
   const int64_t kept = tiling.done() ? 0 : plan().shape.rows;
   const Arrangement own = {.tiling = tiling,
                            .panel = layout.Add(space_, kept * own_.features.row_bytes())};
-  Offer(own, tiling.panel_rows(), layout);
+  Offer(own, std::max(tiling.panel_rows(), std::min<int64_t>(unchecked_, LongestEdge())), layout);
 }
 
 void GramWork::OfferMatrix(const Tiling& tiling) {
@@ -89,6 +96,7 @@ void GramWork::OfferMatrix(const Tiling& tiling) {
 }
 
 void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout) {
+  arrangement.strip_rows = strip_rows;
   if (space_ != Space::kHost) {
     const uint64_t row_bytes = std::max(plan().shape.row_bytes(), columns().plan.shape.row_bytes());
     arrangement.staging = layout.Add(space_, strip_rows * row_bytes);
@@ -110,7 +118,7 @@ void GramWork::Attach(Grant grant) {
   chosen_ = std::exchange(arrangements_, {})[grant.choice];
   blocks_ = std::move(grant.blocks);
   own_.rows = blocks_.host;
-  if (is_reference() && !done()) own_.kept = Within(blocks_[space_], chosen_.panel);
+  if (is_reference() && !chosen_.tiling.done()) own_.kept = Within(blocks_[space_], chosen_.panel);
 }
 
 std::span<std::byte> GramWork::InlineInput(uint64_t offset) {
@@ -120,8 +128,13 @@ std::span<std::byte> GramWork::InlineInput(uint64_t offset) {
 absl::Status GramWork::Inspect(uint64_t bytes) {
   const kernels::Fault fault = check_.UpTo(plan(), own_.rows.get(), bytes);
   if (fault == kernels::kNoFault) return absl::OkStatus();
-  const kernels::Shape& shape = plan().shape;
-  return FaultStatus(fault, shape, own_.rows.get() + OffsetOf(fault, shape), first_row_);
+  return Blame(fault);
+}
+
+absl::Status GramWork::Blame(kernels::Fault fault) const {
+  // Only a check can find one, and the check of the values comes before any strip.
+  fault += MakeFault(checking_, 0, kernels::FaultKind{});
+  return FaultStatus(fault, plan(), own_.rows.get() + EvidenceOf(fault, plan()).offset, first_row_);
 }
 
 std::byte* GramWork::InPanel(int64_t row) const {
@@ -130,6 +143,7 @@ std::byte* GramWork::InPanel(int64_t row) const {
 }
 
 void GramWork::PlanPart(Agenda& agenda) {
+  if (unchecked_ > 0) return PlanCheck(agenda);
   if (done()) return;
   Tiling& tiling = chosen_.tiling;
   const Rectangle place = tiling.tile();
@@ -138,14 +152,26 @@ void GramWork::PlanPart(Agenda& agenda) {
   tiling.Advance();
 }
 
+void GramWork::PlanCheck(Agenda& agenda) {
+  checking_ = plan().shape.rows - unchecked_;
+  const kernels::Plan strip = plan().WithRows(std::min(unchecked_, chosen_.strip_rows));
+  unchecked_ -= strip.shape.rows;
+  const std::byte* rows = Stage(own_, checking_, strip, agenda);
+  agenda.Run(device_.kernels().CheckAngles(strip, {rows, nullptr, At(chosen_.scratch)}));
+}
+
+const std::byte* GramWork::Stage(const Operand& side, int64_t first, const kernels::Plan& strip,
+                                 Agenda& agenda) const {
+  const std::byte* rows = side.rows.get() + first * strip.shape.row_bytes();
+  if (space_ == Space::kHost) return rows;
+  agenda.CopyIn({At(chosen_.staging), rows, strip.shape.input_bytes()});
+  return At(chosen_.staging);
+}
+
 void GramWork::PlanStrip(const Operand& side, int64_t first, int count, std::byte* features,
                          Agenda& agenda) const {
   const kernels::Plan strip = side.plan.WithRows(count);
-  const std::byte* rows = side.rows.get() + first * strip.shape.row_bytes();
-  if (space_ != Space::kHost) {
-    agenda.CopyIn({At(chosen_.staging), rows, strip.shape.input_bytes()});
-    rows = At(chosen_.staging);
-  }
+  const std::byte* rows = Stage(side, first, strip, agenda);
   agenda.Run(
       device_.kernels().WriteFeatures(strip, own_.features, {rows, features, At(chosen_.scratch)}));
 }

@@ -37,7 +37,7 @@ class GramWork : public Work {
   void Attach(Grant grant) override;
   std::span<std::byte> InlineInput(uint64_t offset) override;
   absl::Status Inspect(uint64_t bytes) override;
-  bool done() const override { return chosen_.tiling.done(); }
+  bool done() const override { return unchecked_ == 0 && chosen_.tiling.done(); }
   Output FinishPart() override;
 
  private:
@@ -46,6 +46,8 @@ class GramWork : public Work {
     Tiling tiling;
     int slots = 1;
     int slices = 1;
+    // The most rows that are staged at once.
+    int64_t strip_rows = 0;
     uint64_t slot_bytes = 0;
     uint64_t results = 0;
     // These are in the engine's space.
@@ -69,6 +71,11 @@ class GramWork : public Work {
   void Offer(Arrangement arrangement, int64_t strip_rows, Layout layout);
 
   void PlanPart(Agenda& agenda) override;
+  absl::Status Blame(kernels::Fault fault) const override;
+  void PlanCheck(Agenda& agenda);
+  // Where kernels find the rows of `strip`, which start at `first`.
+  const std::byte* Stage(const Operand& side, int64_t first, const kernels::Plan& strip,
+                         Agenda& agenda) const;
   void PlanStrip(const Operand& side, int64_t first, int count, std::byte* features,
                  Agenda& agenda) const;
   void PlanTile(const Rectangle& place, Agenda& agenda);
@@ -81,6 +88,10 @@ class GramWork : public Work {
   Operand own_;
   std::shared_ptr<const Operand> reference_;
   kernels::RowCheck check_;
+  // A circuit's angles are checked a strip at a time, in parts that come before any tile. These are
+  // the rows that remain, and the first of the latest strip.
+  int64_t unchecked_;
+  int64_t checking_ = 0;
   // One for each choice of memory.
   std::vector<Arrangement> arrangements_;
   Arrangement chosen_;

@@ -41,13 +41,13 @@ void StatesWork::PlanPart(Agenda& agenda) {
 }
 
 void StatesWork::PlanForFault(kernels::Fault fault, Agenda& agenda) {
-  const kernels::Shape& shape = plan().shape;
-  agenda.CopyOut(
-      {bad_value_.data(), rows_.for_kernels() + OffsetOf(fault, shape), SizeOf(shape.input)});
+  const auto [offset, bytes] = EvidenceOf(fault, plan());
+  evidence_.resize(bytes);
+  agenda.CopyOut({evidence_.data(), rows_.for_kernels() + offset, bytes});
 }
 
 absl::Status StatesWork::Blame(kernels::Fault fault) const {
-  return FaultStatus(fault, plan().shape, bad_value_.data(), first_row_);
+  return FaultStatus(fault, plan(), evidence_.data(), first_row_);
 }
 
 Output StatesWork::FinishPart() {

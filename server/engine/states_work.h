@@ -31,7 +31,7 @@ class StatesWork : public Work {
   Array states_;
   uint64_t scratch_offset_;
   Memory scratch_;
-  alignas(16) std::array<std::byte, 16> bad_value_ = {};
+  std::vector<std::byte> evidence_;
 };
 
 }  // namespace ketstream::server

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/error.h"
-
 namespace ketstream::server {
 
 int64_t Work::StartPart() {
@@ -35,10 +33,6 @@ void Work::FinishStep(double group_seconds, absl::Duration queue_time) {
 void Work::Fail(absl::Status status) {
   status_ = std::move(status);
   agenda_.Clear();
-}
-
-absl::Status Work::Blame(kernels::Fault /*fault*/) const {
-  return Error(Cause::kInternal, "a kernel refused a value that had been checked");
 }
 
 }  // namespace ketstream::server

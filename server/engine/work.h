@@ -86,7 +86,7 @@ class Work {
   // A kernel has met a bad value, and the rest of the part is dropped. This may plan what it takes
   // to describe the value, and Blame is called after that.
   virtual void PlanForFault(kernels::Fault /*fault*/, Agenda& /*agenda*/) {}
-  virtual absl::Status Blame(kernels::Fault fault) const;
+  virtual absl::Status Blame(kernels::Fault fault) const = 0;
 
   const kernels::Plan plan_;
   Need need_;

@@ -10,7 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
 #include "tests/benchmarks/floors.h"
-#include "tests/support/batches.h"
+#include "tests/support/circuits.h"
 #include "tests/support/cuda_batch.h"
 
 namespace ketstream::testing {
@@ -67,10 +67,12 @@ Times Measure(Request request) {
   } else {
     sample.rows = std::min<uint64_t>(request.rows, 2048);
   }
-  const Batch batch = RandomBatch(sample, random, 3);
+  const Batch batch = request.circuit != nullptr ? BatchFor(*request.circuit, sample, random)
+                                                 : RandomBatch(sample, random, 3);
+  request.weights = batch.request.weights;
   if (request.columns == 0) request.columns = batch.request.columns;
   const kernels::Plan plan = *kernels::MakePlan(request, {.max_rows = kernels::kMaxRows});
-  CudaBatch memory(plan, batch.Bytes());
+  CudaBatch memory(gpu, plan, batch.Bytes());
   const kernels::Arrays& buffers = memory.arrays();
   const kernels::Loops loops = gpu.WriteStates(plan, buffers);
 
@@ -124,7 +126,53 @@ void Add(Request request, std::string_view variant = "", bool has_target = true)
       ->Unit(benchmark::kMillisecond);
 }
 
+// 2^26 amplitudes in either precision. A target is in milliseconds, or a ratio to `peer`.
+void AddCircuit(std::string_view name, const kernels::circuit::Circuit& circuit, ScalarType output,
+                double target = 0, const char* peer = nullptr) {
+  const Request request = {.qubits = circuit.qubits,
+                           .rows = uint64_t{1} << (26 - circuit.qubits),
+                           .output = output,
+                           .circuit = std::make_shared<const kernels::circuit::Circuit>(circuit)};
+  const auto run = [=](benchmark::State& state) {
+    double figure = 0;
+    while (state.KeepRunning()) state.SetIterationTime((figure = Measure(request).kernel) / 1000);
+    std::string label = std::format("{} gates", circuit.gates.size());
+    if (peer != nullptr) {
+      figure /=
+          Measure(
+              {.encoding = peer, .qubits = request.qubits, .rows = request.rows, .output = output})
+              .kernel;
+      label += std::format(", {:.2f} x {}", figure, peer);
+    }
+    if (target > 0)
+      label += std::format(", target {:.3g}{}", target, figure <= target ? "" : " MISSED");
+    state.SetLabel(label);
+  };
+  benchmark::RegisterBenchmark(
+      std::format("circuit+{}/{}/{}", name, NameOf(output), circuit.qubits), run)
+      ->UseManualTime()
+      ->Iterations(1)
+      ->Unit(benchmark::kMillisecond);
+}
+
+void AddCircuits() {
+  for (const ScalarType output : {ScalarType::kComplex128, ScalarType::kComplex64}) {
+    const double share = output == ScalarType::kComplex64 ? 0.65 : 1;
+    for (const auto& [qubits, target] :
+         {std::pair(4, 0.0), {8, 0}, {10, 1.6}, {12, 2}, {16, 3}, {20, 3.8}, {24, 0}}) {
+      AddCircuit("reference", LayersCircuit(qubits, 4), output, share * target);
+    }
+    for (const int qubits : {10, 16, 20}) {
+      AddCircuit("ring", LayersCircuit(qubits, 4, "ring"), output);
+      AddCircuit("all_pairs", LayersCircuit(qubits, 4, "all"), output);
+      AddCircuit("100_layers", LayersCircuit(qubits, 100), output);
+      AddCircuit("zz", ZzCircuit(qubits), output, 2, "qiskit-zz");
+    }
+  }
+}
+
 void AddAll() {
+  AddCircuits();
   constexpr std::array kTypes = {std::pair{ScalarType::kFloat64, ScalarType::kComplex128},
                                  std::pair{ScalarType::kFloat32, ScalarType::kComplex64},
                                  std::pair{ScalarType::kFloat32, ScalarType::kComplex128},

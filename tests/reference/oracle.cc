@@ -145,6 +145,7 @@ void Qiskit(const Request& request, const std::vector<Real>& x, Circuit& circuit
 }  // namespace
 
 std::vector<Exact> OracleState(const Request& request, std::span<const std::complex<double>> row) {
+  if (request.circuit != nullptr) return CircuitState(request, row);
   if (request.encoding == "amplitude") return Amplitude(request, row);
   std::vector<Real> x;
   for (const std::complex<double>& value : row) x.push_back(value.real());

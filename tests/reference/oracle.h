@@ -16,4 +16,8 @@ using Exact = std::complex<long double>;
 std::vector<Exact> OracleState(const kernels::Request& request,
                                std::span<const std::complex<double>> row);
 
+// The same for a request that has a circuit.
+std::vector<Exact> CircuitState(const kernels::Request& request,
+                                std::span<const std::complex<double>> row);
+
 }  // namespace ketstream::testing

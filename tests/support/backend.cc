@@ -27,9 +27,10 @@ class CpuBackend : public Backend {
  private:
   uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
     output_.assign(plan.shape.output_bytes(), std::byte{0xFF});
+    std::vector<std::byte> scratch(kernels_.ScratchBytes(plan), std::byte{0xFF});
     kernels::cpu::Context context;
-    RunInStretches(kernels_.WriteStates(plan, {input.data(), output_.data()}), context,
-                   [&] { return context.first_fault != kernels::kNoFault; });
+    RunInStretches(kernels_.WriteStates(plan, {input.data(), output_.data(), scratch.data()}),
+                   context, [&] { return context.first_fault != kernels::kNoFault; });
     return context.first_fault;
   }
   void CopyOut(uint64_t offset, std::span<std::byte> bytes) override {
@@ -54,7 +55,7 @@ absl::Status Backend::Encode(const Batch& batch, uint64_t repeats) {
   for (uint64_t i = 0; i < repeats; ++i) input.insert(input.end(), once.begin(), once.end());
   const kernels::Fault fault = Run(*plan, input);
   if (fault == kernels::kNoFault) return absl::OkStatus();
-  return kernels::FaultStatus(fault, shape_, &input.at(kernels::OffsetOf(fault, shape_)), 0);
+  return kernels::FaultStatus(fault, *plan, &input.at(EvidenceOf(fault, *plan).offset), 0);
 }
 
 void Backend::RunInStretches(const kernels::Loops& loops, kernels::Context& context,

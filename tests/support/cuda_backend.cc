@@ -26,7 +26,7 @@ class CudaBackend : public Backend {
  private:
   uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
     batch_.reset();
-    batch_ = std::make_unique<CudaBatch>(plan, input);
+    batch_ = std::make_unique<CudaBatch>(kernels_, plan, input);
     RunInStretches(kernels_.WriteStates(plan, batch_->arrays()), batch_->context(),
                    [&] { return batch_->FirstFault() != kernels::kNoFault; });
     return batch_->FirstFault();

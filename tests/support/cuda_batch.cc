@@ -13,7 +13,8 @@ bool HasGpu() {
 
 void CheckCuda(cudaError_t error) { CHECK_EQ(error, cudaSuccess) << cudaGetErrorString(error); }
 
-CudaBatch::CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input) {
+CudaBatch::CudaBatch(const kernels::Kernels& gpu, const kernels::Plan& plan,
+                     std::span<const std::byte> input) {
   const uint64_t size = plan.shape.input_bytes();
   auto* rows = Allocate(size);
   CheckCuda(cudaMemcpy(rows, input.data(), input.size(), cudaMemcpyDefault));
@@ -25,7 +26,7 @@ CudaBatch::CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input
   memory_.emplace_back(raised, cudaFreeHost);
   arrays_ = {.input = rows,
              .output = Allocate(plan.shape.output_bytes()),
-             .scratch = Allocate(kernels::cuda::ScratchBytes(plan))};
+             .scratch = Allocate(gpu.ScratchBytes(plan))};
   context_.faults = {.first = reinterpret_cast<kernels::Fault*>(Allocate(sizeof(kernels::Fault))),
                      .raised = static_cast<uint32_t*>(raised)};
   *context_.faults.raised = 0;

@@ -20,7 +20,8 @@ class CudaBatch {
  public:
   // `input` is repeated until it fills the plan's rows. The output starts as NaNs. Each buffer is
   // an allocation of its exact size, so that compute-sanitizer sees any access beyond it.
-  CudaBatch(const kernels::Plan& plan, std::span<const std::byte> input);
+  CudaBatch(const kernels::Kernels& gpu, const kernels::Plan& plan,
+            std::span<const std::byte> input);
 
   const kernels::Arrays& arrays() const { return arrays_; }
   // It has the default stream.

@@ -62,6 +62,10 @@ class FailingDevice : public server::Device, private kernels::Kernels {
                              const kernels::Arrays& arrays) const override {
     return Sabotaged(plan, real_->kernels().WriteStates(plan, arrays));
   }
+  kernels::Loops CheckAngles(const kernels::Plan& plan,
+                             const kernels::Arrays& arrays) const override {
+    return real_->kernels().CheckAngles(plan, arrays);
+  }
   kernels::Loops WriteFeatures(const kernels::Plan& plan, const kernels::Features& features,
                                const kernels::Arrays& arrays) const override {
     return Sabotaged(plan, real_->kernels().WriteFeatures(plan, features, arrays));

@@ -1,0 +1,181 @@
+#include "kernels/circuit/check.h"
+
+#include <algorithm>
+#include <format>
+
+#include "common/status_macros.h"
+#include "kernels/error.h"
+#include "kernels/plan.h"
+
+namespace ketstream::kernels::circuit {
+namespace {
+
+// What is wrong, or empty.
+using Complaint = std::string;
+
+absl::Status AtMost(uint64_t count, uint64_t limit, std::string_view what) {
+  if (count <= limit) return absl::OkStatus();
+  return Error(Cause::kTooLarge,
+               std::format("the circuit has {} {} and the limit is {}", count, what, limit));
+}
+
+absl::Status CheckHead(const Circuit& circuit) {
+  if (circuit.qubits < 1 || circuit.qubits > kMaxQubits) {
+    return Error(Cause::kBadEncoding,
+                 std::format("a circuit has 1 to {} qubits, not {}", kMaxQubits, circuit.qubits));
+  }
+  if (circuit.inputs == 0) return Error(Cause::kBadEncoding, "a circuit has 1 or more inputs");
+  KETSTREAM_TRY(AtMost(circuit.weights, kMaxWeights, "weights"));
+  if (!circuit.amplitude_pad) return AtMost(circuit.inputs, kMaxInputs, "inputs");
+  if (circuit.inputs > uint64_t{1} << circuit.qubits) {
+    return Error(Cause::kBadEncoding, std::format("{} inputs don't fit the amplitudes of {} qubits",
+                                                  circuit.inputs, circuit.qubits));
+  }
+  return absl::OkStatus();
+}
+
+Complaint AboutNode(const Circuit& circuit, uint64_t number) {
+  const Node& node = circuit.nodes[number];
+  const auto wanted = static_cast<size_t>(OperandsOf(node.function));
+  if (node.operands.size() != wanted) {
+    return std::format("{} takes {} operands, not {}", NameOf(node.function), wanted,
+                       node.operands.size());
+  }
+  for (const uint32_t operand : node.operands) {
+    if (operand >= number) return std::format("its operand {} is not an earlier node", operand);
+  }
+  if (node.function == Function::kConstant && !std::isfinite(node.value)) {
+    return std::format("{} is not a finite number", node.value);
+  }
+  const bool is_input = node.function == Function::kInput;
+  const uint64_t count = is_input ? std::min(circuit.inputs, kMaxInputs) : circuit.weights;
+  if ((is_input || node.function == Function::kWeight) && node.index >= count) {
+    return std::format("it reads {} {}, but angles have only {} to read", NameOf(node.function),
+                       node.index, count);
+  }
+  return {};
+}
+
+// Names the node, and the first gate that needs it.
+std::string NodeName(const Circuit& circuit, uint64_t number) {
+  std::vector<bool> needs(circuit.nodes.size());
+  needs[number] = true;
+  for (uint64_t i = number + 1; i < needs.size(); ++i) {
+    needs[i] = std::ranges::any_of(circuit.nodes[i].operands,
+                                   [&](uint32_t each) { return each < i && needs[each]; });
+  }
+  for (uint64_t i = 0; i < circuit.gates.size(); ++i) {
+    const Gate& gate = circuit.gates[i];
+    if (gate.angle && *gate.angle < needs.size() && needs[*gate.angle]) {
+      return std::format("{}, node {}", GateName(i, gate.label), number);
+    }
+  }
+  return std::format("node {}", number);
+}
+
+absl::Status CheckNodes(const Circuit& circuit) {
+  std::vector<uint32_t> depths(circuit.nodes.size());
+  for (uint64_t i = 0; i < depths.size(); ++i) {
+    if (const Complaint complaint = AboutNode(circuit, i); !complaint.empty()) {
+      return Error(Cause::kBadEncoding, std::format("{}: {}", NodeName(circuit, i), complaint));
+    }
+    for (const uint32_t operand : circuit.nodes[i].operands) {
+      depths[i] = std::max(depths[i], depths[operand] + 1);
+    }
+    if (depths[i] > kMaxNesting) {
+      return Error(Cause::kTooLarge, std::format("{}: it is nested more than {} deep",
+                                                 NodeName(circuit, i), kMaxNesting));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Complaint AboutQubits(const Gate& gate, int64_t qubits) {
+  uint32_t seen = 0;
+  for (const Gate::Qubits* list : {&gate.qubits, &gate.controls, &gate.open_controls}) {
+    for (const uint32_t qubit : *list) {
+      if (qubit >= qubits) {
+        return std::format("it names qubit {}, but the circuit's are 0 to {}", qubit, qubits - 1);
+      }
+      if ((seen >> qubit & 1U) != 0) return std::format("it names qubit {} twice", qubit);
+      seen |= 1U << qubit;
+    }
+  }
+  return {};
+}
+
+Complaint AboutMatrix(const Gate& gate) {
+  if (gate.qubits.empty() || gate.qubits.size() > 2) {
+    return std::format("a matrix acts on 1 or 2 qubits, not {}", gate.qubits.size());
+  }
+  const size_t size = 2 * gate.qubits.size();
+  if (gate.matrix.size() != size * size) {
+    return std::format("its matrix has {} entries, not {}", gate.matrix.size(), size * size);
+  }
+  for (size_t i = 0; i < size * size; ++i) {
+    std::complex<double> entry = i / size == i % size ? -1 : 0;
+    for (size_t k = 0; k < size; ++k) {
+      entry += gate.matrix[i / size * size + k] * std::conj(gate.matrix[i % size * size + k]);
+    }
+    // A matrix that was stored in single precision passes.
+    if (!(std::abs(entry) <= 1e-6)) return "its matrix is not unitary";
+  }
+  return {};
+}
+
+Complaint AboutGate(const Circuit& circuit, const Gate& gate) {
+  using Kind = Gate::Kind;
+  if (Complaint complaint = AboutQubits(gate, circuit.qubits); !complaint.empty()) return complaint;
+  const bool has_angle = gate.kind == Kind::kRotation || gate.kind == Kind::kPhase;
+  if (gate.angle.has_value() != has_angle) {
+    return has_angle ? "it has no angle" : "only a rotation or a phase has an angle";
+  }
+  if (gate.angle && *gate.angle >= circuit.nodes.size()) {
+    return std::format("its angle is node {}, but there are only {}", *gate.angle,
+                       circuit.nodes.size());
+  }
+  if (gate.kind != Kind::kRotation && !gate.paulis.empty()) return "only a rotation has paulis";
+  if (gate.kind == Kind::kMatrix) return AboutMatrix(gate);
+  if (!gate.matrix.empty()) return "only a matrix gate has a matrix";
+  if (gate.paulis.find_first_not_of("IXYZ") != std::string::npos) {
+    return std::format("its paulis, {}, are not all I, X, Y or Z", Quoted(gate.paulis));
+  }
+  const size_t fixed = gate.kind == Kind::kSwap ? 2 : 1;
+  const size_t wanted = has_angle ? gate.paulis.size() : fixed;
+  if (gate.qubits.size() == wanted) return {};
+  return std::format("it acts on {} qubits, but names {}", wanted, gate.qubits.size());
+}
+
+}  // namespace
+
+absl::Status CheckCounts(uint64_t gates, uint64_t nodes) {
+  KETSTREAM_TRY(AtMost(gates, kMaxGates, "gates"));
+  return AtMost(nodes, kMaxNodes, "expression nodes");
+}
+
+absl::Status Check(const Circuit& circuit) {
+  KETSTREAM_TRY(CheckCounts(circuit.gates.size(), circuit.nodes.size()));
+  KETSTREAM_TRY(CheckHead(circuit));
+  KETSTREAM_TRY(CheckNodes(circuit));
+  for (uint64_t i = 0; i < circuit.gates.size(); ++i) {
+    const Gate& gate = circuit.gates[i];
+    if (const Complaint complaint = AboutGate(circuit, gate); !complaint.empty()) {
+      return Error(Cause::kBadEncoding, std::format("{}: {}", GateName(i, gate.label), complaint));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string GateName(uint64_t number, std::string_view label) {
+  return label.empty() ? std::format("gate {}", number)
+                       : std::format("gate {} ({})", number, Quoted(label));
+}
+
+std::string Formula(Function function, double a, double b) {
+  if (OperandsOf(function) == 1) return std::format("{}({})", NameOf(function), a);
+  constexpr std::array kSigns = {"+", "-", "*", "/", "**"};
+  const char* sign = kSigns[static_cast<int>(function) - static_cast<int>(Function::kAdd)];
+  return a < 0 ? std::format("({}) {} {}", a, sign, b) : std::format("{} {} {}", a, sign, b);
+}
+
+}  // namespace ketstream::kernels::circuit

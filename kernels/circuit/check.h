@@ -1,0 +1,23 @@
+// Refuses a circuit that means nothing, or that is past a limit.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "kernels/circuit/circuit.h"
+
+namespace ketstream::kernels::circuit {
+
+// A reader can ask this before it allocates.
+absl::Status CheckCounts(uint64_t gates, uint64_t nodes);
+
+// The rest of the compiler relies on all that this checks.
+absl::Status Check(const Circuit& circuit);
+
+// Such as `gate 17 ("ry")`.
+std::string GateName(uint64_t number, std::string_view label);
+
+// Such as "arccos(1.2)" or "1 / 0".
+std::string Formula(Function function, double a, double b);
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,67 @@
+// A circuit as a client describes it, not yet checked. docs/circuits.md says what it means.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "kernels/circuit/function.h"
+
+namespace ketstream::kernels::circuit {
+
+// One step of an expression.
+struct Node {
+  Function function = Function::kConstant;
+  // A constant's.
+  double value = 0;
+  // Which input or weight.
+  uint32_t index = 0;
+  // The numbers of earlier nodes.
+  absl::InlinedVector<uint32_t, 2> operands;
+};
+
+struct Gate {
+  enum class Kind : uint8_t { kRotation, kMatrix, kPhase, kH, kX, kY, kZ, kSwap };
+  using Qubits = absl::InlinedVector<uint32_t, 2>;
+
+  Kind kind = Kind::kH;
+  Qubits qubits;
+  // A rotation is exp(-i angle P / 2), and P has one of I, X, Y and Z for each of its qubits.
+  std::string paulis;
+  // A node's number.
+  std::optional<uint32_t> angle;
+  // Row-major. The first qubit is the most significant bit of its indices.
+  std::vector<std::complex<double>> matrix;
+  // It acts where all of the first are 1 and all of the second are 0.
+  Qubits controls;
+  Qubits open_controls;
+  // For messages.
+  std::string label;
+};
+
+struct Circuit {
+  int64_t qubits = 0;
+  bool qubit0_is_high = false;
+  // The values in a row, and in a batch's weights.
+  uint64_t inputs = 0;
+  uint64_t weights = 0;
+  // If set, the start is the row's amplitude encoding with this padding, and not |0...0>.
+  std::optional<std::complex<double>> amplitude_pad;
+  std::vector<Node> nodes;
+  std::vector<Gate> gates;
+};
+
+inline constexpr uint64_t kMaxGates = 200'000;
+inline constexpr uint64_t kMaxNodes = 1'000'000;
+inline constexpr uint64_t kMaxNesting = 4096;
+// Those that angles can read. An amplitude start may have more.
+inline constexpr uint64_t kMaxInputs = uint64_t{1} << 20U;
+// They fit in a batch's header.
+inline constexpr uint64_t kMaxWeights = 100'000;
+// What the gates may come to, once they are lowered and fused.
+inline constexpr uint64_t kMaxPrimitives = 1'000'000;
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,167 @@
+// A compiled circuit's tables, which both engines interpret.
+//
+// For each row, the instructions first give its values. Then come the passes, each of which takes
+// the state a tile at a time: 4,096 amplitudes that differ in twelve of the qubits. Shorter rows
+// share a tile. A pass's recipes turn the row's values into words, which are its ops' coefficients.
+//
+// A tile has 256 threads, and a pass goes in rounds. In a round each thread holds the 16 amplitudes
+// that differ in four of the qubits, the window, and applies ops to them. A thread's place is the
+// other qubits: eight bits for its number, and above those the tile's number. Between rounds the
+// threads trade amplitudes through the exchange. Each writes where it last read, and the next
+// round's addresses say who reads what. They are linear in the bits, so they do X and CX for free.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/circuit/function.h"
+
+namespace ketstream::kernels::circuit {
+
+inline constexpr int kTileBits = 12;
+inline constexpr int kWindowBits = 4;
+inline constexpr int kThreadBits = kTileBits - kWindowBits;
+inline constexpr int kWindowSize = 1 << kWindowBits;
+// Every tile has the lowest qubits, so that memory is read and written in runs of eight amplitudes.
+inline constexpr int kRunBits = 3;
+// Up to this many qubits, amplitudes are traded only among the threads of one warp.
+inline constexpr int kWarpQubits = kWindowBits + 5;
+
+// A row of fewer qubits than the window gets idle ones above its own.
+constexpr int PaddedQubits(int qubits) { return qubits < kWindowBits ? kWindowBits : qubits; }
+
+// Where a number is found.
+struct Source {
+  enum class Table : uint8_t { kValues, kConstants, kWeights };
+
+  constexpr Source() = default;
+  constexpr Source(Table table, uint32_t index)
+      : bits(index << 2U | static_cast<uint32_t>(table)) {}
+  constexpr Table table() const { return static_cast<Table>(bits & 3U); }
+  constexpr uint32_t index() const { return bits >> 2U; }
+
+  uint32_t bits = 0;
+};
+
+// It gives the row's value of its own number. One that reads an input has the column in `a`.
+struct Instruction {
+  Function function;
+  Source a;
+  Source b;
+};
+
+// A part of an angle. The scale is a power of two or its negative, so the product is exact.
+struct Summand {
+  Source source;
+  float scale;
+};
+
+// Row-major.
+using Matrix = std::array<Complex<double>, 4>;
+
+// With the angle a, these are exp(iaX), exp(iaY), exp(iaZ) and diag(1, exp(ia)).
+enum class Axis : uint8_t { kX, kY, kZ, kPhase, kMatrix };
+
+// A matrix on one qubit. In a recipe of phases it is only an angle, which is added to `entry`.
+struct Factor {
+  // The angle's constant part.
+  uint64_t turns;
+  // Of its summands, or its constant matrix's number.
+  uint32_t first;
+  uint8_t summands;
+  Axis axis;
+  uint8_t entry;
+};
+
+inline constexpr int kTermsInGroup = 4;
+
+struct Recipe {
+  enum class Kind : uint8_t {
+    kMatrix,      // The factors' product: 8 words.
+    kRealMatrix,  // Its real parts: 4.
+    kColumn,      // Its first column: 4.
+    kTurns,       // The angles of a group of terms: 4.
+    kTable,  // For each i, the phasor of the entries' sum, signed by the parity of i & entry: 32.
+  };
+  Kind kind;
+  // Where its words go, among the pass's.
+  uint32_t word;
+  // Its factors, the earliest first.
+  uint32_t begin;
+  uint32_t end;
+};
+
+// A term multiplies by exp(ia) or exp(-ia), by the parity of some qubits. These are those of each
+// term's that are in the place.
+struct alignas(16) TermMasks {
+  std::array<uint32_t, kTermsInGroup> masks;
+};
+
+struct alignas(16) Op {
+  // The first four are followed by their variants for the window's other three qubits.
+  enum Code : uint8_t {
+    kDense = 0,
+    kReal = 4,
+    kControlled = 8,
+    kFlip = 12,
+    // Terms that have the same qubits of the window.
+    kTerms = 16,
+    kTable = 17,
+  };
+  uint16_t code;
+  // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those
+  // whose parity is odd.
+  uint16_t amplitudes;
+  uint32_t word;
+  // The controls in the place and the values that they want; or the range of its TermMasks.
+  uint32_t a;
+  uint32_t b;
+};
+
+// An amplitude's address in the exchange is the exclusive or of `base` and of the columns of its
+// bits: first those of the thread's number, then the window's.
+struct alignas(16) Round {
+  std::array<uint16_t, kTileBits> columns;
+  uint32_t base;
+  // Its ops follow the previous round's, and end here.
+  uint32_t end;
+};
+
+// The qubit of each column in a round. A tile of several rows counts their bits as further qubits.
+using Order = std::array<uint8_t, kTileBits>;
+
+struct Pass {
+  // The tile's qubits.
+  uint32_t mask = 0;
+  // If not, it makes a product state from its first words: a column for each qubit of the window,
+  // and then of the place.
+  bool loads = true;
+  // Those of its first and its last round.
+  Order first = {};
+  Order last = {};
+  uint32_t first_op = 0;
+  uint32_t begin_round = 0;
+  uint32_t end_round = 0;
+  uint32_t begin_recipe = 0;
+  uint32_t end_recipe = 0;
+  // For one row, and a multiple of four.
+  uint32_t words = 0;
+};
+
+// The tables, in an engine's memory.
+struct Code {
+  const Instruction* instructions;
+  // Where each level of instructions ends. Those of a level need only earlier levels.
+  const uint32_t* levels;
+  const double* constants;
+  const Summand* summands;
+  const Matrix* matrices;
+  const Factor* factors;
+  const Recipe* recipes;
+  const TermMasks* terms;
+  const Op* ops;
+  const Round* rounds;
+  const double* weights;
+};
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,118 @@
+// From a row to its values, and from those to a pass's words, for host and device code.
+#pragma once
+
+#include "kernels/circuit/code.h"
+#include "kernels/fault_code.h"
+#include "kernels/math/norm.h"
+#include "kernels/math/turns.h"
+
+namespace ketstream::kernels::circuit {
+
+// A fault that is out of a function's domain has this plus its instruction's number as its column.
+inline constexpr int64_t kFirstInstructionColumn = int64_t{1} << 29;
+
+// `values` are one row's.
+KETSTREAM_INLINE double Read(const Code& code, const double* values, Source source) {
+  const double* shared = source.table() == Source::Table::kWeights ? code.weights : code.constants;
+  return (source.table() == Source::Table::kValues ? values : shared)[source.index()];
+}
+
+// Sets one of the row's values. One that isn't finite is reported, and becomes zero.
+template <typename Report>
+KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput input, int64_t columns,
+                               int64_t row, double* values, Report report) {
+  const Instruction step = code.instructions[number];
+  const bool is_input = step.function == Function::kInput;
+  const double value =
+      is_input ? input[row * columns + step.a.index()]
+               : Apply(step.function, Read(code, values, step.a), Read(code, values, step.b));
+  values[number] = IsFinite(value) ? value : 0;
+  if (IsFinite(value)) return;
+  report(is_input ? MakeFault(row, step.a.index(), FaultKind::kNotFinite)
+                  : MakeFault(row, kFirstInstructionColumn + number, FaultKind::kOutOfDomain));
+}
+
+// Unlike ToTurns, this keeps the accuracy of a sine however large the angle is.
+KETSTREAM_INLINE uint64_t ExactTurns(double radians) {
+  if (std::fabs(radians) > 256) radians = std::atan2(std::sin(radians), std::cos(radians));
+  return ToTurns<double>(radians);
+}
+
+KETSTREAM_INLINE uint64_t AngleOf(const Code& code, const double* values, const Factor& factor) {
+  uint64_t turns = factor.turns;
+  for (uint32_t i = factor.first; i < factor.first + factor.summands; ++i) {
+    turns += ExactTurns(code.summands[i].scale * Read(code, values, code.summands[i].source));
+  }
+  return turns;
+}
+
+KETSTREAM_INLINE Matrix Rotation(Axis axis, uint64_t turns) {
+  const auto [c, s] = Phasor<double>(turns);
+  switch (axis) {
+    case Axis::kX:
+      return {{{c, 0}, {0, s}, {0, s}, {c, 0}}};
+    case Axis::kY:
+      return {{{c, 0}, {s, 0}, {-s, 0}, {c, 0}}};
+    case Axis::kZ:
+      return {{{c, s}, {0, 0}, {0, 0}, {c, -s}}};
+    default:
+      return {{{1, 0}, {0, 0}, {0, 0}, {c, s}}};
+  }
+}
+
+KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
+  return {a[0] * b[0] + a[1] * b[2], a[0] * b[1] + a[1] * b[3], a[2] * b[0] + a[3] * b[2],
+          a[2] * b[1] + a[3] * b[3]};
+}
+
+// Calls `write(word, four)` with each four of the recipe's words. They are given as the bits of a
+// Real, since some are angles.
+template <typename Real, typename Write>
+KETSTREAM_INLINE void Cook(const Code& code, const double* values, const Recipe& recipe,
+                           Write write) {
+  using Four = std::array<Turns<Real>, 4>;
+  const auto reals = [&](uint32_t offset, auto... each) {
+    write(recipe.word + offset, Four{std::bit_cast<Turns<Real>>(static_cast<Real>(each))...});
+  };
+  if (recipe.kind == Recipe::Kind::kTurns) {
+    Four angles = {};
+    for (uint32_t i = 0; i < kTermsInGroup; ++i) {
+      if (recipe.begin + i >= recipe.end) break;
+      // In single precision, this rounds to the upper half.
+      constexpr unsigned kDropped = 64 - 8 * sizeof(Real);
+      const uint64_t angle = AngleOf(code, values, code.factors[recipe.begin + i]);
+      angles[i] = static_cast<Turns<Real>>((angle + (uint64_t{1} << kDropped) / 2) >> kDropped);
+    }
+    return write(recipe.word, angles);
+  }
+  if (recipe.kind == Recipe::Kind::kTable) {
+    std::array<uint64_t, kWindowSize> sums = {};
+    for (uint32_t i = recipe.begin; i < recipe.end; ++i) {
+      const uint64_t angle = AngleOf(code, values, code.factors[i]);
+      for (uint32_t k = 0; k < kWindowSize; ++k) {
+        constexpr uint32_t kOddParities = 0x6996;
+        sums[k] += (kOddParities >> (k & code.factors[i].entry) & 1U) != 0 ? -angle : angle;
+      }
+    }
+    for (uint32_t k = 0; k < kWindowSize; k += 2) {
+      const Complex<double> even = Phasor<double>(sums[k]);
+      const Complex<double> odd = Phasor<double>(sums[k + 1]);
+      reals(2 * k, even.re, even.im, odd.re, odd.im);
+    }
+    return;
+  }
+  Matrix m = {{{1, 0}, {0, 0}, {0, 0}, {1, 0}}};
+  for (uint32_t i = recipe.begin; i < recipe.end; ++i) {
+    const Factor factor = code.factors[i];
+    const Matrix next = factor.axis == Axis::kMatrix
+                            ? code.matrices[factor.first]
+                            : Rotation(factor.axis, AngleOf(code, values, factor));
+    m = i == recipe.begin ? next : Times(next, m);
+  }
+  if (recipe.kind == Recipe::Kind::kRealMatrix) return reals(0, m[0].re, m[1].re, m[2].re, m[3].re);
+  if (recipe.kind == Recipe::Kind::kColumn) return reals(0, m[0].re, m[0].im, m[2].re, m[2].im);
+  reals(0, m[0].re, m[0].im, m[1].re, m[1].im);
+  reals(4, m[2].re, m[2].im, m[3].re, m[3].im);
+}
+
+}  // namespace ketstream::kernels::circuit

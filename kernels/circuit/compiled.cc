@@ -1,0 +1,96 @@
+#include "kernels/circuit/compiled.h"
+
+#include <algorithm>
+#include <format>
+
+#include "common/status_macros.h"
+#include "kernels/circuit/check.h"
+#include "kernels/circuit/coefficients.h"
+#include "kernels/circuit/emitter.h"
+#include "kernels/circuit/lower.h"
+
+namespace ketstream::kernels::circuit {
+namespace {
+
+// One more than a message shows.
+constexpr size_t kLongestLabel = 65;
+
+Compiled::Size SizeFrom(const Circuit& circuit, const Expressions& expressions,
+                        const Tables& tables) {
+  Compiled::Size size = {.inputs = circuit.inputs,
+                         .weights = circuit.weights,
+                         .values = static_cast<uint32_t>(expressions.instructions.size()),
+                         .levels = static_cast<uint32_t>(expressions.levels.size())};
+  for (const Instruction& read : std::span(expressions.instructions).first(expressions.levels[0])) {
+    size.columns_read = std::max(size.columns_read, read.a.index() + 1);
+  }
+  for (size_t i = 0; i < tables.passes.size(); ++i) {
+    size.pass_words = std::max(size.pass_words, tables.passes[i].words);
+    size.pass_gates = std::max(size.pass_gates, tables.efforts[i].gates);
+    size.pass_parts = std::max(size.pass_parts, tables.efforts[i].parts);
+  }
+  return size;
+}
+
+}  // namespace
+
+absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit) {
+  KETSTREAM_TRY(Check(circuit));
+  KETSTREAM_LET(expressions, CompileExpressions(circuit));
+  KETSTREAM_LET(lowered, Lower(circuit, expressions));
+  const auto qubits = static_cast<int>(circuit.qubits);
+  Tables tables;
+  Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),
+           [&](const PassPlan& pass) { Emit(pass, qubits, lowered.start, tables); });
+
+  Compiled out;
+  out.size_ = SizeFrom(circuit, expressions, tables);
+  const auto pack = [&](const auto&... each) {
+    size_t end = 0;
+    for (const std::span<const std::byte> bytes : {std::as_bytes(std::span(each))...}) {
+      out.offsets_.push_back(end);
+      end += (bytes.size() + 15) / 16 * 16;
+    }
+    out.tables_.resize(end);
+    auto offset = out.offsets_.begin();
+    (std::ranges::copy(std::as_bytes(std::span(each)), out.tables_.data() + *offset++), ...);
+  };
+  pack(expressions.instructions, expressions.levels, expressions.constants, tables.summands,
+       tables.matrices, tables.factors, tables.recipes, tables.terms, tables.ops, tables.rounds);
+  out.passes_ = std::move(tables.passes);
+  out.gates_ = std::move(expressions.gates);
+  for (const Gate& gate : circuit.gates) out.labels_.push_back(gate.label.substr(0, kLongestLabel));
+  return out;
+}
+
+uint64_t Compiled::bytes() const {
+  uint64_t total = sizeof(*this) + tables_.capacity() + passes_.capacity() * sizeof(Pass) +
+                   gates_.capacity() * sizeof(uint32_t) + labels_.capacity() * sizeof(std::string);
+  for (const std::string& label : labels_) total += label.size();
+  return total;
+}
+
+Code Compiled::At(const std::byte* tables, const double* weights) const {
+  Code code = {.weights = weights};
+  auto offset = offsets_.begin();
+  const auto find = [&]<typename... Entry>(const Entry*&... table) {
+    ((table = reinterpret_cast<const Entry*>(tables + *offset++)), ...);
+  };
+  find(code.instructions, code.levels, code.constants, code.summands, code.matrices, code.factors,
+       code.recipes, code.terms, code.ops, code.rounds);
+  return code;
+}
+
+std::string Compiled::Explain(uint32_t instruction, RealInput row, const double* weights) const {
+  const Code code = At(tables_.data(), weights);
+  std::vector<double> values(instruction);
+  for (uint32_t i = 0; i < instruction; ++i) {
+    Evaluate(code, i, row, 0, 0, values.data(), [](Fault /*fault*/) {});
+  }
+  const auto [function, a, b] = code.instructions[instruction];
+  return std::format("{} is not a finite number, in {}",
+                     Formula(function, Read(code, values.data(), a), Read(code, values.data(), b)),
+                     GateName(gates_[instruction], labels_[gates_[instruction]]));
+}
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,62 @@
+// The circuit compiler, and its result. It is pure: it touches no device, and both engines run the
+// same tables.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/circuit/circuit.h"
+#include "kernels/circuit/code.h"
+#include "kernels/scalar_type.h"
+
+namespace ketstream::kernels::circuit {
+
+class Compiled {
+ public:
+  // For sizing memory and steps. Those of a pass are the largest of any.
+  struct Size {
+    uint64_t inputs = 0;
+    uint64_t weights = 0;
+    // A row's, and the number of levels that they take.
+    uint32_t values = 0;
+    uint32_t levels = 0;
+    // Angles read no column from this one on.
+    uint32_t columns_read = 0;
+    uint32_t pass_words = 0;
+    // As in Effort.
+    double pass_gates = 0;
+    double pass_parts = 0;
+  };
+
+  // An error names the gate.
+  static absl::StatusOr<Compiled> From(const Circuit& circuit);
+
+  const Size& size() const { return size_; }
+  std::span<const Pass> passes() const { return passes_; }
+  // Whether an angle is computed, and so could leave a function's domain.
+  bool has_functions() const { return size_.levels > 1; }
+  // The memory that this holds.
+  uint64_t bytes() const;
+
+  // All of the tables. `At` finds them there or in a copy, which must be aligned to 16 bytes.
+  std::span<const std::byte> tables() const { return tables_; }
+  Code At(const std::byte* tables, const double* weights) const;
+
+  // Why an instruction gives no finite number for `row`, with the gate that needs it.
+  std::string Explain(uint32_t instruction, RealInput row, const double* weights) const;
+
+ private:
+  Size size_;
+  std::vector<Pass> passes_;
+  std::vector<std::byte> tables_;
+  // In the order of Code's members.
+  std::vector<size_t> offsets_;
+  // For each instruction, and for each gate.
+  std::vector<uint32_t> gates_;
+  std::vector<std::string> labels_;
+};
+
+}  // namespace ketstream::kernels::circuit

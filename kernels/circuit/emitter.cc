@@ -1,0 +1,182 @@
+#include "kernels/circuit/emitter.h"
+
+#include <algorithm>
+
+namespace ketstream::kernels::circuit {
+namespace {
+
+bool IsReal(const Local& local) {
+  if (local.axis != Axis::kMatrix) return local.axis == Axis::kY;
+  return std::ranges::all_of(local.matrix, [](Complex<double> entry) { return entry.im == 0; });
+}
+
+// The bits of a thread's amplitudes for which `holds`.
+template <typename Predicate>
+uint16_t AmplitudesWhere(Predicate holds) {
+  uint32_t bits = 0;
+  for (uint32_t i = 0; i < kWindowSize; ++i) bits |= holds(i) ? 1U << i : 0;
+  return bits;
+}
+
+class PassEmitter {
+ public:
+  PassEmitter(const PassPlan& plan, int qubits, Tables& tables)
+      : plan_(plan), qubits_(PaddedQubits(qubits)), tables_(tables) {}
+
+  void Emit(std::span<const Run> start) {
+    const std::vector<Seating> seatings = Seat(plan_, qubits_);
+    const size_t parts = tables_.factors.size() + tables_.summands.size();
+    Pass pass = {.mask = plan_.tile,
+                 .loads = plan_.loads,
+                 .first = seatings.front().order,
+                 .last = seatings.back().order,
+                 .first_op = static_cast<uint32_t>(tables_.ops.size()),
+                 .begin_round = static_cast<uint32_t>(tables_.rounds.size()),
+                 .begin_recipe = static_cast<uint32_t>(tables_.recipes.size())};
+    for (size_t r = 0; r < seatings.size(); ++r) {
+      SetOrder(seatings[r].order);
+      if (r == 0 && !plan_.loads) AddStart(start);
+      AddOps(plan_.rounds[r].primitives);
+      tables_.rounds.push_back(seatings[r].round);
+      tables_.rounds.back().end = tables_.ops.size();
+    }
+    pass.end_round = tables_.rounds.size();
+    pass.end_recipe = tables_.recipes.size();
+    pass.words = words_;
+    tables_.passes.push_back(pass);
+    tables_.efforts.push_back(
+        {gates_ + static_cast<double>(seatings.size()),
+         static_cast<double>(tables_.factors.size() + tables_.summands.size() - parts)});
+  }
+
+ private:
+  void SetOrder(const Order& order) {
+    for (int k = 0; k < kTileBits; ++k) seats_[order[k]] = (k + kWindowBits) % kTileBits;
+    for (int qubit = 0, next = kTileBits; qubit < qubits_; ++qubit) {
+      if ((plan_.tile >> qubit & 1U) == 0) seats_[qubit] = next++;
+    }
+  }
+
+  // Some qubits as bits of the window, and above those as bits of the place.
+  uint32_t Seated(uint32_t mask) const {
+    uint32_t bits = 0;
+    for (; mask != 0; mask &= mask - 1) bits |= 1U << seats_[std::countr_zero(mask)];
+    return bits;
+  }
+  uint32_t InWindow(uint32_t mask) const { return Seated(mask) % kWindowSize; }
+  uint32_t InPlace(uint32_t mask) const { return Seated(mask) >> kWindowBits; }
+
+  // Starts a recipe, which gets the factors that are added next.
+  void AddRecipe(Recipe::Kind kind, uint32_t words) {
+    const auto begin = static_cast<uint32_t>(tables_.factors.size());
+    tables_.recipes.push_back({kind, words_, begin, begin});
+    words_ += words;
+  }
+
+  void AddFactor(Axis axis, const Angle& angle, uint32_t entry = 0) {
+    const size_t first = axis == Axis::kMatrix ? tables_.matrices.size() : tables_.summands.size();
+    tables_.factors.push_back({angle.turns, static_cast<uint32_t>(first),
+                               static_cast<uint8_t>(angle.summands.size()), axis,
+                               static_cast<uint8_t>(entry)});
+    tables_.summands.insert(tables_.summands.end(), angle.summands.begin(), angle.summands.end());
+    ++tables_.recipes.back().end;
+  }
+
+  void AddRun(Recipe::Kind kind, const Run& run) {
+    AddRecipe(kind, kind == Recipe::Kind::kMatrix ? 8 : 4);
+    for (const Local& each : run) {
+      AddFactor(each.axis, each.angle);
+      if (each.axis == Axis::kMatrix) tables_.matrices.push_back(each.matrix);
+    }
+  }
+
+  void AddStart(std::span<const Run> start) {
+    for (int seat = 0; seat < qubits_; ++seat) {
+      AddRun(Recipe::Kind::kColumn, start[std::ranges::find(seats_, seat) - seats_.begin()]);
+    }
+    gates_ += 1;
+  }
+
+  void AddOps(std::span<const Primitive> primitives) {
+    while (!primitives.empty()) {
+      const auto gate = std::ranges::find_if(primitives, &Primitive::target);
+      AddTerms({primitives.begin(), gate});
+      if (gate == primitives.end()) return;
+      AddGate(*gate);
+      primitives = {gate + 1, primitives.end()};
+    }
+  }
+
+  void AddGate(const Primitive& gate) {
+    const auto [mask, values] = gate.controls;
+    Op::Code code = std::ranges::all_of(gate.run, IsReal) ? Op::kReal : Op::kDense;
+    if (mask != 0) code = Op::kControlled;
+    if (gate.kind == Primitive::Kind::kFlip) code = Op::kFlip;
+    tables_.ops.push_back({static_cast<uint16_t>(code + std::countr_zero(InWindow(gate.target))),
+                           AmplitudesWhere([mask = InWindow(mask), values = InWindow(values)](
+                                               uint32_t i) { return (i & mask) == values; }),
+                           words_, InPlace(mask), InPlace(values)});
+    gates_ += code == Op::kReal || code == Op::kFlip ? 0.5 : 1;
+    if (code == Op::kFlip) return;
+    AddRun(code == Op::kReal ? Recipe::Kind::kRealMatrix : Recipe::Kind::kMatrix, gate.run);
+  }
+
+  // The terms that have the same qubits of the window share an op. Where several such classes have
+  // no other qubit, they are the same for every thread, and share a table.
+  void AddTerms(std::span<const Primitive> terms) {
+    if (terms.empty()) return;
+    std::array<std::vector<const Primitive*>, kWindowSize> classes;
+    uint32_t present = 0;
+    uint32_t varying = 0;
+    for (const Primitive& term : terms) {
+      const uint32_t own = InWindow(term.reads());
+      classes[own].push_back(&term);
+      present |= 1U << own;
+      varying |= InPlace(term.reads()) != 0 ? 1U << own : 0;
+    }
+    const uint32_t tabled = std::popcount(present & ~varying) > 1 ? present & ~varying : 0;
+    for (uint32_t own = 0; own < kWindowSize; ++own) {
+      if (((present & ~tabled) >> own & 1U) != 0) AddClass(own, classes[own]);
+    }
+    if (tabled == 0) return;
+    tables_.ops.push_back({.code = Op::kTable, .word = words_});
+    gates_ += 0.5;
+    AddRecipe(Recipe::Kind::kTable, 2 * kWindowSize);
+    for (const Primitive& term : terms) {
+      const uint32_t own = InWindow(term.reads());
+      if ((tabled >> own & 1U) != 0) AddFactor(Axis::kZ, term.angle, own);
+    }
+  }
+
+  void AddClass(uint32_t own, std::span<const Primitive* const> terms) {
+    Op op = {Op::kTerms, AmplitudesWhere([=](uint32_t i) { return std::popcount(i & own) % 2; }),
+             words_, static_cast<uint32_t>(tables_.terms.size())};
+    for (size_t i = 0; i < terms.size(); ++i) {
+      if (i % kTermsInGroup == 0) {
+        tables_.terms.emplace_back();
+        AddRecipe(Recipe::Kind::kTurns, kTermsInGroup);
+      }
+      tables_.terms.back().masks[i % kTermsInGroup] = InPlace(terms[i]->reads());
+      AddFactor(Axis::kZ, terms[i]->angle);
+    }
+    op.b = tables_.terms.size();
+    tables_.ops.push_back(op);
+    gates_ += 0.75 + 0.125 * (op.b - op.a);
+  }
+
+  const PassPlan& plan_;
+  const int qubits_;
+  Tables& tables_;
+  // In the current round, each qubit's bit: the window's four come first, and then the place's.
+  std::array<int, 32> seats_ = {};
+  uint32_t words_ = 0;
+  double gates_ = 0;
+};
+
+}  // namespace
+
+void Emit(const PassPlan& plan, int qubits, std::span<const Run> start, Tables& tables) {
+  PassEmitter(plan, qubits, tables).Emit(start);
+}
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,12 @@
+// The compiler's second stage: from gates to fused primitives.
+#pragma once
+
+#include "kernels/circuit/expressions.h"
+#include "kernels/circuit/primitive.h"
+
+namespace ketstream::kernels::circuit {
+
+// Fails only if there would be more than kMaxPrimitives.
+absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions);
+
+}  // namespace ketstream::kernels::circuit

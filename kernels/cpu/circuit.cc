@@ -1,0 +1,352 @@
+// Circuits on the CPU. Each lane of a vector has a tile of its own, so every op is vectorised
+// whatever its qubits are, and a row gets the same bits in any lane.
+#include "kernels/circuit/coefficients.h"
+#include "kernels/circuit/interpreter.h"
+#include "kernels/circuit/stages.h"
+#include "kernels/cpu/families.h"
+
+namespace ketstream::kernels::cpu {
+namespace {
+
+using circuit::Code;
+using circuit::kThreadBits;
+using circuit::kTileBits;
+using circuit::kWindowBits;
+using circuit::kWindowSize;
+using circuit::Op;
+using circuit::Pass;
+using circuit::Round;
+using circuit::Stage;
+
+constexpr int kVectorBytes = 64;
+
+// GCC drops this attribute from an alias of a dependent type.
+template <typename Element>
+struct VectorOf {
+  typedef Element Type __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using)
+};
+
+// The same thread of several tiles.
+template <typename Real>
+struct Threads {
+  static constexpr int kLanes = kVectorBytes / sizeof(Real);
+  using Number = VectorOf<Real>::Type;
+  using Angle = VectorOf<Turns<Real>>::Type;
+  struct alignas(kVectorBytes) Word {
+    Angle bits;
+  };
+
+  auto Numbers(uint32_t word) const { return Four<Number>(word); }
+  auto Angles(uint32_t word) const { return Four<Angle>(word); }
+  template <typename Vector>
+  std::array<Vector, 4> Four(uint32_t word) const {
+    return {reinterpret_cast<Vector>(words[word].bits),
+            reinterpret_cast<Vector>(words[word + 1].bits),
+            reinterpret_cast<Vector>(words[word + 2].bits),
+            reinterpret_cast<Vector>(words[word + 3].bits)};
+  }
+
+  Complex<Number> Phasor(const Angle& angles) const {
+    const auto each = std::bit_cast<std::array<Turns<Real>, kLanes>>(angles);
+    std::array<Real, kLanes> re;
+    std::array<Real, kLanes> im;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Complex<Real> phasor = kernels::Phasor<Real>(each[lane]);
+      re[lane] = phasor.re;
+      im[lane] = phasor.im;
+    }
+    return {std::bit_cast<Number>(re), std::bit_cast<Number>(im)};
+  }
+
+  // These two look only at the thread's number. The words already have the tiles' part.
+  bool IsOdd(uint32_t mask) const { return __builtin_parity(number & mask) != 0; }
+  const Number& Pick(int bit, const Number& a, const Number& b) const {
+    return (number >> bit & 1U) != 0 ? b : a;
+  }
+
+  template <typename Window, typename Change>
+  void Where(const Op& op, Window& window, Change change) const {
+    if (((number ^ op.b) & op.a) % (1U << kThreadBits) != 0) return;
+    uint32_t idle = 0;
+    for (int lane = 0; op.a >> kThreadBits != 0 && lane < kLanes; ++lane) {
+      idle |= ((tiles[lane] ^ op.b >> kThreadBits) & op.a >> kThreadBits) != 0 ? 1U << lane : 0;
+    }
+    if (idle == (1U << kLanes) - 1) return;
+    Window before;
+    if (idle != 0) before = window;
+    change();
+    if (idle == 0) return;
+    Angle kept = {};
+    for (int lane = 0; lane < kLanes; ++lane)
+      kept[lane] = -static_cast<Turns<Real>>(idle >> lane & 1U);
+    const auto blend = [&](Number& now, const Number& then) {
+      now = reinterpret_cast<Number>((reinterpret_cast<Angle>(now) & ~kept) |
+                                     (reinterpret_cast<Angle>(then) & kept));
+    };
+    for (int i = 0; i < kWindowSize; ++i) {
+      blend(window[i].re, before[i].re);
+      blend(window[i].im, before[i].im);
+    }
+  }
+
+  Word* words;
+  // Each lane's tile's number within its row.
+  std::array<uint32_t, kLanes> tiles;
+  uint32_t number;
+};
+
+// Spreads the bits of `bits` over the set bits of `mask`.
+uint32_t Deposit(uint32_t bits, uint32_t mask) {
+  uint32_t out = 0;
+  for (; bits != 0; bits >>= 1U, mask &= mask - 1) out |= (bits & 1U) != 0 ? mask & -mask : 0;
+  return out;
+}
+
+// One pass over as many tiles as there are lanes.
+template <typename Real>
+class Tiles {
+ public:
+  using Lanes = Threads<Real>;
+  using Interpreter = circuit::Interpreter<Lanes>;
+  static constexpr int kLanes = Lanes::kLanes;
+
+  Tiles(const Code& code, const Pass& pass, int qubits)
+      : code_(code),
+        pass_(pass),
+        qubits_(qubits),
+        bits_(std::min(circuit::PaddedQubits(qubits), kTileBits)) {}
+
+  // `values` and `states` are those of the rows that the tiles are counted from.
+  void Run(int64_t first, int count, const double* values, int64_t row_values,
+           Complex<Real>* states) {
+    thread_local std::vector<typename Lanes::Word> words;
+    words.resize(std::max<size_t>(words.size(), pass_.words));
+    lanes_ = {.words = words.data()};
+    const int64_t in_row = circuit::TilesInRow(qubits_);
+    for (int lane = 0; lane < count; ++lane) {
+      const int64_t row = (first + lane) / in_row;
+      lanes_.tiles[lane] = (first + lane) % in_row;
+      starts_[lane] = states + (row << qubits_) + Deposit(lanes_.tiles[lane], ~pass_.mask);
+      const int sharers =
+          static_cast<int>(std::min<int64_t>(in_row - lanes_.tiles[lane], count - lane));
+      if (lane == 0 || lanes_.tiles[lane] == 0) Cook(values + row * row_values, lane, sharers);
+    }
+    // Idle lanes compute with zeros, since stale words could be subnormal, which is slow.
+    for (uint32_t word = 0; count < kLanes && word < pass_.words; ++word) {
+      for (int lane = count; lane < kLanes; ++lane) lanes_.words[word].bits[lane] = 0;
+    }
+    if (in_row > 1) AddTilesPart();
+    if (pass_.loads) Load(count);
+    RunRounds();
+    ForAmplitudes(pass_.last, code_.rounds[pass_.end_round - 1], count,
+                  [](Complex<Real>& amplitude, const auto& own, int lane) {
+                    amplitude = {own.re[lane], own.im[lane]};
+                  });
+  }
+
+ private:
+  void Cook(const double* values, int first_lane, int lanes) {
+    for (uint32_t i = pass_.begin_recipe; i < pass_.end_recipe; ++i) {
+      circuit::Cook<Real>(code_, values, code_.recipes[i], [&](uint32_t word, const auto& four) {
+        for (int k = 0; k < 4; ++k) {
+          for (int lane = first_lane; lane < first_lane + lanes; ++lane) {
+            lanes_.words[word + k].bits[lane] = four[k];
+          }
+        }
+      });
+    }
+  }
+
+  // Picks the start's columns, and signs the terms, for the qubits outside the tile.
+  void AddTilesPart() {
+    for (int bit = 0; !pass_.loads && bit < qubits_ - kTileBits; ++bit) {
+      auto* column = lanes_.words + 4 * (kTileBits + bit);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const uint32_t own = 2 * (lanes_.tiles[lane] >> bit & 1U);
+        for (int k = 0; k < 2; ++k) column[k].bits[lane] = column[own + k].bits[lane];
+      }
+    }
+    for (uint32_t i = pass_.first_op; i < code_.rounds[pass_.end_round - 1].end; ++i) {
+      const Op& op = code_.ops[i];
+      for (uint32_t k = 0; op.code == Op::kTerms && k < circuit::kTermsInGroup * (op.b - op.a);
+           ++k) {
+        const uint32_t mask =
+            code_.terms[op.a + k / circuit::kTermsInGroup].masks[k % circuit::kTermsInGroup];
+        auto& angles = lanes_.words[op.word + k].bits;
+        for (int lane = 0; lane < kLanes; ++lane) {
+          if (__builtin_parity(lanes_.tiles[lane] & mask >> kThreadBits) != 0)
+            angles[lane] = -angles[lane];
+        }
+      }
+    }
+  }
+
+  void Load(int count) {
+    if (count < kLanes || qubits_ < kWindowBits)
+      std::fill_n(exchange_.begin(), 1 << bits_, Amplitude{});
+    ForAmplitudes(pass_.first, code_.rounds[pass_.begin_round], count,
+                  [](const Complex<Real>& amplitude, auto& own, int lane) {
+                    own.re[lane] = amplitude.re;
+                    own.im[lane] = amplitude.im;
+                  });
+  }
+
+  // Calls `visit` with each amplitude in memory, its place in the exchange in `round`, and its
+  // lane.
+  template <typename Visit>
+  void ForAmplitudes(const circuit::Order& order, const Round& round, int count, Visit visit) {
+    std::array<uint32_t, 32> columns = {};
+    for (int k = 0; k < kTileBits; ++k) columns[order[k]] = round.columns[k];
+    const auto address_of = [&](uint32_t index) {
+      uint32_t address = 0;
+      for (; index != 0; index &= index - 1) address ^= columns[std::countr_zero(index)];
+      return address;
+    };
+    constexpr uint32_t kRun = 1U << circuit::kRunBits;
+    std::array<uint32_t, kRun> within = {};
+    for (uint32_t i = 0; i < kRun; ++i) within[i] = address_of(i) ^ round.base;
+    const uint32_t run = std::min(kRun, 1U << qubits_);
+    const uint32_t upper = pass_.mask & ((1U << qubits_) - 1) & -kRun;
+    uint32_t index = 0;
+    do {
+      const uint32_t address = address_of(index);
+      for (int lane = 0; lane < count; ++lane) {
+        for (uint32_t i = 0; i < run; ++i)
+          visit(starts_[lane][index + i], exchange_[address ^ within[i]], lane);
+      }
+      index = (index - upper) & upper;
+    } while (index != 0);
+  }
+
+  void RunRounds() {
+    uint32_t begin = pass_.first_op;
+    for (uint32_t r = pass_.begin_round; r < pass_.end_round; ++r) {
+      const Round round = code_.rounds[r];
+      const bool starts = r == pass_.begin_round && !pass_.loads;
+      std::array<uint32_t, kWindowSize> offsets;
+      for (int i = 0; i < kWindowSize; ++i) {
+        offsets[i] = round.base ^ circuit::Combine<kWindowBits>(round, kThreadBits, i);
+      }
+      const uint32_t threads = starts || begin < round.end ? 1U << (bits_ - kWindowBits) : 0;
+      for (Lanes own = lanes_; own.number < threads; ++own.number) {
+        const uint32_t address = circuit::Combine<kThreadBits>(round, 0, own.number);
+        typename Interpreter::Window window;
+        Interpreter interpreter(own, code_.terms, window);
+        if (starts) {
+          interpreter.Start(circuit::PaddedQubits(qubits_) - kWindowBits);
+        } else {
+          for (int i = 0; i < kWindowSize; ++i) window[i] = exchange_[address ^ offsets[i]];
+        }
+        for (uint32_t i = begin; i < round.end; ++i) interpreter.Run(code_.ops[i]);
+        for (int i = 0; i < kWindowSize; ++i) exchange_[address ^ offsets[i]] = window[i];
+      }
+      begin = round.end;
+    }
+  }
+
+  using Amplitude = Interpreter::Amplitude;
+
+  const Code& code_;
+  const Pass& pass_;
+  const int qubits_;
+  // Unlike on a GPU, a short row has a short tile to itself.
+  const int bits_;
+  Lanes lanes_;
+  std::array<Complex<Real>*, kLanes> starts_;
+  std::array<Amplitude, 1U << kTileBits> exchange_;
+};
+
+// One core's times, for a row's values and for one tile's share of the longest pass.
+struct Nanoseconds {
+  double values;
+  double tile;
+};
+
+Nanoseconds TimesOf(const Shape& shape, const circuit::Compiled::Size& size) {
+  const auto amplitudes =
+      static_cast<double>(1 << std::min(circuit::PaddedQubits(shape.qubits), kTileBits));
+  const double gate = shape.output == ScalarType::kComplex64 ? 0.15 : 0.3;
+  return {10 + 10.0 * size.values,
+          50 + amplitudes * (2 + gate * size.pass_gates) + 10 * size.pass_parts};
+}
+
+int64_t LanesOf(const Shape& shape) {
+  return static_cast<int64_t>(2 * kVectorBytes / SizeOf(shape.output));
+}
+
+// A unit takes each thread about a millisecond, or one vector of tiles if that is longer.
+circuit::Grouping GroupingOf(const Shape& shape, const circuit::Compiled::Size& size, int threads) {
+  constexpr int64_t kMostValues = 1 << 21;
+  const Nanoseconds times = TimesOf(shape, size);
+  const int64_t lanes = LanesOf(shape);
+  const int64_t tiles = (static_cast<int64_t>(1e6 / times.tile) / lanes + 1) * lanes * threads;
+  const int64_t rows = std::min({shape.rows, tiles / circuit::TilesInRow(shape.qubits),
+                                 static_cast<int64_t>(4e6 / times.values) * threads,
+                                 kMostValues / (size.values + 1)});
+  return {std::max<int64_t>(rows, 1), tiles};
+}
+
+void WorkOutValues(const Task& task, const Code& code, uint32_t count, const Stage& stage,
+                   Reporter report) {
+  const int64_t share = 2048 / (count + 1) + 1;
+  task.pool->ForEach((stage.rows - 1) / share + 1, [&](int64_t part) {
+    for (int64_t row = part * share; row < std::min(stage.rows, (part + 1) * share); ++row) {
+      for (uint32_t i = 0; i < count; ++i) {
+        circuit::Evaluate(code, i, task.real_input(), task.shape().columns, stage.first_row + row,
+                          static_cast<double*>(task.scratch) + row * count, report);
+      }
+    }
+  });
+}
+
+template <typename Real>
+void RunPass(const Task& task, const Code& code, uint32_t row_values, const Stage& stage,
+             Complex<Real>* states) {
+  constexpr int kLanes = Tiles<Real>::kLanes;
+  const int qubits = task.shape().qubits;
+  task.pool->ForEach((stage.tiles - 1) / kLanes + 1, [&](int64_t part) {
+    Vectorised([&] {
+      Tiles<Real>(code, *stage.pass, qubits)
+          .Run(stage.first_tile + part * kLanes,
+               static_cast<int>(std::min<int64_t>(kLanes, stage.tiles - part * kLanes)),
+               static_cast<const double*>(task.scratch), row_values,
+               states + (stage.first_row << qubits));
+    });
+  });
+}
+
+}  // namespace
+
+uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& recipe, int threads) {
+  const circuit::Compiled::Size& size = recipe.compiled->size();
+  return sizeof(double) * size.values * GroupingOf(shape, size, threads).rows;
+}
+
+Loop LoopOf(const Task& task, const Interpreted& recipe) {
+  const Shape& shape = task.shape();
+  const circuit::Compiled& compiled = *recipe.compiled;
+  const int threads = task.pool->threads();
+  const circuit::Grouping grouping = GroupingOf(shape, compiled.size(), threads);
+  const Nanoseconds times = TimesOf(shape, compiled.size());
+  const auto each_thread = [&](int64_t count, int64_t unit) {
+    return static_cast<double>(((count - 1) / (threads * unit) + 1) * unit);
+  };
+  const int64_t tiles = std::min(grouping.tiles, grouping.rows * circuit::TilesInRow(shape.qubits));
+  const bool writes = task.output != nullptr;
+  const double nanoseconds = std::max(times.values * each_thread(grouping.rows, 1),
+                                      writes ? times.tile * each_thread(tiles, LanesOf(shape)) : 0);
+  const Code code = compiled.At(compiled.tables().data(), task.plan.weight_values().data());
+  return circuit::InStages(
+      shape, writes ? compiled.passes() : std::span<const Pass>(), grouping, nanoseconds * 1e-9,
+      [task, code, count = compiled.size().values](kernels::Context& context, const Stage& stage) {
+        if (stage.pass == nullptr) {
+          WorkOutValues(task, code, count, stage, {&static_cast<Context&>(context).first_fault});
+        } else {
+          VisitOutput(task.shape().output, task.output,
+                      [&](auto* states) { RunPass(task, code, count, stage, states); });
+        }
+        return absl::OkStatus();
+      });
+}
+
+}  // namespace ketstream::kernels::cpu

@@ -1,0 +1,26 @@
+// Launches the kernels of a circuit. Each is queued on `stream`, and none synchronises.
+#pragma once
+
+#include "kernels/circuit/stages.h"
+#include "kernels/cuda/encode.h"
+
+namespace ketstream::kernels::cuda {
+
+// A batch, and where its circuit's arrays are on the device.
+struct CircuitLaunch {
+  Shape shape;
+  circuit::Compiled::Size size;
+  circuit::Code code;
+  const void* input;
+  void* states;
+  // For one group of rows.
+  double* values;
+  void* words;
+};
+
+cudaError_t PrepareCircuits();
+
+cudaError_t RunStage(const CircuitLaunch& launch, const circuit::Stage& stage, FaultSink faults,
+                     cudaStream_t stream);
+
+}  // namespace ketstream::kernels::cuda

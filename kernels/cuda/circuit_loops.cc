@@ -1,0 +1,115 @@
+// Groups a batch's rows for a circuit, and lays out its scratch.
+#include <algorithm>
+
+#include "common/status_macros.h"
+#include "kernels/cuda/circuit.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/status.h"
+
+namespace ketstream::kernels::cuda {
+namespace {
+
+uint64_t Aligned(uint64_t bytes) { return (bytes + 255) / 256 * 256; }
+
+// Copies host memory that `plan` owns. It isn't pinned, so a copy has read it when it returns.
+Loop Upload(const Plan& plan, std::span<const std::byte> bytes, std::byte* to) {
+  constexpr int64_t kPiece = 4 << 20;
+  constexpr double kBytesInSecond = 8e9;
+  const int64_t size = std::ssize(bytes);
+  return {
+      (size + kPiece - 1) / kPiece,
+      5e-6 + static_cast<double>(std::min(size, kPiece)) / kBytesInSecond,
+      [=, owner = plan](kernels::Context& context, int64_t begin, int64_t end) {
+        const int64_t first = begin * kPiece;
+        return CudaStatus(
+            cudaMemcpyAsync(to + first, bytes.data() + first, std::min(end * kPiece, size) - first,
+                            cudaMemcpyHostToDevice, static_cast<Context&>(context).stream),
+            "cudaMemcpyAsync");
+      }};
+}
+
+}  // namespace
+
+// The scratch holds the tables, and then what is at these offsets.
+struct Kernels::CircuitLayout {
+  circuit::Grouping grouping;
+  double unit_seconds = 0;
+  uint64_t weights = 0;
+  uint64_t values = 0;
+  uint64_t words = 0;
+  uint64_t end = 0;
+};
+
+Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled& compiled) const {
+  // A group's values and words should stay in L2, and its amplitudes are counted in 32 bits.
+  constexpr uint64_t kGroupScratch = uint64_t{32} << 20U;
+  constexpr int kGroupBits = 30;
+  const Shape& shape = plan.shape;
+  const circuit::Compiled::Size& size = compiled.size();
+  const int qubits = circuit::PaddedQubits(shape.qubits);
+  const int64_t in_row = circuit::TilesInRow(qubits);
+  const uint64_t amplitudes = uint64_t{1} << std::min(qubits, circuit::kTileBits);
+  const uint64_t word_bytes = SizeOf(shape.output) / 2 * size.pass_words;
+  // A dense gate is 16 flops for an amplitude, and runs at about two thirds of the peak.
+  const double tile = Seconds(2 * SizeOf(shape.output) * amplitudes,
+                              24 * size.pass_gates * static_cast<double>(amplitudes), shape.output);
+  const double row =
+      Seconds(0, 200 * std::max<double>(size.pass_parts, size.values), ScalarType::kFloat64);
+  const auto tiles = std::max<int64_t>(
+      static_cast<int64_t>(launch_seconds_ / (tile + row / static_cast<double>(in_row))), 1);
+  const auto fitting =
+      static_cast<int64_t>(kGroupScratch / (word_bytes + sizeof(double) * size.values + 1));
+  const int64_t rows = std::max<int64_t>(
+      std::min({shape.rows, tiles / in_row, fitting, int64_t{1} << (kGroupBits - qubits)}), 1);
+
+  CircuitLayout layout = {.grouping = {rows, tiles}};
+  // However few they are, one block takes its levels and its gates one after another.
+  const double latency =
+      8e-6 + 1e-6 * std::max(size.levels + size.values / 256.0, size.pass_gates / 2);
+  layout.unit_seconds = latency + tile * static_cast<double>(std::min(tiles, rows * in_row)) +
+                        row * static_cast<double>(rows);
+  layout.weights = Aligned(compiled.tables().size());
+  layout.values = layout.weights + Aligned(sizeof(double) * size.weights);
+  layout.words = layout.values + Aligned(sizeof(double) * size.values * rows);
+  layout.end = layout.words + word_bytes * rows;
+  return layout;
+}
+
+uint64_t Kernels::CircuitScratchBytes(const Plan& plan, const Interpreted& recipe) const {
+  const std::optional<Plan> start = plan.Start();
+  return std::max(LayOut(plan, *recipe.compiled).end, start ? ScratchBytes(*start) : 0);
+}
+
+Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arrays& arrays) const {
+  const circuit::Compiled& compiled = *recipe.compiled;
+  const bool writes = arrays.output != nullptr;
+  const std::optional<Plan> start = plan.Start();
+  Loops loops = start && writes ? WriteStates(*start, arrays) : Loops();
+  const CircuitLayout layout = LayOut(plan, compiled);
+  std::byte* const scratch = arrays.scratch;
+  loops.push_back(Upload(plan, compiled.tables(), scratch));
+  loops.push_back(Upload(plan, std::as_bytes(plan.weight_values()), scratch + layout.weights));
+  const CircuitLaunch launch = {
+      .shape = plan.shape,
+      .size = compiled.size(),
+      .code = compiled.At(scratch, reinterpret_cast<const double*>(scratch + layout.weights)),
+      .input = arrays.input,
+      .states = arrays.output,
+      .values = reinterpret_cast<double*>(scratch + layout.values),
+      .words = scratch + layout.words};
+  loops.push_back(circuit::InStages(
+      plan.shape, writes ? compiled.passes() : std::span<const circuit::Pass>(), layout.grouping,
+      layout.unit_seconds,
+      [launch, owner = plan](kernels::Context& context, const circuit::Stage& stage) {
+        const auto& own = static_cast<Context&>(context);
+        return CudaStatus(RunStage(launch, stage, own.faults, own.stream), "kernel launch");
+      }));
+  return loops;
+}
+
+Loops Kernels::CheckAngles(const Plan& plan, const Arrays& arrays) const {
+  return RunCircuit(plan, std::get<Interpreted>(plan.recipe()),
+                    {arrays.input, nullptr, arrays.scratch});
+}
+
+}  // namespace ketstream::kernels::cuda
