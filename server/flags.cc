@@ -69,6 +69,8 @@ ABSL_FLAG(ketstream::server::ByteSize, stream_window, {kDefaults.stream_window},
 ABSL_FLAG(ketstream::server::ByteSize, buffer_memory, {},
           "Beyond this much in gRPC's buffers, calls are cut. 0 is half of --host_memory, or 2GiB "
           "if that is more.");
+ABSL_FLAG(ketstream::server::ByteSize, circuit_memory, {kDefaults.limits.circuit_bytes},
+          "Host memory for the circuits that are arriving, in use or kept.");
 ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
 ABSL_FLAG(uint64_t, max_idle_calls, kDefaults.limits.max_idle_calls,
           "The most calls that clients may keep open between uses.");
@@ -190,6 +192,7 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                           .max_reps = absl::GetFlag(FLAGS_max_reps),
                           .max_pairs = absl::GetFlag(FLAGS_max_pairs)},
                  .max_message_bytes = absl::GetFlag(FLAGS_max_message_size).bytes,
+                 .circuit_bytes = absl::GetFlag(FLAGS_circuit_memory).bytes,
                  .max_streams = absl::GetFlag(FLAGS_max_streams),
                  .max_idle_calls = absl::GetFlag(FLAGS_max_idle_calls),
                  .stream_batches = absl::GetFlag(FLAGS_stream_batches),

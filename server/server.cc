@@ -109,9 +109,11 @@ absl::Status Server::Assemble() {
     KETSTREAM_LET(address, metrics_->Serve(options_.metrics_listen));
     spdlog::info("metrics on http://{}/metrics", address);
   }
+  circuits_ = std::make_unique<Circuits>(options_.limits.circuit_bytes, *metrics_);
   workspaces_ = std::make_unique<Workspaces>(*fleet_, *descriptors_, *metrics_, options_.limits);
-  const StreamContext context = {*fleet_,         *workspaces_, programs_, *metrics_,
-                                 options_.limits, admission_,   absl::Now, OnGrpcThreads()};
+  const StreamContext context = {*fleet_,    *workspaces_, programs_,
+                                 *circuits_, *metrics_,    options_.limits,
+                                 admission_, absl::Now,    OnGrpcThreads()};
   streams_ = std::make_unique<Streams>(context);
   KETSTREAM_LET(doorbells, Doorbells::Create(*streams_, *metrics_));
   doorbells_ = std::move(doorbells);

@@ -54,6 +54,7 @@ class Server {
   std::unique_ptr<DescriptorServer> descriptors_;
   std::unique_ptr<Fleet> fleet_;
   std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<Circuits> circuits_;
   std::unique_ptr<Workspaces> workspaces_;
   std::unique_ptr<Streams> streams_;
   std::unique_ptr<Doorbells> doorbells_;

@@ -42,9 +42,12 @@ ketstream_test(ketstream-server-tests
 if(KETSTREAM_SANITIZE STREQUAL thread)
   ketstream_wrap_mutexes(ketstream-server-tests)
 elseif(KETSTREAM_SANITIZE MATCHES fuzzer)
-  add_executable(ketstream-stream-fuzzer server/stream_fuzzer.cc)
-  target_link_libraries(ketstream-stream-fuzzer PRIVATE ketstream_service absl::check GTest::gtest)
-  target_link_options(ketstream-stream-fuzzer PRIVATE -fsanitize=fuzzer)
+  foreach(kind circuit stream)
+    add_executable(ketstream-${kind}-fuzzer server/${kind}_fuzzer.cc)
+    target_link_libraries(ketstream-${kind}-fuzzer
+      PRIVATE ketstream_service ketstream_test_support GTest::gtest)
+    target_link_options(ketstream-${kind}-fuzzer PRIVATE -fsanitize=fuzzer)
+  endforeach()
 endif()
 
 add_executable(ketstream-failing-server server/failing_server.cc)

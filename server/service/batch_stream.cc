@@ -22,7 +22,8 @@ void BatchStream::Start() { const Event event(*this, Thread::kTransport); }
 void BatchStream::OnRead(bool ok) {
   framing_.StartRequest(!ok);
   const Event event(*this, Thread::kTransport);
-  state_.OnRead(framing_.header() == nullptr && !framing_.has_data());
+  state_.OnRead(framing_.header() == nullptr && !framing_.has_data() &&
+                framing_.request().definition().data().empty());
 }
 
 void BatchStream::OnBadRead(absl::Status status) {
@@ -84,6 +85,7 @@ void BatchStream::Advance(Thread thread) {
   if (action == Action::kEnd) {
     // The transport may keep the stream for as long as its client reads nothing.
     operation_.reset();
+    definitions_ = {};
     framing_.FailBatch(status);
   }
   mutex_.unlock();
@@ -151,6 +153,7 @@ void BatchStream::GoIdle() {
   state_.set_idle(true);
   state_.SetInput(Input::kWanted, false);
   framing_ = {};
+  definitions_.Sleep();
   operation_.reset();
   context_.metrics.AddStreams(*std::exchange(engine_, nullptr), -1);
 }
@@ -168,8 +171,14 @@ void BatchStream::Take() {
     if (const absl::Status status = StartStream(); !status.ok())
       return EndTake(Input::kClosed, status);
   }
-  while (const v1::Batch* header = framing_.header()) {
+  if (framing_.request().has_definition() && !TakeDefinition()) return;
+  while (v1::Batch* header = framing_.header()) {
     Submit(framing_.EndBatch());
+    if (header->encoding().has_circuit() &&
+        !Define(definitions_.TakeOwn(*header->mutable_encoding(), context_.circuits)))
+      return;
+    // If it was dropped, the client sends it again on another call.
+    if (!definitions_.Wake(header->encoding().circuit_number())) return EndTake(Input::kClosed);
     if (!Admit(*header)) return;
   }
   absl::StatusOr<Framing::Framed> framed = framing_.TakeData();
@@ -208,6 +217,29 @@ absl::StatusOr<Route> BatchStream::RouteOf(const v1::Route& route) const {
   return Route{workspace->engine(), workspace};
 }
 
+bool BatchStream::TakeDefinition() {
+  const std::unique_ptr<v1::Definition> piece(framing_.request().release_definition());
+  absl::StatusOr<std::optional<Definitions::Whole>> whole =
+      definitions_.Take(*piece, context_.circuits);
+  if (whole.ok()) return Define(*std::move(whole));
+  Submit(framing_.EndBatch());
+  EndTake(Input::kClosed, whole.status());
+  return false;
+}
+
+bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
+  if (!whole) return true;
+  const auto done = [stream = weak_from_this(), number = whole->number](Circuits::Result result) {
+    const std::shared_ptr<BatchStream> self = stream.lock();
+    if (self == nullptr) return;
+    const Event event(*self, Thread::kOther);
+    self->definitions_.Set(number, std::move(result));
+    self->state_.SetInput(Input::kReady, self->IsMidway());
+  };
+  context_.circuits.Compile(std::move(whole->text), weak_from_this(), done);
+  return false;
+}
+
 bool BatchStream::Admit(const v1::Batch& header) {
   {
     const absl::MutexLock lock(mutex_);
@@ -216,7 +248,7 @@ bool BatchStream::Admit(const v1::Batch& header) {
       return false;
     }
   }
-  const std::shared_ptr<Batch> batch = operation_->MakeBatch(header);
+  const std::shared_ptr<Batch> batch = operation_->MakeBatch(header, definitions_);
   const absl::MutexLock lock(mutex_);
   if (!state_.takes_batches()) {
     state_.SetInput(Input::kNoRoom, false);
@@ -266,7 +298,7 @@ void BatchStream::Submit(Framing::Framed framed) {
 
 void BatchStream::EndTake(Input next, absl::Status status) {
   const absl::MutexLock lock(mutex_);
-  state_.SetInput(next, framing_.batch() != nullptr);
+  state_.SetInput(next, IsMidway());
   state_.Fail(std::move(status));
 }
 

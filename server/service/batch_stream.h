@@ -20,6 +20,7 @@ struct StreamContext {
   Fleet& fleet;
   Workspaces& workspaces;
   Programs& programs;
+  Circuits& circuits;
   Metrics& metrics;
   const Limits& limits;
   Admission& admission;
@@ -91,10 +92,14 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   void Take();
   absl::Status StartStream();
   absl::StatusOr<Route> RouteOf(const v1::Route& route) const;
-  // Returns whether Take may go on.
+  // These return whether Take may go on.
+  bool TakeDefinition();
+  bool Define(std::optional<Definitions::Whole> whole);
   bool Admit(const v1::Batch& header);
   void Attach(absl::StatusOr<Grant> grant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Submit(Framing::Framed framed);
+  // Whether the call holds memory for something that has only partly arrived.
+  bool IsMidway() const { return framing_.batch() != nullptr || definitions_.is_partial(); }
   void EndTake(Input next, absl::Status status = absl::OkStatus());
 
   const StreamContext& context_;
@@ -106,6 +111,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   std::unique_ptr<Operation> operation_;
 
   Framing framing_;
+  Definitions definitions_;
   v1::EncodeResponse response_;  // Belongs to the outstanding write.
 
   absl::Mutex mutex_;

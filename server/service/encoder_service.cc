@@ -132,7 +132,7 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
  public:
   ValuesReactor(const Call& call, v1::EncodeRequest request, grpc::ByteBuffer& response)
       : StreamReactor(call),
-        qubits_(request.batches(0).encoding().qubits()),
+        rows_(static_cast<int>(request.batches(0).rows())),
         request_(std::move(request)),
         response_(response) {}
 
@@ -152,13 +152,13 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
     if (reply_.has_error()) return Finish(call().Outcome(reply_.error()));
     v1::EncodeValuesResponse response;
     response.set_device(reply_.device());
-    AddStates(std::exchange(states_, {}), qubits_, response);
+    AddStates(std::exchange(states_, {}), rows_, response);
     Serialize(response, response_);
     Finish(grpc::Status::OK);
   }
 
  private:
-  int qubits_;
+  int rows_;
   v1::EncodeRequest request_;
   v1::Reply reply_;
   absl::Cord states_;

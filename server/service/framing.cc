@@ -14,8 +14,8 @@ void Framing::StartRequest(bool at_end) {
   if (at_end) request_.Clear();
 }
 
-const v1::Batch* Framing::header() const {
-  return next_header_ < request_.batches_size() ? &request_.batches(next_header_) : nullptr;
+v1::Batch* Framing::header() {
+  return next_header_ < request_.batches_size() ? request_.mutable_batches(next_header_) : nullptr;
 }
 
 void Framing::StartBatch(std::shared_ptr<Batch> batch) {

@@ -23,7 +23,7 @@ class Framing {
   bool at_end() const { return at_end_; }
 
   // The request's next header, or null.
-  const v1::Batch* header() const;
+  v1::Batch* header();
   // That header's batch takes the data that follow. If it is null, they are discarded.
   void StartBatch(std::shared_ptr<Batch> batch);
   const std::shared_ptr<Batch>& batch() const { return batch_; }

@@ -1,6 +1,7 @@
 // The operation of a Gram call, which keeps the stream's latest reference batch.
 #include <google/protobuf/util/message_differencer.h>
 
+#include <algorithm>
 #include <format>
 
 #include "common/status_macros.h"
@@ -15,8 +16,9 @@ class Gram : public Operation {
  public:
   Gram(Route route, Programs& programs) : route_(std::move(route)), programs_(programs) {}
 
-  std::shared_ptr<Batch> MakeBatch(const v1::Batch& header) override {
-    auto batch = std::make_shared<Batch>(header, MakeWork(header));
+  std::shared_ptr<Batch> MakeBatch(const v1::Batch& header,
+                                   const Definitions& definitions) override {
+    auto batch = std::make_shared<Batch>(header, MakeWork(header, definitions));
     if (!batch->is_reference()) return batch;
     reference_ = batch;
     encoding_ = header.encoding();
@@ -24,7 +26,8 @@ class Gram : public Operation {
   }
 
  private:
-  absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header) const {
+  absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header,
+                                                 const Definitions& definitions) const {
     const v1::Role role = header.role();
     if (role != v1::ROLE_REFERENCE && role != v1::ROLE_QUERY && role != v1::ROLE_SYMMETRIC) {
       return Error(Cause::kBadFraming, "a Gram batch's role is reference, query or symmetric");
@@ -33,7 +36,7 @@ class Gram : public Operation {
       return Error(Cause::kBadPlace,
                    "a Gram batch's rows and tiles travel inline, not in a region");
     }
-    KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kGram));
+    KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kGram, definitions));
     const Device& device = route_.engine->device();
     if (role == v1::ROLE_REFERENCE) {
       return GramWork::ForReference(device, plan, header.first_row(),
@@ -41,12 +44,12 @@ class Gram : public Operation {
     }
     if (role == v1::ROLE_SYMMETRIC)
       return GramWork::ForMatrix(device, plan, header.first_row(), nullptr);
-    KETSTREAM_LET(reference, ReferenceFor(header.encoding(), plan.shape));
+    KETSTREAM_LET(reference, ReferenceFor(header.encoding(), plan));
     return GramWork::ForMatrix(device, plan, header.first_row(), reference);
   }
 
   absl::StatusOr<std::shared_ptr<const Operand>> ReferenceFor(const v1::Encoding& encoding,
-                                                              const kernels::Shape& own) const {
+                                                              const kernels::Plan& plan) const {
     if (reference_ == nullptr) {
       return Error(Cause::kBadFraming, "it is a query, but the stream has had no reference batch");
     }
@@ -56,11 +59,18 @@ class Gram : public Operation {
           std::format("it is a query, but its reference, batch {}, failed", reference_->id()));
     }
     const Operand& rows = static_cast<const GramWork&>(*reference_->work()).own();
+    const kernels::Shape& own = plan.shape;
     const kernels::Shape& other = rows.plan.shape;
-    if (!google::protobuf::util::MessageDifferencer::Equals(encoding, encoding_) ||
-        own.output != other.output) {
+    // A number may have got another circuit since.
+    const bool same = encoding.circuit_number() != 0
+                          ? plan.program == rows.plan.program
+                          : google::protobuf::util::MessageDifferencer::Equals(encoding, encoding_);
+    if (!same || own.output != other.output) {
       return Error(Cause::kBadEncoding,
                    "a query has the same encoding and output type as its reference");
+    }
+    if (!std::ranges::equal(plan.weight_values(), rows.plan.weight_values())) {
+      return Error(Cause::kBadEncoding, "a query has the same weights as its reference");
     }
     if (own.columns != other.columns) {
       return Error(Cause::kBadShape,

@@ -17,10 +17,14 @@ inline constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 20U;
 inline constexpr uint64_t kMaxPlainBytes = uint64_t{4} << 20U;
 // The most in one packet on a doorbell.
 inline constexpr uint64_t kMaxPacketBytes = uint64_t{64} << 10U;
+// The most in one serialized circuit.
+inline constexpr uint64_t kMaxCircuitBytes = uint64_t{32} << 20U;
 
 struct Limits {
   kernels::PlanLimits plan;
   uint64_t max_message_bytes = uint64_t{16} << 20U;
+  // For the circuits that are arriving, in use or kept.
+  uint64_t circuit_bytes = uint64_t{256} << 20U;
   uint64_t max_streams = 1024;
   uint64_t max_idle_calls = 1024;
   // A stream isn't read while its unanswered batches reach either of these.

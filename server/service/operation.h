@@ -22,7 +22,8 @@ class Operation {
   virtual ~Operation() = default;
 
   // Checks a header, and finds its places. Any earlier reference batch has been answered by now.
-  virtual std::shared_ptr<Batch> MakeBatch(const v1::Batch& header) = 0;
+  virtual std::shared_ptr<Batch> MakeBatch(const v1::Batch& header,
+                                           const Definitions& definitions) = 0;
 };
 
 std::unique_ptr<Operation> StatesOperation(Route route, Programs& programs);

@@ -13,7 +13,8 @@ absl::StatusOr<v1::EncodeRequest> RequestOf(const v1::EncodeValuesRequest& value
   const auto& rows = values.rows();
   if (rows.empty()) return Error(Cause::kBadShape, "there are no rows");
   // A number of qubits out of range is the plan's to refuse.
-  const int qubits = values.encoding().qubits();
+  const v1::Encoding& encoding = values.encoding();
+  const int qubits = encoding.has_circuit() ? encoding.circuit().qubits() : encoding.qubits();
   if (qubits > 0 && qubits <= kernels::kMaxQubits) {
     const uint64_t amplitudes = static_cast<uint64_t>(rows.size()) << qubits;
     if (amplitudes > kMaxPlainAmplitudes) {
@@ -44,7 +45,8 @@ absl::StatusOr<v1::EncodeRequest> RequestOf(const v1::EncodeValuesRequest& value
   v1::EncodeRequest request;
   request.mutable_route()->set_device(values.device());
   v1::Batch& batch = *request.add_batches();
-  *batch.mutable_encoding() = values.encoding();
+  *batch.mutable_encoding() = encoding;
+  *batch.mutable_weights() = values.weights();
   batch.set_rows(rows.size());
   batch.set_columns(columns);
   batch.set_input_type(complex ? v1::DATA_TYPE_COMPLEX128 : v1::DATA_TYPE_FLOAT64);
@@ -53,13 +55,13 @@ absl::StatusOr<v1::EncodeRequest> RequestOf(const v1::EncodeValuesRequest& value
   return request;
 }
 
-void AddStates(const absl::Cord& states, int qubits, v1::EncodeValuesResponse& response) {
+void AddStates(const absl::Cord& states, int rows, v1::EncodeValuesResponse& response) {
   std::vector<std::complex<double>> amplitudes(states.size() / sizeof(std::complex<double>));
   std::ignore =
       absl::CopyCordToSpan(states, {reinterpret_cast<char*>(amplitudes.data()), states.size()});
   v1::Vector* state = nullptr;
   for (size_t i = 0; i < amplitudes.size(); ++i) {
-    if (i % (size_t{1} << qubits) == 0) state = response.add_states();
+    if (i % (amplitudes.size() / rows) == 0) state = response.add_states();
     state->add_real(amplitudes[i].real());
     state->add_imag(amplitudes[i].imag());
   }

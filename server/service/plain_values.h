@@ -10,6 +10,6 @@ namespace ketstream::server {
 absl::StatusOr<v1::EncodeRequest> RequestOf(const v1::EncodeValuesRequest& values);
 
 // `states` holds complex128 states of 2^`qubits` amplitudes.
-void AddStates(const absl::Cord& states, int qubits, v1::EncodeValuesResponse& response);
+void AddStates(const absl::Cord& states, int rows, v1::EncodeValuesResponse& response);
 
 }  // namespace ketstream::server

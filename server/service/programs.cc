@@ -12,9 +12,12 @@ constexpr uint64_t kCacheBytes = uint64_t{1} << 20U;
 
 }  // namespace
 
-absl::StatusOr<kernels::Plan> Programs::PlanOf(const v1::Batch& header, kernels::Purpose purpose) {
+absl::StatusOr<kernels::Plan> Programs::PlanOf(const v1::Batch& header, kernels::Purpose purpose,
+                                               const Definitions& definitions) {
   KETSTREAM_LET(request, RowsOf(header));
-  KETSTREAM_LET(program, Find(header.encoding(), purpose));
+  const v1::Encoding& encoding = header.encoding();
+  KETSTREAM_LET(program, encoding.circuit_number() != 0 ? definitions.Find(encoding)
+                                                        : Find(encoding, purpose));
   return kernels::Bind(std::move(program), request, limits_);
 }
 

@@ -4,7 +4,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "kernels/encodings.h"
-#include "ketstream/v1/encoder.pb.h"
+#include "server/service/definitions.h"
 
 namespace ketstream::server {
 
@@ -13,7 +13,8 @@ class Programs {
  public:
   explicit Programs(const kernels::PlanLimits& limits) : limits_(limits) {}
 
-  absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& header, kernels::Purpose purpose);
+  absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& header, kernels::Purpose purpose,
+                                       const Definitions& definitions);
 
  private:
   absl::StatusOr<std::shared_ptr<const kernels::Program>> Find(const v1::Encoding& encoding,

@@ -11,16 +11,18 @@ class States : public Operation {
  public:
   States(Route route, Programs& programs) : route_(std::move(route)), programs_(programs) {}
 
-  std::shared_ptr<Batch> MakeBatch(const v1::Batch& header) override {
-    return std::make_shared<Batch>(header, MakeWork(header));
+  std::shared_ptr<Batch> MakeBatch(const v1::Batch& header,
+                                   const Definitions& definitions) override {
+    return std::make_shared<Batch>(header, MakeWork(header, definitions));
   }
 
  private:
-  absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header) const {
+  absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header,
+                                                 const Definitions& definitions) const {
     if (header.role() != v1::ROLE_UNSPECIFIED) {
       return Error(Cause::kBadFraming, "only a Gram call's batches have a role");
     }
-    KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kStates));
+    KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kStates, definitions));
     const kernels::Shape& shape = plan.shape;
     KETSTREAM_LET(
         rows, Find(header.has_input(), header.input(), shape.input_bytes(), SizeOf(shape.input)));

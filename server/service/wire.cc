@@ -62,8 +62,11 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
   KETSTREAM_LET(input, TypeOf(batch.input_type(), ScalarType::kFloat64));
   KETSTREAM_LET(output, TypeOf(batch.output_type(), ScalarType::kComplex128));
-  return kernels::Request{
-      .rows = batch.rows(), .columns = batch.columns(), .input = input, .output = output};
+  return kernels::Request{.rows = batch.rows(),
+                          .columns = batch.columns(),
+                          .input = input,
+                          .output = output,
+                          .weights = {batch.weights().begin(), batch.weights().end()}};
 }
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
@@ -131,6 +134,10 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   stated.set_max_rows(limits.plan.max_rows);
   stated.set_max_reps(limits.plan.max_reps);
   stated.set_max_pairs(limits.plan.max_pairs);
+  stated.set_max_gates(kernels::circuit::kMaxGates);
+  stated.set_max_nodes(kernels::circuit::kMaxNodes);
+  stated.set_max_weights(kernels::circuit::kMaxWeights);
+  stated.set_max_circuit_bytes(kMaxCircuitBytes);
   stated.set_max_streams(limits.max_streams);
   stated.set_max_idle_calls(limits.max_idle_calls);
   stated.set_stream_batches(limits.stream_batches);

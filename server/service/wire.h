@@ -11,7 +11,7 @@ namespace ketstream::server {
 
 absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding);
 
-// A request with only the batch's rows, columns and types.
+// A request with only the batch's rows, columns, types and weights.
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);

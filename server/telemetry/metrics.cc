@@ -58,11 +58,16 @@ class Metrics::Series : public prometheus::Collectable {
       calls_.push_back(NewCounter(
           "calls_total", "Calls for batches, and workspaces, that were opened.", {{"kind", kind}}));
     }
+    compiled_ = NewCounter("compiled_circuits_total", "Circuits that were compiled.", {});
+    circuit_bytes_ = NewGauge("circuit_memory_bytes",
+                              "Memory of the circuits that are arriving, in use or kept.", {});
     for (const auto& engine : fleet.engines()) engines_.emplace(engine.get(), NewEngine(*engine));
   }
 
   const OfEngine& of(const Engine& engine) const { return engines_.at(&engine); }
   Counter& calls(CallKind kind) const { return *calls_[static_cast<int>(kind)]; }
+  Counter& compiled() const { return *compiled_; }
+  Gauge& circuit_bytes() const { return *circuit_bytes_; }
   Counter& errors(Cause cause) const { return *errors_[static_cast<int>(cause)]; }
 
   std::vector<prometheus::MetricFamily> Collect() const override {
@@ -117,9 +122,11 @@ class Metrics::Series : public prometheus::Collectable {
         .workspaces = NewGauge("workspaces", "Open workspaces.", device),
         .queued = NewGauge("queue_depth", "Batches that wait for their engine.", device),
         .waiting = NewGauge("memory_waiters", "Batches that wait for memory.", device)};
-    for (const kernels::Encoding& encoding : kernels::Encodings()) {
-      const Labels labels = with({{"encoding", std::string(encoding.name)}});
-      series.encodings[encoding.name] = {
+    std::vector<std::string_view> encodings = {kernels::kCircuitName};
+    for (const kernels::Encoding& each : kernels::Encodings()) encodings.push_back(each.name);
+    for (const std::string_view encoding : encodings) {
+      const Labels labels = with({{"encoding", std::string(encoding)}});
+      series.encodings[encoding] = {
           .vectors = NewCounter("encoded_vectors_total", "Rows encoded.", labels),
           .batches = NewCounter("encoded_batches_total", "Batches encoded.", labels),
           .input_bytes = NewCounter("input_bytes_total", "Bytes of rows encoded.", labels),
@@ -147,6 +154,8 @@ class Metrics::Series : public prometheus::Collectable {
   prometheus::Registry registry_;
   std::array<Counter*, kCauseCount> errors_ = {};
   std::vector<Counter*> calls_;
+  Counter* compiled_ = nullptr;
+  Gauge* circuit_bytes_ = nullptr;
   std::map<const Engine*, OfEngine> engines_;
 };
 
@@ -188,6 +197,12 @@ void Metrics::CountPart(const Engine& engine, const Work& work, const Output& ou
 }
 
 void Metrics::CountCall(CallKind kind) { series_->calls(kind).Increment(); }
+
+void Metrics::CountCompiled() { series_->compiled().Increment(); }
+
+void Metrics::SetCircuitBytes(uint64_t bytes) {
+  series_->circuit_bytes().Set(static_cast<double>(bytes));
+}
 
 void Metrics::CountError(Cause cause) { series_->errors(cause).Increment(); }
 

@@ -24,6 +24,8 @@ class Metrics {
   // For a part that has succeeded. A batch counts once, with its last part.
   void CountPart(const Engine& engine, const Work& work, const Output& output);
   void CountCall(CallKind kind);
+  void CountCompiled();
+  void SetCircuitBytes(uint64_t bytes);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);
   void AddStreams(const Engine& engine, int change);

@@ -48,6 +48,30 @@ v1::Encoding DrawEncoding(Input& input, const kernels::Encoding& known) {
   return encoding;
 }
 
+// One of four, so that they are sometimes found in the cache.
+v1::Circuit DrawCircuit(Input& input) {
+  v1::Circuit circuit;
+  circuit.set_qubits(Mostly(input, input.ConsumeBool() ? 2 : 13));
+  circuit.set_inputs(1);
+  circuit.add_nodes()->set_function("input");
+  v1::Node& node = *circuit.add_nodes();
+  node.set_function(input.ConsumeBool() ? "sqrt" : "sin");
+  node.add_operands(0);
+  v1::Gate& gate = *circuit.add_gates();
+  gate.set_kind("phase");
+  gate.set_angle(1);
+  return circuit;
+}
+
+// Whole, or a start that may never go on.
+void DrawDefinition(Input& input, v1::EncodeRequest& request) {
+  if (input.ConsumeIntegral<uint8_t>() < 220) return;
+  v1::Definition& piece = *request.mutable_definition();
+  piece.set_number(Mostly(input, input.ConsumeIntegralInRange(0, 2)));
+  piece.set_data(DrawCircuit(input).SerializeAsString());
+  piece.set_size(Mostly(input, piece.data().size() * input.ConsumeIntegralInRange(1, 2)));
+}
+
 // Changes the last header, so that a query often matches its reference.
 void Redraw(Input& input, bool gram, uint64_t region, v1::Batch& header) {
   if (!header.has_encoding() || input.ConsumeBool()) {
@@ -59,6 +83,12 @@ void Redraw(Input& input, bool gram, uint64_t region, v1::Batch& header) {
     header.set_columns(Mostly(input, input.ConsumeIntegralInRange(fewest, most)));
     header.set_output_type(
         static_cast<v1::DataType>(Mostly(input, input.ConsumeIntegralInRange(4, 5))));
+  }
+  if (const auto choice = input.ConsumeIntegral<uint8_t>(); choice > 220) {
+    header.clear_encoding();
+    header.set_columns(1);
+    header.mutable_encoding()->set_circuit_number(choice % 3);
+    if (choice > 240) *header.mutable_encoding()->mutable_circuit() = DrawCircuit(input);
   }
   header.set_rows(Mostly<uint64_t>(input, input.ConsumeIntegralInRange(0, 40)));
   header.set_first_row(Mostly<uint64_t>(input, 0));
@@ -169,6 +199,7 @@ class Session {
     request.set_data(unsent_.substr(0, size));
     unsent_.erase(0, size);
     request.set_then_idle(input_.ConsumeIntegral<uint8_t>() > 230);
+    DrawDefinition(input_, request);
     client_.Send(request);
   }
 
@@ -250,6 +281,7 @@ class DoorbellSession {
       *request.add_batches() = header_;
     } while (input_.ConsumeIntegral<uint8_t>() > 200);
     request.set_then_idle(input_.ConsumeBool());
+    DrawDefinition(input_, request);
     Send(request.SerializeAsString());
   }
 

@@ -161,8 +161,9 @@ class Harness {
   Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};
   Admission admission_{limits_};
   Programs programs_{limits_.plan};
+  Circuits circuits_{limits_.circuit_bytes, metrics_};
   TestClock clock_;
-  Streams streams_{{fleet_, workspaces_, programs_, metrics_, limits_, admission_,
+  Streams streams_{{fleet_, workspaces_, programs_, circuits_, metrics_, limits_, admission_,
                     std::bind_front(&TestClock::Now, &clock_),
                     std::bind_front(&TestClock::Later, &clock_)}};
   std::unique_ptr<Doorbells> doorbells_ = *Doorbells::Create(streams_, metrics_);

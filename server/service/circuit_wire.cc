@@ -1,0 +1,121 @@
+#include "server/service/circuit_wire.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include <algorithm>
+#include <format>
+
+#include "absl/strings/str_join.h"
+#include "common/status_macros.h"
+#include "kernels/circuit/check.h"
+#include "kernels/error.h"
+#include "ketstream/v1/encoder.pb.h"
+
+namespace ketstream::server {
+namespace {
+
+namespace circuit = kernels::circuit;
+
+// In the order of Gate::Kind.
+constexpr std::array<std::string_view, 8> kGateKinds = {"rotation", "matrix", "phase", "h",
+                                                        "x",        "y",      "z",     "swap"};
+
+absl::Status CheckCounts(std::string_view serialized) {
+  using google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(serialized.data()),
+                                               static_cast<int>(serialized.size()));
+  uint64_t gates = 0;
+  uint64_t nodes = 0;
+  for (uint32_t tag = input.ReadTag(); tag != 0 && WireFormatLite::SkipField(&input, tag);
+       tag = input.ReadTag()) {
+    gates += WireFormatLite::GetTagFieldNumber(tag) == v1::Circuit::kGatesFieldNumber ? 1 : 0;
+    nodes += WireFormatLite::GetTagFieldNumber(tag) == v1::Circuit::kNodesFieldNumber ? 1 : 0;
+  }
+  return circuit::CheckCounts(gates, nodes);
+}
+
+template <typename Enum>
+absl::StatusOr<Enum> Named(std::span<const std::string_view> names, std::string_view name,
+                           std::string_view what) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return static_cast<Enum>(found - names.begin());
+  return absl::InvalidArgumentError(std::format("unknown {} {}; choose one of {}", what,
+                                                Quoted(name), absl::StrJoin(names, ", ")));
+}
+
+// The compiler refuses a list that is this long too, so the rest needn't be copied.
+template <typename List>
+List Listed(const google::protobuf::RepeatedField<uint32_t>& numbers) {
+  return {numbers.begin(), numbers.begin() + std::min(numbers.size(), 64)};
+}
+
+absl::StatusOr<circuit::Gate> GateOf(const v1::Gate& gate) {
+  using Qubits = circuit::Gate::Qubits;
+  KETSTREAM_LET(kind, Named<circuit::Gate::Kind>(kGateKinds, gate.kind(), "kind"));
+  circuit::Gate out = {.kind = kind,
+                       .qubits = Listed<Qubits>(gate.qubits()),
+                       .paulis = gate.paulis(),
+                       .controls = Listed<Qubits>(gate.controls()),
+                       .open_controls = Listed<Qubits>(gate.open_controls()),
+                       .label = gate.label()};
+  if (gate.has_angle()) out.angle = gate.angle();
+  const v1::Vector& matrix = gate.matrix();
+  if (!matrix.imag().empty() && matrix.imag_size() != matrix.real_size()) {
+    return absl::InvalidArgumentError(std::format("its matrix has {} real and {} imaginary parts",
+                                                  matrix.real_size(), matrix.imag_size()));
+  }
+  for (int i = 0; i < matrix.real_size(); ++i) {
+    out.matrix.emplace_back(matrix.real(i), matrix.imag().empty() ? 0 : matrix.imag(i));
+  }
+  return out;
+}
+
+}  // namespace
+
+absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized) {
+  KETSTREAM_TRY(CheckCounts(serialized));
+  google::protobuf::Arena arena;
+  v1::Circuit& message = *google::protobuf::Arena::Create<v1::Circuit>(&arena);
+  if (!message.ParseFromString(serialized))
+    return Error(Cause::kBadEncoding, "the definition is not a valid circuit");
+  if (message.version() > 1) {
+    return Error(Cause::kBadEncoding,
+                 std::format("the circuit has version {}, and this server reads version 1",
+                             message.version()));
+  }
+  circuit::Circuit out = {.qubits = message.qubits(),
+                          .qubit0_is_high = message.qubit0_is_high(),
+                          .inputs = message.inputs(),
+                          .weights = message.weight_shape().empty() ? 0U : 1U};
+  for (const uint64_t size : message.weight_shape())
+    out.weights = std::min<uint64_t>(out.weights, UINT32_MAX) * size;
+  if (message.has_amplitude_start()) {
+    const v1::Complex& pad = message.amplitude_start().pad_with();
+    out.amplitude_pad.emplace(pad.real(), pad.imag());
+  }
+  out.nodes.reserve(message.nodes_size());
+  for (const v1::Node& node : message.nodes()) {
+    const auto function =
+        Named<circuit::Function>(circuit::kFunctionNames, node.function(), "function");
+    if (!function.ok()) {
+      return Error(Cause::kBadEncoding,
+                   std::format("node {}: {}", out.nodes.size(), function.status().message()));
+    }
+    out.nodes.push_back({*function, node.value(), node.index(),
+                         Listed<decltype(circuit::Node::operands)>(node.operands())});
+  }
+  out.gates.reserve(message.gates_size());
+  for (const v1::Gate& each : message.gates()) {
+    absl::StatusOr<circuit::Gate> gate = GateOf(each);
+    if (!gate.ok()) {
+      return Error(Cause::kBadEncoding,
+                   std::format("{}: {}", circuit::GateName(out.gates.size(), each.label()),
+                               gate.status().message()));
+    }
+    out.gates.push_back(*std::move(gate));
+  }
+  return out;
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,14 @@
+// Reads the protocol's circuits.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "kernels/circuit/circuit.h"
+
+namespace ketstream::server {
+
+// It counts the gates and nodes before it allocates any. The compiler checks what they mean.
+absl::StatusOr<kernels::circuit::Circuit> ParseCircuit(std::string_view serialized);
+
+}  // namespace ketstream::server

@@ -1,0 +1,99 @@
+#include "server/service/definitions.h"
+
+#include <format>
+
+#include "absl/log/check.h"
+#include "common/status_macros.h"
+#include "server/service/wire.h"
+
+namespace ketstream::server {
+namespace {
+
+constexpr uint32_t kMostDefinitions = 16;
+// For a circuit that stands in a batch's own header.
+constexpr uint32_t kOwnNumber = UINT32_MAX;
+
+}  // namespace
+
+std::optional<Definitions::Whole> Definitions::Start(uint32_t number, uint64_t size,
+                                                     Circuits& circuits) {
+  Set(number,
+      Error(Cause::kBadFraming, std::format("circuit {} lacks some of its pieces", number)));
+  absl::StatusOr<Circuits::Text> text = circuits.NewText(size);
+  if (text.ok()) return Whole{number, *std::move(text)};
+  Set(number, text.status());
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<Definitions::Whole>> Definitions::Take(const v1::Definition& piece,
+                                                                    Circuits& circuits) {
+  if (piece.number() > kMostDefinitions || (piece.number() == 0 && !is_partial())) {
+    return Error(Cause::kBadFraming, std::format("a definition's number is from 1 to {}, not {}",
+                                                 kMostDefinitions, piece.number()));
+  }
+  if (piece.number() != 0) {
+    arriving_ = Start(piece.number(), missing_ = piece.size(), circuits);
+  }
+  if (piece.data().size() > missing_) {
+    return Error(Cause::kBadFraming, "a definition's pieces have more bytes than its size");
+  }
+  missing_ -= piece.data().size();
+  if (arriving_) arriving_->text->append(piece.data());
+  return is_partial() ? std::nullopt : std::exchange(arriving_, {});
+}
+
+std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Encoding& encoding, Circuits& circuits) {
+  std::optional<Whole> whole;
+  if (encoding.circuit_number() != 0) {
+    Set(kOwnNumber,
+        Error(Cause::kBadEncoding, "the encoding has both a circuit and a circuit's number"));
+  } else {
+    whole = Start(kOwnNumber, encoding.circuit().ByteSizeLong(), circuits);
+  }
+  if (whole) CHECK(encoding.circuit().AppendToString(whole->text.get()));
+  encoding.clear_circuit();
+  encoding.set_circuit_number(kOwnNumber);
+  return whole;
+}
+
+Circuits::Result Definitions::Find(const v1::Encoding& encoding) const {
+  const auto found = slots_.find(encoding.circuit_number());
+  if (found == slots_.end()) {
+    return Error(Cause::kBadFraming, std::format("the call has had no definition of circuit {}",
+                                                 encoding.circuit_number()));
+  }
+  KETSTREAM_LET(program, found->second.program);
+  KETSTREAM_LET(options, OptionsOf(encoding));
+  if (!(encoding.name().empty() || encoding.name() == kernels::kCircuitName) ||
+      !OptionNames(options).empty()) {
+    return Error(Cause::kBadEncoding,
+                 "a circuit goes with no other encoding's name, and no options");
+  }
+  if (encoding.qubits() != 0 && encoding.qubits() != program->qubits) {
+    return Error(Cause::kBadEncoding, std::format("the circuit has {} qubits, not {}",
+                                                  program->qubits, encoding.qubits()));
+  }
+  return program;
+}
+
+void Definitions::Sleep() {
+  arriving_.reset();
+  missing_ = 0;
+  slots_.erase(kOwnNumber);
+  for (auto& [number, slot] : slots_) {
+    if (slot.program.ok() && *slot.program != nullptr)
+      slot.asleep = std::exchange(*slot.program, nullptr);
+    // One that found no room counts as dropped, so that its client sends it again.
+    if (DetailsOf(slot.program.status()).cause == Cause::kOutOfMemory) slot.program = nullptr;
+  }
+}
+
+bool Definitions::Wake(uint32_t number) {
+  const auto found = slots_.find(number);
+  if (found == slots_.end() || !found->second.program.ok()) return true;
+  std::shared_ptr<const kernels::Program>& program = *found->second.program;
+  if (program == nullptr) program = found->second.asleep.lock();
+  return program != nullptr;
+}
+
+}  // namespace ketstream::server

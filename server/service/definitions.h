@@ -1,0 +1,51 @@
+// The circuits that one call has been sent, by their numbers.
+#pragma once
+
+#include <optional>
+
+#include "ketstream/v1/encoder.pb.h"
+#include "server/service/circuits.h"
+
+namespace ketstream::server {
+
+// It belongs to the thread that takes a request in.
+class Definitions {
+ public:
+  // A circuit that has all of its text, and now wants compiling and then `Set`.
+  struct Whole {
+    uint32_t number;
+    Circuits::Text text;
+  };
+
+  // An error from this ends the stream.
+  absl::StatusOr<std::optional<Whole>> Take(const v1::Definition& piece, Circuits& circuits);
+  // Takes the circuit out of `encoding`, and leaves a number in its place.
+  std::optional<Whole> TakeOwn(v1::Encoding& encoding, Circuits& circuits);
+  void Set(uint32_t number, Circuits::Result result) { slots_[number] = {std::move(result)}; }
+  // Whether a definition lacks some of its pieces.
+  bool is_partial() const { return missing_ > 0; }
+
+  // For an encoding that has a circuit's number.
+  Circuits::Result Find(const v1::Encoding& encoding) const;
+
+  // An idle call holds no memory, so its circuits may be dropped from here on.
+  void Sleep();
+  // Holds that number's circuit again. False if it has been dropped.
+  bool Wake(uint32_t number);
+
+ private:
+  struct Slot {
+    // Null while it is asleep.
+    Circuits::Result program;
+    std::weak_ptr<const kernels::Program> asleep;
+  };
+
+  std::optional<Whole> Start(uint32_t number, uint64_t size, Circuits& circuits);
+
+  absl::flat_hash_map<uint32_t, Slot> slots_;
+  // Empty while the pieces of a refused circuit are discarded.
+  std::optional<Whole> arriving_;
+  uint64_t missing_ = 0;
+};
+
+}  // namespace ketstream::server
