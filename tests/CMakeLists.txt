@@ -58,8 +58,8 @@ target_link_libraries(ketstream-driven-client
   PRIVATE ketstream::client ketstream_options absl::log_initialize OpenSSL::Crypto)
 
 ketstream_test(ketstream-client-tests
-  SOURCES client/arena_test.cc client/client_test.cc client/gram_test.cc client/soak_test.cc
-    support/server_process.cc
+  SOURCES client/arena_test.cc client/circuit_test.cc client/client_test.cc client/gram_test.cc
+    client/soak_test.cc support/server_process.cc
   LIBRARIES ketstream::client absl::check)
 if(KETSTREAM_SANITIZE STREQUAL thread)
   ketstream_wrap_mutexes(ketstream_client)

@@ -46,7 +46,10 @@ void Call::Send(const std::shared_ptr<Pending>& batch) {
     const absl::MutexLock lock(mutex_);
     // A small batch with none ahead of it goes sooner than the writer would wake. The server has
     // read all before it, so the socket takes it at once.
-    const bool direct = connected_ && unanswered_.empty() && unsent_.empty() && !writing_ &&
+    const uint64_t circuit = batch->circuit != nullptr ? batch->circuit->serial : 0;
+    const bool defines = std::exchange(last_circuit_, circuit) != circuit && circuit != 0;
+    const bool direct = connected_ && !defines && unanswered_.empty() && unsent_.empty() &&
+                        !writing_ &&
                         InlineBytes(*batch) + batch->header.ByteSizeLong() <= kMaxDirectBytes;
     unanswered_.push_back(batch);
     idle_ = batch->last;
@@ -125,6 +128,12 @@ void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
       flush(true);
       continue;
     }
+    circuits_.Complete(batch->circuit.get(),
+                       [&](v1::Definition piece) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_) {
+                         *request_.mutable_definition() = std::move(piece);
+                         flush(false);
+                         return true;
+                       });
     *request_.add_batches() = batch->header;
     header_bytes += batch->header.ByteSizeLong();
     std::string_view rest(static_cast<const char*>(batch->input.data()), InlineBytes(*batch));

@@ -46,6 +46,7 @@ class Call : public Link {
   // Held for whole batches, and for Finish.
   absl::Mutex write_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   v1::EncodeRequest request_ ABSL_GUARDED_BY(write_mutex_);
+  SentCircuits circuits_ ABSL_GUARDED_BY(write_mutex_);
   bool writable_ ABSL_GUARDED_BY(write_mutex_) = true;
   // Whether the next message starts a stream.
   bool needs_route_ ABSL_GUARDED_BY(write_mutex_) = true;
@@ -63,6 +64,8 @@ class Call : public Link {
   // Whether the writer has work, and whether the call has had a reply.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool connected_ ABSL_GUARDED_BY(mutex_) = false;
+  // The serial of the circuit that the latest batch had.
+  uint64_t last_circuit_ ABSL_GUARDED_BY(mutex_) = 0;
   // From GoIdle until the next reply.
   bool kept_ ABSL_GUARDED_BY(mutex_) = false;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;

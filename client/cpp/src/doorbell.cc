@@ -40,6 +40,12 @@ void Doorbell::Flush() {
   while (sent_ < std::min(unanswered_.size(), kMaxSent)) {
     const Pending& batch = *unanswered_[sent_];
     request.Clear();
+    const auto ring = [&](v1::Definition piece) {
+      *request.mutable_definition() = std::move(piece);
+      return Ring(request);
+    };
+    if (!circuits_.Complete(batch.circuit.get(), ring)) return;
+    request.clear_definition();
     *request.add_batches() = batch.header;
     request.set_then_idle(batch.last);
     if (!Ring(request)) return;

@@ -36,6 +36,7 @@ class Doorbell : public Link {
   // The first `sent_` have gone.
   std::deque<std::shared_ptr<Pending>> unanswered_;
   size_t sent_ = 0;
+  SentCircuits circuits_;
   // Whether the server has been told that the stream is over.
   bool idle_ = false;
   // From GoIdle until the next reply.

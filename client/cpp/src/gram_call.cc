@@ -56,7 +56,8 @@ GramCall::GramCall(std::shared_ptr<Session> session, const Encoding& encoding, G
     : session_(std::move(session)),
       options_(std::move(options)),
       single_(single),
-      header_(HeaderOf(encoding, options_.output_type)) {
+      header_(HeaderOf(encoding, options_.output_type)),
+      circuit_(Definition::Of(encoding)) {
   if (!options_.against) return;
   Rows& against = *options_.against;
   const auto* start = static_cast<const std::byte*>(against.data);
@@ -179,6 +180,13 @@ absl::Status GramCall::Send(const Part& part, v1::Role role) {
   const Rows& rows = part.rows;
   v1::GramRequest request;
   if (!std::exchange(streaming_, !part.last)) request.mutable_route()->set_device(options_.device);
+  absl::Status defined;
+  link_->circuits.Complete(circuit_.get(), [&](v1::Definition piece) {
+    *request.mutable_definition() = std::move(piece);
+    defined = link_->Write(std::exchange(request, {}), deadline_);
+    return defined.ok();
+  });
+  KETSTREAM_TRY(defined);
   v1::Batch& header = *request.add_batches() = header_;
   header.set_role(role);
   header.set_first_row(part.first_row);

@@ -52,6 +52,7 @@ class GramCall {
   GramOptions options_;
   const bool single_;
   v1::Batch header_;
+  const std::shared_ptr<const Definition> circuit_;
   // What `options_.against` points to.
   std::vector<std::byte> reference_;
   std::shared_ptr<GramLink> link_;

@@ -3,6 +3,7 @@
 
 #include <grpcpp/completion_queue.h>
 
+#include "client/cpp/src/definition.h"
 #include "client/cpp/src/endpoint.h"
 
 namespace ketstream::client {
@@ -27,6 +28,7 @@ class GramLink {
   // Its user keeps these. `kept` holds from when a stream ends until the next reply.
   bool answered = false;
   bool kept = false;
+  SentCircuits circuits;
 
  private:
   struct Operation {

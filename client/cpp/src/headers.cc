@@ -1,6 +1,7 @@
 #include "client/cpp/src/headers.h"
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/definition.h"
 
 namespace ketstream::client {
 namespace {
@@ -12,6 +13,12 @@ v1::Encoding MessageOf(const Encoding& encoding) {
   v1::Encoding message;
   message.set_name(encoding.name);
   message.set_qubits(encoding.qubits);
+  if (encoding.circuit) {
+    // A server that has no circuits refuses the name.
+    if (encoding.name.empty()) message.set_name("circuit");
+    if (encoding.qubits == 0) message.set_qubits(encoding.circuit->qubits());
+    message.set_circuit_number(Definition::Of(encoding)->number());
+  }
   if (encoding.pad_with) {
     message.mutable_pad_with()->set_real(encoding.pad_with->real());
     message.mutable_pad_with()->set_imag(encoding.pad_with->imag());
@@ -38,6 +45,7 @@ v1::Encoding MessageOf(const Encoding& encoding) {
 v1::Batch HeaderOf(const Encoding& encoding, DataType output_type) {
   v1::Batch header;
   *header.mutable_encoding() = MessageOf(encoding);
+  header.mutable_weights()->Assign(encoding.weights.begin(), encoding.weights.end());
   header.set_output_type(static_cast<v1::DataType>(output_type));
   return header;
 }

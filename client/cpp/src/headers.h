@@ -9,6 +9,10 @@ namespace ketstream::client {
 // A chunk and the headers before it stay within the 2 MiB that every server accepts.
 inline constexpr size_t kChunkBytes = size_t{1} << 20U;
 
+inline int QubitsOf(const Encoding& encoding) {
+  return encoding.circuit ? encoding.circuit->qubits() : encoding.qubits;
+}
+
 // The part that all batches of a stream share.
 v1::Batch HeaderOf(const Encoding& encoding, DataType output_type);
 

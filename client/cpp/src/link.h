@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "client/cpp/src/definition.h"
 #include "client/cpp/src/storage.h"
 
 namespace ketstream::client {
@@ -10,6 +11,8 @@ namespace ketstream::client {
 // A batch between Send and Receive.
 struct Pending {
   v1::Batch header;
+  // The one that the header names, if any.
+  std::shared_ptr<const Definition> circuit;
   // Set if it is known that no batch follows.
   bool last = false;
   Array input;

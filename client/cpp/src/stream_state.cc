@@ -36,9 +36,9 @@ absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<S
                                                                const StreamOptions& options,
                                                                absl::Time deadline) {
   // The client sizes the results, so it can't leave these to the server.
-  if (encoding.qubits < 1 || encoding.qubits > 30) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("qubits must be 1 to 30, not ", encoding.qubits));
+  for (const int qubits : {QubitsOf(encoding), encoding.qubits != 0 ? encoding.qubits : 1}) {
+    if (qubits >= 1 && qubits <= 30) continue;
+    return absl::InvalidArgumentError(absl::StrCat("qubits must be 1 to 30, not ", qubits));
   }
   if (options.prefetch < 1) return absl::InvalidArgumentError("prefetch must be 1 or more");
   if (options.gpu && !options.device.empty()) {
@@ -54,6 +54,7 @@ StreamState::StreamState(std::shared_ptr<Session> session, const Encoding& encod
     : session_(std::move(session)),
       options_(std::move(options)),
       header_(HeaderOf(encoding, options_.output_type)),
+      circuit_(Definition::Of(encoding)),
       deadline_(deadline) {}
 
 StreamState::~StreamState() {
@@ -165,6 +166,7 @@ absl::Status StreamState::Submit(const Array& rows, const Part& part) {
 
 absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t turn) {
   const auto batch = std::make_shared<Pending>();
+  batch->circuit = circuit_;
   batch->input = rows;
   batch->last = entry.part.last;
   batch->output_layout = {rows.rows(), size_t{1} << header_.encoding().qubits(),

@@ -73,6 +73,7 @@ class StreamState {
   const std::shared_ptr<Session> session_;
   const StreamOptions options_;
   const v1::Batch header_;
+  const std::shared_ptr<const Definition> circuit_;
   // For calls to the server. Receive brings it forward to its own while it resends.
   absl::Time deadline_;
   // Null if the stream needs none, or if the server is away.

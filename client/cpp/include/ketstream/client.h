@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "ketstream/array.h"
+#include "ketstream/circuit.h"
 #include "ketstream/gram.h"
 
 namespace ketstream {
@@ -28,6 +29,10 @@ struct Encoding {
   std::optional<int> reps;
   std::optional<double> alpha;
   std::optional<std::variant<std::string, Pairs>> entanglement;
+  // In place of all of those.
+  std::optional<Circuit> circuit = {};
+  // The circuit's, in row-major order.
+  std::vector<double> weights = {};
 };
 
 // Files may be renewed while the client runs. A Unix socket never has TLS.

@@ -1,0 +1,76 @@
+#include <fstream>
+
+#include "tests/client/client_test.h"
+
+namespace ketstream::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+class CircuitClientTest : public ClientTest {};
+KETSTREAM_ON_ROUTES(CircuitClientTest, kCpuRegions, kCpuInline, kCudaInline, kCudaDescriptor);
+
+// cos(a) |00> + sin(a) |11>, where a is `steps` times w arccos(x) / 2.
+Circuit Bell(int steps) {
+  const Angle angle = Angle::Weight(0) * Angle::Of("arccos", {Angle::Input(0)});
+  std::vector<Gate> gates(steps, Gate::Rotation("Y", {0}, angle));
+  gates.push_back(Gate::X(1).Controlled(0));
+  return {{.qubits = 2, .inputs = 1, .weights = 1}, gates};
+}
+
+TEST_P(CircuitClientTest, EachOfManyCircuitsKeepsItsOwnStates) {
+  const Client client = Connect();
+  // More than a call keeps, and the longest fills a socket several times over.
+  std::vector<std::pair<int, Circuit>> circuits;
+  for (int i = 1; i <= 20; ++i)
+    circuits.emplace_back(i < 20 ? i : 50'000, Bell(i < 20 ? i : 50'000));
+  for (const double weight : {0.5, 0.25}) {
+    for (const auto& [steps, circuit] : circuits) {
+      const auto states = client.Encode(Rows::Of(std::array{0.3}, 1),
+                                        {.circuit = circuit, .weights = {weight}}, Options());
+      ASSERT_EQ(states.status(), absl::OkStatus());
+      const double a = steps * weight * std::acos(0.3) / 2;
+      EXPECT_LE(Distance(Read(*states), std::vector{std::cos(a), 0.0, 0.0, std::sin(a)}), 1e-10)
+          << steps;
+    }
+  }
+}
+
+TEST_P(CircuitClientTest, SavedCircuitGivesAMatrixAndNamesABadRow) {
+  const Client client = Connect();
+  const std::string path = ::testing::TempDir() + GetParam().name + "-circuit.json";
+  std::ofstream(path) << "\xEF\xBB\xBF" << *Bell(9000).ToJson();
+  const Encoding encoding = {.circuit = *Circuit::Load(path), .weights = {2.0 / 9000}};
+  ASSERT_EQ(std::remove(path.c_str()), 0);
+  const std::array against = {1.0};
+  const auto matrix =
+      client.Gram(Rows::Of(std::array{0.5, 0.1}, 1), encoding, {.against = Rows::Of(against, 1)});
+  ASSERT_EQ(matrix.status(), absl::OkStatus());
+  EXPECT_NEAR(matrix->values<double>()[0], 0.25, 1e-10);
+  EXPECT_NEAR(matrix->values<double>()[1], 0.01, 1e-10);
+  const absl::Status status = client.Gram(Rows::Of(std::array{0.5, 1.2}, 1), encoding).status();
+  EXPECT_THAT(status.message(), HasSubstr("row 1: arccos(1.2)"));
+  EXPECT_EQ(ErrorInfoOf(status).cause, "out_of_domain");
+}
+
+TEST_P(CircuitClientTest, CircuitThatTheServerHasDroppedIsSentAgain) {
+  // It holds only two of them at a time.
+  const Client client = Connect({"--circuit_memory=7KiB"});
+  const std::array circuits = {Bell(1), Bell(2), Bell(3)};
+  for (int i = 0; i < 9; ++i) {
+    const Encoding encoding = {.circuit = circuits[i % 3], .weights = {1}};
+    const auto states = client.Encode(Rows::Of(std::array{0.0}, 1), encoding, Options());
+    ASSERT_EQ(states.status(), absl::OkStatus());
+    EXPECT_NEAR(Read(*states)[0].real(), std::cos((i % 3 + 1) * std::numbers::pi / 4), 1e-10);
+  }
+}
+
+TEST(CircuitFileTest, BadFileNamesItsFault) {
+  EXPECT_THAT(Circuit::Load("/absent.json").status().message(),
+              HasSubstr("can't read /absent.json"));
+  EXPECT_THAT(Circuit::FromJson("{\"version\": 2}").status().message(), HasSubstr("version 2"));
+  EXPECT_THAT(Circuit::FromJson("{\"gatez\": []}").status().message(), HasSubstr("gatez"));
+}
+
+}  // namespace
+}  // namespace ketstream::testing
