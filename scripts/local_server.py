@@ -77,7 +77,7 @@ class LocalServer:
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum over the series of ketstream_`name` that have these labels."""
-        lines = re.findall(rf"(?m)^ketstream_{name}\{{.*\n", self.scrape())
+        lines = re.findall(rf"(?m)^ketstream_{name}[{{ ].*\n", self.scrape())
         if not lines:
             raise KeyError(name)
         return sum(

@@ -8,6 +8,7 @@ import pytest
 
 import ketstream
 from scripts.local_server import LocalServer
+from tests.support.circuits import layers
 from tests.support.tools import needs
 from tests.support.wire import eventually
 
@@ -22,6 +23,18 @@ def test_grpcurl_encodes_a_vector_by_reflection(server):
     request = {"encoding": {"name": "amplitude", "qubits": 1}, "rows": [{"real": [3, 4]}]}
     response = grpcurl(server, "ketstream.v1.Encoder/EncodeValues", request)
     assert response["states"] == [{"real": [0.6, 0.8], "imag": [0, 0]}]
+
+
+@needs("grpcurl")
+def test_grpcurl_sends_a_circuits_file_as_it_is(server):
+    circuit = layers(2, 1)
+    request = {
+        "encoding": {"circuit": json.loads(circuit.to_json())},
+        "rows": [{"real": [np.pi, 0]}],
+        "weights": [1, 1, 0, 0],
+    }
+    (state,) = grpcurl(server, "ketstream.v1.Encoder/EncodeValues", request)["states"]
+    assert state["real"] == pytest.approx([0, 0, 0, 1])
 
 
 @needs("promtool")

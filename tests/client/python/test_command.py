@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from scripts.local_server import LocalServer
+from tests.support.circuits import layers, layers_states, weights_for
 from tests.support.wire import eventually, normalised
 
 pa = pytest.importorskip("pyarrow")
@@ -200,3 +201,52 @@ def test_file_ten_times_larger_than_the_memory_used(name, count):
     assert len(states) == 1000 * count
     assert np.abs(states[-1000:] - normalised(block)).max() <= 1e-7
     assert size >= 10 * peak
+
+
+def test_circuit_from_its_json():
+    circuit, rows = layers(3), np.random.default_rng(0).normal(size=(9, 3))
+    weights = weights_for(circuit)
+    circuit.save("map.json")
+    np.save("in.npy", rows)
+    np.save("w.npy", weights)
+    states = layers_states(rows, weights)
+    run("encode in.npy --circuit map.json --weights w.npy -o out.npy")
+    assert np.abs(np.load("out.npy") - states).max() < 1e-13
+    run("gram in.npy --circuit map.json --weights w.npy -o out.npy")
+    assert np.abs(np.load("out.npy") - np.abs(states @ states.conj().T) ** 2).max() < 1e-13
+    assert "needs weights, of shape (4, 2, 3)" in run(
+        "gram in.npy --circuit map.json -o out.npy", 1
+    )
+    assert "replace the input" in run(
+        "encode in.npy --circuit map.json --weights w.npy -o w.npy", 1
+    )
+    assert "go with --circuit" in run(
+        "encode in.npy --encoding angle --weights w.npy -o out.npy", 1
+    )
+
+
+def test_circuit_from_qpy_and_openqasm():
+    qiskit = pytest.importorskip("qiskit")
+    pytest.importorskip("qiskit_qasm3_import")
+    from qiskit import qasm3, qpy
+
+    # With more than ten, the order of their names is not their own.
+    x, w = (qiskit.circuit.ParameterVector(*each) for each in [("x", 12), ("θ", 3)])
+    circuit = qiskit.QuantumCircuit(3)
+    for i in range(12):
+        circuit.ry(x[i] * w[i % 3], i % 3)
+        circuit.cx(i % 3, (i + 1) % 3)
+    with open("map.QPY", "wb") as binary, open("map.qasm", "w", encoding="utf-8-sig") as text:
+        qpy.dump(circuit, binary)
+        qasm3.dump(circuit, text)
+    row, weights = np.arange(12) / 7, np.array([0.5, 1, 2])
+    np.save("in.npy", row)
+    np.save("w.npy", weights)
+    expected = qiskit.quantum_info.Statevector(circuit.assign_parameters({x: row, w: weights})).data
+    for words in ["map.QPY --weight-names θ", "map.qasm"]:
+        run(f"encode in.npy --circuit {words} --weights w.npy -o out.npy")
+        assert np.abs(np.load("out.npy") - expected).max() < 1e-13
+    text = run("encode in.npy --circuit map.qasm --weight-names w -o out.npy", 1)
+    assert "map.qasm: it has no parameter 'w'; it has x (12), θ (3)" in text
+    os.replace("w.npy", "bad.qpy")
+    assert "bad.qpy: Qiskit can't read it" in run("encode in.npy --circuit bad.qpy -o out.npy", 1)

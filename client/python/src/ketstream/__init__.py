@@ -1,5 +1,6 @@
 """Client for Ketstream, which encodes rows of data into quantum state vectors."""
 
+from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._errors import (
     Error,
@@ -15,6 +16,7 @@ from ketstream._pipeline.stream import Stream
 from ketstream._shared.cuda_array import CudaArray
 
 __all__ = [
+    "Circuit",
     "Client",
     "CudaArray",
     "Error",

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput
-from ketstream._inputs.encoding import MAX_GRAM_QUBITS, template_for
+from ketstream._inputs.encoding import MAX_GRAM_QUBITS, Encoding, template_for
 from ketstream._inputs.rows import as_host_rows, as_rows, layout_of
 from ketstream._memory import array_at, new_array
 from ketstream._pipeline import whole
@@ -83,8 +83,8 @@ class Client:
     def encode(
         self,
         rows: object,
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         device: Literal["cpu"] | None = None,
         **options: Any,
@@ -92,14 +92,20 @@ class Client:
 
     @overload
     def encode(
-        self, rows: object, encoding: str, qubits: int, *, device: object, **options: Any
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        device: object,
+        **options: Any,
     ) -> Any: ...
 
     def encode(
         self,
         rows: object,
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         dtype: DTypeLike = "complex128",
         device: object = None,
@@ -112,12 +118,12 @@ class Client:
         A flat array is one row, except for `basis`, where it is one index for each row. With
         `device="cuda"` or "cuda:N" the result is a CudaArray on that GPU. `engine` is the name or
         UUID of the server's device to use. `timeout` is in seconds, for the whole call. `options`
-        are the encoding's own.
+        are the encoding's own. A Circuit needs no `qubits`, and its one option is `weights`.
         """
         deadline = Deadline(timeout, self._settings.address)
         template = template_for(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
-        table = as_rows(rows, encoding, gpu)
+        table = as_rows(rows, template.name, gpu)
         session = self._ready(engine, deadline)
 
         def attempt() -> Array | CudaArray:
@@ -130,8 +136,8 @@ class Client:
     def stream(
         self,
         batches: Iterable[object],
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         device: Literal["cpu"] | None = None,
         **options: Any,
@@ -141,8 +147,8 @@ class Client:
     def stream(
         self,
         batches: Iterable[object],
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         device: object,
         **options: Any,
@@ -151,8 +157,8 @@ class Client:
     def stream(
         self,
         batches: Iterable[object],
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         dtype: DTypeLike = "complex128",
         device: object = None,
@@ -171,7 +177,7 @@ class Client:
         deadline = Deadline(timeout, self._settings.address)
         template = template_for(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
-        source = batches_of(batches, encoding, gpu)
+        source = batches_of(batches, template.name, gpu)
         sender = StateSender(self._ready(engine, deadline), template, gpu, engine, deadline)
         return Stream(sender, source, prefetch, deadline)
 
@@ -200,8 +206,8 @@ class Client:
     def gram(
         self,
         rows: object,
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         against: object = None,
         out: Array | None = None,
@@ -222,10 +228,10 @@ class Client:
         template = template_for(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
         if not (progress is None or callable(progress)):
             raise InvalidInput(f"progress must be a function, not {progress!r}")
-        table = as_host_rows(rows, encoding)
+        table = as_host_rows(rows, template.name)
         reference = None
         if against is not None and against is not rows:
-            reference = as_host_rows(against, encoding, "against: ")
+            reference = as_host_rows(against, template.name, "against: ")
         shape = len(table), len(table if reference is None else reference)
         matrix = matrix_for(template, shape, out)
 
@@ -247,8 +253,8 @@ class Client:
     def gram_stream(
         self,
         batches: Iterable[object],
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         against: object,
         dtype: DTypeLike = "complex128",
@@ -264,9 +270,9 @@ class Client:
         check_count("prefetch", prefetch)
         deadline = Deadline(timeout, self._settings.address)
         template = template_for(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
-        reference = as_host_rows(against, encoding, "against: ")
+        reference = as_host_rows(against, template.name, "against: ")
         sender = GramSender(self._ready(engine, deadline), engine, template, reference)
-        return Stream(sender, batches_of(batches, encoding, None), prefetch, deadline)
+        return Stream(sender, batches_of(batches, template.name, None), prefetch, deadline)
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
@@ -295,7 +301,7 @@ class Client:
     def _stream_parts(
         self,
         parts: Iterable[Array],
-        encoding: str,
+        encoding: Encoding,
         qubits: int,
         dtype: DTypeLike,
         engine: str,

@@ -90,6 +90,10 @@ def bad_rows(message: str, row: int | None = None) -> InvalidInput:
     return InvalidInput(message, cause="bad_shape", row=row)
 
 
+def bad_circuit(message: str) -> InvalidInput:
+    return InvalidInput(message, cause="bad_encoding")
+
+
 def ragged(row: int, length: int, expected: int) -> InvalidInput:
     return bad_rows(f"row {row} has {length} values, but earlier rows have {expected}", row)
 

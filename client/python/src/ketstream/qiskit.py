@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ketstream._errors import needs_extra
+from ketstream._errors import InvalidInput, needs_extra
+from ketstream._inputs.encoding import Encoding, fewest_qubits
 from ketstream._types import Array
 
 with needs_extra("qiskit", "ketstream.qiskit"):
@@ -23,10 +24,15 @@ class Kernel(BaseKernel):  # type: ignore[misc]
     the equal circuit for Qiskit's own two encodings, and an empty one for the others.
     """
 
-    def __init__(self, encoding: str, qubits: int, **options: Any) -> None:
+    def __init__(self, encoding: Encoding, qubits: int | None = None, **options: Any) -> None:
         self._kernel = sklearn.Kernel(encoding, qubits, **options)
-        circuit = QuantumCircuit(qubits, name=encoding)
-        if encoding in _FEATURE_MAPS:
+        if not isinstance(encoding, str):
+            circuit = QuantumCircuit(fewest_qubits(encoding, 0), name="circuit")
+        elif qubits is None:
+            raise InvalidInput(f"{encoding} needs a number of qubits")
+        elif encoding not in _FEATURE_MAPS:
+            circuit = QuantumCircuit(qubits, name=encoding)
+        else:
             names = [
                 name for name in ("reps", "alpha", "entanglement") if options.get(name) is not None
             ]

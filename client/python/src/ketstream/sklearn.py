@@ -7,7 +7,7 @@ import numpy as np
 
 from ketstream._client import Client
 from ketstream._errors import needs_extra
-from ketstream._inputs.encoding import fewest_qubits
+from ketstream._inputs.encoding import Encoding, fewest_qubits
 from ketstream._inputs.rows import as_host_rows
 from ketstream._settings import DEFAULT_ADDRESS
 from ketstream._types import Array
@@ -28,9 +28,12 @@ class Kernel(BaseEstimator):  # type: ignore[misc]
     are the arguments of Client.gram.
     """
 
+    # For a stored kernel that has none.
+    weights: object = None
+
     def __init__(
         self,
-        encoding: str = "qiskit-zz",
+        encoding: Encoding = "qiskit-zz",
         qubits: int | None = None,
         *,
         server: str | Client = DEFAULT_ADDRESS,
@@ -39,6 +42,7 @@ class Kernel(BaseEstimator):  # type: ignore[misc]
         reps: int | None = None,
         alpha: float | None = None,
         entanglement: object = None,
+        weights: object = None,
         dtype: str = "complex128",
         engine: str = "",
         timeout: float | None = None,
@@ -51,6 +55,7 @@ class Kernel(BaseEstimator):  # type: ignore[misc]
         self.reps = reps
         self.alpha = alpha
         self.entanglement = entanglement
+        self.weights = weights
         self.dtype = dtype
         self.engine = engine
         self.timeout = timeout

@@ -6,6 +6,7 @@ from typing import Any
 
 from ketstream._client import Client
 from ketstream._errors import InvalidInput, needs_extra
+from ketstream._inputs.encoding import Encoding
 
 with needs_extra("torch", "ketstream.torch"):
     import torch
@@ -25,8 +26,8 @@ class EncodedLoader:
         self,
         loader: Iterable[Any],
         client: Client,
-        encoding: str,
-        qubits: int,
+        encoding: Encoding,
+        qubits: int | None = None,
         *,
         key: int | str = 0,
         **options: Any,

@@ -27,11 +27,17 @@ def _index_bits(parts: Iterator[Array]) -> int:
     return min(largest.bit_length(), 30)
 
 
+def _description(arguments: argparse.Namespace, qubits: int) -> dict[str, object]:
+    files = {name: getattr(arguments, name) for name in ("circuit", "weights")}
+    names = {name: Source(path).name for name, path in files.items() if path}
+    encoding = arguments.encoding or "circuit"
+    return {"encoding": encoding, "qubits": qubits, **shared.encoding_options(arguments), **names}
+
+
 def run(client: Client, arguments: argparse.Namespace) -> None:
-    output = Output(arguments.output, [arguments.input])
-    file_options, options = shared.file_options(arguments), shared.encoding_options(arguments)
-    encoding, qubits = arguments.encoding, arguments.qubits
-    shared.check_encoding(client, arguments)
+    output = Output(arguments.output, shared.inputs_of(arguments))
+    file_options, qubits = shared.file_options(arguments), arguments.qubits
+    encoding, options = shared.chosen_encoding(client, arguments)
 
     with Source(arguments.input) as source:
         table = open_table(source, file_options)
@@ -64,7 +70,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
 
         try:
             with stream:
-                output.write(counted(), {"encoding": encoding, "qubits": qubits, **options})
+                output.write(counted(), _description(arguments, qubits))
         except Error as error:
             shared.name_file(error, r"batch \d+", source, table)
             raise

@@ -43,8 +43,8 @@ def _in_order_of(other: Table, rows: Array, table: Table) -> tuple[Array, Table]
 def run(client: Client, arguments: argparse.Namespace) -> None:
     if not arguments.output.lower().endswith(".npy"):
         raise InvalidInput("the output must be a local file that ends in .npy")
-    output = Output(arguments.output, filter(None, [arguments.input, arguments.against]))
-    shared.check_encoding(client, arguments)
+    output = Output(arguments.output, shared.inputs_of(arguments))
+    encoding, encoding_options = shared.chosen_encoding(client, arguments)
     options = shared.file_options(arguments)
     rows, (source, table) = _read(arguments.input, options)
     against, origin = rows, (source, table)
@@ -58,7 +58,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         rows, table = _in_order_of(origin[1], rows, table)
     qubits = arguments.qubits
     if qubits is None:
-        qubits = fewest_qubits(arguments.encoding, rows.shape[1])
+        qubits = fewest_qubits(encoding, rows.shape[1])
 
     shape, dtype = (len(rows), len(against)), np.finfo(arguments.dtype).dtype
     bar = shared.progress_bar(
@@ -68,7 +68,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         with bar, output.mapped(shape, dtype) as matrix:
             client.gram(
                 rows,
-                arguments.encoding,
+                encoding,
                 qubits,
                 against=against,
                 out=matrix,
@@ -76,7 +76,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
                 dtype=arguments.dtype,
                 engine=arguments.engine,
                 timeout=arguments.timeout,
-                **shared.encoding_options(arguments),
+                **encoding_options,
             )
     except Error as error:
         shared.name_file(error, "against", *origin)

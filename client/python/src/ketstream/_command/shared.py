@@ -6,13 +6,17 @@ import dataclasses
 import re
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
+from ketstream._circuits.files import read_circuit
 from ketstream._client import Client
 from ketstream._errors import Error, InvalidInput
-from ketstream._files.reader import FORMATS
+from ketstream._files.reader import FORMATS, read
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table
+from ketstream._inputs.encoding import Encoding
+from ketstream._types import Array
 
 _ENCODING_OPTIONS = ["pad_with", "rotation", "reps", "alpha", "entanglement"]
 
@@ -41,8 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str) -> None:
     parser.add_argument("-o", "--output", required=True, help=f"a {outputs} file")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
 
-    add = parser.add_argument_group("encoding").add_argument
-    add("--encoding", required=True, type=str.lower, help="a name that `ketstream info` lists")
+    group = parser.add_argument_group("encoding")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--encoding", type=str.lower, help="a name that `ketstream info` lists")
+    add("--circuit", metavar="FILE", help="a circuit of your own, as .json, .qpy or .qasm")
+    add = group.add_argument
+    add("--weights", metavar="FILE", help="the circuit's, in any format that the input may have")
+    add("--weight-names", type=_names, metavar="A,B", help="which of a .qpy's or .qasm's they are")
     add("--qubits", type=int, help="by default the fewest that fit the rows")
     add("--dtype", choices=["complex128", "complex64"], default="complex128")
     add("--pad-with", type=_number, metavar="NUMBER", help="what fills a short amplitude row")
@@ -80,10 +89,39 @@ def encoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def check_encoding(client: Client, arguments: argparse.Namespace) -> None:
+def inputs_of(arguments: argparse.Namespace) -> list[str]:
+    """The files that the output must not replace."""
+    names = ["input", "against", "circuit", "weights"]
+    return [path for name in names if (path := getattr(arguments, name, None))]
+
+
+def _read_weights(path: str) -> Array:
+    if not path.lower().endswith(".npy"):
+        return read(path).ravel()
+    # Unlike a table, this keeps its shape, which is then checked.
+    with Source(path) as source:
+        try:
+            return np.asarray(np.load(source.open()))
+        except (EOFError, MemoryError, ValueError) as error:
+            raise InvalidInput(f"{source.name}: {error}") from None
+
+
+def chosen_encoding(
+    client: Client, arguments: argparse.Namespace
+) -> tuple[Encoding, dict[str, Any]]:
+    """And the options that go with it."""
+    options = encoding_options(arguments)
+    if arguments.circuit is not None:
+        if arguments.weights is not None:
+            options["weights"] = _read_weights(arguments.weights)
+        count = np.size(options.get("weights", ()))
+        return read_circuit(arguments.circuit, arguments.weight_names, count), options
+    if arguments.weights is not None or arguments.weight_names is not None:
+        raise InvalidInput("--weights and --weight-names go with --circuit")
     known = [each.name for each in client.describe(timeout=arguments.timeout).encodings]
     if arguments.encoding not in known:
         raise InvalidInput(f"unknown encoding {arguments.encoding!r}; there are {', '.join(known)}")
+    return arguments.encoding, options
 
 
 def progress_bar(arguments: argparse.Namespace, **options: Any) -> "tqdm[Any]":

@@ -21,16 +21,10 @@ _PARQUET_VERSION = 1
 _NPY_HEADER_BYTES = 128
 
 
-class Output:
+class Replacement:
     """Checks the path at once, so that no work is done for a result that can't be saved."""
 
-    def __init__(self, path: str, inputs: Iterable[str]) -> None:
-        self.is_parquet = path.lower().endswith((".parquet", ".pq"))
-        if is_uri(path) or not (self.is_parquet or path.lower().endswith(".npy")):
-            raise InvalidInput("the output must be a local file that ends in .npy or .parquet")
-        if self.is_parquet:
-            with needs_extra("arrow", "writing Parquet"):
-                import pyarrow.parquet  # noqa: F401
+    def __init__(self, path: str, inputs: Iterable[str] = ()) -> None:
         self._path = Path(path).expanduser().resolve()
         if not self._path.parent.is_dir():
             raise InvalidInput(f"there is no folder {str(self._path.parent)!r} for the output")
@@ -40,30 +34,8 @@ class Output:
             if any(os.path.exists(each) and self._path.samefile(each) for each in inputs):
                 raise InvalidInput(f"the output {path!r} would replace the input")
 
-    def write(self, parts: Iterable[Array], description: Mapping[str, object]) -> None:
-        """There is at least one part, and all have one width and type."""
-        with self._draft() as file:
-            if self.is_parquet:
-                _write_parquet(file, iter(parts), description)
-            else:
-                _write_npy(file, parts)
-
     @contextmanager
-    def mapped(self, shape: tuple[int, int], dtype: DType) -> Iterator[Array]:
-        """For a .npy file that is filled in any order."""
-        with self._draft() as file:
-            file.write(_npy_header(shape, dtype))
-            file.flush()
-            # Or a full disk would end the process, with a signal, part of the way through.
-            if hasattr(os, "posix_fallocate"):
-                size = _NPY_HEADER_BYTES + shape[0] * shape[1] * dtype.itemsize
-                os.posix_fallocate(file.fileno(), 0, size)
-            matrix = np.memmap(file, dtype, "r+", _NPY_HEADER_BYTES, shape)
-            yield matrix
-            matrix.flush()
-
-    @contextmanager
-    def _draft(self) -> Iterator[IO[bytes]]:
+    def draft(self) -> Iterator[IO[bytes]]:
         draft = self._path.with_name(f".ketstream-{secrets.token_hex(6)}.part")
         try:
             with draft.open("x+b") as file:
@@ -75,6 +47,41 @@ class Output:
             draft.replace(self._path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+class Output(Replacement):
+    """For states, or a matrix."""
+
+    def __init__(self, path: str, inputs: Iterable[str]) -> None:
+        self.is_parquet = path.lower().endswith((".parquet", ".pq"))
+        if is_uri(path) or not (self.is_parquet or path.lower().endswith(".npy")):
+            raise InvalidInput("the output must be a local file that ends in .npy or .parquet")
+        if self.is_parquet:
+            with needs_extra("arrow", "writing Parquet"):
+                import pyarrow.parquet  # noqa: F401
+        super().__init__(path, inputs)
+
+    def write(self, parts: Iterable[Array], description: Mapping[str, object]) -> None:
+        """There is at least one part, and all have one width and type."""
+        with self.draft() as file:
+            if self.is_parquet:
+                _write_parquet(file, iter(parts), description)
+            else:
+                _write_npy(file, parts)
+
+    @contextmanager
+    def mapped(self, shape: tuple[int, int], dtype: DType) -> Iterator[Array]:
+        """For a .npy file that is filled in any order."""
+        with self.draft() as file:
+            file.write(_npy_header(shape, dtype))
+            file.flush()
+            # Or a full disk would end the process, with a signal, part of the way through.
+            if hasattr(os, "posix_fallocate"):
+                size = _NPY_HEADER_BYTES + shape[0] * shape[1] * dtype.itemsize
+                os.posix_fallocate(file.fileno(), 0, size)
+            matrix = np.memmap(file, dtype, "r+", _NPY_HEADER_BYTES, shape)
+            yield matrix
+            matrix.flush()
 
 
 def _write_npy(file: IO[bytes], parts: Iterable[Array]) -> None:

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ketstream._errors import InvalidInput
+from ketstream._circuits.circuit import Circuit
+from ketstream._errors import InvalidInput, bad_rows, prefixed
+from ketstream._inputs.frameworks import unwrap
 from ketstream._settings import is_text
+from ketstream._transport.definition import Definition
 from ketstream._types import DATA_TYPES, DType
 from ketstream.v1 import encoder_pb2 as pb
+
+# What makes a state of a row.
+Encoding = str | Circuit
 
 
 def _complex(value: Any) -> pb.Complex:
@@ -57,18 +63,62 @@ def state_type(dtype: DTypeLike) -> np.dtype[Any]:
 class Template:
     """What all batches of a call share. It is never changed, so calls share it too."""
 
-    def __init__(self, encoding: pb.Encoding, dtype: DType) -> None:
-        self.name = encoding.name
+    def __init__(self, header: pb.Batch, dtype: DType, circuit: Definition | None = None) -> None:
+        self.name = header.encoding.name
+        self.circuit = circuit
         self.state_type = dtype
-        self.amplitudes = 1 << encoding.qubits
-        self.header = pb.Batch(encoding=encoding, output_type=DATA_TYPES[dtype]).SerializeToString()
+        # A state's amplitudes, and the bytes of each.
+        self.state_size = 1 << header.encoding.qubits, dtype.itemsize
+        header.output_type = DATA_TYPES[dtype]
+        self.header = header.SerializeToString()
+
+
+def _weights(circuit: Circuit, given: object) -> list[float]:
+    shape = circuit.weight_shape
+    if given is None and shape != (0,):
+        raise bad_rows(f"the circuit needs weights, of shape {shape}")
+    with prefixed("weights: "):
+        values = unwrap(() if given is None else given)
+    try:
+        weights = np.asarray(values).astype(np.float64, casting="same_kind")
+    except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise bad_rows(f"the weights must be an array of real numbers: {error}") from None
+    if weights.shape != shape and (weights.ndim > 1 or weights.size != math.prod(shape)):
+        wanted = "no weights" if shape == (0,) else f"weights of shape {shape}"
+        raise bad_rows(f"the circuit takes {wanted}, not an array of shape {weights.shape}")
+    return list(weights.ravel().tolist())
+
+
+def _circuit_template(
+    circuit: Circuit,
+    qubits: int | None,
+    dtype: DTypeLike,
+    /,
+    weights: object = None,
+    **options: Any,
+) -> Template:
+    if stray := [name for name, value in options.items() if value is not None]:
+        raise _invalid(f"a circuit has no option {stray[0]!r}; it takes only weights")
+    if not (qubits is None or (isinstance(qubits, int | np.integer) and qubits == circuit.qubits)):
+        raise _invalid(f"the circuit has {circuit.qubits} qubits, not {qubits!r}")
+    definition = circuit._definition
+    # A server that has no circuits refuses the name.
+    named = pb.Encoding(name="circuit", qubits=circuit.qubits, circuit_number=definition.number)
+    header = pb.Batch(encoding=named, weights=_weights(circuit, weights))
+    return Template(header, state_type(dtype), definition)
 
 
 def _new_template(
-    name: str, qubits: int, dtype: DTypeLike, max_qubits: int, /, **options: Any
+    name: Encoding, qubits: int | None, dtype: DTypeLike, max_qubits: int, /, **options: Any
 ) -> Template:
+    if isinstance(name, Circuit):
+        return _circuit_template(name, qubits, dtype, **options)
     if not is_text(name):
-        raise _invalid(f"the encoding must be a name, not {name!r}")
+        raise _invalid(
+            f"the encoding must be a name or a ketstream.Circuit, not {type(name).__name__}"
+        )
+    if options.pop("weights", None) is not None:
+        raise _invalid(f"only a circuit has weights, and {name} is none")
     if not isinstance(qubits, int | np.integer) or not 1 <= qubits <= max_qubits:
         raise _invalid(f"qubits must be an integer from 1 to {max_qubits}, not {qubits!r}")
     encoding = pb.Encoding(name=name, qubits=int(qubits))
@@ -81,7 +131,7 @@ def _new_template(
                 encoding.MergeFrom(pb.Encoding(**{option: convert(value)}))
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise _invalid(f"{option} must be {expected}, not {value!r}") from error
-    return Template(encoding, state_type(dtype))
+    return Template(pb.Batch(encoding=encoding), state_type(dtype))
 
 
 _known_template = functools.lru_cache(maxsize=256, typed=True)(_new_template)
@@ -93,7 +143,11 @@ _CONSTANT = frozenset(
 
 
 def template_for(
-    name: str, qubits: int, dtype: DTypeLike, options: dict[str, Any], max_qubits: int = 30
+    name: Encoding,
+    qubits: int | None,
+    dtype: DTypeLike,
+    options: dict[str, Any],
+    max_qubits: int = 30,
 ) -> Template:
     """Checks what the client itself depends on. The server checks the rest."""
     constant = _CONSTANT.issuperset(map(type, (name, qubits, dtype, *options.values())))
@@ -101,8 +155,10 @@ def template_for(
     return make(name, qubits, dtype, max_qubits, **options)
 
 
-def fewest_qubits(encoding: str, width: int) -> int:
+def fewest_qubits(encoding: Encoding, width: int) -> int:
     """For rows of `width` values. Those of `basis` don't tell, so it gets enough for any index."""
+    if isinstance(encoding, Circuit):
+        return encoding.qubits
     if encoding == "amplitude":
         return max((width - 1).bit_length(), 1)
     if encoding == "basis":

@@ -14,7 +14,7 @@ from ketstream._types import DATA_TYPES, Array, DType
 Rows = Array | GpuRows
 
 
-def as_rows(values: Any, encoding: str, gpu: int | None) -> Rows:
+def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
     """Copies only what isn't an array yet. Rows on `gpu` stay there; others come to the host."""
     rows: Rows = values if type(values) is np.ndarray else _as_array(values, gpu)
     if rows.dtype in DATA_TYPES and len(rows.shape) == 2 and type(rows) in (np.ndarray, GpuRows):
@@ -40,7 +40,7 @@ def as_rows(values: Any, encoding: str, gpu: int | None) -> Rows:
     return rows
 
 
-def as_host_rows(values: Any, encoding: str, prefix: str = "") -> Array:
+def as_host_rows(values: Any, encoding: object, prefix: str = "") -> Array:
     """An error's message starts with `prefix`."""
     with _errors.prefixed(prefix):
         rows = as_rows(values, encoding, None)

@@ -108,6 +108,7 @@ class GramSender(Sender):
         rows, columns = batch.rows.shape
         fields = self._template.header + framing.shape(rows, columns, batch.rows.dtype) + role
         batch.header, batch.inline = framing.header(fields, batch.number, batch.first_row), True
+        batch.circuit = self._template.circuit
 
     def _submit(self, batch: Batch, deadline: Deadline) -> None:
         call, preface = self._links.get(self._key), list[Batch]()

@@ -75,7 +75,7 @@ class StateSender(Sender):
 
     def rows_per_batch(self, rows: Rows) -> int:
         """Enough that a batch's fixed costs are small, and within the server's limits."""
-        form = form_of(self._template, (1, rows.shape[1]), rows.dtype)
+        form = form_of(self._template.state_size, (1, rows.shape[1]), rows.dtype)
         on_host = form.size if self.gpu is None else form.input_bytes or 1
         # Half leaves room for the server's rounding and scratch memory.
         room = min(self.session.max_bytes // 2, 256 << 20)
@@ -83,7 +83,7 @@ class StateSender(Sender):
 
     def new_states(self, rows: Rows, deadline: Deadline) -> States:
         """Where the results belong: on the GPU, or in the caller's own memory."""
-        form = form_of(self._template, rows.shape, rows.dtype)
+        form = form_of(self._template.state_size, rows.shape, rows.dtype)
         if self.gpu is None:
             return new_array(form.output_shape, self._template.state_type)
         if not self._attached:
@@ -97,12 +97,13 @@ class StateSender(Sender):
         if not self._attached:
             self._attach(deadline)
         rows = batch.rows
-        form = form_of(self._template, rows.shape, rows.dtype)
+        form = form_of(self._template.state_size, rows.shape, rows.dtype)
         output = self._place_states(batch, form, deadline)
         on_gpu = type(rows) is GpuRows
         place = (self._copy_on_gpu if on_gpu else self._place_rows)(batch, form, deadline)
-        batch.inline = not place
-        batch.header = framing.header(form.header + output + place, batch.number, batch.first_row)
+        batch.inline, batch.circuit = not place, self._template.circuit
+        fields = self._template.header + form.header + output + place
+        batch.header = framing.header(fields, batch.number, batch.first_row)
         if on_gpu:
             self._gather(batch, rows, deadline)
         else:

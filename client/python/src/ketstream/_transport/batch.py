@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import threading
 
     from ketstream._shared.slot import Slot
+    from ketstream._transport.definition import Definition
     from ketstream._transport.link import Link
 
 
@@ -33,6 +34,8 @@ class Batch:
     # A request with only this batch's header, and whether the rows follow it.
     header = b""
     inline = False
+    # The circuit that the header names.
+    circuit: "Definition | None" = None
     # Where the rows were copied. It goes to `spares` as soon as the server is done with it.
     staging: Staging | None = None
     spares: list[Staging]

@@ -76,6 +76,10 @@ class Call(Link):
             if self._finished or (self._used and not self.is_up()):
                 return False
             self._used = True
+            for request in self._defining(batch.circuit) if batch.circuit else ():
+                start = self._route + request if self._idle else request
+                self._idle = False
+                self._unsent.put(_Unsent(start))
             for each in (*preface, batch):
                 each.latch = threading.Lock()
                 each.latch.acquire()
@@ -135,7 +139,12 @@ class Call(Link):
                 yield from self._chunks(message, unsent)
                 message = b""
             # Headers that have queued up share a message.
-            elif unsent.end or self._unsent.empty() or len(message) > _MAX_HEADER_BYTES:
+            elif (
+                unsent.end
+                or not unsent.batch
+                or self._unsent.empty()
+                or len(message) > _MAX_HEADER_BYTES
+            ):
                 yield message + unsent.end
                 message = b""
             del unsent  # Or it would hold its batch's slots until the next one comes.

@@ -50,21 +50,19 @@ class Doorbell(Link):
         if self._ended and self._used:
             return False
         self._used = True
+        for request in self._defining(batch.circuit) if batch.circuit else ():
+            self._idle = False
+            while not self._ring(request):
+                self._await_room(deadline)
         packet = batch.header + framing.THEN_IDLE if batch.last else batch.header
-        while True:
-            # Before the packet goes, so that no interruption leaves its slots unaccounted for.
+        # Before the packet goes, so that no interruption leaves its slots unaccounted for.
+        self.unanswered.append(batch)
+        while not self._ring(packet):
+            self.unanswered.pop()
+            self._await_room(deadline)
             self.unanswered.append(batch)
-            try:
-                self._socket.send(packet, socket.MSG_NOSIGNAL)
-            except BlockingIOError:
-                self.unanswered.pop()
-                self._await(self._new_poller(select.POLLIN | select.POLLOUT), deadline)
-                self.poll()
-                continue
-            except OSError:  # The socket has ended, which reading it will show.
-                pass
-            batch.link, batch.error, batch.done, self._idle = self, None, False, batch.last
-            return True
+        batch.link, batch.error, batch.done, self._idle = self, None, False, batch.last
+        return True
 
     def poll(self) -> None:
         while self.unanswered and self.receive():
@@ -114,6 +112,18 @@ class Doorbell(Link):
         while self.receive() or (deadline and not self._ended):
             if deadline:
                 self._await(self._new_poller(select.POLLIN), deadline)
+
+    def _ring(self, packet: bytes) -> bool:
+        """False if the socket is full."""
+        try:
+            self._socket.send(packet, socket.MSG_NOSIGNAL)
+        except OSError as error:  # Any other is the socket's end, which reading it will show.
+            return not isinstance(error, BlockingIOError)
+        return True
+
+    def _await_room(self, deadline: Deadline) -> None:
+        self._await(self._new_poller(select.POLLIN | select.POLLOUT), deadline)
+        self.poll()
 
     def _shut(self, how: int) -> None:
         # Closing it wouldn't do, since a forked child may hold the socket too.

@@ -3,12 +3,13 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._transport.batch import Batch
+from ketstream._transport.definition import Definition
 from ketstream.v1 import encoder_pb2 as pb
 
 if TYPE_CHECKING:
@@ -106,6 +107,8 @@ class Link(ABC):
         self._idle = False
         # From when the link goes back to its pool until it next gets a reply.
         self._kept = False
+        # The digest of each circuit that the server has, by its number.
+        self._circuits: dict[int, bytes] = {}
 
     @abstractmethod
     def send(self, batch: Batch, deadline: Deadline) -> bool:
@@ -142,6 +145,13 @@ class Link(ABC):
             self.end_stream()
         self._kept = True
         self._pool.give(self)
+
+    def _defining(self, circuit: Definition) -> Iterator[bytes]:
+        """The requests that must go before a batch that names it, which are usually none."""
+        if self._circuits.get(circuit.number) != circuit.digest:
+            self._circuits.pop(circuit.number, None)  # In case the rest is interrupted.
+            yield from circuit.requests()
+            self._circuits[circuit.number] = circuit.digest
 
     def _batch_of(self, reply: pb.Reply) -> Batch:
         if not self.unanswered or self.unanswered[0].number != reply.batch_id:

@@ -1,0 +1,1 @@
+"""Circuits: the class, its importers and its files."""

@@ -1,0 +1,145 @@
+"""A feature map of the user's own."""
+
+import itertools
+import math
+import operator
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ketstream._circuits import text
+from ketstream._circuits.gates import VERSION
+from ketstream._errors import bad_circuit, prefixed
+from ketstream._files.output import Replacement
+from ketstream._transport.definition import Definition
+from ketstream.v1 import encoder_pb2 as pb
+
+# More symbols than this would take long to make, and no server could read them.
+_MAX_SYMBOLS = 1 << 22
+_MAX_PRINTED_LINES = 1000
+
+
+def _shape(name: str, given: Any) -> tuple[int, ...]:
+    try:
+        shape = tuple(map(operator.index, given if np.iterable(given) else [given]))
+    except TypeError:
+        shape = (0,)
+    if min(shape, default=1) < 1 or math.prod(shape) > _MAX_SYMBOLS or len(shape) > 32:
+        raise bad_circuit(
+            f"{name} must be a count or a shape, of 1 to {_MAX_SYMBOLS} values, not {given!r}"
+        )
+    return shape
+
+
+def _check_qubits(qubits: object) -> None:
+    if not (isinstance(qubits, int | np.integer) and 1 <= qubits <= 30):
+        raise bad_circuit(f"a circuit has 1 to 30 qubits, not {qubits!r}")
+
+
+class Circuit:
+    """Gates whose angles are expressions in a row's values and in weights. It never changes.
+
+    It goes wherever an encoding's name does. Make one with `from_qiskit`, `from_pennylane` or
+    `load`, or from the protocol's own message. `print` lists its gates.
+    """
+
+    # Pickles name the public place, so this module may move.
+    __module__ = "ketstream"
+
+    def __init__(self, message: pb.Circuit | bytes) -> None:
+        own = pb.Circuit.FromString(
+            message if isinstance(message, bytes) else message.SerializeToString()
+        )
+        _check_qubits(own.qubits)
+        own.version = own.version or VERSION
+        self._head = own.qubits, own.inputs, tuple(own.weight_shape), len(own.gates)
+        self._definition = Definition(own.SerializeToString())
+
+    @classmethod
+    def from_qiskit(cls, circuit: Any, weights: Any = None, *, inputs: Any = None) -> "Circuit":
+        """Its states equal Qiskit's Statevector.
+
+        `weights` are parameters, such as a ParameterVector. The others are the row, in Qiskit's
+        order, unless `inputs` lists them in another.
+        """
+        from ketstream._circuits import from_qiskit
+
+        return cls(from_qiskit.lower(circuit, weights, inputs))
+
+    @classmethod
+    def from_pennylane(
+        cls,
+        function: Callable[..., object],
+        qubits: int,
+        inputs: int | Sequence[int],
+        weights: int | Sequence[int] | None = None,
+    ) -> "Circuit":
+        """Its states equal `qml.state()` after `function(x, w)`, or with no weights `function(x)`.
+
+        `inputs` and `weights` are the sizes or shapes of x and w. The function is called once, with
+        arrays of symbols, on the wires 0 to `qubits` - 1.
+        """
+        from ketstream._circuits import from_pennylane
+
+        _check_qubits(qubits)
+        shape = None if weights is None else _shape("weights", weights)
+        return cls(from_pennylane.lower(function, int(qubits), _shape("inputs", inputs), shape))
+
+    @classmethod
+    def from_json(cls, json: str | bytes) -> "Circuit":
+        return cls(text.from_json(json))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Circuit":
+        with prefixed(f"{os.fspath(path)}: "):
+            return cls.from_json(Path(path).expanduser().read_bytes())
+
+    def to_json(self) -> str:
+        return text.to_json(self.to_message())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON. The path has either all of it, or what it had before."""
+        with Replacement(os.fspath(path)).draft() as file:
+            file.write(self.to_json().encode())
+
+    def to_message(self) -> pb.Circuit:
+        return pb.Circuit.FromString(self._definition.serialized)
+
+    @property
+    def qubits(self) -> int:
+        return self._head[0]
+
+    @property
+    def inputs(self) -> int:
+        """How many values a row has."""
+        return self._head[1]
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        """It is (0,) for a circuit without weights."""
+        return self._head[2] or (0,)
+
+    def __repr__(self) -> str:
+        weights = f", weights {self.weight_shape}" if self._head[2] else ""
+        sizes = f"{self.qubits} qubits, {self.inputs} inputs{weights}"
+        return f"<Circuit of {sizes} and {self._head[3]} gates>"
+
+    def __str__(self) -> str:
+        lines = text.lines_of(self.to_message())
+        shown = list(itertools.islice(lines, _MAX_PRINTED_LINES))
+        return "\n".join([repr(self), *shown, *(["..."] if next(lines, None) else [])])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Circuit) and self._definition.digest == other._definition.digest
+
+    def __hash__(self) -> int:
+        return hash(self._definition.digest)
+
+    def __reduce__(self) -> tuple[type["Circuit"], tuple[bytes]]:
+        return Circuit, (self._definition.serialized,)
+
+    def __deepcopy__(self, _: object) -> "Circuit":
+        return self

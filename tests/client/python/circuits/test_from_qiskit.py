@@ -1,0 +1,240 @@
+"""Circuits from Qiskit, against its own Statevector."""
+
+import functools
+import random
+
+import numpy as np
+import pytest
+
+import ketstream
+
+qiskit = pytest.importorskip("qiskit")
+from qiskit import QuantumCircuit  # noqa: E402
+from qiskit import circuit as qc  # noqa: E402
+from qiskit import quantum_info as qi  # noqa: E402
+from qiskit.circuit import library as lib  # noqa: E402
+from qiskit.circuit.random import random_circuit  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::PendingDeprecationWarning", "ignore:.*sp(lu|solve)"
+)
+
+X = qc.ParameterVector("x", 12)
+
+
+def check(client, circuit, weights=(), reference=None):
+    imported = ketstream.Circuit.from_qiskit(circuit, weights=weights)
+    draw = np.random.default_rng(0)
+    rows, values = draw.uniform(0.1, 0.9, (2, imported.inputs)), draw.normal(size=len(weights))
+    inputs = [each for each in circuit.parameters if each not in set(weights)]
+    for row, state in zip(rows, client.encode(rows, imported, weights=values), strict=True):
+        given = dict(zip(inputs, row, strict=False)) | dict(zip(weights, values, strict=True))
+        expected = qi.Statevector((reference or circuit).assign_parameters(given)).data
+        assert np.linalg.norm(state - expected) < 1e-10, circuit
+
+
+def holding(operation, extra=1):
+    """After a state with no symmetry, and on qubits out of order."""
+    count = operation.num_qubits + extra
+    circuit = QuantumCircuit(count)
+    for qubit in range(count):
+        circuit.u(1 + qubit / 3, 0.2 * qubit, 0.5, qubit)
+        circuit.cx(qubit - 1, qubit) if qubit else None
+    circuit.append(operation, random.Random(count).sample(range(count), operation.num_qubits))
+    return circuit
+
+
+def test_every_standard_gate_plain_inverted_and_controlled(client):
+    for name, gate in lib.get_standard_gate_name_mapping().items():
+        if name in ("measure", "reset", "delay"):
+            continue
+        check(client, holding(gate))
+        check(client, holding(gate.inverse()))
+        if gate.num_qubits:
+            check(client, holding(gate.control(2, ctrl_state=1, annotated=False)))
+            check(
+                client,
+                holding(gate.control(1, ctrl_state=0, annotated=True).inverse(annotated=True)),
+            )
+
+
+def chebyshev():
+    circuit = QuantumCircuit(4, global_phase=X[0] / 3)
+    for _ in range(2):
+        for qubit in range(4):
+            circuit.ry((qubit + 1) * X[qubit].arccos(), qubit)
+            circuit.crz(X[4 + qubit], qubit, (qubit + 1) % 4)
+    return circuit
+
+
+def nested():
+    inner = lib.efficient_su2(2, reps=1)
+    inner.global_phase = 0.3
+    outer = QuantumCircuit(4)
+    outer.h(range(4))
+    outer.append(inner.to_gate().control(2, ctrl_state=2, annotated=False), [3, 0, 2, 1])
+    outer.append(inner.to_gate().inverse(), [1, 3])
+    outer.append(inner.to_instruction(), [0, 2])
+    outer.barrier()
+    outer.delay(10, 0)
+    return outer
+
+
+PAULIS = qi.SparsePauliOp(["ZZI", "IXY", "III", "YIZ"], [0.5, 1.5, 0.3, -1])
+UNITARY = qi.random_unitary(8, seed=1)
+LIBRARY = {
+    "pauli": lambda: lib.pauli_feature_map(
+        5,
+        paulis=["X", "ZY", "XZZ"],
+        data_map_func=lambda x: functools.reduce(lambda a, b: a * b.sin(), x, 2),
+    ),
+    "zz": lambda: lib.zz_feature_map(13, reps=2),
+    "z": lambda: lib.z_feature_map(3, insert_barriers=True),
+    "ZZFeatureMap": lambda: lib.ZZFeatureMap(4, entanglement="sca"),
+    "efficient_su2": lambda: lib.efficient_su2(6, entanglement="circular"),
+    "EfficientSU2": lambda: lib.EfficientSU2(3),
+    "real_amplitudes": lambda: lib.real_amplitudes(14, reps=1),
+    "excitation_preserving": lambda: holding(lib.excitation_preserving(3, mode="fsim").to_gate()),
+    "n_local": lambda: lib.n_local(4, ["rx", "u"], ["crx", "rzz"], reps=2),
+    "pauli_two_design": lambda: lib.pauli_two_design(4, seed=1),
+    "qaoa": lambda: lib.qaoa_ansatz(qi.SparsePauliOp(["ZZI", "IZZ"]), reps=2),
+    "QAOAAnsatz": lambda: lib.QAOAAnsatz(qi.SparsePauliOp(["ZZI", "IZZ"]), reps=2),
+    "evolved": lambda: lib.evolved_operator_ansatz(PAULIS, reps=2),
+    "variational": lambda: lib.hamiltonian_variational_ansatz(PAULIS),
+    "iqp": lambda: lib.iqp([[1, 2, 3], [2, 4, 1], [3, 1, 5]]),
+    "volume": lambda: lib.quantum_volume(5, seed=1),
+    "chebyshev": chebyshev,
+    "nested": nested,
+    "qft": lambda: holding(lib.QFTGate(5)),
+    "evolution": lambda: holding(lib.PauliEvolutionGate(PAULIS, X[0])),
+    "commuting": lambda: holding(
+        lib.PauliEvolutionGate(qi.SparsePauliOp(["XXI", "YYZ", "III"], [1, 2, 3]), X[0])
+    ),
+    "hamiltonian": lambda: holding(lib.HamiltonianGate(PAULIS.to_matrix(), X[0])),
+    "unitary": lambda: holding(lib.UnitaryGate(UNITARY)),
+    "controlled unitary": lambda: holding(
+        lib.UnitaryGate(qi.random_unitary(4, seed=2)).control(2, annotated=False)
+    ),
+    "permutation": lambda: holding(lib.PermutationGate([2, 0, 3, 1])),
+    "diagonal": lambda: holding(lib.DiagonalGate(np.exp(1j * np.arange(8)))),
+    "preparation": lambda: holding(lib.StatePreparation(UNITARY.data[0])),
+    "clifford": lambda: holding(qi.random_clifford(3, seed=1)),
+    "mcx": lambda: holding(lib.MCXGate(5, ctrl_state=9)),
+    "mcphase": lambda: holding(lib.MCPhaseGate(X[0], 4, ctrl_state=6)),
+    "mcmt": lambda: holding(lib.MCMTGate(lib.RYGate(0.3), 2, 2)),
+    "pauli gate": lambda: holding(lib.PauliGate("XYZ")),
+    "power": lambda: holding(lib.RXXGate(X[0]).power(-3, annotated=True)),
+    "root": lambda: holding(lib.iSwapGate().power(0.3, annotated=True)),
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_library(client, name):
+    check(client, LIBRARY[name]())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_circuits(client, seed):
+    check(client, random_circuit(3 + 3 * seed, 12, seed=seed))
+
+
+def test_random_expressions(client):
+    choose = random.Random(0)
+
+    def draw(depth):
+        if depth == 0:
+            return choose.choice(X)
+        a, b = draw(depth - 1), choose.choice([draw(depth - 1), 0.7])
+        a, b = choose.sample([a.sin() * 0.4 + 0.5, b.cos() * 0.4 + 0.5 if b != 0.7 else b], 2)
+        both = choose.choice([a + b, a - b, a * b, a / b, a**b])
+        name = choose.choice(
+            ["tan", "arcsin", "arccos", "arctan", "exp", "log", "abs", "sign", "conjugate"]
+        )
+        return both - getattr(a if a != 0.7 else b, name)()
+
+    for _ in range(40):
+        check(client, holding(lib.RXGate(draw(2)), 0))
+
+
+def test_feature_map_with_weights_and_rows_in_a_chosen_order(client):
+    ansatz = lib.efficient_su2(3, reps=1)
+    check(client, lib.zz_feature_map(3).compose(ansatz), list(ansatz.parameters)[::-1])
+    circuit, w = QuantumCircuit(1), [qc.ParameterVector(name, 2) for name in "ab"]
+    circuit.ry(X[0] * w[1][0], 0)
+    imported = ketstream.Circuit.from_qiskit(circuit, w, inputs=[X[1], X[0]])
+    assert (imported.inputs, imported.weight_shape) == (2, (2, 2))
+    assert client.encode([9, 2], imported, weights=[[0, 0], [0.5, 0]])[0] == pytest.approx(
+        [np.cos(0.5), np.sin(0.5)]
+    )
+
+
+def test_raw_feature_vector_is_an_amplitude_start(client):
+    library = pytest.importorskip("qiskit_machine_learning.circuit.library")
+    ansatz = lib.real_amplitudes(3, reps=1)
+    check(client, library.raw_feature_vector(8).compose(ansatz), list(ansatz.parameters))
+    with pytest.raises(ketstream.InvalidInput, match="raw_feature_vector must come first"):
+        ketstream.Circuit.from_qiskit(ansatz.compose(library.raw_feature_vector(8)))
+
+
+def test_loops_and_boxes_are_unrolled(client):
+    circuit, flat = QuantumCircuit(2), QuantumCircuit(2)
+    with circuit.for_loop(range(1, 4)) as i, circuit.box():
+        circuit.rxx(i * X[0], 1, 0)
+    flat.rxx(6 * X[0], 1, 0)
+    check(client, circuit, reference=flat)
+
+
+def branch(circuit):
+    with circuit.if_test((0, 1)):
+        circuit.x(0)
+
+
+@pytest.mark.parametrize(
+    ("add", "text"),
+    [
+        (lambda c: c.measure(0, 0), "measure is not a unitary gate"),
+        (lambda c: c.reset(0), "reset is not a unitary gate"),
+        (lambda c: c.initialize([0, 1], 0), "initialize resets"),
+        (branch, "if_else branches on data"),
+        (
+            lambda c: c.append(qi.Kraus([np.eye(2) * 0.6, np.eye(2) * 0.8]), [0]),
+            "kraus is not a unitary",
+        ),
+        (
+            lambda c: c.append(qc.Gate("h", 1, []), [0]),
+            "h is not a unitary gate, or has no definition",
+        ),
+        (lambda c: c.rx(X[0] * 1j, 0), "rx is not unitary"),
+    ],
+)
+def test_what_is_no_unitary_is_named(add, text):
+    circuit = QuantumCircuit(1, 1)
+    add(circuit)
+    with pytest.raises(ketstream.InvalidInput, match=text):
+        ketstream.Circuit.from_qiskit(circuit)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ({"circuit": "zz"}, "takes a QuantumCircuit"),
+        ({"circuit": QuantumCircuit(31)}, "1 to 30 qubits"),
+        ({"weights": [0.5]}, "must be Qiskit parameters"),
+        ({"weights": qc.ParameterVector("x", 1)}, "has none of the weights"),
+        ({"weights": [X[0], X[0]]}, "named twice"),
+        ({"inputs": X[:2]}, r"x\[4\] is neither an input nor a weight"),
+    ],
+)
+def test_bad_arguments(arguments, text):
+    with pytest.raises(ketstream.InvalidInput, match=text):
+        ketstream.Circuit.from_qiskit(**{"circuit": chebyshev()} | arguments)
+
+
+def test_qiskits_kernel_takes_a_circuit(client):
+    kernels = pytest.importorskip("qiskit_machine_learning.kernels")
+    from ketstream.qiskit import Kernel
+
+    rows = np.random.default_rng(0).uniform(size=(6, 8))
+    found = Kernel(ketstream.Circuit.from_qiskit(chebyshev()), server=client).evaluate(rows)
+    expected = kernels.FidelityStatevectorKernel(feature_map=chebyshev()).evaluate(rows)
+    assert np.abs(found - expected).max() < 1e-10

@@ -1,0 +1,53 @@
+"""Circuits that need no framework, and a reference for them in NumPy."""
+
+import numpy as np
+
+import ketstream
+from ketstream.v1 import encoder_pb2 as pb
+
+
+def layers(qubits, count=4, function=None):
+    """RY(w x_q) and RZ(b) on each qubit, and then CX down the line. `function` takes x_q first."""
+    circuit = pb.Circuit(
+        qubits=qubits, qubit0_is_high=True, inputs=qubits, weight_shape=[count, 2, qubits]
+    )
+
+    def node(function, *operands, index=0):
+        circuit.nodes.add(function=function, operands=operands, index=index)
+        return len(circuit.nodes) - 1
+
+    row = [node("input", index=q) for q in range(qubits)]
+    row = [node(function, each) for each in row] if function else row
+    for layer in range(count):
+        for q in range(qubits):
+            w, b = (node("weight", index=(2 * layer + i) * qubits + q) for i in range(2))
+            circuit.gates.add(
+                kind="rotation", paulis="Y", qubits=[q], angle=node("multiply", w, row[q])
+            )
+            circuit.gates.add(kind="rotation", paulis="Z", qubits=[q], angle=b)
+        for q in range(qubits - 1):
+            circuit.gates.add(kind="x", qubits=[q + 1], controls=[q])
+    return ketstream.Circuit(circuit)
+
+
+def weights_for(circuit, seed=0):
+    return np.random.default_rng(seed).normal(size=circuit.weight_shape)
+
+
+def layers_states(rows, weights):
+    count, qubits = np.shape(rows)
+    states = np.eye(1, 1 << qubits, dtype=complex).repeat(count, 0)
+    for w, b in weights:
+        for q in range(qubits):
+            zero, one = np.moveaxis(states.reshape(count, 1 << q, 2, -1), 2, 0)
+            half = (w[q] * np.asarray(rows)[:, q] / 2)[:, None, None]
+            turn = np.exp(0.5j * b[q])
+            parts = [
+                (np.cos(half) * zero - np.sin(half) * one) / turn,
+                (np.sin(half) * zero + np.cos(half) * one) * turn,
+            ]
+            states = np.stack(parts, 2).reshape(count, -1)
+        # The line of CX leaves in each qubit the parity of itself and those before it.
+        index = np.arange(1 << qubits)
+        states = states[:, index ^ index >> 1]
+    return states
