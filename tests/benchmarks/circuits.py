@@ -1,0 +1,132 @@
+"""Times whole calls with the reference circuit beside JAX and PennyLane, and the compiler.
+
+It runs on any machine, and leaves out a peer that isn't installed. docs/performance.md has the
+method.
+"""
+
+import functools
+import importlib.util
+import os
+import time
+
+import numpy as np
+
+import ketstream
+from scripts.local_server import LocalServer
+from tests.support.circuits import layers, layers_states, weights_for
+
+# Or JAX would take most of the card.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def median_seconds(call, runs):
+    """After one run to warm up."""
+    times = []
+    for _ in range(runs + 1):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return np.median(times[1:])
+
+
+def with_jax(rows, weights, _on_gpu):
+    """By hand, with each qubit's two gates fused, and each line of CX as one permutation."""
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+    qubits = rows.shape[1]
+
+    def state_of(x, weights):
+        index = jnp.arange(1 << qubits)
+        state = (index == 0).astype(complex)
+        for w, b in weights:
+            for q in range(qubits):
+                cos, sin, turn = (
+                    jnp.cos(w[q] * x[q] / 2),
+                    jnp.sin(w[q] * x[q] / 2),
+                    jnp.exp(0.5j * b[q]),
+                )
+                zero, one = jnp.moveaxis(state.reshape(1 << q, 2, -1), 1, 0)
+                state = jnp.stack(
+                    [(cos * zero - sin * one) / turn, (sin * zero + cos * one) * turn], 1
+                )
+            state = state.ravel()[index ^ index >> 1]
+        return state
+
+    run = functools.partial(
+        jax.jit(jax.vmap(state_of, (0, None))), jnp.asarray(rows), jnp.asarray(weights)
+    )
+    return len(rows), lambda: run().block_until_ready()
+
+
+def with_pennylane(rows, weights, on_gpu):
+    """default.qubit on PyTorch with broadcasting, or on the CPU lightning.qubit on a few rows."""
+    import pennylane as qml
+    import torch
+
+    qubits = rows.shape[1]
+
+    @qml.qnode(qml.device("default.qubit" if on_gpu else "lightning.qubit", wires=qubits))
+    def states_of(x, weights):
+        for w, b in weights:
+            for q in range(qubits):
+                qml.RY(w[q] * x[:, q], q)
+                qml.RZ(b[q], q)
+            for q in range(qubits - 1):
+                qml.CNOT([q, q + 1])
+        return qml.state()
+
+    if not on_gpu:
+        return len(rows[:32]), lambda: states_of(rows[:32], weights)
+    tensors = [torch.from_numpy(each).cuda() for each in (rows, weights)]
+    return len(rows), lambda: (states_of(*tensors), torch.cuda.synchronize())[0]
+
+
+def compare(client, on_gpu, qubits):
+    circuit = layers(qubits)
+    weights = weights_for(circuit)
+    rows = np.random.default_rng(1).normal(size=(1 << (26 if on_gpu else 22) - qubits, qubits))
+    expected = layers_states(rows[:1], weights)
+    own = functools.partial(
+        client.encode, rows, circuit, weights=weights, device="cuda" if on_gpu else None
+    )
+    contenders = {"Ketstream": (len(rows), own)}
+    for name, make in [("jax", with_jax), ("pennylane", with_pennylane)]:
+        if importlib.util.find_spec(name):
+            contenders[name] = make(rows, weights, on_gpu)
+    rates = {}
+    for name, (count, call) in contenders.items():
+        first = call()[:1]
+        first = first.cpu() if hasattr(first, "cpu") else first
+        assert (
+            np.abs((first.numpy() if hasattr(first, "numpy") else first) - expected).max() < 1e-12
+        )
+        rates[name] = count / median_seconds(call, 5 if name == "Ketstream" else 2)
+        rate = rates[name]
+        ms, ratio = len(rows) / rate * 1e3, rates["Ketstream"] / rate
+        print(f"{qubits:6} {name:10}{ms:10.2f}{rate:14,.0f}{ratio:10.1f}")
+
+
+def time_compiler(client):
+    """A call with no rows, so that only the circuit's sending and compiling count."""
+    for qubits, count in [(4, 910), (12, 286), (20, 170), (30, 113), (20, 1695)]:
+        circuit = layers(qubits, count)
+        rows, weights = np.empty((0, qubits)), weights_for(circuit)
+        start = time.perf_counter()
+        client.encode(rows, circuit, weights=weights)
+        print(f"{circuit!r} is sent and compiled in {time.perf_counter() - start:.3f} s")
+
+
+def main():
+    with LocalServer() as server, ketstream.Client(server.unix) as client:
+        engine = client.describe().devices[0]
+        on_gpu = bool(engine.uuid)
+        print(f"{engine.model}\nqubits {'':10}{'ms':>10}{'rows a second':>14}{'x slower':>10}")
+        for qubits in [10, 12, 16, 20] if on_gpu else [10, 16]:
+            compare(client, on_gpu, qubits)
+        time_compiler(client)
+
+
+if __name__ == "__main__":
+    main()
