@@ -62,7 +62,8 @@ using Matrix = std::array<Complex<double>, 4>;
 // With the angle a, these are exp(iaX), exp(iaY), exp(iaZ) and diag(1, exp(ia)).
 enum class Axis : uint8_t { kX, kY, kZ, kPhase, kMatrix };
 
-// A matrix on one qubit. In a recipe of phases it is only an angle, which is added to `entry`.
+// A matrix on one qubit. In a layer, `entry` is that qubit's bit of the window. In a recipe of
+// phases it is only an angle.
 struct Factor {
   // The angle's constant part.
   uint64_t turns;
@@ -77,11 +78,12 @@ inline constexpr int kTermsInGroup = 4;
 
 struct Recipe {
   enum class Kind : uint8_t {
-    kMatrix,      // The factors' product: 8 words.
-    kRealMatrix,  // Its real parts: 4.
-    kColumn,      // Its first column: 4.
-    kTurns,       // The angles of a group of terms: 4.
-    kTable,  // For each i, the phasor of the entries' sum, signed by the parity of i & entry: 32.
+    kMatrix,     // The factors' product: 8 words.
+    kColumn,     // Its first column: 4.
+    kLayer,      // The a and b of each of the window's qubits, and then a table: 48.
+    kRealLayer,  // The same with only their real parts: 40.
+    kTurns,      // The angles of a group of terms: 4.
+    kTable,      // For each i, the phasor of the angles, signed by the parity of i & entry: 32.
   };
   Kind kind;
   // Where its words go, among the pass's.
@@ -98,19 +100,22 @@ struct alignas(16) TermMasks {
 };
 
 struct alignas(16) Op {
-  // The first four are followed by their variants for the window's other three qubits.
   enum Code : uint8_t {
-    kDense = 0,
-    kReal = 4,
-    kControlled = 8,
-    kFlip = 12,
+    // These two are followed by their variants for the window's other three qubits.
+    kControlled = 0,
+    kFlip = 4,
+    // A matrix on each of the window's qubits, as ((1, a), (b, 1)) and then a diagonal. One table
+    // has all four diagonals, which saves half the multiplications, or more if a and b are real.
+    kLayer = 8,
+    kRealLayer,
     // Terms that have the same qubits of the window.
-    kTerms = 16,
-    kTable = 17,
+    kTerms,
+    // Multiplies each of a thread's amplitudes by a number of its own.
+    kTable,
   };
   uint16_t code;
   // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those
-  // whose parity is odd.
+  // whose parity is odd. A layer has a bit for each qubit that has a matrix.
   uint16_t amplitudes;
   uint32_t word;
   // The controls in the place and the values that they want; or the range of its TermMasks.
@@ -118,16 +123,27 @@ struct alignas(16) Op {
   uint32_t b;
 };
 
-// An amplitude's address in the exchange is the exclusive or of `base` and of the columns of its
-// bits: first those of the thread's number, then the window's.
+// Addresses count in this many for an amplitude, which makes them bytes for complex128.
+inline constexpr uint32_t kAddressStep = 16;
+
+struct alignas(16) Columns : std::array<uint32_t, kWindowBits> {};
+
+// An amplitude's address in the exchange is the exclusive or of its thread's, and of the columns of
+// its bits in the window.
 struct alignas(16) Round {
-  std::array<uint16_t, kTileBits> columns;
-  uint32_t base;
+  constexpr uint32_t AddressOf(uint32_t thread) const {
+    return low[thread % 16] ^ high[thread / 16];
+  }
+
+  std::array<uint16_t, 16> low;
+  std::array<uint16_t, 16> high;
+  Columns columns;
   // Its ops follow the previous round's, and end here.
   uint32_t end;
 };
 
-// The qubit of each column in a round. A tile of several rows counts their bits as further qubits.
+// The qubit of each bit in a round: first those of the thread's number, then the window's.
+// A tile of several rows counts their bits as further qubits.
 using Order = std::array<uint8_t, kTileBits>;
 
 struct Pass {

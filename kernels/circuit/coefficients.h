@@ -65,16 +65,100 @@ KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
           a[2] * b[1] + a[3] * b[3]};
 }
 
+// The product of the factors from `next` on that have this entry. It moves `next` past them.
+KETSTREAM_INLINE Matrix ProductOf(const Code& code, const double* values, uint32_t& next,
+                                  uint32_t end, int entry) {
+  Matrix m = {{{1, 0}, {0, 0}, {0, 0}, {1, 0}}};
+  for (const uint32_t begin = next; next < end; ++next) {
+    const Factor factor = code.factors[next];
+    if (factor.entry != entry) break;
+    const Matrix own = factor.axis == Axis::kMatrix
+                           ? code.matrices[factor.first]
+                           : Rotation(factor.axis, AngleOf(code, values, factor));
+    m = next == begin ? own : Times(own, m);
+  }
+  return m;
+}
+
+// A row of a layer's matrix: its entry on the diagonal, and the other one over that.
+struct Split {
+  Complex<double> diagonal;
+  Complex<double> ratio;
+};
+
+template <typename Real>
+KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other) {
+  // It is lost in rounding, and yet its fourth power and that one's inverse are normal numbers.
+  constexpr double kLeast = std::is_same_v<Real, float> ? 0x1p-30 : 0x1p-100;
+  if (Square(diagonal) < kLeast * kLeast) return {other * kLeast, {1 / kLeast, 0}};
+  return {diagonal, other * Complex<double>{diagonal.re, -diagonal.im} * (1 / Square(diagonal))};
+}
+
+// `reals(offset, a, b, c, d)` writes four of the recipe's words.
+template <typename Real, typename Reals>
+KETSTREAM_INLINE void CookLayer(const Code& code, const double* values, const Recipe& recipe,
+                                Reals reals) {
+  const bool is_real = recipe.kind == Recipe::Kind::kRealLayer;
+  // The diagonals of the window's lower two qubits together, and of its upper two.
+  Matrix lower = {};
+  Matrix upper = {};
+  uint32_t next = recipe.begin;
+  for (int bit = 0; bit < kWindowBits; bit += 2) {
+    const Matrix first = ProductOf(code, values, next, recipe.end, bit);
+    const Split a = SplitRow<Real>(first[0], first[1]);
+    const Split b = SplitRow<Real>(first[3], first[2]);
+    const Matrix second = ProductOf(code, values, next, recipe.end, bit + 1);
+    const Split c = SplitRow<Real>(second[0], second[1]);
+    const Split d = SplitRow<Real>(second[3], second[2]);
+    if (is_real) {
+      reals(2 * bit, a.ratio.re, b.ratio.re, c.ratio.re, d.ratio.re);
+    } else {
+      reals(4 * bit, a.ratio.re, a.ratio.im, b.ratio.re, b.ratio.im);
+      reals(4 * bit + 4, c.ratio.re, c.ratio.im, d.ratio.re, d.ratio.im);
+    }
+    lower = upper;
+    upper = {a.diagonal * c.diagonal, b.diagonal * c.diagonal, a.diagonal * d.diagonal,
+             b.diagonal * d.diagonal};
+  }
+  for (int i = 0; i < kWindowSize; i += 2) {
+    const Complex<double> even = lower[i % 4] * upper[i / 4];
+    const Complex<double> odd = lower[i % 4 + 1] * upper[i / 4];
+    reals((is_real ? 2 : 4) * kWindowBits + 2 * i, even.re, even.im, odd.re, odd.im);
+  }
+}
+
+template <typename Reals>
+KETSTREAM_INLINE void CookTable(const Code& code, const double* values, const Recipe& recipe,
+                                Reals reals) {
+  std::array<uint64_t, kWindowSize> sums = {};
+  for (uint32_t i = recipe.begin; i < recipe.end; ++i) {
+    const uint64_t angle = AngleOf(code, values, code.factors[i]);
+    for (uint32_t k = 0; k < kWindowSize; ++k) {
+      constexpr uint32_t kOddParities = 0x6996;
+      sums[k] += (kOddParities >> (k & code.factors[i].entry) & 1U) != 0 ? -angle : angle;
+    }
+  }
+  for (uint32_t k = 0; k < kWindowSize; k += 2) {
+    const Complex<double> even = Phasor<double>(sums[k]);
+    const Complex<double> odd = Phasor<double>(sums[k + 1]);
+    reals(2 * k, even.re, even.im, odd.re, odd.im);
+  }
+}
+
 // Calls `write(word, four)` with each four of the recipe's words. They are given as the bits of a
 // Real, since some are angles.
 template <typename Real, typename Write>
 KETSTREAM_INLINE void Cook(const Code& code, const double* values, const Recipe& recipe,
                            Write write) {
+  using Kind = Recipe::Kind;
   using Four = std::array<Turns<Real>, 4>;
   const auto reals = [&](uint32_t offset, auto... each) {
     write(recipe.word + offset, Four{std::bit_cast<Turns<Real>>(static_cast<Real>(each))...});
   };
-  if (recipe.kind == Recipe::Kind::kTurns) {
+  if (recipe.kind == Kind::kLayer || recipe.kind == Kind::kRealLayer)
+    return CookLayer<Real>(code, values, recipe, reals);
+  if (recipe.kind == Kind::kTable) return CookTable(code, values, recipe, reals);
+  if (recipe.kind == Kind::kTurns) {
     Four angles = {};
     for (uint32_t i = 0; i < kTermsInGroup; ++i) {
       if (recipe.begin + i >= recipe.end) break;
@@ -85,32 +169,9 @@ KETSTREAM_INLINE void Cook(const Code& code, const double* values, const Recipe&
     }
     return write(recipe.word, angles);
   }
-  if (recipe.kind == Recipe::Kind::kTable) {
-    std::array<uint64_t, kWindowSize> sums = {};
-    for (uint32_t i = recipe.begin; i < recipe.end; ++i) {
-      const uint64_t angle = AngleOf(code, values, code.factors[i]);
-      for (uint32_t k = 0; k < kWindowSize; ++k) {
-        constexpr uint32_t kOddParities = 0x6996;
-        sums[k] += (kOddParities >> (k & code.factors[i].entry) & 1U) != 0 ? -angle : angle;
-      }
-    }
-    for (uint32_t k = 0; k < kWindowSize; k += 2) {
-      const Complex<double> even = Phasor<double>(sums[k]);
-      const Complex<double> odd = Phasor<double>(sums[k + 1]);
-      reals(2 * k, even.re, even.im, odd.re, odd.im);
-    }
-    return;
-  }
-  Matrix m = {{{1, 0}, {0, 0}, {0, 0}, {1, 0}}};
-  for (uint32_t i = recipe.begin; i < recipe.end; ++i) {
-    const Factor factor = code.factors[i];
-    const Matrix next = factor.axis == Axis::kMatrix
-                            ? code.matrices[factor.first]
-                            : Rotation(factor.axis, AngleOf(code, values, factor));
-    m = i == recipe.begin ? next : Times(next, m);
-  }
-  if (recipe.kind == Recipe::Kind::kRealMatrix) return reals(0, m[0].re, m[1].re, m[2].re, m[3].re);
-  if (recipe.kind == Recipe::Kind::kColumn) return reals(0, m[0].re, m[0].im, m[2].re, m[2].im);
+  uint32_t next = recipe.begin;
+  const Matrix m = ProductOf(code, values, next, recipe.end, 0);
+  if (recipe.kind == Kind::kColumn) return reals(0, m[0].re, m[0].im, m[2].re, m[2].im);
   reals(0, m[0].re, m[0].im, m[1].re, m[1].im);
   reals(4, m[2].re, m[2].im, m[3].re, m[3].im);
 }

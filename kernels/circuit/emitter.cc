@@ -1,6 +1,7 @@
 #include "kernels/circuit/emitter.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -8,6 +9,16 @@ namespace {
 bool IsReal(const Local& local) {
   if (local.axis != Axis::kMatrix) return local.axis == Axis::kY;
   return std::ranges::all_of(local.matrix, [](Complex<double> entry) { return entry.im == 0; });
+}
+
+// Whether it is real matrices and then diagonal ones, which a layer's table takes.
+bool HasRealRatios(const Run& run) {
+  return std::all_of(std::ranges::find_if_not(run, IsReal), run.end(),
+                     std::mem_fn(&Local::is_diagonal));
+}
+
+bool FitsLayer(const Primitive& gate) {
+  return gate.kind == Primitive::Kind::kDense && gate.reads() == 0;
 }
 
 // The bits of a thread's amplitudes for which `holds`.
@@ -82,17 +93,17 @@ class PassEmitter {
     ++tables_.recipes.back().end;
   }
 
-  void AddRun(Recipe::Kind kind, const Run& run) {
-    AddRecipe(kind, kind == Recipe::Kind::kMatrix ? 8 : 4);
+  void AddRun(const Run& run, uint32_t entry = 0) {
     for (const Local& each : run) {
-      AddFactor(each.axis, each.angle);
+      AddFactor(each.axis, each.angle, entry);
       if (each.axis == Axis::kMatrix) tables_.matrices.push_back(each.matrix);
     }
   }
 
   void AddStart(std::span<const Run> start) {
     for (int seat = 0; seat < qubits_; ++seat) {
-      AddRun(Recipe::Kind::kColumn, start[std::ranges::find(seats_, seat) - seats_.begin()]);
+      AddRecipe(Recipe::Kind::kColumn, 4);
+      AddRun(start[std::ranges::find(seats_, seat) - seats_.begin()]);
     }
     gates_ += 1;
   }
@@ -102,23 +113,48 @@ class PassEmitter {
       const auto gate = std::ranges::find_if(primitives, &Primitive::target);
       AddTerms({primitives.begin(), gate});
       if (gate == primitives.end()) return;
-      AddGate(*gate);
-      primitives = {gate + 1, primitives.end()};
+      primitives = {gate, primitives.end()};
+      primitives =
+          primitives.subspan(FitsLayer(*gate) ? AddLayer(primitives) : AddControlled(*gate));
     }
   }
 
-  void AddGate(const Primitive& gate) {
+  // These two return how many gates they have taken.
+  size_t AddLayer(std::span<const Primitive> gates) {
+    std::array<const Run*, kWindowBits> runs = {};
+    uint32_t bits = 0;
+    bool is_real = true;
+    for (const Primitive& gate : gates) {
+      const uint32_t own = InWindow(gate.target);
+      if (!FitsLayer(gate) || (bits & own) != 0) break;
+      bits |= own;
+      runs[std::countr_zero(own)] = &gate.run;
+      is_real = is_real && HasRealRatios(gate.run);
+    }
+    tables_.ops.push_back(
+        {is_real ? Op::kRealLayer : Op::kLayer, static_cast<uint16_t>(bits), words_});
+    gates_ += is_real ? 1.5 : 2.5;
+    AddRecipe(is_real ? Recipe::Kind::kRealLayer : Recipe::Kind::kLayer,
+              (is_real ? 2 : 4) * kWindowBits + 2 * kWindowSize);
+    for (uint32_t bit = 0; bit < kWindowBits; ++bit) {
+      if (runs[bit] != nullptr) AddRun(*runs[bit], bit);
+    }
+    return std::popcount(bits);
+  }
+
+  size_t AddControlled(const Primitive& gate) {
     const auto [mask, values] = gate.controls;
-    Op::Code code = std::ranges::all_of(gate.run, IsReal) ? Op::kReal : Op::kDense;
-    if (mask != 0) code = Op::kControlled;
-    if (gate.kind == Primitive::Kind::kFlip) code = Op::kFlip;
+    const Op::Code code = gate.kind == Primitive::Kind::kFlip ? Op::kFlip : Op::kControlled;
     tables_.ops.push_back({static_cast<uint16_t>(code + std::countr_zero(InWindow(gate.target))),
                            AmplitudesWhere([mask = InWindow(mask), values = InWindow(values)](
                                                uint32_t i) { return (i & mask) == values; }),
                            words_, InPlace(mask), InPlace(values)});
-    gates_ += code == Op::kReal || code == Op::kFlip ? 0.5 : 1;
-    if (code == Op::kFlip) return;
-    AddRun(code == Op::kReal ? Recipe::Kind::kRealMatrix : Recipe::Kind::kMatrix, gate.run);
+    gates_ += 1;
+    if (code == Op::kControlled) {
+      AddRecipe(Recipe::Kind::kMatrix, 8);
+      AddRun(gate.run);
+    }
+    return 1;
   }
 
   // The terms that have the same qubits of the window share an op. Where several such classes have

@@ -7,14 +7,14 @@ namespace ketstream::kernels::circuit {
 namespace {
 
 // For each qubit of the tile, what it adds to an address.
-using Columns = std::array<uint16_t, 32>;
+using QubitColumns = std::array<uint16_t, 32>;
 
 // Eight neighbouring threads should differ in an address's lowest three bits for complex128, and
 // sixteen in its lowest four for complex64.
 constexpr int kBankBits = 4;
 
 // Whether the column of the thread's bit `k` takes it to banks that its lower bits don't reach.
-bool Spreads(const Columns& columns, const Order& order, int k, uint16_t column) {
+bool Spreads(const QubitColumns& columns, const Order& order, int k, uint16_t column) {
   const uint32_t banks = k < kBankBits - 1 ? 7 : 15;
   for (uint32_t some = 0; some < 1U << k; ++some) {
     uint32_t address = column;
@@ -24,8 +24,20 @@ bool Spreads(const Columns& columns, const Order& order, int k, uint16_t column)
   return true;
 }
 
+Round RoundOf(const QubitColumns& columns, const Order& order, uint32_t base) {
+  Round round = {.low = {static_cast<uint16_t>(base * kAddressStep)}};
+  const auto column = [&](int k) { return columns[order[k]] * kAddressStep; };
+  for (uint32_t i = 1; i < round.low.size(); ++i) {
+    round.low[i] = round.low[i & (i - 1)] ^ column(std::countr_zero(i));
+    round.high[i] = round.high[i & (i - 1)] ^ column(kThreadBits / 2 + std::countr_zero(i));
+  }
+  for (int k = 0; k < kWindowBits; ++k) round.columns[k] = column(kThreadBits + k);
+  return round;
+}
+
 // Seats the rounds from the first one's `columns`, and returns how many bits conflict.
-int SeatFrom(Columns columns, const PassPlan& pass, int qubits, std::vector<Seating>& seatings) {
+int SeatFrom(QubitColumns columns, const PassPlan& pass, int qubits,
+             std::vector<Seating>& seatings) {
   int conflicts = 0;
   uint32_t base = 0;
   for (size_t r = 0; r < pass.rounds.size(); ++r) {
@@ -53,8 +65,7 @@ int SeatFrom(Columns columns, const PassPlan& pass, int qubits, std::vector<Seat
       }
       conflicts += spreads(order[k]) ? 0 : 1;
     }
-    seatings[r].round.base = base;
-    for (int k = 0; k < kTileBits; ++k) seatings[r].round.columns[k] = columns[order[k]];
+    seatings[r].round = RoundOf(columns, order, base);
   }
   return conflicts;
 }
@@ -70,7 +81,7 @@ std::vector<Seating> Seat(const PassPlan& pass, int qubits) {
   int fewest = INT32_MAX;
   for (int i = 0; i < kTries && fewest > 0; ++i) {
     // Each qubit has a bit of its own, and also flips some of the banks' bits below that.
-    Columns columns = {};
+    QubitColumns columns = {};
     uint32_t own = 1;
     for (uint32_t rest = pass.tile; rest != 0; rest &= rest - 1, own *= 2) {
       columns[std::countr_zero(rest)] = own | (random() >> 8U) % std::min(own, 1U << kBankBits);

@@ -11,8 +11,6 @@ namespace {
 // This bounds the work of one GPU thread.
 constexpr size_t kLongestRun = 32;
 
-bool IsDiagonal(const Local& local) { return local.axis == Axis::kZ || local.axis == Axis::kPhase; }
-
 Matrix MatrixOf(const Local& constant) {
   return constant.axis == Axis::kMatrix ? constant.matrix
                                         : Rotation(constant.axis, constant.angle.turns);
@@ -29,7 +27,7 @@ bool Equals(const Local& local, const Matrix& matrix) {
 bool Merge(Local& last, const Local& next) {
   if (last.axis == next.axis && last.axis != Axis::kMatrix) return last.angle.Add(next.angle);
   const bool constant = last.angle.summands.empty() && next.angle.summands.empty();
-  if (!constant || (IsDiagonal(last) && IsDiagonal(next))) return false;
+  if (!constant || (last.is_diagonal() && next.is_diagonal())) return false;
   last = {.matrix = Times(MatrixOf(next), MatrixOf(last))};
   return true;
 }
@@ -102,7 +100,8 @@ void Fuser::Add(Primitive primitive) {
   for (uint32_t rest = primitive.reads(); rest != 0; rest &= rest - 1) {
     const int qubit = std::countr_zero(rest);
     // A diagonal run commutes with this, and may yet join a later gate.
-    if ((untouched_ >> qubit & 1U) != 0 || !std::ranges::all_of(runs_[qubit], IsDiagonal)) {
+    if ((untouched_ >> qubit & 1U) != 0 ||
+        !std::ranges::all_of(runs_[qubit], &Local::is_diagonal)) {
       EndRun(qubit);
     }
   }
@@ -118,7 +117,7 @@ void Fuser::EndRun(int qubit) {
   if ((untouched_ & bit) != 0) {
     untouched_ &= ~bit;
     out_.start[qubit] = std::move(run);
-  } else if (std::ranges::all_of(run, IsDiagonal)) {
+  } else if (std::ranges::all_of(run, &Local::is_diagonal)) {
     for (const Local& each : run) {
       if (each.axis == Axis::kPhase) out.push_back(Term(0, each.angle.Half()));
       out.push_back(Term(bit, each.axis == Axis::kPhase ? -each.angle.Half() : each.angle));

@@ -54,8 +54,10 @@ class Interpreter {
   }
 
   KETSTREAM_INTERPRETER void Run(const Op& op) {
+    if (op.code == Op::kRealLayer) return Layer<true>(op);
+    if (op.code == Op::kLayer) return Layer<false>(op);
     if (op.code == Op::kTerms) return Terms(op);
-    if (op.code == Op::kTable) return Table(op);
+    if (op.code == Op::kTable) return Table(op.word);
     if ((op.code & 2U) == 0) return (op.code & 1U) == 0 ? Gate<0>(op) : Gate<1>(op);
     return (op.code & 1U) == 0 ? Gate<2>(op) : Gate<3>(op);
   }
@@ -73,18 +75,7 @@ class Interpreter {
 
   template <int kBit>
   KETSTREAM_INTERPRETER void Gate(const Op& op) {
-    constexpr uint32_t kAll = 0xFFFF;
-    if (op.code < Op::kReal) return Dense<kBit>(op, kAll);
-    if (op.code < Op::kControlled) {
-      const auto m = thread_.Numbers(op.word);
-      return ForPairs<kBit>(kAll, [&](Amplitude& zero, Amplitude& one) {
-        const Amplitude x = zero;
-        zero = x * m[0] + one * m[1];
-        one = x * m[2] + one * m[3];
-      });
-    }
-    if (op.code < Op::kFlip)
-      return thread_.Where(op, window_, [&] { Dense<kBit>(op, op.amplitudes); });
+    if (op.code < Op::kFlip) return thread_.Where(op, window_, [&] { Controlled<kBit>(op); });
     thread_.Where(op, window_, [&] {
       ForPairs<kBit>(op.amplitudes, [](Amplitude& zero, Amplitude& one) {
         const Amplitude x = zero;
@@ -95,10 +86,10 @@ class Interpreter {
   }
 
   template <int kBit>
-  KETSTREAM_INTERPRETER void Dense(const Op& op, uint32_t chosen) {
+  KETSTREAM_INTERPRETER void Controlled(const Op& op) {
     const auto upper = thread_.Numbers(op.word);
-    const auto lower = thread_.Numbers(op.word + 4);
-    ForPairs<kBit>(chosen, [&](Amplitude& zero, Amplitude& one) {
+    const auto lower = thread_.Numbers(size_t{op.word} + 4);
+    ForPairs<kBit>(op.amplitudes, [&](Amplitude& zero, Amplitude& one) {
       // As one chain, a part takes a GPU four instructions.
       const auto times = [x = zero, y = one](const std::array<Number, 4>& m) {
         return Amplitude{m[0] * x.re - m[1] * x.im + m[2] * y.re - m[3] * y.im,
@@ -107,6 +98,43 @@ class Interpreter {
       zero = times(upper);
       one = times(lower);
     });
+  }
+
+  template <bool kReal>
+  KETSTREAM_INTERPRETER void Layer(const Op& op) {
+    // Two qubits at a time leave a GPU's registers as they were, so that none has to be moved.
+    if (op.amplitudes % 4 != 0) Mix<kReal, 0>(op.word);
+    if (op.amplitudes / 4 != 0) Mix<kReal, 2>(op.word);
+    Table(size_t{op.word} + (kReal ? 2 : 4) * kWindowBits);
+  }
+
+  // On kBit and the next.
+  template <bool kReal, int kBit>
+  KETSTREAM_INTERPRETER void Mix(size_t word) {
+    constexpr uint32_t kAll = 0xFFFF;
+    if constexpr (kReal) {
+      const auto by = [](Number a, Number b) {
+        return [=](Amplitude& zero, Amplitude& one) {
+          const Amplitude x = zero;
+          zero = x + one * a;
+          one = one + x * b;
+        };
+      };
+      const auto m = thread_.Numbers(word + 2 * kBit);
+      ForPairs<kBit>(kAll, by(m[0], m[1]));
+      ForPairs<kBit + 1>(kAll, by(m[2], m[3]));
+    } else {
+      const auto by = [](const std::array<Number, 4>& m) {
+        return [=](Amplitude& zero, Amplitude& one) {
+          const Amplitude x = zero;
+          const Amplitude y = one;
+          zero = {x.re + m[0] * y.re - m[1] * y.im, x.im + m[0] * y.im + m[1] * y.re};
+          one = {y.re + m[2] * x.re - m[3] * x.im, y.im + m[2] * x.im + m[3] * x.re};
+        };
+      };
+      ForPairs<kBit>(kAll, by(thread_.Numbers(word + 4 * kBit)));
+      ForPairs<kBit + 1>(kAll, by(thread_.Numbers(word + 4 * kBit + 4)));
+    }
   }
 
   KETSTREAM_INTERPRETER void Terms(const Op& op) {
@@ -128,10 +156,10 @@ class Interpreter {
     }
   }
 
-  KETSTREAM_INTERPRETER void Table(const Op& op) {
+  KETSTREAM_INTERPRETER void Table(size_t word) {
     KETSTREAM_UNROLL
     for (int i = 0; i < kWindowSize; i += 2) {
-      const auto [a, b, c, d] = thread_.Numbers(op.word + 2 * i);
+      const auto [a, b, c, d] = thread_.Numbers(word + 2 * i);
       window_[i] = window_[i] * Amplitude{a, b};
       window_[i + 1] = window_[i + 1] * Amplitude{c, d};
     }
@@ -142,13 +170,17 @@ class Interpreter {
   Window& window_;
 };
 
-// The exclusive or of the columns from `first` on, one for each set bit of `bits`.
-template <int kCount>
-KETSTREAM_INTERPRETER uint32_t Combine(const Round& round, int first, uint32_t bits) {
-  uint32_t address = 0;
+// Calls `visit(i, address)` for each amplitude of the thread whose own address is `first`.
+template <typename Visit>
+KETSTREAM_INTERPRETER void ForAddresses(const Columns columns, uint32_t first, Visit visit) {
+  // In Gray's order, each address is one step from the last.
   KETSTREAM_UNROLL
-  for (int i = 0; i < kCount; ++i) address ^= (bits >> i & 1U) != 0 ? round.columns[first + i] : 0;
-  return address;
+  for (int i = 0; i < kWindowSize; ++i) {
+    const int bit =
+        i % 2 != 0 ? 0 : 1 + static_cast<int>(i % 4 == 0) + static_cast<int>(i % 8 == 0);
+    if (i > 0) first ^= columns[bit];
+    visit(i ^ i >> 1, first);
+  }
 }
 
 }  // namespace ketstream::kernels::circuit

@@ -45,6 +45,8 @@ struct Local {
   Axis axis = Axis::kMatrix;
   Angle angle;
   Matrix matrix = {};
+
+  bool is_diagonal() const { return axis == Axis::kZ || axis == Axis::kPhase; }
 };
 
 // Matrices on one qubit, the earliest first.

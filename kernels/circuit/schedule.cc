@@ -165,10 +165,17 @@ class Scheduler {
   // Gives the round a window among the qubits that are `allowed`, and all that it can do there.
   void Fill(RoundPlan& round, std::span<Item>& items, uint32_t tile, uint32_t allowed) {
     uint32_t& window = round.window;
-    const Choice possible = Choose(items, all_, [&](const Item& item) {
-      if (Folds(item, tile)) return (item.target & window) != 0;
-      return (item.target & ~allowed) == 0 && Claim(window, item.target, kWindowBits);
-    });
+    const auto choose = [&](bool flips) {
+      window = 0;
+      return Choose(items, all_, [&](const Item& item) {
+        if (Folds(item, tile)) return flips && (item.target & window) != 0;
+        return (item.target & ~allowed) == 0 && Claim(window, item.target, kWindowBits);
+      });
+    };
+    // A flip in registers costs almost as much as an exchange, so it is only for a round that would
+    // otherwise do little.
+    Choice possible = choose(false);
+    if (std::popcount(window) < kWindowBits - 1) possible = choose(true);
     // The exchange does a flip for nothing, so the round does one only for a gate that follows it.
     Choice needed;
     Footprint later;

@@ -108,6 +108,7 @@ class Tiles {
  public:
   using Lanes = Threads<Real>;
   using Interpreter = circuit::Interpreter<Lanes>;
+  using Amplitude = Interpreter::Amplitude;
   static constexpr int kLanes = Lanes::kLanes;
 
   Tiles(const Code& code, const Pass& pass, int qubits)
@@ -145,7 +146,8 @@ class Tiles {
   }
 
  private:
-  void Cook(const double* values, int first_lane, int lanes) {
+  // It gains nothing from wide vectors, so it needn't be compiled for each.
+  [[gnu::noinline]] void Cook(const double* values, int first_lane, int lanes) {
     for (uint32_t i = pass_.begin_recipe; i < pass_.end_recipe; ++i) {
       circuit::Cook<Real>(code_, values, code_.recipes[i], [&](uint32_t word, const auto& four) {
         for (int k = 0; k < 4; ++k) {
@@ -196,7 +198,9 @@ class Tiles {
   template <typename Visit>
   void ForAmplitudes(const circuit::Order& order, const Round& round, int count, Visit visit) {
     std::array<uint32_t, 32> columns = {};
-    for (int k = 0; k < kTileBits; ++k) columns[order[k]] = round.columns[k];
+    const uint32_t base = round.AddressOf(0);
+    for (int k = 0; k < kThreadBits; ++k) columns[order[k]] = round.AddressOf(1U << k) ^ base;
+    for (int k = 0; k < kWindowBits; ++k) columns[order[kThreadBits + k]] = round.columns[k];
     const auto address_of = [&](uint32_t index) {
       uint32_t address = 0;
       for (; index != 0; index &= index - 1) address ^= columns[std::countr_zero(index)];
@@ -204,7 +208,7 @@ class Tiles {
     };
     constexpr uint32_t kRun = 1U << circuit::kRunBits;
     std::array<uint32_t, kRun> within = {};
-    for (uint32_t i = 0; i < kRun; ++i) within[i] = address_of(i) ^ round.base;
+    for (uint32_t i = 0; i < kRun; ++i) within[i] = address_of(i) ^ base;
     const uint32_t run = std::min(kRun, 1U << qubits_);
     const uint32_t upper = pass_.mask & ((1U << qubits_) - 1) & -kRun;
     uint32_t index = 0;
@@ -212,7 +216,7 @@ class Tiles {
       const uint32_t address = address_of(index);
       for (int lane = 0; lane < count; ++lane) {
         for (uint32_t i = 0; i < run; ++i)
-          visit(starts_[lane][index + i], exchange_[address ^ within[i]], lane);
+          visit(starts_[lane][index + i], At(address ^ within[i]), lane);
       }
       index = (index - upper) & upper;
     } while (index != 0);
@@ -221,30 +225,28 @@ class Tiles {
   void RunRounds() {
     uint32_t begin = pass_.first_op;
     for (uint32_t r = pass_.begin_round; r < pass_.end_round; ++r) {
-      const Round round = code_.rounds[r];
+      const Round& round = code_.rounds[r];
       const bool starts = r == pass_.begin_round && !pass_.loads;
-      std::array<uint32_t, kWindowSize> offsets;
-      for (int i = 0; i < kWindowSize; ++i) {
-        offsets[i] = round.base ^ circuit::Combine<kWindowBits>(round, kThreadBits, i);
-      }
       const uint32_t threads = starts || begin < round.end ? 1U << (bits_ - kWindowBits) : 0;
       for (Lanes own = lanes_; own.number < threads; ++own.number) {
-        const uint32_t address = circuit::Combine<kThreadBits>(round, 0, own.number);
+        const uint32_t address = round.AddressOf(own.number);
         typename Interpreter::Window window;
         Interpreter interpreter(own, code_.terms, window);
         if (starts) {
           interpreter.Start(circuit::PaddedQubits(qubits_) - kWindowBits);
         } else {
-          for (int i = 0; i < kWindowSize; ++i) window[i] = exchange_[address ^ offsets[i]];
+          circuit::ForAddresses(round.columns, address,
+                                [&](int i, uint32_t at) { window[i] = At(at); });
         }
         for (uint32_t i = begin; i < round.end; ++i) interpreter.Run(code_.ops[i]);
-        for (int i = 0; i < kWindowSize; ++i) exchange_[address ^ offsets[i]] = window[i];
+        circuit::ForAddresses(round.columns, address,
+                              [&](int i, uint32_t at) { At(at) = window[i]; });
       }
       begin = round.end;
     }
   }
 
-  using Amplitude = Interpreter::Amplitude;
+  Amplitude& At(uint32_t address) { return exchange_[address / circuit::kAddressStep]; }
 
   const Code& code_;
   const Pass& pass_;

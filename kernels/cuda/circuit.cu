@@ -65,12 +65,12 @@ struct Thread {
   using Angle = Turns<Real>;
 
   template <typename Word>
-  __device__ std::array<Word, 4> Load(uint32_t word) const {
+  __device__ std::array<Word, 4> Load(size_t word) const {
     const Four<Word> four = *reinterpret_cast<const Four<Word>*>(words + word);
     return four.words;
   }
-  __device__ auto Numbers(uint32_t word) const { return Load<Number>(word); }
-  __device__ auto Angles(uint32_t word) const { return Load<Angle>(word); }
+  __device__ auto Numbers(size_t word) const { return Load<Number>(word); }
+  __device__ auto Angles(size_t word) const { return Load<Angle>(word); }
   __device__ static Complex<Real> Phasor(Angle angle) { return kernels::Phasor<Real>(angle); }
   __device__ bool IsOdd(uint32_t mask) const { return (__popc(place & mask) & 1) != 0; }
   __device__ Real Pick(int bit, Real a, Real b) const { return (place >> bit & 1U) != 0 ? b : a; }
@@ -114,19 +114,17 @@ __device__ __forceinline__ void ForAmplitudes(const circuit::Order& order, uint3
   }
 }
 
-// Calls `visit(i, amplitude)` with the places of the thread's amplitudes in the exchange.
-template <typename Real, typename Visit>
-__device__ __forceinline__ void ForPlaces(const Round round, Visit visit) {
-  constexpr uint32_t kBytes = sizeof(Complex<Real>);
-  const uint32_t own = round.base ^ circuit::Combine<kThreadBits>(round, 0, threadIdx.x);
-  std::array<uint32_t, kWindowSize> offsets = {own * kBytes};
-#pragma unroll
-  for (int i = 0; i < kWindowSize; ++i) {
-    // Each address is one step from an earlier one.
-    const int bit = (i & 1) != 0 ? 0 : 1 + ((i & 2) != 0 ? 0 : 1 + ((i & 4) != 0 ? 0 : 1));
-    if (i > 0) offsets[i] = offsets[i & (i - 1)] ^ round.columns[kThreadBits + bit] * kBytes;
-    visit(i, *reinterpret_cast<Complex<Real>*>(SharedMemory<char>() + offsets[i]));
-  }
+template <typename Real>
+__device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
+  const uint32_t bytes = address / (circuit::kAddressStep / sizeof(Complex<Real>));
+  return *reinterpret_cast<Complex<Real>*>(SharedMemory<char>() + bytes);
+}
+
+// Waits for the threads that this one trades with, which are those of its row.
+__device__ __forceinline__ void AwaitTeam(int qubits) {
+  if (qubits <= circuit::kWarpQubits) return __syncwarp();
+  const int bits = min(qubits - kWindowBits, kThreadBits);
+  asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.x >> bits), "r"(1U << bits) : "memory");
 }
 
 // A thread's amplitudes take 64 registers in complex128, and 32 in complex64.
@@ -157,21 +155,22 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
     interpreter.Start(place_bits);
   }
   uint32_t next = pass.first_op;
-  for (uint32_t r = pass.begin_round;;) {
-    for (const uint32_t end = code.rounds[r].end; next < end; ++next) {
+  const Round* round = code.rounds + pass.begin_round;
+  uint32_t own = round->AddressOf(threadIdx.x);
+  for (uint32_t left = pass.end_round - pass.begin_round;;) {
+    for (const uint32_t end = round->end; next < end; ++next) {
       const Op op = code.ops[next];
       interpreter.Run(op);
     }
-    if (++r == pass.end_round) break;
+    if (--left == 0) break;
     // These are the places that this same thread read last, so no barrier is needed first.
-    ForPlaces<Real>(code.rounds[r - 1], [&](int i, Complex<Real>& each) { each = window[i]; });
-    const Round round = code.rounds[r];
-    if (qubits <= circuit::kWarpQubits) {
-      __syncwarp();
-    } else {
-      __syncthreads();
-    }
-    ForPlaces<Real>(round, [&](int i, const Complex<Real>& each) { window[i] = each; });
+    circuit::ForAddresses(round->columns, own,
+                          [&](int i, uint32_t at) { Exchanged<Real>(at) = window[i]; });
+    own = (++round)->AddressOf(threadIdx.x);
+    const auto columns = round->columns;
+    AwaitTeam(qubits);
+    circuit::ForAddresses(columns, own,
+                          [&](int i, uint32_t at) { window[i] = Exchanged<Real>(at); });
   }
   ForAmplitudes(pass.last, pass.mask, tile, qubits, rows << qubits,
                 [&](int i, uint32_t index) { states[index] = window[i]; });

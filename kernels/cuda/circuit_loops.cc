@@ -41,10 +41,11 @@ struct Kernels::CircuitLayout {
 };
 
 Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled& compiled) const {
-  // A group's values and words should stay in L2, and its amplitudes are counted in 32 bits.
-  constexpr uint64_t kGroupScratch = uint64_t{32} << 20U;
-  constexpr int kGroupBits = 30;
   const Shape& shape = plan.shape;
+  // Large groups leave the GPU less idle between launches, but a client sizes its batches by their
+  // states. A group's amplitudes are counted in 32 bits.
+  const uint64_t scratch = std::clamp<uint64_t>(shape.output_bytes() / 2, 4 << 20, 256 << 20);
+  constexpr int kGroupBits = 30;
   const circuit::Compiled::Size& size = compiled.size();
   const int qubits = circuit::PaddedQubits(shape.qubits);
   const int64_t in_row = circuit::TilesInRow(qubits);
@@ -58,7 +59,7 @@ Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled
   const auto tiles = std::max<int64_t>(
       static_cast<int64_t>(launch_seconds_ / (tile + row / static_cast<double>(in_row))), 1);
   const auto fitting =
-      static_cast<int64_t>(kGroupScratch / (word_bytes + sizeof(double) * size.values + 1));
+      static_cast<int64_t>(scratch / (word_bytes + sizeof(double) * size.values + 1));
   const int64_t rows = std::max<int64_t>(
       std::min({shape.rows, tiles / in_row, fitting, int64_t{1} << (kGroupBits - qubits)}), 1);
 

@@ -88,6 +88,24 @@ TEST_P(CircuitTest, AnglesOfAnySizeAreExact) {
   ExpectOracle(BatchOf(request, {{1e9}, {-3e17}, {1e300}, {5e-324}}));
 }
 
+// A layer divides by its matrices' diagonals.
+TEST_P(CircuitTest, GatesWithLittleOrNothingOnTheirDiagonals) {
+  for (const char* axis : {"X", "Y"}) {
+    CircuitBuilder builder(4);
+    builder.circuit = LayersCircuit(4, 1);
+    for (uint32_t q = 0; q < 4; ++q) {
+      builder.Rotate(axis, {q}, builder.Input(q));
+      builder.Rotate("Z", {q}, builder.NewWeight());
+    }
+    for (const ScalarType output : kOutputs) {
+      std::vector<std::vector<Value>> rows;
+      for (const double offset : {0.0, 1e-15, 1e-9, 2e-9, 1e-5})
+        rows.emplace_back(4, std::numbers::pi + offset);
+      ExpectOracle(BatchOf(BatchFor(builder.circuit, {.output = output}, random()).request, rows));
+    }
+  }
+}
+
 TEST_P(CircuitTest, RowBitsDependOnNeitherCallNorBatch) {
   for (const int qubits : {2, 5, 10, 13, 14}) {
     for (const ScalarType output : kOutputs) {

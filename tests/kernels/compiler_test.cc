@@ -26,7 +26,7 @@ std::vector<int> OpsOf(const circuit::Circuit& source) {
   std::vector<int> kinds;
   for (const Op& op :
        std::span(code.ops, code.rounds[compiled.passes().back().end_round - 1].end)) {
-    kinds.push_back(op.code < Op::kTerms ? op.code / 4 * 4 : op.code);
+    kinds.push_back(op.code < Op::kLayer ? op.code / 4 * 4 : op.code);
   }
   return kinds;
 }
@@ -123,9 +123,9 @@ TEST(CompilerTest, FirstLayerIsTheStartAndLaterRunsAreFused) {
   builder.Add(Gate::Kind::kSwap, {0, 7});
   EXPECT_THAT(OpsOf(builder.circuit), ElementsAre());
   run("Y");
-  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kReal));
+  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kRealLayer));
   run("X");
-  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kDense));
+  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kLayer));
 }
 
 TEST(CompilerTest, DiagonalLayersAreMerged) {
