@@ -103,6 +103,7 @@ void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout)
   }
   arrangement.scratch =
       layout.Add(space_, device_.kernels().FeatureScratchBytes(plan().WithRows(strip_rows)));
+  AddWeights(layout);
   auto& choices = mutable_need().choices;
   if (!choices.empty() && choices.back() == layout.size()) return;
   choices.push_back(layout.size());

@@ -15,6 +15,7 @@ StatesWork::StatesWork(const Device& device, kernels::Plan plan, uint64_t first_
       states_(this->plan().shape.output_bytes(), std::move(states), device.info().space, layout_),
       scratch_offset_(
           layout_.Add(device.info().space, device.kernels().ScratchBytes(this->plan()))) {
+  AddWeights(layout_);
   mutable_need().choices = {layout_.size()};
 }
 

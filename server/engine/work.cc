@@ -4,6 +4,13 @@
 
 namespace ketstream::server {
 
+void Work::AddWeights(Layout& layout) const {
+  // Fewer take no more than the work itself does.
+  constexpr uint64_t kUncountedBytes = 4096;
+  const uint64_t bytes = plan_.weight_values().size_bytes();
+  if (bytes > kUncountedBytes) layout.Add(Space::kHost, bytes);
+}
+
 int64_t Work::StartPart() {
   agenda_.Clear();
   PlanPart(agenda_);

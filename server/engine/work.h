@@ -78,6 +78,8 @@ class Work {
  protected:
   explicit Work(kernels::Plan plan) : plan_(std::move(plan)) {}
 
+  // Makes many weights count towards its memory, since it holds them for as long.
+  void AddWeights(Layout& layout) const;
   Need& mutable_need() { return need_; }
   void CountOutput(uint64_t bytes) { tally_.output_bytes += bytes; }
 

@@ -209,3 +209,10 @@ def test_long_circuit_holds_nobody_up_and_stops_with_its_caller(device):
         call.responses.cancel()
         assert eventually(lambda: server.metric("memory_bytes", use="batches") == 0)
         assert server.metric("encoded_batches_total") == 1
+
+
+def test_weights_count_towards_a_batchs_memory():
+    message = pb.Circuit(qubits=3, inputs=3, weight_shape=[100_000])
+    with LocalServer("--devices=cpu", "--batch_memory=512KiB") as server, Call(server.tcp) as call:
+        assert outcome(call, batch(np.zeros(100_000), circuit=message))[0] == "too_large"
+        assert is_state(outcome(call, batch(circuit=MESSAGE)))
