@@ -81,11 +81,9 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
   KETSTREAM_LET(compiled, circuit::Compiled::From(source));
   Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled))};
   if (source.amplitude_pad) {
-    KETSTREAM_LET(start, Compile({.encoding = "amplitude",
-                                  .qubits = source.qubits,
-                                  .options = {.pad_with = source.amplitude_pad}},
-                                 {}));
-    recipe.start = start;
+    const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()}};
+    recipe.start = std::make_shared<const Program>(
+        Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
   return std::make_shared<const Program>(Program{
       .encoding = kCircuitName, .qubits = static_cast<int>(source.qubits), .recipe = recipe});

@@ -13,7 +13,9 @@ Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
   if (const auto* recipe = std::get_if<Normalise>(&plan.recipe())) {
     return CheckValues(shape, *recipe, input, end);
   }
-  if (const std::optional<Plan> start = plan.Start()) return UpTo(*start, input, bytes);
+  if (const std::optional<Plan> start = plan.Start()) {
+    return CheckValues(shape, std::get<Normalise>(start->recipe()), input, end);
+  }
   if (std::holds_alternative<Interpreted>(plan.recipe())) {
     // Its angles take too long to work out here, so the engine checks those.
     for (const RealInput values = {input, shape.input}; values_ < end; ++values_) {

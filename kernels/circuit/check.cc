@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <utility>
 
 #include "common/status_macros.h"
 #include "kernels/error.h"
@@ -27,6 +28,10 @@ absl::Status CheckHead(const Circuit& circuit) {
   if (circuit.inputs == 0) return Error(Cause::kBadEncoding, "a circuit has 1 or more inputs");
   KETSTREAM_TRY(AtMost(circuit.weights, kMaxWeights, "weights"));
   if (!circuit.amplitude_pad) return AtMost(circuit.inputs, kMaxInputs, "inputs");
+  if (!(std::isfinite(circuit.amplitude_pad->real()) &&
+        std::isfinite(circuit.amplitude_pad->imag()))) {
+    return Error(Cause::kBadEncoding, "pad_with must be a finite number");
+  }
   if (circuit.inputs > uint64_t{1} << circuit.qubits) {
     return Error(Cause::kBadEncoding, std::format("{} inputs don't fit the amplitudes of {} qubits",
                                                   circuit.inputs, circuit.qubits));
@@ -94,7 +99,7 @@ Complaint AboutQubits(const Gate& gate, int64_t qubits) {
   uint32_t seen = 0;
   for (const Gate::Qubits* list : {&gate.qubits, &gate.controls, &gate.open_controls}) {
     for (const uint32_t qubit : *list) {
-      if (qubit >= qubits) {
+      if (std::cmp_greater_equal(qubit, qubits)) {
         return std::format("it names qubit {}, but the circuit's are 0 to {}", qubit, qubits - 1);
       }
       if ((seen >> qubit & 1U) != 0) return std::format("it names qubit {} twice", qubit);

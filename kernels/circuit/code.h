@@ -107,11 +107,11 @@ struct alignas(16) Op {
     // A matrix on each of the window's qubits, as ((1, a), (b, 1)) and then a diagonal. One table
     // has all four diagonals, which saves half the multiplications, or more if a and b are real.
     kLayer = 8,
-    kRealLayer,
+    kRealLayer = 9,
     // Terms that have the same qubits of the window.
-    kTerms,
+    kTerms = 10,
     // Multiplies each of a thread's amplitudes by a number of its own.
-    kTable,
+    kTable = 11,
   };
   uint16_t code;
   // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those

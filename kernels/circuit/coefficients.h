@@ -67,7 +67,7 @@ KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
 
 // The product of the factors from `next` on that have this entry. It moves `next` past them.
 KETSTREAM_INLINE Matrix ProductOf(const Code& code, const double* values, uint32_t& next,
-                                  uint32_t end, int entry) {
+                                  uint32_t end, uint32_t entry) {
   Matrix m = {{{1, 0}, {0, 0}, {0, 0}, {1, 0}}};
   for (const uint32_t begin = next; next < end; ++next) {
     const Factor factor = code.factors[next];

@@ -33,7 +33,7 @@ constexpr int64_t TilesInRow(int qubits) {
 // With no `passes`, it only works out the values, and so checks the rows.
 template <typename RunStage>
 Loop InStages(const Shape& shape, std::span<const Pass> passes, Grouping grouping,
-              double unit_seconds, RunStage run_stage) {
+              double unit_seconds, const RunStage& run_stage) {
   const int64_t pieces = (grouping.rows * TilesInRow(shape.qubits) - 1) / grouping.tiles + 1;
   const int64_t stages = 1 + std::ssize(passes) * pieces;
   const auto run = [=](Context& context, int64_t begin, int64_t end) {

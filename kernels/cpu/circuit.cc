@@ -60,7 +60,7 @@ struct Threads {
 
   // These two look only at the thread's number. The words already have the tiles' part.
   bool IsOdd(uint32_t mask) const { return __builtin_parity(number & mask) != 0; }
-  const Number& Pick(int bit, const Number& a, const Number& b) const {
+  Number Pick(int bit, const Number& a, const Number& b) const {
     return (number >> bit & 1U) != 0 ? b : a;
   }
 
@@ -147,11 +147,11 @@ class Tiles {
 
  private:
   // It gains nothing from wide vectors, so it needn't be compiled for each.
-  [[gnu::noinline]] void Cook(const double* values, int first_lane, int lanes) {
+  [[gnu::noinline]] void Cook(const double* values, int first, int sharers) {
     for (uint32_t i = pass_.begin_recipe; i < pass_.end_recipe; ++i) {
       circuit::Cook<Real>(code_, values, code_.recipes[i], [&](uint32_t word, const auto& four) {
         for (int k = 0; k < 4; ++k) {
-          for (int lane = first_lane; lane < first_lane + lanes; ++lane) {
+          for (int lane = first; lane < first + sharers; ++lane) {
             lanes_.words[word + k].bits[lane] = four[k];
           }
         }
@@ -331,7 +331,8 @@ Loop LoopOf(const Task& task, const Interpreted& recipe) {
   const circuit::Grouping grouping = GroupingOf(shape, compiled.size(), threads);
   const Nanoseconds times = TimesOf(shape, compiled.size());
   const auto each_thread = [&](int64_t count, int64_t unit) {
-    return static_cast<double>(((count - 1) / (threads * unit) + 1) * unit);
+    const int64_t units = (count - 1) / (threads * unit) + 1;
+    return static_cast<double>(units * unit);
   };
   const int64_t tiles = std::min(grouping.tiles, grouping.rows * circuit::TilesInRow(shape.qubits));
   const bool writes = task.output != nullptr;

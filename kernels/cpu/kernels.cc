@@ -15,11 +15,14 @@ Loops Kernels::CheckAngles(const Plan& plan, const Arrays& arrays) const {
 }
 
 Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
-  const std::optional<Plan> start = plan.Start();
-  Loops loops = start ? WriteStates(*start, arrays) : Loops();
-  const Task task = {plan, arrays.input, arrays.output, &pool_, arrays.scratch};
-  loops.push_back(
-      std::visit([&](const auto& recipe) { return LoopOf(task, recipe); }, plan.recipe()));
+  Loops loops;
+  const auto add = [&](const Plan& each) {
+    const Task task = {each, arrays.input, arrays.output, &pool_, arrays.scratch};
+    loops.push_back(
+        std::visit([&](const auto& recipe) { return LoopOf(task, recipe); }, each.recipe()));
+  };
+  if (const std::optional<Plan> start = plan.Start()) add(*start);
+  add(plan);
   return loops;
 }
 

@@ -82,6 +82,7 @@ TEST(CompilerTest, BadSizes) {
   EXPECT_THAT(Refusal({.qubits = 31, .inputs = 1}), HasSubstr("1 to 30 qubits, not 31"));
   EXPECT_THAT(Refusal({.qubits = 1}), HasSubstr("1 or more inputs"));
   EXPECT_THAT(Refusal({.qubits = 1, .inputs = 3, .amplitude_pad = 0}), HasSubstr("don't fit"));
+  EXPECT_THAT(Refusal({.qubits = 1, .inputs = 1, .amplitude_pad = NAN}), HasSubstr("pad_with"));
   EXPECT_THAT(Refusal({.qubits = 1, .inputs = circuit::kMaxInputs + 1}), HasSubstr("too_large"));
   EXPECT_THAT(Refusal({.qubits = 1, .inputs = 1, .weights = circuit::kMaxWeights + 1}),
               HasSubstr("too_large"));

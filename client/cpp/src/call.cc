@@ -128,12 +128,13 @@ void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
       flush(true);
       continue;
     }
-    circuits_.Complete(batch->circuit.get(),
-                       [&](v1::Definition piece) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_) {
-                         *request_.mutable_definition() = std::move(piece);
-                         flush(false);
-                         return true;
-                       });
+    // The analysis can't see that Complete calls this under the lock.
+    const auto define = [&](v1::Definition piece) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      *request_.mutable_definition() = std::move(piece);
+      flush(false);
+      return true;
+    };
+    circuits_.Complete(batch->circuit.get(), define);
     *request_.add_batches() = batch->header;
     header_bytes += batch->header.ByteSizeLong();
     std::string_view rest(static_cast<const char*>(batch->input.data()), InlineBytes(*batch));

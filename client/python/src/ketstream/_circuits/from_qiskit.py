@@ -133,7 +133,7 @@ class _Importer:
         if isinstance(operation, qc.BoxOp):
             return self.circuit(operation.body, qubits)
         if isinstance(operation, qc.ForLoopOp):
-            return self._loop(*operation.params, qubits)
+            return self._loop(operation, qubits)
         if isinstance(operation, qc.ControlFlowOp):
             raise bad_circuit(f"{name} branches on data, which a circuit can't")
         return self._other(operation, qubits)
@@ -200,7 +200,8 @@ class _Importer:
             terms, self.value(gate.time), qubits[::-1], total.to_matrix, gate.name
         )
 
-    def _loop(self, indices: Any, parameter: Any, body: Any, qubits: Qubits) -> list[Gate]:
+    def _loop(self, loop: Any, qubits: Qubits) -> list[Gate]:
+        indices, parameter, body = loop.params
         gates.check_count(len(indices))
         result: list[Gate] = []
         for index in indices:

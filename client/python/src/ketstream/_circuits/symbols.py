@@ -1,5 +1,6 @@
 """Numbers that aren't known yet: a row's values, the weights, and expressions in them."""
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -84,9 +85,8 @@ Angle = Symbol | float
 
 def symbols(function: str, shape: tuple[int, ...]) -> Any:
     """An object array of all the inputs, or of all the weights."""
-    array = np.empty(shape, object)
-    array.flat = [Symbol(function, index) for index in range(array.size)]
-    return array
+    every = (Symbol(function, index) for index in range(math.prod(shape)))
+    return np.fromiter(every, object).reshape(shape)
 
 
 def as_symbol(value: Any) -> Symbol:
