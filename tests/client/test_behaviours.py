@@ -217,6 +217,19 @@ def test_idle_regions_are_given_back_and_taken_again(language, device):
         assert server.metric("calls_total", kind="workspace") == 1
 
 
+def test_small_calls_do_not_keep_the_region_of_a_large_one(language):
+    with (
+        LocalServer("--devices=cpu", "--keep_idle_memory=1s") as server,
+        client_in(language, server.unix) as client,
+    ):
+        for _ in range(2):
+            held = client.encode(1, 23) or server.metric("memory_bytes", use="regions")
+            assert held >= 128 * MIB
+            assert eventually(
+                lambda: client.encode() or server.metric("memory_bytes", use="regions") < 16 * MIB
+            )
+
+
 def test_dropped_streams_give_their_slots_back(language, device):
     with (
         LocalServer(f"--devices={device}") as server,

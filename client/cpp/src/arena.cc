@@ -10,6 +10,9 @@ namespace {
 constexpr uint64_t kAlignment = 256;
 // A region adds a quarter to the arena, or doubles one of up to this size.
 constexpr uint64_t kSmallArena = uint64_t{16} << 20U;
+// A larger region takes no slot that is under a sixteenth of the one that it was added for, since
+// small calls would then keep it from ever being released.
+constexpr uint64_t kMaxMixedBytes = uint64_t{64} << 20U;
 
 }  // namespace
 
@@ -81,6 +84,7 @@ bool Arena::Release(const std::vector<uint64_t>& regions) {
   for (const uint64_t id : regions) {
     total_bytes_ -= free_.extract({id, 0}).mapped().bytes;
     regions_.erase(std::ranges::find(regions_, id, &MappedRegion::id));
+    least_.erase(id);
     release_region_(id);
   }
   if (!regions.empty()) unused_.clear();
@@ -92,9 +96,16 @@ uint64_t Arena::taken_bytes() const {
   return taken_bytes_;
 }
 
+bool Arena::Suits(uint64_t region, uint64_t bytes) const {
+  const auto found = least_.find(region);
+  return found == least_.end() || bytes >= found->second;
+}
+
 std::optional<Slot> Arena::Cut(uint64_t bytes) {
-  const auto found =
-      std::ranges::find_if(free_, [&](const auto& each) { return each.second.bytes >= bytes; });
+  auto found = free_.begin();
+  while (found != free_.end() &&
+         !(found->second.bytes >= bytes && Suits(found->first.first, bytes)))
+    ++found;
   if (found == free_.end()) return std::nullopt;
   Slot slot = free_.extract(found).mapped();
   if (slot.bytes > bytes) {
@@ -150,7 +161,9 @@ void Arena::FreeOldestFenced() {
 absl::Status Arena::Grow(uint64_t bytes, absl::Time deadline) {
   // A GPU's starts larger, since each quarter of it that is reused costs a fence.
   const uint64_t least = gpu_ != nullptr ? kSmallArena : kSmallArena / 8;
-  const uint64_t growth = std::max({total_bytes_ / 4, std::min(total_bytes_, kSmallArena), least});
+  uint64_t usable = 0;
+  for (const MappedRegion& each : regions_) usable += Suits(each.id, bytes) ? each.bytes : 0;
+  const uint64_t growth = std::max({usable / 4, std::min(usable, kSmallArena), least});
   uint64_t slots = std::max<uint64_t>(growth / bytes, 1);
   absl::StatusOr<MappedRegion> region = add_region_(slots * bytes, deadline);
   // In the end, free regions that are too small may be what is in the way.
@@ -158,7 +171,12 @@ absl::Status Arena::Grow(uint64_t bytes, absl::Time deadline) {
     slots = std::max<uint64_t>(slots / 2, 1);
     region = add_region_(slots * bytes, deadline);
   }
+  if (absl::IsResourceExhausted(region.status()) && !least_.empty()) {
+    least_.clear();
+    return absl::OkStatus();
+  }
   if (!region.ok()) return region.status();
+  if (region->bytes > kMaxMixedBytes) least_[region->id] = bytes / 16;
   total_bytes_ += region->bytes;
   Free({region->id, 0, region->bytes, region->data.get()});
   regions_.push_back(*std::move(region));

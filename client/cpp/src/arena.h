@@ -62,6 +62,7 @@ class Arena {
     std::vector<Slot> slots;
   };
 
+  bool Suits(uint64_t region, uint64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<Slot> Cut(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Free(Slot slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Frees or fences the slots that have come back, if they have at least `min_bytes`.
@@ -78,6 +79,8 @@ class Arena {
 
   absl::Mutex mutex_ ABSL_ACQUIRED_BEFORE(given_mutex_);
   std::vector<MappedRegion> regions_ ABSL_GUARDED_BY(mutex_);
+  // The smallest slot that each large region takes.
+  std::map<uint64_t, uint64_t> least_ ABSL_GUARDED_BY(mutex_);
   // Those that were wholly free at the last Trim, and have been ever since.
   std::vector<uint64_t> unused_ ABSL_GUARDED_BY(mutex_);
   // Set by Trim, so that the next Take fences all that has come back, however little.

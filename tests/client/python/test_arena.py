@@ -96,3 +96,18 @@ def test_free_regions_that_are_too_small_make_way():
     gpu = FakeGpu(40 * MIB)
     del gpu.borrowers[gpu.take(MIB)]
     assert gpu.take(32 * MIB).size == 32 * MIB
+
+
+def test_small_spans_leave_a_large_region_free_to_go():
+    gpu = FakeGpu(512 * MIB)
+    for size in [125 * MIB, *[64] * 5]:
+        span = gpu.take(size)
+        gpu.arena.trim()
+        del gpu.borrowers[span]
+    assert list(gpu.sizes.values()) == [16 * MIB]
+
+
+def test_small_span_takes_a_large_region_if_there_is_no_other():
+    gpu = FakeGpu(128 * MIB)
+    del gpu.borrowers[gpu.take(128 * MIB)]
+    assert [gpu.take(size).region for size in (64 * MIB, 64)] == [1, 1]

@@ -13,6 +13,9 @@ from ketstream._deadline import Deadline
 from ketstream._errors import TooLarge
 
 _ALIGNMENT = 256
+# A larger region takes no span that is under a sixteenth of the one that it was added for, since
+# small calls would then keep it from ever being released.
+_MAX_MIXED_BYTES = 64 << 20
 
 
 class Span(NamedTuple):
@@ -48,6 +51,8 @@ class Arena:
         self._lock = threading.RLock()
         self._total_bytes = self._free_bytes = 0
         self._regions: set[Span] = set()
+        # The smallest span that each large region takes.
+        self._least: dict[int, int] = {}
         # The regions that were wholly free at the last `trim`, and have been ever since.
         self._unused: set[int] = set()
         # Whether the next `lend` takes back every dropped span, however few there are.
@@ -155,6 +160,7 @@ class Arena:
         for region in regions:
             self._free.remove(region)
             self._regions.remove(region)
+            self._least.pop(region.region, None)
             self._free_bytes -= region.size
             self._total_bytes -= region.size
         return regions
@@ -178,7 +184,7 @@ class Arena:
 
     def _cut(self, size: int) -> Span | None:
         for index, (region, offset, room, pointer) in enumerate(self._free):
-            if room >= size:
+            if room >= size >= self._least.get(region, 0):
                 rest = Span(region, offset + size, room - size, pointer + size)
                 self._free[index : index + 1] = [rest] if rest.size else []
                 self._free_bytes -= size
@@ -202,13 +208,17 @@ class Arena:
         # More memory wouldn't help a consumer that is this far behind.
         if self._fenced_bytes() >= max(size, self._total_bytes // 2):
             return False
-        growth = max(self._total_bytes // 4, min(self._total_bytes, 16 << 20), self._min_growth)
+        usable = sum(each.size for each in self._regions if size >= self._least.get(each.region, 0))
+        growth = max(usable // 4, min(usable, 16 << 20), self._min_growth)
         count = max(min(growth, self._max_growth) // size, 1)
         while True:
             try:
                 region = self._add_region(count * size, deadline)
                 break
             except TooLarge:
+                if count == 1 and usable < self._total_bytes:
+                    self._least.clear()
+                    return True
                 if count == 1 and self._fenced:
                     return False
                 # Free regions that are too small may be what is in the way.
@@ -217,6 +227,8 @@ class Arena:
                 count = count // 2 or 1
         self._total_bytes += region.size
         self._regions.add(region)
+        if region.size > _MAX_MIXED_BYTES:
+            self._least[region.region] = size // 16
         self._add_free(region)
         return True
 
