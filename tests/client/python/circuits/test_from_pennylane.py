@@ -132,6 +132,8 @@ TEMPLATES = {
         lambda x: [qml.PauliRot(x[0], "XIYZ", W4), qml.MultiRZ(x[1], W4), qml.GlobalPhase(x[2])],
         None,
     ),
+    "IQP": (lambda x: qml.IQP(x[:3], 3, [[[0]], [[0, 1]], [[1, 2]]], spin_sym=True), None),
+    "logs": (lambda x: qml.Rot(np.log2(x[0]), np.log10(x[1]), np.deg2rad(np.log1p(x[2])), 0), None),
     "PCPhase": (lambda x: qml.PCPhase(x[0], 3, [2, 0, 1]), None),
     "SelectPauliRot": (lambda x: qml.SelectPauliRot(x, [0, 3], 1, "Y"), None),
     "fixed": (

@@ -143,7 +143,7 @@ class _Importer:
             raise bad_circuit("a circuit can't measure, reset or branch on a measurement")
         if isinstance(op, qml.operation.Channel):
             raise bad_circuit("a circuit can't have noise")
-        symbolic = _has_symbols(op.data)
+        symbolic = _has_symbols([op.data, *op.hyperparameters.values()])
         if isinstance(op, qml.StatePrep) and symbolic:
             raise bad_circuit("amplitudes must be the whole row, and come first")
         literal = isinstance(op, _LITERAL) or not op.has_decomposition
@@ -156,6 +156,9 @@ class _Importer:
         if not op.has_decomposition and op.has_generator:
             generator = functools.partial(qml.matrix, op.generator(), op.wires)
             return synthesis.evolution([], -op.data[0], qubits, generator, "it")
+        if not op.has_decomposition and (rules := qml.list_decomps(type(op))):
+            rule = qml.tape.make_qscript(next(iter(rules)))
+            return self.all_of(rule(*op.data, wires=op.wires, **op.hyperparameters).operations)
         if not op.has_decomposition or (symbolic and isinstance(op, _LITERAL[:3])):
             raise bad_circuit("it has no gates whose angles are expressions in its parameters")
         return self.all_of(op.decomposition())

@@ -61,7 +61,7 @@ class Symbol:
     __neg__, __abs__, fabs = _unary("negate"), _unary("abs"), _unary("abs")
     sin, cos, tan, tanh = map(_unary, ["sin", "cos", "tan", "tanh"])
     arcsin, arccos, arctan = map(_unary, ["arcsin", "arccos", "arctan"])
-    exp, log, sqrt = map(_unary, ["exp", "log", "sqrt"])
+    exp, log, sqrt = _unary("exp"), _unary("log"), _unary("sqrt")
 
     __bool__ = _refused("branch on")
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refused("compare or branch on")
@@ -72,6 +72,18 @@ class Symbol:
 
     def __pos__(self) -> "Symbol":
         return self
+
+    def deg2rad(self) -> "Symbol":
+        return apply("multiply", self, math.pi / 180)
+
+    def log2(self) -> "Symbol":
+        return apply("divide", self.log(), math.log(2))
+
+    def log10(self) -> "Symbol":
+        return apply("divide", self.log(), math.log(10))
+
+    def log1p(self) -> "Symbol":
+        return apply("log", apply("add", self, 1))
 
     def conjugate(self) -> "Symbol":
         return apply("negate", self) if self.imaginary else self
