@@ -55,8 +55,9 @@ def _unchecked_states() -> Iterator[None]:
 
     def bits(self: Any, state: Any, wires: Any, id: str | None = None) -> None:
         if _has_symbols(state):
-            return qml.operation.StatePrepBase.__init__(self, np.array(state), wires=wires, id=id)  # type: ignore[no-any-return]
-        check_bits(self, state, wires, id)
+            qml.operation.StatePrepBase.__init__(self, np.array(state), wires=wires, id=id)
+        else:
+            check_bits(self, state, wires, id)
 
     with (
         _patching,
