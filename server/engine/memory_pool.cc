@@ -96,7 +96,8 @@ void MemoryPool::Serve(Worker& worker) {
     lock.Release();
     for (Task& task : tasks) std::exchange(task, nullptr)();
     if (const absl::Time now = absl::Now(); now >= next_eviction) {
-      Evict(now - limits_.keep_idle);
+      // A free waits for all that a GPU is running, and meanwhile nothing can be launched on it.
+      if (usage().batches.device <= kQuickBytes) Evict(now - limits_.keep_idle);
       next_eviction = now + std::max(limits_.keep_idle / 4, absl::Milliseconds(10));
     }
   }

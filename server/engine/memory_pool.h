@@ -32,7 +32,7 @@ class MemoryPool {
   using OnRegion = absl::AnyInvocable<void(absl::StatusOr<Region>) &&>;
 
   struct Limits : Budget::Limits {
-    // A cached block that nothing has used for this long is freed.
+    // A cached block that nothing has used for this long is freed, unless a GPU is busy.
     absl::Duration keep_idle = absl::Seconds(5);
   };
 

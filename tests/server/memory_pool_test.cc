@@ -18,6 +18,9 @@ using Granted = std::future<absl::StatusOr<Grant>>;
 // The CPU device gives host memory for either space, which is all that the accounting needs.
 class MemoryPoolTest : public ::testing::Test {
  protected:
+  explicit MemoryPoolTest(absl::Duration keep_idle = absl::InfiniteDuration())
+      : pool_(*device_, {{kAll, kAll, kAll, kAll}, keep_idle}) {}
+
   Granted Reserve(const Need& need) {
     const auto promise = std::make_shared<std::promise<absl::StatusOr<Grant>>>();
     absl::StatusOr<MemoryPool::Answer> answer = pool_.Reserve(
@@ -50,7 +53,7 @@ class MemoryPoolTest : public ::testing::Test {
 
  private:
   std::unique_ptr<Device> device_ = OpenCpu(1);
-  MemoryPool pool_{*device_, {{kAll, kAll, kAll, kAll}, absl::InfiniteDuration()}};
+  MemoryPool pool_;
   Ticket ticket_ = 0;
 };
 
@@ -122,6 +125,22 @@ TEST_F(MemoryPoolTest, RegionsNeverWaitAndNothingWaitsForThem) {
               ::testing::HasSubstr("workspaces and Gram references leave 2097152"));
   region = Region{};
   EXPECT_TRUE(Reserve(8).get().ok());
+}
+
+class ForgetfulPoolTest : public MemoryPoolTest {
+ protected:
+  ForgetfulPoolTest() : MemoryPoolTest(absl::ZeroDuration()) {}
+};
+
+TEST_F(ForgetfulPoolTest, IdleBlocksAreFreedOnlyOnceTheGpuIsQuiet) {
+  Grant busy = *Reserve(0, 6).get();
+  ASSERT_TRUE(Reserve(1).get().ok());
+  while (pool().usage().batches.host > 0) std::this_thread::yield();
+  // The pool looks every 10 ms.
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_EQ(pool().usage().cached.host, kMiB);
+  busy = {};
+  while (pool().usage().cached != Bytes()) std::this_thread::yield();
 }
 
 }  // namespace
