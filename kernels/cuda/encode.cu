@@ -25,6 +25,9 @@ cudaError_t Prepare(DeviceLimits* limits) {
 }
 
 uint64_t ScratchBytes(const Plan& plan) {
+  // For a relay's signals.
+  if (std::holds_alternative<Layered>(plan.recipe()) && plan.shape.qubits > kLargeTileBits)
+    return sizeof(uint64_t) * plan.shape.rows;
   return std::holds_alternative<Normalise>(plan.recipe()) ? NormaliseScratchBytes(plan.shape) : 0;
 }
 
@@ -34,7 +37,8 @@ int CountPasses(const Plan& plan, const DeviceLimits& limits) {
   const int tile_bits = plan.shape.output == ScalarType::kComplex64
                             ? LayeredTileBits<float>(limits)
                             : LayeredTileBits<double>(limits);
-  return static_cast<int>(PlanPasses(*recipe, plan.shape.qubits, tile_bits).size());
+  const std::vector<Pass> passes = PlanPasses(*recipe, plan.shape.qubits, tile_bits);
+  return AreRelayed(passes) ? 1 : static_cast<int>(passes.size());
 }
 
 cudaError_t Encode(const Plan& plan, PassRange passes, const Buffers& buffers,

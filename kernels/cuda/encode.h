@@ -42,7 +42,8 @@ inline constexpr int64_t kMaxBlockColumns = 1 << 20;
 
 uint64_t ScratchBytes(const Plan& plan);
 
-// The number of passes over the states, of which any run may be launched by itself.
+// The number of passes over the states, of which any run may be launched by itself. Two that make a
+// relay count as one.
 int CountPasses(const Plan& plan, const DeviceLimits& limits);
 
 struct PassRange {

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
+
 #include "kernels/cuda/encode.h"
 
 namespace ketstream::kernels::cuda {
@@ -56,6 +58,27 @@ struct Reporter {
     if (atomicMin(reinterpret_cast<Word*>(sink.first), Word{fault}) == kNoFault) *sink.raised = 1;
   }
 };
+
+// The type of the same size that CUDA's loads and stores with hints take.
+template <typename T>
+using Hintable =
+    std::conditional_t<sizeof(T) == 16, uint4, std::conditional_t<sizeof(T) == 8, uint2, uint32_t>>;
+
+// These two are for what the kernel won't read again, which is then the first to leave the cache.
+template <typename T>
+__device__ T LoadLast(const T* from) {
+  return std::bit_cast<T>(__ldcs(reinterpret_cast<const Hintable<T>*>(from)));
+}
+template <typename T>
+__device__ void StoreLast(T* to, T value) {
+  __stcs(reinterpret_cast<Hintable<T>*>(to), std::bit_cast<Hintable<T>>(value));
+}
+
+// This leaves the L1 cache to other data.
+template <typename T>
+__device__ T LoadPastL1(const T* from) {
+  return std::bit_cast<T>(__ldcg(reinterpret_cast<const Hintable<T>*>(from)));
+}
 
 // The block's dynamic shared memory.
 template <typename T>

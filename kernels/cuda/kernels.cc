@@ -99,8 +99,8 @@ uint64_t Kernels::ScratchBytes(const Plan& plan) const {
 }
 
 uint64_t Kernels::FeatureScratchBytes(const Plan& plan) const {
-  const bool is_circuit = std::holds_alternative<Interpreted>(plan.recipe());
-  return is_circuit || plan.shape.columns > kMaxBlockColumns ? ScratchBytes(plan) : 0;
+  const bool has_states = FeaturesOf(plan).form == Features::Form::kStates;
+  return has_states || plan.shape.columns > kMaxBlockColumns ? ScratchBytes(plan) : 0;
 }
 
 Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
@@ -114,7 +114,7 @@ Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
   if (const auto* layered = std::get_if<Layered>(&plan.recipe())) {
     // A butterfly takes as long as four multiplications, and its exchange as long again.
     const double flops = 40.0 * layered->reps + 8.0 * shape.qubits * layered->transforms();
-    seconds = Seconds(std::min(passes, 2) * shape.state_bytes(), flops * amplitudes / passes,
+    seconds = Seconds((shape.qubits > 12 ? 2 : 1) * shape.state_bytes(), flops * amplitudes / passes,
                       shape.output);
   }
   seconds += Seconds(0, shape.qubits * FactorFlops(plan), ScalarType::kFloat64);

@@ -7,6 +7,7 @@
 #include "kernels/cuda/families.cuh"
 #include "kernels/cuda/layered_tile.cuh"
 #include "kernels/cuda/read_ahead.cuh"
+#include "kernels/cuda/relay.cuh"
 
 namespace ketstream::kernels::cuda {
 
@@ -55,51 +56,137 @@ constexpr int Residents(Geometry geometry) {
   return std::min(16, 65536 / registers / geometry.threads());
 }
 
+// What every pass over a batch has.
+template <typename Real>
+struct LayeredBatch {
+  Shape shape;
+  Layered recipe;
+  RealInput input;
+  Complex<Real>* states;
+  Real scale;
+  Reporter report;
+};
+
+// Memory is best read and written from the sweep's upper end. So D goes there if it is the last step
+// of a pass that doesn't load, and otherwise to the lower end.
+constexpr bool PhaseIsLast(bool loads, int steps) { return !loads && steps % 2 == 1; }
+
+// A pass's steps, on a tile that has been loaded if the pass loads, and then its store.
+template <bool kFinal, typename Real, Geometry kGeometry>
+__device__ __forceinline__ void RunSteps(const LayeredBatch<Real>& batch, int steps,
+                                         const RowPhase<Real, kGeometry>& phase,
+                                         Tile<Real, kGeometry>& tile) {
+  constexpr int kLower = kGeometry.window(0);
+  constexpr int kUpper = kGeometry.window(kGeometry.last_window());
+  const auto& [shape, recipe, input, states, scale, report] = batch;
+  if constexpr (kGeometry.loads) {
+    tile.template Sweep<false>();
+    if (steps > 1) {
+      phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<false>(tile.values());
+    }
+    if (steps < 3) return tile.template Store<kLower, kFinal>(shape.rows, states);
+    tile.template Sweep<true>();
+  } else if (PhaseIsLast(false, steps)) {
+    const int layers = kGeometry.whole_qubits > 0 ? (steps + 1) / 2 : 1;
+    ApplyLayers(phase.template OwnDiagonal<kUpper>(recipe, scale), layers, tile);
+  } else {
+    phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<true>(tile.values());
+    tile.template Sweep<true>();
+  }
+  tile.template Store<kUpper, kFinal>(shape.rows, states);
+}
+
 // The geometry is given by its number, because nvcc can't launch a kernel templated on a struct.
 template <typename Real, int kNumber>
 __global__ void __launch_bounds__(kGeometries[kNumber].threads(),
                                   Residents<Real>(kGeometries[kNumber]))
-    LayeredKernel(const Shape shape, const __grid_constant__ Layered recipe, const Pass pass,
-                  RealInput input, Complex<Real>* states, Real scale, ReadAhead ahead,
-                  Reporter report) {
+    LayeredKernel(const __grid_constant__ LayeredBatch<Real> batch, const Pass pass,
+                  ReadAhead ahead) {
   constexpr Geometry kGeometry = kGeometries[kNumber];
   using Phase = RowPhase<Real, kGeometry>;
+  const Shape& shape = batch.shape;
   auto& shared = *SharedMemory<LayeredShared<Real, kGeometry>>();
-  Tile<Real, kGeometry> tile(shared.exchange, pass);
-  if constexpr (kGeometry.loads) tile.Load(states);
+  Tile<Real, kGeometry> tile(shared.exchange, pass, blockIdx.x);
+  if constexpr (kGeometry.loads) tile.Load(batch.states);
 
   Phase own;
   Phase& phase = Phase::kTeam == 1 ? own : shared.phases.data()[threadIdx.x / Phase::kTeam];
-  constexpr int kLower = kGeometry.window(0);
-  constexpr int kUpper = kGeometry.window(kGeometry.last_window());
-  // Memory is best read and written from the sweep's upper end. So D goes there if it is the last
-  // step of a pass that doesn't load, and otherwise to the lower end.
-  const bool phase_is_last = !kGeometry.loads && pass.steps % 2 == 1;
   if (!kGeometry.loads || pass.steps > 1) {
     ahead.Prefetch();
     const int piece_bits = kGeometry.whole_qubits > 0 ? 0 : shape.qubits - kGeometry.row_bits;
     const int64_t row = int64_t{blockIdx.x >> piece_bits} * kGeometry.rows() +
                         (kGeometry.rows() > 1 ? threadIdx.x / Phase::kTeam : 0);
     // Teams beyond the batch's end repeat its last row, and store nothing.
-    phase.Fill(shape, recipe, input, min(row, shape.rows - 1), pass.gap,
-               blockIdx.x & ((1U << piece_bits) - 1), phase_is_last ? kUpper : kLower, report);
+    phase.FillTerms(shape, batch.recipe, batch.input, min(row, shape.rows - 1), pass.gap,
+                    batch.report);
+    Phase::Synchronise();
+    constexpr int kUpper = kGeometry.window(kGeometry.last_window());
+    constexpr int kLower = kGeometry.window(0);
+    phase.FillBits(shape, batch.recipe, blockIdx.x & ((1U << piece_bits) - 1),
+                   PhaseIsLast(kGeometry.loads, pass.steps) ? kUpper : kLower);
+    Phase::Synchronise();
   }
+  RunSteps<false>(batch, pass.steps, phase, tile);
+}
 
-  if constexpr (kGeometry.loads) {
-    tile.template Sweep<false>();
-    if (pass.steps > 1) {
-      phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<false>(tile.values());
-    }
-    if (pass.steps < 3) return tile.template Store<kLower>(shape.rows, states);
-    tile.template Sweep<true>();
-  } else if (phase_is_last) {
-    const int layers = kGeometry.whole_qubits > 0 ? (pass.steps + 1) / 2 : 1;
-    ApplyLayers(phase.template OwnDiagonal<kUpper>(recipe, scale), layers, tile);
-  } else {
-    phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<true>(tile.values());
-    tile.template Sweep<true>();
+inline constexpr Geometry kSecondOfRelay = Geometry::Strided(kLargeTileBits);
+
+template <typename Real, int kFirstBits>
+struct RelayShared {
+  static constexpr Geometry kFirst = Geometry::Low(kLargeTileBits, kFirstBits, false);
+
+  Tile<Real, kSecondOfRelay>::Exchange exchange;
+  RowPhase<Real, kFirst> first;
+  RowPhase<Real, kSecondOfRelay> second;
+};
+
+// Both passes of one transform. A row's signal counts the tiles that have had the first.
+template <typename Real, int kFirstBits>
+__global__ void __launch_bounds__(kSecondOfRelay.threads(), Residents<Real>(kSecondOfRelay))
+    RelayKernel(const __grid_constant__ LayeredBatch<Real> batch, Pass second, Signals done,
+                ReadAhead ahead) {
+  using Shared = RelayShared<Real, kFirstBits>;
+  const auto& [shape, recipe, input, states, scale, report] = batch;
+  Shared& shared = *SharedMemory<Shared>();
+  const int piece_bits = shape.qubits - kLargeTileBits;
+  const uint32_t row = blockIdx.x >> piece_bits;
+  const uint32_t piece = blockIdx.x & ((1U << piece_bits) - 1);
+  const bool has_first = row < shape.rows;
+  const bool ends_with_phase = row > 0 && second.steps > 1;
+  // Most threads only wait while a phase is filled, so both are filled at once.
+  ahead.Prefetch();
+  if (has_first) shared.first.FillTerms(shape, recipe, input, row, 0, report);
+  if (ends_with_phase) shared.second.FillTerms(shape, recipe, input, row - 1, second.gap, report);
+  __syncthreads();
+  constexpr int kSecondWindow = kSecondOfRelay.window(0);
+  if (has_first) shared.first.FillBits(shape, recipe, piece, 0);
+  if (ends_with_phase) shared.second.template FillBits<1>(shape, recipe, piece, kSecondWindow);
+  __syncthreads();
+
+  if (has_first) {
+    Tile<Real, Shared::kFirst> tile(shared.exchange, {}, blockIdx.x);
+    RunSteps<false>(batch, 2, shared.first, tile);
+    __syncthreads();
+    // Not the thread that waits, which needn't wait for this too.
+    if (threadIdx.x == kWarp) done[row].fetch_add(1, ::cuda::memory_order_release);
   }
-  tile.template Store<kUpper>(shape.rows, states);
+  if (row == 0) return;
+  while (threadIdx.x == 0 && done[row - 1].load(::cuda::memory_order_acquire) >> piece_bits == 0) {
+  }
+  __syncthreads();
+  Tile<Real, kSecondOfRelay> tile(shared.exchange, second, blockIdx.x - (1U << piece_bits));
+  tile.Load(states);
+  RunSteps<true>(batch, ends_with_phase ? 2 : 1, shared.second, tile);
+}
+
+// It is the same for either first pass.
+template <typename Real>
+inline constexpr int kRelayBytes = sizeof(RelayShared<Real, kGroupBits>);
+
+template <typename Real>
+auto RelayKernelFor(int first_bits) {
+  return first_bits == kGroupBits ? RelayKernel<Real, kGroupBits>
+                                  : RelayKernel<Real, kLargeTileBits>;
 }
 
 template <typename Real>
@@ -120,19 +207,21 @@ const auto& LayeredVariants() {
 
 template <typename Real>
 cudaError_t PrepareLayered(const DeviceLimits& limits) {
-  for (const LayeredVariant<Real>& variant : LayeredVariants<Real>()) {
-    if (variant.shared_bytes > limits.shared_memory_bytes) continue;
-    const cudaError_t error = cudaFuncSetAttribute(
-        variant.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, variant.shared_bytes);
-    if (error != cudaSuccess) return error;
-  }
-  return cudaSuccess;
+  cudaError_t error = cudaSuccess;
+  const auto allow = [&](auto kernel, int bytes) {
+    if (error == cudaSuccess && bytes <= limits.shared_memory_bytes)
+      error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  };
+  for (const auto& variant : LayeredVariants<Real>()) allow(variant.kernel, variant.shared_bytes);
+  for (const int bits : {kGroupBits, kLargeTileBits})
+    allow(RelayKernelFor<Real>(bits), kRelayBytes<Real>);
+  return error;
 }
 
 template <typename Real>
 int LayeredTileBits(const DeviceLimits& limits) {
   const auto fits = [&](const LayeredVariant<Real>& variant) {
-    return variant.shared_bytes <= limits.shared_memory_bytes;
+    return std::max(variant.shared_bytes, kRelayBytes<Real>) <= limits.shared_memory_bytes;
   };
   return std::ranges::all_of(LayeredVariants<Real>(), fits) ? kLargeTileBits : kSmallTileBits;
 }
@@ -141,9 +230,19 @@ template <typename Real>
 void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states) {
   const Shape& shape = launch.shape;
   const auto& variants = LayeredVariants<Real>();
-  const auto scale = static_cast<Real>(LayerScale(recipe, shape.qubits));
+  const LayeredBatch<Real> batch = {shape, recipe, launch.real_input(), states,
+      static_cast<Real>(LayerScale(recipe, shape.qubits)), {launch.buffers.faults}};
   const std::vector<Pass> passes =
       PlanPasses(recipe, shape.qubits, LayeredTileBits<Real>(launch.limits));
+  if (AreRelayed(passes)) {
+    const int piece_bits = shape.qubits - kLargeTileBits;
+    const Signals done(launch, shape.rows);
+    const auto kernel = RelayKernelFor<Real>(passes[0].geometry.sweep_end);
+    kernel<<<(shape.rows + 1) << piece_bits, kSecondOfRelay.threads(),
+kRelayBytes<Real>, launch.stream>>>(
+        batch, passes[1], done, ReadAhead(launch, kLargeTileBits));
+    return;
+  }
   for (int i = launch.passes.begin; i < launch.passes.end; ++i) {
     const Pass& pass = passes[i];
     const Geometry& geometry = pass.geometry;
@@ -152,8 +251,7 @@ void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* stat
     const int tile_bits = geometry.tile_bits() - padding;
     variant.kernel<<<Tiles(shape.rows << shape.qubits, tile_bits), geometry.threads(),
                      variant.shared_bytes, launch.stream>>>(
-        shape, recipe, pass, launch.real_input(), states, scale, ReadAhead(launch, tile_bits),
-        {launch.buffers.faults});
+        batch, pass, ReadAhead(launch, tile_bits));
   }
 }
 

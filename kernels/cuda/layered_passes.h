@@ -1,4 +1,4 @@
-// Divides a layered circuit into passes over the state, each of them one kernel launch.
+// Divides a layered circuit into passes over the state, which are launched one by one.
 //
 // A block holds a tile of the state in registers, 16 amplitudes a thread. The four index bits in
 // which a thread's amplitudes differ are its window. Butterflies within the window need no memory;
@@ -99,5 +99,10 @@ struct Pass {
 
 // `tile_bits` is kLargeTileBits or kSmallTileBits.
 std::vector<Pass> PlanPasses(const Layered& recipe, int qubits, int tile_bits);
+
+// Whether they are launched as one, in the way of relay.cuh.
+inline bool AreRelayed(const std::vector<Pass>& passes) {
+  return passes.size() == 2 && passes[1].geometry == Geometry::Strided(kLargeTileBits);
+}
 
 }  // namespace ketstream::kernels::cuda

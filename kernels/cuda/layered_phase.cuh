@@ -74,11 +74,10 @@ class alignas(16) RowPhase {
   static constexpr int kTeamBits = kGeometry.row_bits - kWindowBits;
   static constexpr int kTeam = 1 << kTeamBits;
 
-  // Every thread of the block calls this once. `piece` is the tile's number within its row, and
-  // `window` is where D will be applied.
-  __device__ __forceinline__ void Fill(const Shape& shape, const Layered& recipe, RealInput input,
-                                       int64_t row, int gap, uint32_t piece, int window,
-                                       Reporter report) {
+  // Every thread of the block calls this once, then Synchronise, FillBits and Synchronise again.
+  __device__ __forceinline__ void FillTerms(const Shape& shape, const Layered& recipe,
+                                            RealInput input, int64_t row, int gap,
+                                            Reporter report) {
     const int n = kWhole ? kGeometry.whole_qubits : shape.qubits;
     const int member = Member();
     // Term t couples bit t % n to the one t / n further round a ring, which names each pair once.
@@ -94,8 +93,15 @@ class alignas(16) RowPhase {
       fill_term(t, [&](Fault /*fault*/) { bad = true; });
     });
     if (bad) ReportRow(shape, recipe, input, row, report);
-    Synchronise();
+  }
 
+  // `piece` is the tile's number within its row, and `window` is where D will be applied. Few
+  // members have work here, and kTurn chooses others for it.
+  template <int kTurn = 0>
+  __device__ __forceinline__ void FillBits(const Shape& shape, const Layered& recipe, uint32_t piece,
+                                           int window) {
+    const int n = kWhole ? kGeometry.whole_qubits : shape.qubits;
+    const int member = Member() ^ kTurn * kWarp;
     const auto phase_of = [&](int bit) {
       return PhaseOfBit(recipe, terms_[bit].data(), n, bit, kTileBits, piece);
     };
@@ -116,10 +122,13 @@ class alignas(16) RowPhase {
     // From the last member down, because the first ones are busy with the bits.
     ForShare<kWindowPairs>(kTeam - 1 - member, kWindowPairs,
                            [&](int pair) { FillPhasor(recipe, kTeam > 1 ? window : 0, pair); });
-    Synchronise();
   }
 
-  // This thread's D times `scale`, for the window that Fill was given.
+  static __device__ void Synchronise() {
+    if constexpr (kTeam > 1) __syncthreads();
+  }
+
+  // This thread's D times `scale`, for the window that FillBits was given.
   template <int kWindow>
   __device__ __forceinline__ Diagonal<Real> OwnDiagonal(const Layered& recipe, Real scale) const {
     constexpr auto kBitOf = [](int j) { return j < kWindow ? j : j + kWindowBits; };
@@ -165,10 +174,6 @@ class alignas(16) RowPhase {
   static constexpr int kStride = (kMaxBits + 3) / 4 * 4;
 
   static __device__ int Member() { return threadIdx.x & (kTeam - 1); }
-
-  static __device__ void Synchronise() {
-    if constexpr (kTeam > 1) __syncthreads();
-  }
 
   // Calls `body` with this member's share of the numbers below `count`, which is at most kMax.
   template <int kMax, typename Body>

@@ -15,8 +15,10 @@ class Tile {
   static constexpr int Padded(int index) { return index + (index >> kWindowBits); }
   using Exchange = std::array<Complex<Real>, Padded(1 << kGeometry.tile_bits())>;
 
-  __device__ Tile(Exchange& exchange, const Pass& pass)
+  // `number` counts the batch's tiles.
+  __device__ Tile(Exchange& exchange, const Pass& pass, uint32_t number)
       : exchange_(exchange),
+        number_(number),
         gap_(kGeometry.sweep_begin > 0 ? pass.gap : 0),
         skipped_(kGeometry.sweep_begin > 0 ? pass.skipped : 0) {}
 
@@ -64,13 +66,14 @@ class Tile {
     for (int i = 0; i < kWindowSize; ++i) values_[i] = *Step<kWindow>(first, i);
   }
 
-  // Writes the tile from the window at bit kWindow.
-  template <int kWindow>
+  // Writes the tile from the window at bit kWindow. With kFinal, no later pass looks for it in the
+  // cache.
+  template <int kWindow, bool kFinal>
   __device__ __forceinline__ void Store(int64_t rows, Complex<Real>* states) {
     // From bit 3 up, eight neighbouring threads store neighbouring amplitudes.
     if constexpr (kWindow < 3) {
       Move<kWindow, kWindowBits>();
-      Store<kWindowBits>(rows, states);
+      Store<kWindowBits, kFinal>(rows, states);
     } else {
       constexpr int kQubits = kGeometry.whole_qubits > 0 ? kGeometry.whole_qubits : kWindowBits;
       constexpr int kPadding = std::max(kWindowBits - kQubits, 0);
@@ -83,7 +86,9 @@ class Tile {
           (kPadding == 0 ? first : (first >> kWindowBits << kQubits) + first % kWindowSize);
 #pragma unroll
       for (int i = 0; i < kWindowSize; ++i) {
-        if (kGeometry.rows() == 1 || i << kWindow < count) {
+        if constexpr (kFinal) {
+          StoreLast(Step<kWindow>(out, i), values_[i]);
+        } else if (kGeometry.rows() == 1 || i << kWindow < count) {
           *Step<kWindow - kPadding>(out, i) = values_[i];
         }
       }
@@ -98,14 +103,14 @@ class Tile {
     return (thread >> kWindow << (kWindow + kWindowBits)) | (thread & ((1 << kWindow) - 1));
   }
 
-  // Its index in the batch. The block's number fills the bits that are outside the tile.
+  // Its index in the batch. The tile's number fills the bits that are outside the tile.
   template <int kWindow>
   __device__ int64_t First() const {
     constexpr int kLow = kGeometry.sweep_begin;
     const int place = Place<kWindow>();
-    const int64_t block = blockIdx.x;
-    const int64_t high = (block >> gap_ << (kGeometry.tile_bits() - kLow)) | place >> kLow;
-    return (high << gap_ | (block & ((1 << gap_) - 1))) << kLow | (place & ((1 << kLow) - 1));
+    const int64_t tile = number_;
+    const int64_t high = (tile >> gap_ << (kGeometry.tile_bits() - kLow)) | place >> kLow;
+    return (high << gap_ | (tile & ((1 << gap_) - 1))) << kLow | (place & ((1 << kLow) - 1));
   }
 
   // The thread's i-th amplitude. A stride of at most 2^30 bytes makes this one instruction.
@@ -128,6 +133,7 @@ class Tile {
   }
 
   Exchange& exchange_;
+  uint32_t number_;
   int gap_;
   int skipped_;
   std::array<Complex<Real>, kWindowSize> values_;

@@ -1,9 +1,9 @@
 // The normalise family on a GPU. A short row stays in registers between its sum and its division,
-// so it is read once. A long one is read twice. Sums are taken in an order that only the row's
+// so it is read once. A longer one is read twice, if it can be from the cache. Sums are taken in an order that only the row's
 // length decides.
 #include <algorithm>
 
-#include "kernels/cuda/families.cuh"
+#include "kernels/cuda/relay.cuh"
 #include "kernels/math/norm.h"
 
 namespace ketstream::kernels::cuda {
@@ -113,22 +113,89 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
+// A thread's share of the piece of 2^kBits values that starts at `start`. It is `last` if the values
+// won't be read again.
+template <int kBits, typename In>
+class Share {
+ public:
+  __device__ Share(const Shape& shape, const In* row, int start, bool last)
+      : first_(start + threadIdx.x), left_(static_cast<int>(shape.columns) - first_) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const In* own = row + first_ + i * kThreads;
+      values_[i] = In{};
+      if (i * kThreads < left_) values_[i] = last ? LoadLast(own) : *own;
+    }
+  }
+
+  // Every thread of the block calls this.
+  __device__ double SumOfPiece() const {
+    double sum = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sum += Square(Widen(values_[i]));
+    return Group{kThreads}.Sum(sum);
+  }
+
+  template <typename Real>
+  __device__ void Divide(const Normalise& recipe, const Divisor& divisor,
+                         Complex<Real>* state) const {
+    const Complex<Real> pad = divisor.Apply<Real>(recipe.pad);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      StoreLast(state + first_ + i * kThreads,
+                i * kThreads < left_ ? divisor.Apply<Real>(Widen(values_[i])) : pad);
+    }
+  }
+
+ private:
+  static constexpr int kCount = (1 << kBits) / kThreads;
+
+  int first_;
+  int left_;
+  std::array<In, kCount> values_;
+};
+
+// A piece's signal is its sum, with the sign bit set.
+template <typename In, typename Real>
+__global__ void __launch_bounds__(kThreads)
+    RelayRowsKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
+                    Complex<Real>* __restrict__ output, Signals sums, Reporter report) {
+  static_assert(kThreads << kSumBits >= 1 << kMaxRelayQubits);
+  constexpr uint64_t kSign = uint64_t{1} << 63U;
+  const int piece_bits = shape.qubits - kSumBits;
+  const int start = (blockIdx.x & ((1U << piece_bits) - 1)) << kSumBits;
+  int64_t row = blockIdx.x >> piece_bits;
+  if (row < shape.rows && start < shape.columns) {
+    const double sum =
+        Share<kSumBits, In>(shape, input + row * shape.columns, start, false).SumOfPiece();
+    if (threadIdx.x == 0)
+      sums[blockIdx.x].store(std::bit_cast<uint64_t>(sum) | kSign, ::cuda::memory_order_relaxed);
+  }
+  if (row-- == 0) return;
+
+  const In* own = input + row * shape.columns;
+  const Share<kSumBits, In> share(shape, own, start, true);
+  uint64_t signal = threadIdx.x << kSumBits < shape.columns ? 0 : kSign;
+  while (signal == 0)
+    signal = sums[(row << piece_bits) + threadIdx.x].load(::cuda::memory_order_relaxed);
+  __syncthreads();  // Every thread has read its own piece's sum.
+  const Group block = {kThreads};
+  const double squares =
+      block.Sum(std::bit_cast<double>(signal ^ kSign)) + PadSquares(shape, recipe, 1);
+  Complex<Real>* state = output + (row << shape.qubits);
+  if (IsAccurate(squares)) return share.Divide(recipe, Divisor(squares, 1), state);
+  // The rare row that must be summed again is left to its first block.
+  if (start > 0) return;
+  const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, block, report);
+  for (int next = 0; next < shape.amplitudes(); next += 1 << kWriteBits)
+    Share<kWriteBits, In>(shape, own, next, true).Divide(recipe, divisor, state);
+}
+
 template <typename In>
 __global__ void __launch_bounds__(kThreads)
     SumPiecesKernel(Shape shape, const In* __restrict__ input, int pieces, double* sums) {
-  constexpr int kCount = (1 << kSumBits) / kThreads;
   const In* row = input + blockIdx.x / pieces * shape.columns;
-  const int first = (blockIdx.x % pieces << kSumBits) + threadIdx.x;
-  std::array<In, kCount> values;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int column = first + i * kThreads;
-    values[i] = column < shape.columns ? row[column] : In{};
-  }
-  double sum = 0;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) sum += Square(Widen(values[i]));
-  sum = Group{kThreads}.Sum(sum);
+  const double sum = Share<kSumBits, In>(shape, row, blockIdx.x % pieces << kSumBits, false).SumOfPiece();
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }
 
@@ -193,23 +260,10 @@ template <typename In, typename Real>
 __global__ void __launch_bounds__(kThreads)
     DivideKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
                  const Divisor* __restrict__ divisors, Complex<Real>* __restrict__ output) {
-  constexpr int kCount = (1 << kWriteBits) / kThreads;
-  const int64_t index = (int64_t{gridDim.x - 1 - blockIdx.x} << kWriteBits) + threadIdx.x;
+  const int64_t index = int64_t{gridDim.x - 1 - blockIdx.x} << kWriteBits;
   const int64_t row = index >> shape.qubits;
-  const int64_t first = index & (shape.amplitudes() - 1);
-  std::array<In, kCount> values;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int64_t column = first + i * kThreads;
-    values[i] = column < shape.columns ? input[row * shape.columns + column] : In{};
-  }
-  const Divisor divisor = divisors[row];
-  const Complex<Real> pad = divisor.Apply<Real>(recipe.pad);
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const bool inside = first + i * kThreads < shape.columns;
-    output[index + i * kThreads] = inside ? divisor.Apply<Real>(Widen(values[i])) : pad;
-  }
+  Share<kWriteBits, In>(shape, input + row * shape.columns, index & (shape.amplitudes() - 1), true)
+      .Divide(recipe, divisors[row], output + (row << shape.qubits));
 }
 
 template <int kCountBits, typename In, typename Real>
@@ -220,6 +274,15 @@ void RunShortRows(const Launch& launch, const Normalise& recipe, const In* input
   ShortRowsKernel<1 << kCountBits>
       <<<Tiles(launch.shape.rows << group_bits, block_bits), 1 << block_bits, 0, launch.stream>>>(
           launch.shape, recipe, input, output, group_bits, {launch.buffers.faults});
+}
+
+template <typename In, typename Real>
+void RunRelayRows(const Launch& launch, const Normalise& recipe, const In* input,
+                  Complex<Real>* output) {
+  const int piece_bits = launch.shape.qubits - kSumBits;
+  const Signals sums(launch, launch.shape.rows << piece_bits);
+  RelayRowsKernel<<<(launch.shape.rows + 1) << piece_bits, kThreads, 0, launch.stream>>>(
+      launch.shape, recipe, input, output, sums, {launch.buffers.faults});
 }
 
 // The scratch of a batch of long rows.
@@ -278,6 +341,8 @@ const Norm* FindNorms(const Launch& launch, const Normalise& recipe) {
 
 uint64_t NormaliseScratchBytes(const Shape& shape) {
   if (shape.qubits <= kMaxShortQubits) return 0;
+  if (shape.qubits <= kMaxRelayQubits)
+    return sizeof(uint64_t) * shape.rows << (shape.qubits - kSumBits);
   return shape.rows *
          (sizeof(Divisor) + sizeof(Norm) + sizeof(double) * Tiles(shape.columns, kSumBits));
 }
@@ -286,7 +351,8 @@ void Run(const Launch& launch, const Normalise& recipe) {
   const int n = launch.shape.qubits;
   VisitInput(launch.shape.input, launch.buffers.input, [&](const auto* input) {
     VisitOutput(launch.shape.output, launch.buffers.output, [&](auto* output) {
-      if (n > kMaxShortQubits) return RunLongRows(launch, recipe, input, output);
+      if (n > kMaxRelayQubits) return RunLongRows(launch, recipe, input, output);
+      if (n > kMaxShortQubits) return RunRelayRows(launch, recipe, input, output);
       // A thread has about 64 bytes in flight, as long as that leaves a row four threads.
       if constexpr (sizeof(*input) == sizeof(float)) {
         if (n >= 11) return RunShortRows<4>(launch, recipe, input, output);

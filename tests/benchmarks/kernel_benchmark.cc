@@ -43,10 +43,12 @@ double Time(absl::FunctionRef<void()> launch) {
 double Target(const std::string& encoding, int64_t qubits) {
   constexpr std::array kQubits = {4, 10, 12, 16, 20, 24};
   const auto* found = std::ranges::find(kQubits, qubits);
+  if (encoding == "amplitude" && qubits >= 14 && qubits <= 20) return 1.15;
+  if ((encoding == "iqp" || encoding == "qiskit-zz") && (qubits == 16 || qubits == 20)) return 2.2;
   if (found == kQubits.end() || encoding == "qiskit-zz" || encoding == "pennylane-iqp") return 0;
   const auto i = found - kQubits.begin();
-  if (encoding == "amplitude") return std::array{1.4, 1.2, 1.2, 1.45, 1.5, 1.5}[i];
-  if (encoding == "iqp") return std::array{3.0, 2.0, 2.0, 4.0, 4.5, 6.5}[i];
+  if (encoding == "amplitude") return qubits == 4 ? 1.4 : std::array{1.2, 1.5}[qubits / 24];
+  if (encoding == "iqp") return std::array{3.0, 2.0, 2.0, 0.0, 0.0, 6.5}[i];
   if (qubits == 4) return 1.6;
   return encoding.ends_with("basis") ? 1.05 : 1.15;
 }
@@ -96,6 +98,10 @@ void Run(benchmark::State& state, const Request& request, bool has_target) {
   state.counters["floor_ms"] = times.floor;
   state.counters["ratio"] = ratio;
   std::string label = std::format("{:.2f} x floor", ratio);
+  const auto judge = [&] {
+    if (target > 0) label += std::format(", target {}{}", target, ratio <= target ? "" : " MISSED");
+  };
+  judge();
   if (has_target && request.encoding == "qiskit-zz" && Target("iqp", request.qubits) > 0) {
     Request iqp = request;
     iqp.encoding = "iqp";
@@ -103,11 +109,9 @@ void Run(benchmark::State& state, const Request& request, bool has_target) {
     target = 1.3;
     state.counters["ratio_to_iqp"] = ratio;
     label += std::format(", {:.2f} x iqp", ratio);
+    judge();
   }
-  if (target > 0) {
-    state.counters["target"] = target;
-    label += std::format(", target {}{}", target, ratio <= target ? "" : " MISSED");
-  }
+  if (target > 0) state.counters["target"] = target;
   state.SetLabel(label);
 }
 
