@@ -12,8 +12,9 @@ target_include_directories(ketstream_kernels SYSTEM PRIVATE ${OpenBLAS_INCLUDE_D
 set_source_files_properties(
   cpu/circuit.cc cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Its vectors are wider than the baseline's, and never cross a call that isn't inlined.
-set_source_files_properties(cpu/circuit.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+# Its vectors are wider than the baseline's, and never cross a call that isn't inlined. They
+# are written by hand, so -O3 would only unroll them, and take four times as long.
+set_source_files_properties(cpu/circuit.cc PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
 # Without fused multiply-adds, every instruction set and every loop tail gives the same bits.
 target_compile_options(ketstream_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
 

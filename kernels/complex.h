@@ -7,6 +7,13 @@
 #define KETSTREAM_INLINE inline
 #endif
 
+// A GPU keeps an array in registers only if every index is a constant.
+#ifdef __CUDA_ARCH__
+#define KETSTREAM_UNROLL_ON_GPU _Pragma("unroll")
+#else
+#define KETSTREAM_UNROLL_ON_GPU
+#endif
+
 namespace ketstream::kernels {
 
 // Laid out as std::complex, but aligned for one-instruction loads and stores, and without the

@@ -151,7 +151,7 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
                           const PlanLimits& limits) {
   const auto* gates = std::get_if<Interpreted>(&program->recipe);
-  const auto size = gates != nullptr ? gates->compiled->size() : circuit::Compiled::Size();
+  const auto size = gates != nullptr ? gates->compiled->size() : circuit::Size();
   const auto [fewest, most] = gates != nullptr ? std::pair(size.inputs, size.inputs)
                                                : ColumnRange(program->row_length, program->qubits);
   if (request.columns < fewest || request.columns > most) {

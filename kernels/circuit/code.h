@@ -74,18 +74,18 @@ struct Factor {
   uint8_t entry;
 };
 
-inline constexpr int kTermsInGroup = 4;
-
 struct Recipe {
   enum class Kind : uint8_t {
     kMatrix,     // The factors' product: 8 words.
     kColumn,     // Its first column: 4.
     kLayer,      // The a and b of each of the window's qubits, and then a table: 48.
     kRealLayer,  // The same with only their real parts: 40.
-    kTurns,      // The angles of a group of terms: 4.
-    kTable,      // For each i, the phasor of the angles, signed by the parity of i & entry: 32.
+    kTurns,      // For each i, the sum of the angles, signed by the parity of i & entry: `sums`.
+    kTable,      // The phasors of 16 such sums: 32.
   };
   Kind kind;
+  // Only for those last two.
+  uint8_t sums;
   // Where its words go, among the pass's.
   uint32_t word;
   // Its factors, the earliest first.
@@ -93,11 +93,20 @@ struct Recipe {
   uint32_t end;
 };
 
-// A term multiplies by exp(ia) or exp(-ia), by the parity of some qubits. These are those of each
-// term's that are in the place.
-struct alignas(16) TermMasks {
-  std::array<uint32_t, kTermsInGroup> masks;
+// A term multiplies by exp(ia) or exp(-ia), by the parity of some qubits. Those of a class have the
+// same qubits of the window. Those of a group also have the same ones of the place, apart from a
+// field of up to four bits, so a thread looks their sum up.
+struct alignas(16) TermGroup {
+  uint32_t word;
+  // The field is (place >> shift) & field. It lies within the thread's number, or within the tile's.
+  uint32_t shift;
+  uint32_t field;
+  // The parity of these bits of the place negates the sum.
+  uint32_t signs;
 };
+
+// In an op of five classes, each one's number of groups has this many bits.
+inline constexpr uint32_t kGroupCountBits = 6;
 
 struct alignas(16) Op {
   enum Code : uint8_t {
@@ -108,17 +117,19 @@ struct alignas(16) Op {
     // has all four diagonals, which saves half the multiplications, or more if a and b are real.
     kLayer = 8,
     kRealLayer = 9,
-    // Terms that have the same qubits of the window.
+    // One class of terms.
     kTerms = 10,
+    // Five: that with no qubit of the window, and those with one.
+    kFiveClasses = 11,
     // Multiplies each of a thread's amplitudes by a number of its own.
-    kTable = 11,
+    kTable = 12,
   };
   uint16_t code;
   // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those
   // whose parity is odd. A layer has a bit for each qubit that has a matrix.
   uint16_t amplitudes;
   uint32_t word;
-  // The controls in the place and the values that they want; or the range of its TermMasks.
+  // The controls in the place and the values that they want; or its first TermGroup, and how many.
   uint32_t a;
   uint32_t b;
 };
@@ -160,9 +171,41 @@ struct Pass {
   uint32_t end_round = 0;
   uint32_t begin_recipe = 0;
   uint32_t end_recipe = 0;
+  uint32_t begin_group = 0;
+  uint32_t end_group = 0;
   // For one row, and a multiple of four.
   uint32_t words = 0;
 };
+
+// For sizing memory and steps. Those of a pass are the largest of any.
+struct Size {
+  uint64_t inputs = 0;
+  uint64_t weights = 0;
+  // A row's, and the number of levels that they take.
+  uint32_t values = 0;
+  uint32_t levels = 0;
+  // Angles read no column from this one on.
+  uint32_t columns_read = 0;
+  uint32_t pass_words = 0;
+  // As in Effort.
+  double pass_gates = 0;
+  double pass_parts = 0;
+};
+
+// Some of the work on a group of rows.
+struct Stage {
+  int64_t first_row;
+  int64_t rows;
+  // Null for working out the values.
+  const Pass* pass;
+  // Counted within the group, where a row that is shorter than a tile counts as one.
+  int64_t first_tile;
+  int64_t tiles;
+};
+
+constexpr int64_t TilesInRow(int qubits) {
+  return qubits > kTileBits ? int64_t{1} << (qubits - kTileBits) : 1;
+}
 
 // The tables, in an engine's memory.
 struct Code {
@@ -174,7 +217,7 @@ struct Code {
   const Matrix* matrices;
   const Factor* factors;
   const Recipe* recipes;
-  const TermMasks* terms;
+  const TermGroup* terms;
   const Op* ops;
   const Round* rounds;
   const double* weights;

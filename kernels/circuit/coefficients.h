@@ -11,16 +11,26 @@ namespace ketstream::kernels::circuit {
 // A fault that is out of a function's domain has this plus its instruction's number as its column.
 inline constexpr int64_t kFirstInstructionColumn = int64_t{1} << 29;
 
-// `values` are one row's.
-KETSTREAM_INLINE double Read(const Code& code, const double* values, Source source) {
+// Some numbers of one row's. A GPU keeps those of a group's rows side by side, for a warp to read.
+struct Strided {
+  double* first;
+  uint32_t stride = 1;
+
+  KETSTREAM_INLINE double& operator[](uint32_t index) const {
+    return first[size_t{index} * stride];
+  }
+};
+
+KETSTREAM_INLINE double Read(const Code& code, Strided values, Source source) {
   const double* shared = source.table() == Source::Table::kWeights ? code.weights : code.constants;
-  return (source.table() == Source::Table::kValues ? values : shared)[source.index()];
+  return *(source.table() == Source::Table::kValues ? &values[source.index()]
+                                                    : shared + source.index());
 }
 
 // Sets one of the row's values. One that isn't finite is reported, and becomes zero.
 template <typename Report>
 KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput input, int64_t columns,
-                               int64_t row, double* values, Report report) {
+                               int64_t row, Strided values, Report report) {
   const Instruction step = code.instructions[number];
   const bool is_input = step.function == Function::kInput;
   const double value =
@@ -32,13 +42,20 @@ KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput inpu
                   : MakeFault(row, kFirstInstructionColumn + number, FaultKind::kOutOfDomain));
 }
 
-// Unlike ToTurns, this keeps the accuracy of a sine however large the angle is.
-KETSTREAM_INLINE uint64_t ExactTurns(double radians) {
-  if (std::fabs(radians) > 256) radians = std::atan2(std::sin(radians), std::cos(radians));
-  return ToTurns<double>(radians);
+// It is seldom needed, and long.
+#ifdef __CUDACC__
+__host__ __device__ __noinline__
+#endif
+inline double WithinHalfATurn(double radians) {
+  return std::atan2(std::sin(radians), std::cos(radians));
 }
 
-KETSTREAM_INLINE uint64_t AngleOf(const Code& code, const double* values, const Factor& factor) {
+// Unlike ToTurns, this keeps the accuracy of a sine however large the angle is.
+KETSTREAM_INLINE uint64_t ExactTurns(double radians) {
+  return ToTurns<double>(std::fabs(radians) > 256 ? WithinHalfATurn(radians) : radians);
+}
+
+KETSTREAM_INLINE uint64_t AngleOf(const Code& code, Strided values, const Factor& factor) {
   uint64_t turns = factor.turns;
   for (uint32_t i = factor.first; i < factor.first + factor.summands; ++i) {
     turns += ExactTurns(code.summands[i].scale * Read(code, values, code.summands[i].source));
@@ -66,7 +83,7 @@ KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
 }
 
 // The product of the factors from `next` on that have this entry. It moves `next` past them.
-KETSTREAM_INLINE Matrix ProductOf(const Code& code, const double* values, uint32_t& next,
+KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& next,
                                   uint32_t end, uint32_t entry) {
   Matrix m = {{{1, 0}, {0, 0}, {0, 0}, {1, 0}}};
   for (const uint32_t begin = next; next < end; ++next) {
@@ -96,7 +113,7 @@ KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other)
 
 // `reals(offset, a, b, c, d)` writes four of the recipe's words.
 template <typename Real, typename Reals>
-KETSTREAM_INLINE void CookLayer(const Code& code, const double* values, const Recipe& recipe,
+KETSTREAM_INLINE void CookLayer(const Code& code, Strided values, const Recipe& recipe,
                                 Reals reals) {
   const bool is_real = recipe.kind == Recipe::Kind::kRealLayer;
   // The diagonals of the window's lower two qubits together, and of its upper two.
@@ -127,28 +144,31 @@ KETSTREAM_INLINE void CookLayer(const Code& code, const double* values, const Re
   }
 }
 
-template <typename Reals>
-KETSTREAM_INLINE void CookTable(const Code& code, const double* values, const Recipe& recipe,
-                                Reals reals) {
+// For each k, the sum of the recipe's angles, each signed by the parity of k & its entry.
+KETSTREAM_INLINE std::array<uint64_t, kWindowSize> SignedSums(const Code& code, Strided values,
+                                                              const Recipe& recipe) {
   std::array<uint64_t, kWindowSize> sums = {};
-  for (uint32_t i = recipe.begin; i < recipe.end; ++i) {
-    const uint64_t angle = AngleOf(code, values, code.factors[i]);
+  for (uint32_t i = recipe.begin; i < recipe.end; ++i)
+    sums[code.factors[i].entry] += AngleOf(code, values, code.factors[i]);
+  // A Walsh-Hadamard transform gives the signs.
+  KETSTREAM_UNROLL_ON_GPU
+  for (uint32_t bit = 1; bit < kWindowSize; bit *= 2) {
+    if (bit >= recipe.sums) break;
+    KETSTREAM_UNROLL_ON_GPU
     for (uint32_t k = 0; k < kWindowSize; ++k) {
-      constexpr uint32_t kOddParities = 0x6996;
-      sums[k] += (kOddParities >> (k & code.factors[i].entry) & 1U) != 0 ? -angle : angle;
+      if ((k & bit) != 0) continue;
+      const uint64_t odd = sums[k | bit];
+      sums[k | bit] = sums[k] - odd;
+      sums[k] += odd;
     }
   }
-  for (uint32_t k = 0; k < kWindowSize; k += 2) {
-    const Complex<double> even = Phasor<double>(sums[k]);
-    const Complex<double> odd = Phasor<double>(sums[k + 1]);
-    reals(2 * k, even.re, even.im, odd.re, odd.im);
-  }
+  return sums;
 }
 
 // Calls `write(word, four)` with each four of the recipe's words. They are given as the bits of a
 // Real, since some are angles.
 template <typename Real, typename Write>
-KETSTREAM_INLINE void Cook(const Code& code, const double* values, const Recipe& recipe,
+KETSTREAM_INLINE void Cook(const Code& code, Strided values, const Recipe& recipe,
                            Write write) {
   using Kind = Recipe::Kind;
   using Four = std::array<Turns<Real>, 4>;
@@ -157,17 +177,24 @@ KETSTREAM_INLINE void Cook(const Code& code, const double* values, const Recipe&
   };
   if (recipe.kind == Kind::kLayer || recipe.kind == Kind::kRealLayer)
     return CookLayer<Real>(code, values, recipe, reals);
-  if (recipe.kind == Kind::kTable) return CookTable(code, values, recipe, reals);
-  if (recipe.kind == Kind::kTurns) {
-    Four angles = {};
-    for (uint32_t i = 0; i < kTermsInGroup; ++i) {
-      if (recipe.begin + i >= recipe.end) break;
-      // In single precision, this rounds to the upper half.
+  if (recipe.kind == Kind::kTurns || recipe.kind == Kind::kTable) {
+    const std::array<uint64_t, kWindowSize> sums = SignedSums(code, values, recipe);
+    // In single precision, this rounds to the upper half.
+    const auto turns = [&](uint32_t k) {
       constexpr unsigned kDropped = 64 - 8 * sizeof(Real);
-      const uint64_t angle = AngleOf(code, values, code.factors[recipe.begin + i]);
-      angles[i] = static_cast<Turns<Real>>((angle + (uint64_t{1} << kDropped) / 2) >> kDropped);
+      return static_cast<Turns<Real>>((sums[k] + (uint64_t{1} << kDropped) / 2) >> kDropped);
+    };
+    KETSTREAM_UNROLL_ON_GPU
+    for (uint32_t k = 0; k < kWindowSize; k += 2) {
+      if (recipe.kind == Kind::kTable) {
+        const Complex<double> even = Phasor<double>(sums[k]);
+        const Complex<double> odd = Phasor<double>(sums[k + 1]);
+        reals(2 * k, even.re, even.im, odd.re, odd.im);
+      } else if (k % 4 == 0 && k < recipe.sums) {
+        write(recipe.word + k, Four{turns(k), turns(k + 1), turns(k + 2), turns(k + 3)});
+      }
     }
-    return write(recipe.word, angles);
+    return;
   }
   uint32_t next = recipe.begin;
   const Matrix m = ProductOf(code, values, next, recipe.end, 0);

@@ -15,9 +15,9 @@ namespace {
 // One more than a message shows.
 constexpr size_t kLongestLabel = 65;
 
-Compiled::Size SizeFrom(const Circuit& circuit, const Expressions& expressions,
+Size SizeFrom(const Circuit& circuit, const Expressions& expressions,
                         const Tables& tables) {
-  Compiled::Size size = {.inputs = circuit.inputs,
+  Size size = {.inputs = circuit.inputs,
                          .weights = circuit.weights,
                          .values = static_cast<uint32_t>(expressions.instructions.size()),
                          .levels = static_cast<uint32_t>(expressions.levels.size())};
@@ -85,11 +85,11 @@ std::string Compiled::Explain(uint32_t instruction, RealInput row, const double*
   const Code code = At(tables_.data(), weights);
   std::vector<double> values(instruction);
   for (uint32_t i = 0; i < instruction; ++i) {
-    Evaluate(code, i, row, 0, 0, values.data(), [](Fault /*fault*/) {});
+    Evaluate(code, i, row, 0, 0, {values.data()}, [](Fault /*fault*/) {});
   }
   const auto [function, a, b] = code.instructions[instruction];
   return std::format("{} is not a finite number, in {}",
-                     Formula(function, Read(code, values.data(), a), Read(code, values.data(), b)),
+                     Formula(function, Read(code, {values.data()}, a), Read(code, {values.data()}, b)),
                      GateName(gates_[instruction], labels_[gates_[instruction]]));
 }
 

@@ -16,21 +16,6 @@ namespace ketstream::kernels::circuit {
 
 class Compiled {
  public:
-  // For sizing memory and steps. Those of a pass are the largest of any.
-  struct Size {
-    uint64_t inputs = 0;
-    uint64_t weights = 0;
-    // A row's, and the number of levels that they take.
-    uint32_t values = 0;
-    uint32_t levels = 0;
-    // Angles read no column from this one on.
-    uint32_t columns_read = 0;
-    uint32_t pass_words = 0;
-    // As in Effort.
-    double pass_gates = 0;
-    double pass_parts = 0;
-  };
-
   // An error names the gate.
   static absl::StatusOr<Compiled> From(const Circuit& circuit);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -43,7 +44,8 @@ class PassEmitter {
                  .last = seatings.back().order,
                  .first_op = static_cast<uint32_t>(tables_.ops.size()),
                  .begin_round = static_cast<uint32_t>(tables_.rounds.size()),
-                 .begin_recipe = static_cast<uint32_t>(tables_.recipes.size())};
+                 .begin_recipe = static_cast<uint32_t>(tables_.recipes.size()),
+                 .begin_group = static_cast<uint32_t>(tables_.terms.size())};
     for (size_t r = 0; r < seatings.size(); ++r) {
       SetOrder(seatings[r].order);
       if (r == 0 && !plan_.loads) AddStart(start);
@@ -53,6 +55,7 @@ class PassEmitter {
     }
     pass.end_round = tables_.rounds.size();
     pass.end_recipe = tables_.recipes.size();
+    pass.end_group = tables_.terms.size();
     pass.words = words_;
     tables_.passes.push_back(pass);
     tables_.efforts.push_back(
@@ -61,6 +64,10 @@ class PassEmitter {
   }
 
  private:
+  using Terms = std::vector<const Primitive*>;
+  // By their shift and their signs, and then by their bits of the field.
+  using Groups = std::map<std::pair<uint32_t, uint32_t>, std::multimap<uint32_t, const Primitive*>>;
+
   void SetOrder(const Order& order) {
     for (int k = 0; k < kTileBits; ++k) seats_[order[k]] = (k + kWindowBits) % kTileBits;
     for (int qubit = 0, next = kTileBits; qubit < qubits_; ++qubit) {
@@ -80,7 +87,8 @@ class PassEmitter {
   // Starts a recipe, which gets the factors that are added next.
   void AddRecipe(Recipe::Kind kind, uint32_t words) {
     const auto begin = static_cast<uint32_t>(tables_.factors.size());
-    tables_.recipes.push_back({kind, words_, begin, begin});
+    const auto sums = static_cast<uint8_t>(std::min<uint32_t>(words, kWindowSize));
+    tables_.recipes.push_back({kind, sums, words_, begin, begin});
     words_ += words;
   }
 
@@ -157,11 +165,11 @@ class PassEmitter {
     return 1;
   }
 
-  // The terms that have the same qubits of the window share an op. Where several such classes have
-  // no other qubit, they are the same for every thread, and share a table.
+  // Where several classes have no qubit of the place, they are the same for every thread, and share
+  // a table. The others have an op each, or five share one.
   void AddTerms(std::span<const Primitive> terms) {
     if (terms.empty()) return;
-    std::array<std::vector<const Primitive*>, kWindowSize> classes;
+    std::array<Terms, kWindowSize> classes;
     uint32_t present = 0;
     uint32_t varying = 0;
     for (const Primitive& term : terms) {
@@ -170,34 +178,76 @@ class PassEmitter {
       present |= 1U << own;
       varying |= InPlace(term.reads()) != 0 ? 1U << own : 0;
     }
+    constexpr uint32_t kFive = 1U << 0U | 1U << 1U | 1U << 2U | 1U << 4U | 1U << 8U;
+    if (std::popcount(varying & kFive) > 2 && AddFiveClasses(classes)) present &= ~kFive;
     const uint32_t tabled = std::popcount(present & ~varying) > 1 ? present & ~varying : 0;
     for (uint32_t own = 0; own < kWindowSize; ++own) {
-      if (((present & ~tabled) >> own & 1U) != 0) AddClass(own, classes[own]);
+      if (((present & ~tabled) >> own & 1U) != 0) AddClass(own, GroupsOf(classes[own]));
     }
     if (tabled == 0) return;
     tables_.ops.push_back({.code = Op::kTable, .word = words_});
     gates_ += 0.5;
     AddRecipe(Recipe::Kind::kTable, 2 * kWindowSize);
-    for (const Primitive& term : terms) {
-      const uint32_t own = InWindow(term.reads());
-      if ((tabled >> own & 1U) != 0) AddFactor(Axis::kZ, term.angle, own);
+    for (uint32_t own = 0; own < kWindowSize; ++own) {
+      if ((tabled >> own & 1U) == 0) continue;
+      for (const Primitive* term : classes[own]) AddFactor(Axis::kZ, term->angle, own);
     }
   }
 
-  void AddClass(uint32_t own, std::span<const Primitive* const> terms) {
-    Op op = {Op::kTerms, AmplitudesWhere([=](uint32_t i) { return std::popcount(i & own) % 2; }),
-             words_, static_cast<uint32_t>(tables_.terms.size())};
-    for (size_t i = 0; i < terms.size(); ++i) {
-      if (i % kTermsInGroup == 0) {
-        tables_.terms.emplace_back();
-        AddRecipe(Recipe::Kind::kTurns, kTermsInGroup);
-      }
-      tables_.terms.back().masks[i % kTermsInGroup] = InPlace(terms[i]->reads());
-      AddFactor(Axis::kZ, terms[i]->angle);
+  // A term's field is the lowest four bits of the place among which it has a qubit.
+  Groups GroupsOf(const Terms& terms) const {
+    Groups groups;
+    for (const Primitive* term : terms) {
+      const uint32_t mask = InPlace(term->reads());
+      const uint32_t shift = mask == 0 ? 0 : std::countr_zero(mask) / 4 * 4;
+      groups[{shift, mask & ~(15U << shift)}].emplace(mask >> shift & 15U, term);
     }
-    op.b = tables_.terms.size();
+    return groups;
+  }
+
+  void AddClass(uint32_t own, const Groups& groups) {
+    tables_.ops.push_back(
+        {.code = Op::kTerms,
+         .amplitudes = AmplitudesWhere([=](uint32_t i) { return std::popcount(i & own) % 2; }),
+         .a = static_cast<uint32_t>(tables_.terms.size()),
+         .b = static_cast<uint32_t>(groups.size())});
+    gates_ += 0.75;
+    AddGroups(groups);
+  }
+
+  // Adds nothing and returns false if one has too many groups.
+  bool AddFiveClasses(const std::array<Terms, kWindowSize>& classes) {
+    Op op = {.code = Op::kFiveClasses, .a = static_cast<uint32_t>(tables_.terms.size())};
+    std::array<Groups, kWindowBits + 1> five;
+    for (uint32_t i = 0; i < five.size(); ++i) {
+      five[i] = GroupsOf(classes[(1U << i) / 2]);
+      if (five[i].size() >> kGroupCountBits != 0) return false;
+      op.b |= five[i].size() << kGroupCountBits * i;
+    }
     tables_.ops.push_back(op);
-    gates_ += 0.75 + 0.125 * (op.b - op.a);
+    gates_ += 2;
+    for (const Groups& groups : five) AddGroups(groups);
+    return true;
+  }
+
+  void AddGroups(const Groups& groups) {
+    for (const auto& [key, terms] : groups) {
+      // Bits that all of the terms have are signs too, which shortens the field.
+      uint32_t common = 15;
+      uint32_t field = 0;
+      for (const auto& [entry, term] : terms) {
+        common &= entry;
+        field |= entry;
+      }
+      field &= ~common;
+      const int unused = field == 0 ? 0 : std::countr_zero(field);
+      const auto [shift, signs] = key;
+      tables_.terms.push_back({words_, shift + unused, field >> unused, signs | common << shift});
+      AddRecipe(Recipe::Kind::kTurns, (field >> unused | 3U) + 1);
+      for (const auto& [entry, term] : terms)
+        AddFactor(Axis::kZ, term->angle, (entry & field) >> unused);
+      gates_ += 0.05;
+    }
   }
 
   const PassPlan& plan_;

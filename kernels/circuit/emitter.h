@@ -20,7 +20,7 @@ struct Tables {
   std::vector<Matrix> matrices;
   std::vector<Factor> factors;
   std::vector<Recipe> recipes;
-  std::vector<TermMasks> terms;
+  std::vector<TermGroup> terms;
   std::vector<Op> ops;
   std::vector<Round> rounds;
   std::vector<Pass> passes;

@@ -1,10 +1,10 @@
 // Applies ops to a thread's amplitudes, on either engine. A Thread gives:
 //
 //   Number, Angle       A real number and an angle in turns. On the CPU they are vectors.
-//   Numbers(word)       Four of the pass's words, from a multiple of four. Angles(word) is alike.
+//   Numbers(word)       Four of the pass's words, from a multiple of four.
+//   SumOf(group)        The thread's angle for a group of terms.
 //   Phasor(angle)
-//   IsOdd(mask)         The parity of those bits of the place.
-//   Pick(bit, a, b)     `b` if that bit of the place is set, and otherwise `a`.
+//   Pick(word, bit)     The complex number at `word`, or the next if that bit of the place is set.
 //   Where(op, window, change)   Calls `change()` if the place meets the op's controls.
 #pragma once
 
@@ -13,12 +13,10 @@
 namespace ketstream::kernels::circuit {
 
 #ifdef __CUDACC__
-#define KETSTREAM_UNROLL _Pragma("unroll")
-#define KETSTREAM_NO_UNROLL _Pragma("unroll 1")
+#define KETSTREAM_UNROLL_TWICE _Pragma("unroll 2")
 #define KETSTREAM_INTERPRETER __device__ __forceinline__
 #else
-#define KETSTREAM_UNROLL _Pragma("GCC unroll 16")
-#define KETSTREAM_NO_UNROLL
+#define KETSTREAM_UNROLL_TWICE
 #define KETSTREAM_INTERPRETER inline
 #endif
 
@@ -26,25 +24,22 @@ template <typename Thread>
 class Interpreter {
  public:
   using Number = Thread::Number;
+  using Angle = Thread::Angle;
   using Amplitude = Complex<Number>;
   using Window = std::array<Amplitude, kWindowSize>;
 
-  KETSTREAM_INTERPRETER Interpreter(const Thread& thread, const TermMasks* terms, Window& window)
+  KETSTREAM_INTERPRETER Interpreter(const Thread& thread, const TermGroup* terms, Window& window)
       : thread_(thread), terms_(terms), window_(window) {}
 
   // The product state, for a place of `bits` bits.
   KETSTREAM_INTERPRETER void Start(int bits) {
     Amplitude rest = {Number{} + 1, Number{}};
-    KETSTREAM_NO_UNROLL
-    for (int bit = 0; bit < bits; ++bit) {
-      const auto [a, b, c, d] = thread_.Numbers(4 * (kWindowBits + bit));
-      rest = rest * Amplitude{thread_.Pick(bit, a, c), thread_.Pick(bit, b, d)};
-    }
+    for (int bit = 0; bit < bits; ++bit) rest = rest * thread_.Pick(4 * (kWindowBits + bit), bit);
     window_[0] = rest;
-    KETSTREAM_UNROLL
+    KETSTREAM_UNROLL_ON_GPU
     for (int bit = 0; bit < kWindowBits; ++bit) {
       const auto [a, b, c, d] = thread_.Numbers(4 * bit);
-      KETSTREAM_UNROLL
+      KETSTREAM_UNROLL_ON_GPU
       for (int i = 0; i < kWindowSize / 2; ++i) {
         if (i >> bit != 0) continue;
         window_[i | 1 << bit] = window_[i] * Amplitude{c, d};
@@ -57,6 +52,7 @@ class Interpreter {
     if (op.code == Op::kRealLayer) return Layer<true>(op);
     if (op.code == Op::kLayer) return Layer<false>(op);
     if (op.code == Op::kTerms) return Terms(op);
+    if (op.code == Op::kFiveClasses) return FiveClasses(op);
     if (op.code == Op::kTable) return Table(op.word);
     if ((op.code & 2U) == 0) return (op.code & 1U) == 0 ? Gate<0>(op) : Gate<1>(op);
     return (op.code & 1U) == 0 ? Gate<2>(op) : Gate<3>(op);
@@ -66,7 +62,7 @@ class Interpreter {
   // Calls `change(zero, one)` for each pair that differs in kBit, and whose first is `chosen`.
   template <int kBit, typename Change>
   KETSTREAM_INTERPRETER void ForPairs(uint32_t chosen, Change change) {
-    KETSTREAM_UNROLL
+    KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
       if ((i >> kBit & 1) == 0 && (chosen >> i & 1U) != 0)
         change(window_[i], window_[i | 1 << kBit]);
@@ -137,27 +133,55 @@ class Interpreter {
     }
   }
 
+  KETSTREAM_INTERPRETER Angle SumOfGroups(uint32_t first, uint32_t count) const {
+    Angle sum = {};
+    KETSTREAM_UNROLL_TWICE
+    for (uint32_t i = first; i < first + count; ++i) sum += thread_.SumOf(terms_[i]);
+    return sum;
+  }
+
   KETSTREAM_INTERPRETER void Terms(const Op& op) {
-    typename Thread::Angle sum = {};
-    KETSTREAM_NO_UNROLL
-    for (uint32_t group = op.a; group < op.b; ++group) {
-      const TermMasks masks = terms_[group];
-      const auto angles = thread_.Angles(op.word + kTermsInGroup * (group - op.a));
-      KETSTREAM_UNROLL
-      for (int i = 0; i < kTermsInGroup; ++i) {
-        sum = thread_.IsOdd(masks.masks[i]) ? sum - angles[i] : sum + angles[i];
-      }
-    }
-    const Amplitude phasor = thread_.Phasor(sum);
-    KETSTREAM_UNROLL
+    const Amplitude phasor = thread_.Phasor(SumOfGroups(op.a, op.b));
+    KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
       const bool odd = (op.amplitudes >> i & 1U) != 0;
       window_[i] = window_[i] * Amplitude{phasor.re, odd ? -phasor.im : phasor.im};
     }
   }
 
+  KETSTREAM_INTERPRETER void FiveClasses(const Op& op) {
+    uint32_t next = op.a;
+    const auto sum_of_class = [&](uint32_t number) {
+      const uint32_t count = (op.b >> kGroupCountBits * number) % (1U << kGroupCountBits);
+      next += count;
+      return SumOfGroups(next - count, count);
+    };
+    Angle first = sum_of_class(0);
+    std::array<Amplitude, kWindowBits> steps;
+    KETSTREAM_UNROLL_ON_GPU
+    for (int bit = 0; bit < kWindowBits; ++bit) {
+      const Angle own = sum_of_class(bit + 1);
+      first += own;
+      steps[bit] = thread_.Phasor(-(own + own));
+    }
+    Spread<kWindowBits>(thread_.Phasor(first), steps, window_.data());
+  }
+
+  // Multiplies each of 2^kBits amplitudes by `factor`, and by the steps of its bits.
+  template <int kBits>
+  KETSTREAM_INTERPRETER static void Spread(const Amplitude& factor,
+                                           const std::array<Amplitude, kWindowBits>& steps,
+                                           Amplitude* amplitudes) {
+    if constexpr (kBits == 0) {
+      *amplitudes = *amplitudes * factor;
+    } else {
+      Spread<kBits - 1>(factor, steps, amplitudes);
+      Spread<kBits - 1>(factor * steps[kBits - 1], steps, amplitudes + (1 << (kBits - 1)));
+    }
+  }
+
   KETSTREAM_INTERPRETER void Table(size_t word) {
-    KETSTREAM_UNROLL
+    KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; i += 2) {
       const auto [a, b, c, d] = thread_.Numbers(word + 2 * i);
       window_[i] = window_[i] * Amplitude{a, b};
@@ -166,7 +190,7 @@ class Interpreter {
   }
 
   const Thread& thread_;
-  const TermMasks* terms_;
+  const TermGroup* terms_;
   Window& window_;
 };
 
@@ -174,7 +198,7 @@ class Interpreter {
 template <typename Visit>
 KETSTREAM_INTERPRETER void ForAddresses(const Columns columns, uint32_t first, Visit visit) {
   // In Gray's order, each address is one step from the last.
-  KETSTREAM_UNROLL
+  KETSTREAM_UNROLL_ON_GPU
   for (int i = 0; i < kWindowSize; ++i) {
     const int bit =
         i % 2 != 0 ? 0 : 1 + static_cast<int>(i % 4 == 0) + static_cast<int>(i % 8 == 0);

@@ -10,25 +10,9 @@ namespace ketstream::kernels::circuit {
 // The rows go in groups. A group's values are worked out first, and then it has each pass in turn.
 struct Grouping {
   int64_t rows = 1;
-  // The most tiles in one unit of the loop, where a row that is shorter than a tile counts as one.
-  // It is at least `rows`.
+  // The most tiles in one stage, which is a unit of the loop. It is at least `rows`.
   int64_t tiles = 1;
 };
-
-// One unit.
-struct Stage {
-  int64_t first_row;
-  int64_t rows;
-  // Null for working out the values.
-  const Pass* pass;
-  // Counted within the group.
-  int64_t first_tile;
-  int64_t tiles;
-};
-
-constexpr int64_t TilesInRow(int qubits) {
-  return qubits > kTileBits ? int64_t{1} << (qubits - kTileBits) : 1;
-}
 
 // With no `passes`, it only works out the values, and so checks the rows.
 template <typename RunStage>

@@ -36,14 +36,9 @@ struct Threads {
     Angle bits;
   };
 
-  auto Numbers(uint32_t word) const { return Four<Number>(word); }
-  auto Angles(uint32_t word) const { return Four<Angle>(word); }
-  template <typename Vector>
-  std::array<Vector, 4> Four(uint32_t word) const {
-    return {reinterpret_cast<Vector>(words[word].bits),
-            reinterpret_cast<Vector>(words[word + 1].bits),
-            reinterpret_cast<Vector>(words[word + 2].bits),
-            reinterpret_cast<Vector>(words[word + 3].bits)};
+  std::array<Number, 4> Numbers(uint32_t word) const {
+    const auto at = [&](uint32_t i) { return reinterpret_cast<Number>(words[word + i].bits); };
+    return {at(0), at(1), at(2), at(3)};
   }
 
   Complex<Number> Phasor(const Angle& angles) const {
@@ -59,9 +54,13 @@ struct Threads {
   }
 
   // These two look only at the thread's number. The words already have the tiles' part.
-  bool IsOdd(uint32_t mask) const { return __builtin_parity(number & mask) != 0; }
-  Number Pick(int bit, const Number& a, const Number& b) const {
-    return (number >> bit & 1U) != 0 ? b : a;
+  Angle SumOf(const circuit::TermGroup& group) const {
+    const Angle sum = words[group.word + (number >> group.shift & group.field)].bits;
+    return __builtin_parity(number & group.signs) != 0 ? -sum : sum;
+  }
+  Complex<Number> Pick(uint32_t word, int bit) const {
+    const Word* own = words + word + 2 * (number >> bit & 1U);
+    return {reinterpret_cast<Number>(own[0].bits), reinterpret_cast<Number>(own[1].bits)};
   }
 
   template <typename Window, typename Change>
@@ -118,7 +117,7 @@ class Tiles {
         bits_(std::min(circuit::PaddedQubits(qubits), kTileBits)) {}
 
   // `values` and `states` are those of the rows that the tiles are counted from.
-  void Run(int64_t first, int count, const double* values, int64_t row_values,
+  void Run(int64_t first, int count, double* values, int64_t row_values,
            Complex<Real>* states) {
     thread_local std::vector<typename Lanes::Word> words;
     words.resize(std::max<size_t>(words.size(), pass_.words));
@@ -147,9 +146,9 @@ class Tiles {
 
  private:
   // It gains nothing from wide vectors, so it needn't be compiled for each.
-  [[gnu::noinline]] void Cook(const double* values, int first, int sharers) {
+  [[gnu::noinline]] void Cook(double* values, int first, int sharers) {
     for (uint32_t i = pass_.begin_recipe; i < pass_.end_recipe; ++i) {
-      circuit::Cook<Real>(code_, values, code_.recipes[i], [&](uint32_t word, const auto& four) {
+      circuit::Cook<Real>(code_, {values}, code_.recipes[i], [&](uint32_t word, const auto& four) {
         for (int k = 0; k < 4; ++k) {
           for (int lane = first; lane < first + sharers; ++lane) {
             lanes_.words[word + k].bits[lane] = four[k];
@@ -159,8 +158,8 @@ class Tiles {
     }
   }
 
-  // Picks the start's columns, and signs the terms, for the qubits outside the tile.
-  void AddTilesPart() {
+  // Picks the start's columns, and the terms' sums, for the qubits outside the tile.
+  [[gnu::noinline]] void AddTilesPart() {
     for (int bit = 0; !pass_.loads && bit < qubits_ - kTileBits; ++bit) {
       auto* column = lanes_.words + 4 * (kTileBits + bit);
       for (int lane = 0; lane < kLanes; ++lane) {
@@ -168,17 +167,14 @@ class Tiles {
         for (int k = 0; k < 2; ++k) column[k].bits[lane] = column[own + k].bits[lane];
       }
     }
-    for (uint32_t i = pass_.first_op; i < code_.rounds[pass_.end_round - 1].end; ++i) {
-      const Op& op = code_.ops[i];
-      for (uint32_t k = 0; op.code == Op::kTerms && k < circuit::kTermsInGroup * (op.b - op.a);
-           ++k) {
-        const uint32_t mask =
-            code_.terms[op.a + k / circuit::kTermsInGroup].masks[k % circuit::kTermsInGroup];
-        auto& angles = lanes_.words[op.word + k].bits;
-        for (int lane = 0; lane < kLanes; ++lane) {
-          if (__builtin_parity(lanes_.tiles[lane] & mask >> kThreadBits) != 0)
-            angles[lane] = -angles[lane];
-        }
+    for (uint32_t i = pass_.begin_group; i < pass_.end_group; ++i) {
+      const auto [word, shift, field, signs] = code_.terms[i];
+      auto* sums = lanes_.words + word;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const uint32_t place = lanes_.tiles[lane] << kThreadBits;
+        sums->bits[lane] = sums[place >> shift & field].bits[lane];
+        for (uint32_t k = 0; __builtin_parity(place & signs) != 0 && k <= field; ++k)
+          sums[k].bits[lane] = -sums[k].bits[lane];
       }
     }
   }
@@ -264,7 +260,7 @@ struct Nanoseconds {
   double tile;
 };
 
-Nanoseconds TimesOf(const Shape& shape, const circuit::Compiled::Size& size) {
+Nanoseconds TimesOf(const Shape& shape, const circuit::Size& size) {
   const auto amplitudes =
       static_cast<double>(1 << std::min(circuit::PaddedQubits(shape.qubits), kTileBits));
   const double gate = shape.output == ScalarType::kComplex64 ? 0.15 : 0.3;
@@ -277,7 +273,7 @@ int64_t LanesOf(const Shape& shape) {
 }
 
 // A unit takes each thread about a millisecond, or one vector of tiles if that is longer.
-circuit::Grouping GroupingOf(const Shape& shape, const circuit::Compiled::Size& size, int threads) {
+circuit::Grouping GroupingOf(const Shape& shape, const circuit::Size& size, int threads) {
   constexpr int64_t kMostValues = 1 << 21;
   const Nanoseconds times = TimesOf(shape, size);
   const int64_t lanes = LanesOf(shape);
@@ -295,7 +291,7 @@ void WorkOutValues(const Task& task, const Code& code, uint32_t count, const Sta
     for (int64_t row = part * share; row < std::min(stage.rows, (part + 1) * share); ++row) {
       for (uint32_t i = 0; i < count; ++i) {
         circuit::Evaluate(code, i, task.real_input(), task.shape().columns, stage.first_row + row,
-                          static_cast<double*>(task.scratch) + row * count, report);
+                          {static_cast<double*>(task.scratch) + row * count}, report);
       }
     }
   });
@@ -311,7 +307,7 @@ void RunPass(const Task& task, const Code& code, uint32_t row_values, const Stag
       Tiles<Real>(code, *stage.pass, qubits)
           .Run(stage.first_tile + part * kLanes,
                static_cast<int>(std::min<int64_t>(kLanes, stage.tiles - part * kLanes)),
-               static_cast<const double*>(task.scratch), row_values,
+               static_cast<double*>(task.scratch), row_values,
                states + (stage.first_row << qubits));
     });
   });
@@ -320,7 +316,7 @@ void RunPass(const Task& task, const Code& code, uint32_t row_values, const Stag
 }  // namespace
 
 uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& recipe, int threads) {
-  const circuit::Compiled::Size& size = recipe.compiled->size();
+  const circuit::Size& size = recipe.compiled->size();
   return sizeof(double) * size.values * GroupingOf(shape, size, threads).rows;
 }
 

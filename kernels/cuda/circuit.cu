@@ -1,4 +1,6 @@
 // Circuits on a GPU. kernels/circuit/code.h explains passes, rounds, windows and places.
+#include <algorithm>
+
 #include "kernels/circuit/coefficients.h"
 #include "kernels/circuit/interpreter.h"
 #include "kernels/cuda/circuit.h"
@@ -33,30 +35,51 @@ __global__ void __launch_bounds__(kThreads)
   for (uint32_t level = 0; level < launch.size.levels; ++level) {
     const uint32_t count = launch.code.levels[level] - begin;
     for (uint32_t i = threadIdx.x; i < count * own_rows; i += kThreads) {
-      const uint32_t row = first + i / count;
-      circuit::Evaluate(launch.code, begin + i % count, {launch.input, launch.shape.input},
-                        launch.shape.columns, first_row + row,
-                        launch.values + int64_t{row} * launch.size.values, report);
+      const uint32_t row = first + i % own_rows;
+      circuit::Evaluate(launch.code, begin + i / own_rows, {launch.input, launch.shape.input},
+                        launch.shape.columns, first_row + row, {launch.values + row, rows}, report);
     }
     begin += count;
     __syncthreads();
   }
 }
 
-// A thread has one recipe for one row.
+// Stores four words of a row, which start at `own`. A thread stores at most 16 bytes at a time, and
+// the cache works in 32. So in double precision two neighbours share the work on both their rows.
+template <typename Word>
+__device__ void StoreFour(const std::array<Word, 4>& four, Word* own, Word* neighbours) {
+  if constexpr (sizeof(Word) == sizeof(uint32_t)) {
+    *reinterpret_cast<Four<Word>*>(own) = {four};
+  } else {
+    const bool odd = threadIdx.x % 2 != 0;
+    const ulonglong2 got = {__shfl_xor_sync(~0U, odd ? four[0] : four[2], 1),
+                            __shfl_xor_sync(~0U, odd ? four[1] : four[3], 1)};
+    *reinterpret_cast<ulonglong2*>(odd ? neighbours + 2 : own) =
+        odd ? got : ulonglong2{four[0], four[1]};
+    *reinterpret_cast<ulonglong2*>(odd ? own + 2 : neighbours) =
+        odd ? ulonglong2{four[2], four[3]} : got;
+  }
+}
+
+// A block has 32 rows, and its warps take `turns` recipes each. So a warp's threads take the same
+// branches.
 template <typename Real>
-__global__ void __launch_bounds__(kThreads)
-    WordsKernel(const CircuitLaunch launch, const Pass pass, uint32_t rows) {
-  const uint32_t recipes = pass.end_recipe - pass.begin_recipe;
-  const uint32_t number = blockIdx.x * kThreads + threadIdx.x;
-  const uint32_t row = number / recipes;
-  if (row >= rows) return;
-  Turns<Real>* words = static_cast<Turns<Real>*>(launch.words) + row * pass.words;
-  circuit::Cook<Real>(launch.code, launch.values + int64_t{row} * launch.size.values,
-                      launch.code.recipes[pass.begin_recipe + number % recipes],
-                      [&](uint32_t word, const std::array<Turns<Real>, 4>& four) {
-                        *reinterpret_cast<Four<Turns<Real>>*>(words + word) = {four};
-                      });
+__global__ void __launch_bounds__(kThreads, 2)
+    WordsKernel(const Code code, const Pass pass, double* values, uint32_t rows, uint32_t turns,
+                Turns<Real>* words) {
+  constexpr uint32_t kWarps = kThreads / kWarp;
+  // Threads beyond the last row repeat it.
+  const uint32_t row = min(blockIdx.x * kWarp + threadIdx.x % kWarp, rows - 1);
+  Turns<Real>* own = words + row * pass.words;
+  Turns<Real>* neighbours = words + __shfl_xor_sync(~0U, row, 1) * pass.words;
+  const uint32_t begin = pass.begin_recipe + blockIdx.y * kWarps * turns;
+  const uint32_t end = min(begin + kWarps * turns, pass.end_recipe);
+  for (uint32_t i = begin + threadIdx.x / kWarp; i < end; i += kWarps) {
+    circuit::Cook<Real>(code, {values + row, rows}, code.recipes[i],
+                        [&](uint32_t word, const std::array<Turns<Real>, 4>& four) {
+                          StoreFour(four, own + word, neighbours + word);
+                        });
+  }
 }
 
 template <typename Real>
@@ -64,16 +87,18 @@ struct Thread {
   using Number = Real;
   using Angle = Turns<Real>;
 
-  template <typename Word>
-  __device__ std::array<Word, 4> Load(size_t word) const {
-    const Four<Word> four = *reinterpret_cast<const Four<Word>*>(words + word);
+  __device__ std::array<Real, 4> Numbers(size_t word) const {
+    const Four<Real> four = *reinterpret_cast<const Four<Real>*>(words + word);
     return four.words;
   }
-  __device__ auto Numbers(size_t word) const { return Load<Number>(word); }
-  __device__ auto Angles(size_t word) const { return Load<Angle>(word); }
+  __device__ Angle SumOf(const circuit::TermGroup group) const {
+    const auto sum = std::bit_cast<Angle>(words[group.word + (place >> group.shift & group.field)]);
+    return (__popc(place & group.signs) & 1) != 0 ? -sum : sum;
+  }
   __device__ static Complex<Real> Phasor(Angle angle) { return kernels::Phasor<Real>(angle); }
-  __device__ bool IsOdd(uint32_t mask) const { return (__popc(place & mask) & 1) != 0; }
-  __device__ Real Pick(int bit, Real a, Real b) const { return (place >> bit & 1U) != 0 ? b : a; }
+  __device__ Complex<Real> Pick(uint32_t word, int bit) const {
+    return reinterpret_cast<const Complex<Real>*>(words + word)[place >> bit & 1U];
+  }
 
   template <typename Window, typename Change>
   __device__ __forceinline__ void Where(const Op& op, Window& /*window*/, Change change) const {
@@ -120,11 +145,32 @@ __device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
   return *reinterpret_cast<Complex<Real>*>(SharedMemory<char>() + bytes);
 }
 
+// threadIdx.x, but what is made of it isn't kept in registers from round to round.
+__device__ __forceinline__ uint32_t ThreadNumber() {
+  uint32_t number = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+  return number;
+}
+
 // Waits for the threads that this one trades with, which are those of its row.
 __device__ __forceinline__ void AwaitTeam(int qubits) {
   if (qubits <= circuit::kWarpQubits) return __syncwarp();
   const int bits = min(qubits - kWindowBits, kThreadBits);
-  asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.x >> bits), "r"(1U << bits) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(ThreadNumber() >> bits), "r"(1U << bits) : "memory");
+}
+
+// Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
+// another. A prefetch would stop at L2. The result is only there to be stored, so that the reads stay.
+template <typename Real>
+__device__ __forceinline__ Real WarmWords(const Thread<Real>& thread, int team_bits, uint32_t words) {
+  constexpr uint32_t kSector = 32 / sizeof(Real);
+  Real sum = 0;
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i) {
+    const uint32_t word = (i << team_bits | thread.place % (1U << team_bits)) * kSector;
+    sum += word < words ? thread.words[word] : 0;
+  }
+  return sum;
 }
 
 // A thread's amplitudes take 64 registers in complex128, and 32 in complex64.
@@ -139,35 +185,27 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
   const int place_bits = circuit::PaddedQubits(qubits) - kWindowBits;
   // Threads beyond the last row repeat it, and store nothing.
   const Thread<Real> thread = {words + min(place >> place_bits, rows - 1) * pass.words, place};
-  // The ops would otherwise wait for their words one after another.
-  constexpr uint32_t kLine = 128 / sizeof(Real);
-  const uint32_t team = 1U << min(place_bits, kThreadBits);
-  for (uint32_t word = place % team * kLine; word < pass.words; word += team * kLine) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(thread.words + word));
-  }
-
   typename Interpreter::Window window = {};
-  Interpreter interpreter(thread, code.terms, window);
   if (pass.loads) {
     ForAmplitudes(pass.first, pass.mask, tile, qubits, rows << qubits,
-                  [&](int i, uint32_t index) { window[i] = states[index]; });
-  } else {
-    interpreter.Start(place_bits);
+                  [&](int i, uint32_t index) { window[i] = LoadPastL1(states + index); });
   }
-  uint32_t next = pass.first_op;
-  const Round* round = code.rounds + pass.begin_round;
-  uint32_t own = round->AddressOf(threadIdx.x);
-  for (uint32_t left = pass.end_round - pass.begin_round;;) {
-    for (const uint32_t end = round->end; next < end; ++next) {
+  uint32_t round = pass.begin_round;
+  uint32_t own = code.rounds[round].AddressOf(threadIdx.x);
+  Exchanged<Real>(own).re = WarmWords(thread, min(place_bits, kThreadBits), pass.words);
+  Interpreter interpreter(thread, code.terms, window);
+  if (!pass.loads) interpreter.Start(place_bits);
+  for (uint32_t next = pass.first_op;;) {
+    for (const uint32_t end = code.rounds[round].end; next < end; ++next) {
       const Op op = code.ops[next];
       interpreter.Run(op);
     }
-    if (--left == 0) break;
+    if (++round == pass.end_round) break;
     // These are the places that this same thread read last, so no barrier is needed first.
-    circuit::ForAddresses(round->columns, own,
+    circuit::ForAddresses(code.rounds[round - 1].columns, own,
                           [&](int i, uint32_t at) { Exchanged<Real>(at) = window[i]; });
-    own = (++round)->AddressOf(threadIdx.x);
-    const auto columns = round->columns;
+    own = code.rounds[round].AddressOf(ThreadNumber());
+    const auto columns = code.rounds[round].columns;
     AwaitTeam(qubits);
     circuit::ForAddresses(columns, own,
                           [&](int i, uint32_t at) { window[i] = Exchanged<Real>(at); });
@@ -184,10 +222,11 @@ void RunPass(const CircuitLaunch& launch, const circuit::Stage& stage, Complex<R
              cudaStream_t stream) {
   const Pass& pass = *stage.pass;
   const int qubits = launch.shape.qubits;
-  const int64_t recipes = stage.rows * (pass.end_recipe - pass.begin_recipe);
+  const uint32_t recipes = pass.end_recipe - pass.begin_recipe;
   if (stage.first_tile == 0 && recipes > 0) {
-    WordsKernel<Real>
-        <<<Tiles(recipes, kThreadBits), kThreads, 0, stream>>>(launch, pass, stage.rows);
+    const uint32_t turns = stage.rows < 8192 ? 1 : 4;
+    const dim3 grid(Tiles(stage.rows, 5), (recipes - 1) / (kThreads / kWarp * turns) + 1);
+    WordsKernel<Real><<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, stage.rows, turns, static_cast<Turns<Real>*>(launch.words));
   }
   const int64_t blocks = Tiles(stage.tiles, std::max(kTileBits - circuit::PaddedQubits(qubits), 0));
   PassKernel<<<blocks, kThreads, kExchangeBytes<Real>, stream>>>(
@@ -209,8 +248,10 @@ cudaError_t RunStage(const CircuitLaunch& launch, const circuit::Stage& stage, F
     VisitOutput(launch.shape.output, launch.states,
                 [&](auto* states) { RunPass(launch, stage, states, stream); });
   } else if (launch.size.values > 0) {
-    // A thread then has about one instruction in a level.
-    const uint32_t block_rows = std::max(kThreads * launch.size.levels / launch.size.values, 1U);
+    // A thread has an instruction or more in a level, and a warp has 32 rows if there are many.
+    const uint32_t block_rows = std::bit_floor(
+        std::max({kThreads * launch.size.levels / launch.size.values,
+                  std::min<uint32_t>(stage.rows / 256, kWarp), 1U}));
     ValuesKernel<<<(stage.rows - 1) / block_rows + 1, kThreads, 0, stream>>>(
         launch, stage.first_row, stage.rows, block_rows, {faults});
   }

@@ -1,7 +1,7 @@
 // Launches the kernels of a circuit. Each is queued on `stream`, and none synchronises.
 #pragma once
 
-#include "kernels/circuit/stages.h"
+#include "kernels/circuit/code.h"
 #include "kernels/cuda/encode.h"
 
 namespace ketstream::kernels::cuda {
@@ -9,7 +9,7 @@ namespace ketstream::kernels::cuda {
 // A batch, and where its circuit's arrays are on the device.
 struct CircuitLaunch {
   Shape shape;
-  circuit::Compiled::Size size;
+  circuit::Size size;
   circuit::Code code;
   const void* input;
   void* states;

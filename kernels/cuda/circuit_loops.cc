@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
+#include "kernels/circuit/stages.h"
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
@@ -46,7 +47,7 @@ Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled
   // states. A group's amplitudes are counted in 32 bits.
   const uint64_t scratch = std::clamp<uint64_t>(shape.output_bytes() / 2, 4 << 20, 256 << 20);
   constexpr int kGroupBits = 30;
-  const circuit::Compiled::Size& size = compiled.size();
+  const circuit::Size& size = compiled.size();
   const int qubits = circuit::PaddedQubits(shape.qubits);
   const int64_t in_row = circuit::TilesInRow(qubits);
   const uint64_t amplitudes = uint64_t{1} << std::min(qubits, circuit::kTileBits);
