@@ -98,7 +98,8 @@ struct Recipe {
 // field of up to four bits, so a thread looks their sum up.
 struct alignas(16) TermGroup {
   uint32_t word;
-  // The field is (place >> shift) & field. It lies within the thread's number, or within the tile's.
+  // The field is (place >> shift) & field. It lies within the thread's number, or within the
+  // tile's.
   uint32_t shift;
   uint32_t field;
   // The parity of these bits of the place negates the sum.

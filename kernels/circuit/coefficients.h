@@ -46,7 +46,7 @@ KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput inpu
 #ifdef __CUDACC__
 __host__ __device__ __noinline__
 #endif
-inline double WithinHalfATurn(double radians) {
+    inline double WithinHalfATurn(double radians) {
   return std::atan2(std::sin(radians), std::cos(radians));
 }
 
@@ -83,8 +83,8 @@ KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
 }
 
 // The product of the factors from `next` on that have this entry. It moves `next` past them.
-KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& next,
-                                  uint32_t end, uint32_t entry) {
+KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& next, uint32_t end,
+                                  uint32_t entry) {
   Matrix m = {{{1, 0}, {0, 0}, {0, 0}, {1, 0}}};
   for (const uint32_t begin = next; next < end; ++next) {
     const Factor factor = code.factors[next];
@@ -168,8 +168,7 @@ KETSTREAM_INLINE std::array<uint64_t, kWindowSize> SignedSums(const Code& code, 
 // Calls `write(word, four)` with each four of the recipe's words. They are given as the bits of a
 // Real, since some are angles.
 template <typename Real, typename Write>
-KETSTREAM_INLINE void Cook(const Code& code, Strided values, const Recipe& recipe,
-                           Write write) {
+KETSTREAM_INLINE void Cook(const Code& code, Strided values, const Recipe& recipe, Write write) {
   using Kind = Recipe::Kind;
   using Four = std::array<Turns<Real>, 4>;
   const auto reals = [&](uint32_t offset, auto... each) {

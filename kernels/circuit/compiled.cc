@@ -15,12 +15,11 @@ namespace {
 // One more than a message shows.
 constexpr size_t kLongestLabel = 65;
 
-Size SizeFrom(const Circuit& circuit, const Expressions& expressions,
-                        const Tables& tables) {
+Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tables& tables) {
   Size size = {.inputs = circuit.inputs,
-                         .weights = circuit.weights,
-                         .values = static_cast<uint32_t>(expressions.instructions.size()),
-                         .levels = static_cast<uint32_t>(expressions.levels.size())};
+               .weights = circuit.weights,
+               .values = static_cast<uint32_t>(expressions.instructions.size()),
+               .levels = static_cast<uint32_t>(expressions.levels.size())};
   for (const Instruction& read : std::span(expressions.instructions).first(expressions.levels[0])) {
     size.columns_read = std::max(size.columns_read, read.a.index() + 1);
   }
@@ -88,9 +87,10 @@ std::string Compiled::Explain(uint32_t instruction, RealInput row, const double*
     Evaluate(code, i, row, 0, 0, {values.data()}, [](Fault /*fault*/) {});
   }
   const auto [function, a, b] = code.instructions[instruction];
-  return std::format("{} is not a finite number, in {}",
-                     Formula(function, Read(code, {values.data()}, a), Read(code, {values.data()}, b)),
-                     GateName(gates_[instruction], labels_[gates_[instruction]]));
+  return std::format(
+      "{} is not a finite number, in {}",
+      Formula(function, Read(code, {values.data()}, a), Read(code, {values.data()}, b)),
+      GateName(gates_[instruction], labels_[gates_[instruction]]));
 }
 
 }  // namespace ketstream::kernels::circuit

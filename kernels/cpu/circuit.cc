@@ -117,8 +117,7 @@ class Tiles {
         bits_(std::min(circuit::PaddedQubits(qubits), kTileBits)) {}
 
   // `values` and `states` are those of the rows that the tiles are counted from.
-  void Run(int64_t first, int count, double* values, int64_t row_values,
-           Complex<Real>* states) {
+  void Run(int64_t first, int count, double* values, int64_t row_values, Complex<Real>* states) {
     thread_local std::vector<typename Lanes::Word> words;
     words.resize(std::max<size_t>(words.size(), pass_.words));
     lanes_ = {.words = words.data()};

@@ -160,9 +160,11 @@ __device__ __forceinline__ void AwaitTeam(int qubits) {
 }
 
 // Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
-// another. A prefetch would stop at L2. The result is only there to be stored, so that the reads stay.
+// another. A prefetch would stop at L2. The result is only there to be stored, so that the reads
+// stay.
 template <typename Real>
-__device__ __forceinline__ Real WarmWords(const Thread<Real>& thread, int team_bits, uint32_t words) {
+__device__ __forceinline__ Real WarmWords(const Thread<Real>& thread, int team_bits,
+                                          uint32_t words) {
   constexpr uint32_t kSector = 32 / sizeof(Real);
   Real sum = 0;
 #pragma unroll
@@ -226,7 +228,9 @@ void RunPass(const CircuitLaunch& launch, const circuit::Stage& stage, Complex<R
   if (stage.first_tile == 0 && recipes > 0) {
     const uint32_t turns = stage.rows < 8192 ? 1 : 4;
     const dim3 grid(Tiles(stage.rows, 5), (recipes - 1) / (kThreads / kWarp * turns) + 1);
-    WordsKernel<Real><<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, stage.rows, turns, static_cast<Turns<Real>*>(launch.words));
+    WordsKernel<Real><<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, stage.rows,
+                                                     turns,
+                                                     static_cast<Turns<Real>*>(launch.words));
   }
   const int64_t blocks = Tiles(stage.tiles, std::max(kTileBits - circuit::PaddedQubits(qubits), 0));
   PassKernel<<<blocks, kThreads, kExchangeBytes<Real>, stream>>>(
@@ -249,9 +253,9 @@ cudaError_t RunStage(const CircuitLaunch& launch, const circuit::Stage& stage, F
                 [&](auto* states) { RunPass(launch, stage, states, stream); });
   } else if (launch.size.values > 0) {
     // A thread has an instruction or more in a level, and a warp has 32 rows if there are many.
-    const uint32_t block_rows = std::bit_floor(
-        std::max({kThreads * launch.size.levels / launch.size.values,
-                  std::min<uint32_t>(stage.rows / 256, kWarp), 1U}));
+    const uint32_t block_rows =
+        std::bit_floor(std::max({kThreads * launch.size.levels / launch.size.values,
+                                 std::min<uint32_t>(stage.rows / 256, kWarp), 1U}));
     ValuesKernel<<<(stage.rows - 1) / block_rows + 1, kThreads, 0, stream>>>(
         launch, stage.first_row, stage.rows, block_rows, {faults});
   }

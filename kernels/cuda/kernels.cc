@@ -114,8 +114,8 @@ Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
   if (const auto* layered = std::get_if<Layered>(&plan.recipe())) {
     // A butterfly takes as long as four multiplications, and its exchange as long again.
     const double flops = 40.0 * layered->reps + 8.0 * shape.qubits * layered->transforms();
-    seconds = Seconds((shape.qubits > 12 ? 2 : 1) * shape.state_bytes(), flops * amplitudes / passes,
-                      shape.output);
+    seconds = Seconds((shape.qubits > 12 ? 2 : 1) * shape.state_bytes(),
+                      flops * amplitudes / passes, shape.output);
   }
   seconds += Seconds(0, shape.qubits * FactorFlops(plan), ScalarType::kFloat64);
   return Only(InGroups(

@@ -67,8 +67,8 @@ struct LayeredBatch {
   Reporter report;
 };
 
-// Memory is best read and written from the sweep's upper end. So D goes there if it is the last step
-// of a pass that doesn't load, and otherwise to the lower end.
+// Memory is best read and written from the sweep's upper end. So D goes there if it is the last
+// step of a pass that doesn't load, and otherwise to the lower end.
 constexpr bool PhaseIsLast(bool loads, int steps) { return !loads && steps % 2 == 1; }
 
 // A pass's steps, on a tile that has been loaded if the pass loads, and then its store.
@@ -230,17 +230,20 @@ template <typename Real>
 void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states) {
   const Shape& shape = launch.shape;
   const auto& variants = LayeredVariants<Real>();
-  const LayeredBatch<Real> batch = {shape, recipe, launch.real_input(), states,
-      static_cast<Real>(LayerScale(recipe, shape.qubits)), {launch.buffers.faults}};
+  const LayeredBatch<Real> batch = {shape,
+                                    recipe,
+                                    launch.real_input(),
+                                    states,
+                                    static_cast<Real>(LayerScale(recipe, shape.qubits)),
+                                    {launch.buffers.faults}};
   const std::vector<Pass> passes =
       PlanPasses(recipe, shape.qubits, LayeredTileBits<Real>(launch.limits));
   if (AreRelayed(passes)) {
     const int piece_bits = shape.qubits - kLargeTileBits;
     const Signals done(launch, shape.rows);
     const auto kernel = RelayKernelFor<Real>(passes[0].geometry.sweep_end);
-    kernel<<<(shape.rows + 1) << piece_bits, kSecondOfRelay.threads(),
-kRelayBytes<Real>, launch.stream>>>(
-        batch, passes[1], done, ReadAhead(launch, kLargeTileBits));
+    kernel<<<(shape.rows + 1) << piece_bits, kSecondOfRelay.threads(), kRelayBytes<Real>,
+             launch.stream>>>(batch, passes[1], done, ReadAhead(launch, kLargeTileBits));
     return;
   }
   for (int i = launch.passes.begin; i < launch.passes.end; ++i) {
@@ -250,8 +253,8 @@ kRelayBytes<Real>, launch.stream>>>(
     const int padding = std::max(kWindowBits - shape.qubits, 0);
     const int tile_bits = geometry.tile_bits() - padding;
     variant.kernel<<<Tiles(shape.rows << shape.qubits, tile_bits), geometry.threads(),
-                     variant.shared_bytes, launch.stream>>>(
-        batch, pass, ReadAhead(launch, tile_bits));
+                     variant.shared_bytes, launch.stream>>>(batch, pass,
+                                                            ReadAhead(launch, tile_bits));
   }
 }
 

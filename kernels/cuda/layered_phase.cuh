@@ -98,8 +98,8 @@ class alignas(16) RowPhase {
   // `piece` is the tile's number within its row, and `window` is where D will be applied. Few
   // members have work here, and kTurn chooses others for it.
   template <int kTurn = 0>
-  __device__ __forceinline__ void FillBits(const Shape& shape, const Layered& recipe, uint32_t piece,
-                                           int window) {
+  __device__ __forceinline__ void FillBits(const Shape& shape, const Layered& recipe,
+                                           uint32_t piece, int window) {
     const int n = kWhole ? kGeometry.whole_qubits : shape.qubits;
     const int member = Member() ^ kTurn * kWarp;
     const auto phase_of = [&](int bit) {

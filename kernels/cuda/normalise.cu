@@ -1,6 +1,6 @@
 // The normalise family on a GPU. A short row stays in registers between its sum and its division,
-// so it is read once. A longer one is read twice, if it can be from the cache. Sums are taken in an order that only the row's
-// length decides.
+// so it is read once. A longer one is read twice, if it can be from the cache. Sums are taken in an
+// order that only the row's length decides.
 #include <algorithm>
 
 #include "kernels/cuda/relay.cuh"
@@ -113,8 +113,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
-// A thread's share of the piece of 2^kBits values that starts at `start`. It is `last` if the values
-// won't be read again.
+// A thread's share of the piece of 2^kBits values that starts at `start`. It is `last` if the
+// values won't be read again.
 template <int kBits, typename In>
 class Share {
  public:
@@ -195,7 +195,8 @@ template <typename In>
 __global__ void __launch_bounds__(kThreads)
     SumPiecesKernel(Shape shape, const In* __restrict__ input, int pieces, double* sums) {
   const In* row = input + blockIdx.x / pieces * shape.columns;
-  const double sum = Share<kSumBits, In>(shape, row, blockIdx.x % pieces << kSumBits, false).SumOfPiece();
+  const double sum =
+      Share<kSumBits, In>(shape, row, blockIdx.x % pieces << kSumBits, false).SumOfPiece();
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }
 

@@ -115,7 +115,8 @@ TEST_P(LargeTest, UpTo24Qubits) {
     }
   }
   // More tiles than a GPU holds at once, so that a relay's blocks wait for each other.
-  for (const char* name : {"amplitude", "qiskit-zz"}) ExpectCopies({.encoding = name, .qubits = 17}, 50);
+  for (const char* name : {"amplitude", "qiskit-zz"})
+    ExpectCopies({.encoding = name, .qubits = 17}, 50);
   ExpectCopies({.encoding = "qiskit-zz", .qubits = 22, .options = {.reps = 4}}, 1);
   ExpectCopies({.encoding = "qiskit-zz", .qubits = 20, .options = {.reps = 3}}, 1);
 }
