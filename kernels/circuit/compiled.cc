@@ -44,18 +44,9 @@ absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit) {
 
   Compiled out;
   out.size_ = SizeFrom(circuit, expressions, tables);
-  const auto pack = [&](const auto&... each) {
-    size_t end = 0;
-    for (const std::span<const std::byte> bytes : {std::as_bytes(std::span(each))...}) {
-      out.offsets_.push_back(end);
-      end += (bytes.size() + 15) / 16 * 16;
-    }
-    out.tables_.resize(end);
-    auto offset = out.offsets_.begin();
-    (std::ranges::copy(std::as_bytes(std::span(each)), out.tables_.data() + *offset++), ...);
-  };
-  pack(expressions.instructions, expressions.levels, expressions.constants, tables.summands,
-       tables.matrices, tables.factors, tables.recipes, tables.terms, tables.ops, tables.rounds);
+  out.tables_ = Packed::Of(expressions.instructions, expressions.levels, expressions.constants,
+                           tables.summands, tables.matrices, tables.factors, tables.recipes,
+                           tables.terms, tables.ops, tables.rounds);
   out.passes_ = std::move(tables.passes);
   out.gates_ = std::move(expressions.gates);
   for (const Gate& gate : circuit.gates) out.labels_.push_back(gate.label.substr(0, kLongestLabel));
@@ -63,7 +54,7 @@ absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit) {
 }
 
 uint64_t Compiled::bytes() const {
-  uint64_t total = sizeof(*this) + tables_.capacity() + passes_.capacity() * sizeof(Pass) +
+  uint64_t total = sizeof(*this) + tables().size() + passes_.capacity() * sizeof(Pass) +
                    gates_.capacity() * sizeof(uint32_t) + labels_.capacity() * sizeof(std::string);
   for (const std::string& label : labels_) total += label.size();
   return total;
@@ -71,17 +62,13 @@ uint64_t Compiled::bytes() const {
 
 Code Compiled::At(const std::byte* tables, const double* weights) const {
   Code code = {.weights = weights};
-  auto offset = offsets_.begin();
-  const auto find = [&]<typename... Entry>(const Entry*&... table) {
-    ((table = reinterpret_cast<const Entry*>(tables + *offset++)), ...);
-  };
-  find(code.instructions, code.levels, code.constants, code.summands, code.matrices, code.factors,
-       code.recipes, code.terms, code.ops, code.rounds);
+  tables_.Find(tables, code.instructions, code.levels, code.constants, code.summands, code.matrices,
+               code.factors, code.recipes, code.terms, code.ops, code.rounds);
   return code;
 }
 
 std::string Compiled::Explain(uint32_t instruction, RealInput row, const double* weights) const {
-  const Code code = At(tables_.data(), weights);
+  const Code code = At(tables().data(), weights);
   std::vector<double> values(instruction);
   for (uint32_t i = 0; i < instruction; ++i) {
     Evaluate(code, i, row, 0, 0, {values.data()}, [](Fault /*fault*/) {});

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/circuit/circuit.h"
 #include "kernels/circuit/code.h"
+#include "kernels/circuit/packed.h"
 #include "kernels/scalar_type.h"
 
 namespace ketstream::kernels::circuit {
@@ -27,7 +28,7 @@ class Compiled {
   uint64_t bytes() const;
 
   // All of the tables. `At` finds them there or in a copy, which must be aligned to 16 bytes.
-  std::span<const std::byte> tables() const { return tables_; }
+  std::span<const std::byte> tables() const { return tables_.bytes(); }
   Code At(const std::byte* tables, const double* weights) const;
 
   // Why an instruction gives no finite number for `row`, with the gate that needs it.
@@ -36,9 +37,7 @@ class Compiled {
  private:
   Size size_;
   std::vector<Pass> passes_;
-  std::vector<std::byte> tables_;
-  // In the order of Code's members.
-  std::vector<size_t> offsets_;
+  Packed tables_;
   // For each instruction, and for each gate.
   std::vector<uint32_t> gates_;
   std::vector<std::string> labels_;

@@ -1,6 +1,7 @@
 // Groups a batch's rows for a circuit, and lays out its scratch.
 #include <algorithm>
 
+#include "common/sizes.h"
 #include "common/status_macros.h"
 #include "kernels/circuit/stages.h"
 #include "kernels/cuda/circuit.h"
@@ -9,8 +10,6 @@
 
 namespace ketstream::kernels::cuda {
 namespace {
-
-uint64_t Aligned(uint64_t bytes) { return (bytes + 255) / 256 * 256; }
 
 // Copies host memory that `plan` owns. It isn't pinned, so a copy has read it when it returns.
 Loop Upload(const Plan& plan, std::span<const std::byte> bytes, std::byte* to) {
@@ -70,10 +69,12 @@ Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled
       8e-6 + 1e-6 * std::max(size.levels + size.values / 256.0, size.pass_gates / 2);
   layout.unit_seconds = latency + tile * static_cast<double>(std::min(tiles, rows * in_row)) +
                         row * static_cast<double>(rows);
-  layout.weights = Aligned(compiled.tables().size());
-  layout.values = layout.weights + Aligned(sizeof(double) * size.weights);
-  layout.words = layout.values + Aligned(sizeof(double) * size.values * rows);
-  layout.end = layout.words + word_bytes * rows;
+  Offsets offsets;
+  offsets.Add(compiled.tables().size());
+  layout.weights = offsets.Add(sizeof(double) * size.weights);
+  layout.values = offsets.Add(sizeof(double) * size.values * rows);
+  layout.words = offsets.Add(word_bytes * rows);
+  layout.end = offsets.end();
   return layout;
 }
 

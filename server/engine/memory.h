@@ -7,6 +7,8 @@
 #include <memory>
 #include <string_view>
 
+#include "common/sizes.h"
+
 namespace ketstream::server {
 
 enum class Space : uint8_t { kHost, kDevice };
@@ -36,24 +38,16 @@ struct Buffer {
   Space space = Space::kHost;
 };
 
-constexpr uint64_t RoundUp(uint64_t bytes, uint64_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
-
 // Lays arrays out one after another, in one block of each space.
 class Layout {
  public:
   // Returns the array's offset.
-  uint64_t Add(Space space, uint64_t bytes) {
-    const uint64_t offset = RoundUp(size_[space], 256);
-    if (bytes > 0) size_[space] = offset + bytes;
-    return bytes > 0 ? offset : 0;
-  }
+  uint64_t Add(Space space, uint64_t bytes) { return offsets_[space].Add(bytes); }
 
-  const Bytes& size() const { return size_; }
+  Bytes size() const { return {offsets_.host.end(), offsets_.device.end()}; }
 
  private:
-  Bytes size_;
+  PerSpace<Offsets> offsets_;
 };
 
 }  // namespace ketstream::server
