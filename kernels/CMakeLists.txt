@@ -2,7 +2,8 @@ add_library(ketstream_kernels STATIC
   catalogue.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
   circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/exchange.cc
   circuit/expressions.cc circuit/fuser.cc circuit/lower.cc circuit/schedule.cc
-  cpu/circuit.cc cpu/gram.cc cpu/kernels.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
+  cpu/circuit.cc cpu/circuit_tiles.cc cpu/gram.cc cpu/kernels.cc cpu/layered.cc cpu/normalise.cc
+  cpu/product.cc
   cuda/layered_passes.cc)
 target_link_libraries(ketstream_kernels
   PUBLIC ketstream_common
@@ -10,11 +11,11 @@ target_link_libraries(ketstream_kernels
 target_include_directories(ketstream_kernels SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 # The families use the same names for their own constants.
 set_source_files_properties(
-  cpu/circuit.cc cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
+  cpu/circuit_tiles.cc cpu/gram.cc cpu/layered.cc cpu/normalise.cc cpu/product.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Its vectors are wider than the baseline's, and never cross a call that isn't inlined. They
 # are written by hand, so -O3 would only unroll them, and take four times as long.
-set_source_files_properties(cpu/circuit.cc PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
+set_source_files_properties(cpu/circuit_tiles.cc PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
 # Without fused multiply-adds, every instruction set and every loop tail gives the same bits.
 target_compile_options(ketstream_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
 

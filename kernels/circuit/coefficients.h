@@ -11,7 +11,8 @@ namespace ketstream::kernels::circuit {
 // A fault that is out of a function's domain has this plus its instruction's number as its column.
 inline constexpr int64_t kFirstInstructionColumn = int64_t{1} << 29;
 
-// Some numbers of one row's. A GPU keeps those of a group's rows side by side, for a warp to read.
+// Some numbers of one row's. Those of a group's rows are side by side, for a warp or a vector to
+// read.
 struct Strided {
   double* first;
   uint32_t stride = 1;

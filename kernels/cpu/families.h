@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "common/sizes.h"
 #include "kernels/cpu/kernels.h"
 
 namespace ketstream::kernels::cpu {
@@ -71,11 +72,11 @@ void Vectorised(Body body) {
   body();
 }
 
-// A loop that calls `body(index, report)` for each index below `count`, on all of the pool's
-// threads. A call takes about `nanoseconds` on one core. Lanes correct for the machine's real
-// speed.
+// A loop that calls `body(begin, end, report)` for shares of the indices below `count`, on all of
+// the pool's threads. An index takes about `nanoseconds` on one core. Lanes correct for the
+// machine's real speed.
 template <typename Body>
-Loop Parallel(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
+Loop InShares(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
   // A thread takes enough indices at a time to be worth its waking, and a unit gives it several
   // such shares, so that the units of different loops take about as long.
   const auto share = static_cast<int64_t>(25'000 / nanoseconds) + 1;
@@ -87,16 +88,24 @@ Loop Parallel(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
     const int64_t first = begin * per_unit;
     const int64_t last = std::min(count, end * per_unit);
     pool.ForEach((last - first + share - 1) / share, [&](int64_t part) {
-      Vectorised([&] {
-        const int64_t stop = std::min(last, first + (part + 1) * share);
-        for (int64_t index = first + part * share; index < stop; ++index) body(index, report);
-      });
+      body(first + part * share, std::min(last, first + (part + 1) * share), report);
     });
     return absl::OkStatus();
   };
   const int64_t calls = std::min(per_thread, (count + pool.threads() - 1) / pool.threads());
   return {(count + per_unit - 1) / per_unit, static_cast<double>(calls) * nanoseconds * 1e-9,
           std::move(run)};
+}
+
+// The same for `body(index, report)`, which is vectorised.
+template <typename Body>
+Loop Parallel(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
+  return InShares(pool, count, nanoseconds,
+                  [body = std::move(body)](int64_t begin, int64_t end, Reporter report) {
+                    Vectorised([&] {
+                      for (int64_t index = begin; index < end; ++index) body(index, report);
+                    });
+                  });
 }
 
 }  // namespace ketstream::kernels::cpu

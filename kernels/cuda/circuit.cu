@@ -4,26 +4,18 @@
 #include "kernels/circuit/coefficients.h"
 #include "kernels/circuit/interpreter.h"
 #include "kernels/cuda/circuit.h"
-#include "kernels/cuda/families.cuh"
+#include "kernels/cuda/circuit_thread.cuh"
 
 namespace ketstream::kernels::cuda {
 namespace {
 
 using circuit::Code;
 using circuit::kThreadBits;
-using circuit::kTileBits;
 using circuit::kWindowBits;
-using circuit::kWindowSize;
 using circuit::Op;
 using circuit::Pass;
-using circuit::Round;
 
-constexpr int kThreads = 1 << kThreadBits;
-
-template <typename Word>
-struct alignas(16) Four {
-  std::array<Word, 4> words;
-};
+constexpr int kThreads = kTileThreads;
 
 // A block has `block_rows` rows, and takes their instructions a level at a time.
 __global__ void __launch_bounds__(kThreads)
@@ -82,99 +74,6 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-template <typename Real>
-struct Thread {
-  using Number = Real;
-  using Angle = Turns<Real>;
-
-  __device__ std::array<Real, 4> Numbers(size_t word) const {
-    const Four<Real> four = *reinterpret_cast<const Four<Real>*>(words + word);
-    return four.words;
-  }
-  __device__ Angle SumOf(const circuit::TermGroup group) const {
-    const auto sum = std::bit_cast<Angle>(words[group.word + (place >> group.shift & group.field)]);
-    return (__popc(place & group.signs) & 1) != 0 ? -sum : sum;
-  }
-  __device__ static Complex<Real> Phasor(Angle angle) { return kernels::Phasor<Real>(angle); }
-  __device__ Complex<Real> Pick(uint32_t word, int bit) const {
-    return reinterpret_cast<const Complex<Real>*>(words + word)[place >> bit & 1U];
-  }
-
-  template <typename Window, typename Change>
-  __device__ __forceinline__ void Where(const Op& op, Window& /*window*/, Change change) const {
-    if ((place & op.a) == op.b) change();
-  }
-
-  const Real* words;
-  // The bits above a row's own are its number, which no mask has.
-  uint32_t place;
-};
-
-// Calls `visit(i, index)` for each of the thread's amplitudes that is among the first `total`.
-template <typename Visit>
-__device__ __forceinline__ void ForAmplitudes(const circuit::Order& order, uint32_t mask,
-                                              uint32_t tile, int qubits, uint32_t total,
-                                              Visit visit) {
-  // The tile's number fills the bits that are outside it.
-  uint32_t first = tile << circuit::kRunBits;
-#pragma unroll
-  for (int k = 0; k < kTileBits; ++k, mask &= mask - 1) {
-    if (k >= circuit::kRunBits) first += first & (mask | -mask);
-  }
-#pragma unroll
-  for (int k = 0; k < kThreadBits; ++k) first |= (threadIdx.x >> k & 1U) << order[k];
-  // A padded row's window is among the bits of rows, so a thread has real amplitudes or none.
-  const int padding = circuit::PaddedQubits(qubits) - qubits;
-  if (padding > 0) {
-    if (first % kWindowSize >> qubits != 0) return;
-    first = first >> kWindowBits << qubits | first % kWindowSize;
-  }
-#pragma unroll
-  for (int i = 0; i < kWindowSize; ++i) {
-    uint32_t index = first;
-#pragma unroll
-    for (int k = 0; k < kWindowBits; ++k)
-      index |= (i >> k & 1U) << (order[kThreadBits + k] - padding);
-    if (index < total) visit(i, index);
-  }
-}
-
-template <typename Real>
-__device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
-  const uint32_t bytes = address / (circuit::kAddressStep / sizeof(Complex<Real>));
-  return *reinterpret_cast<Complex<Real>*>(SharedMemory<char>() + bytes);
-}
-
-// threadIdx.x, but what is made of it isn't kept in registers from round to round.
-__device__ __forceinline__ uint32_t ThreadNumber() {
-  uint32_t number = 0;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
-  return number;
-}
-
-// Waits for the threads that this one trades with, which are those of its row.
-__device__ __forceinline__ void AwaitTeam(int qubits) {
-  if (qubits <= circuit::kWarpQubits) return __syncwarp();
-  const int bits = min(qubits - kWindowBits, kThreadBits);
-  asm volatile("bar.sync %0, %1;" ::"r"(ThreadNumber() >> bits), "r"(1U << bits) : "memory");
-}
-
-// Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
-// another. A prefetch would stop at L2. The result is only there to be stored, so that the reads
-// stay.
-template <typename Real>
-__device__ __forceinline__ Real WarmWords(const Thread<Real>& thread, int team_bits,
-                                          uint32_t words) {
-  constexpr uint32_t kSector = 32 / sizeof(Real);
-  Real sum = 0;
-#pragma unroll
-  for (uint32_t i = 0; i < 4; ++i) {
-    const uint32_t word = (i << team_bits | thread.place % (1U << team_bits)) * kSector;
-    sum += word < words ? thread.words[word] : 0;
-  }
-  return sum;
-}
-
 // A thread's amplitudes take 64 registers in complex128, and 32 in complex64.
 template <typename Real>
 __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3)
@@ -217,22 +116,12 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
 }
 
 template <typename Real>
-constexpr int kExchangeBytes = sizeof(Complex<Real>) << kTileBits;
-
-template <typename Real>
 void RunPass(const CircuitLaunch& launch, const circuit::Stage& stage, Complex<Real>* states,
              cudaStream_t stream) {
   const Pass& pass = *stage.pass;
   const int qubits = launch.shape.qubits;
-  const uint32_t recipes = pass.end_recipe - pass.begin_recipe;
-  if (stage.first_tile == 0 && recipes > 0) {
-    const uint32_t turns = stage.rows < 8192 ? 1 : 4;
-    const dim3 grid(Tiles(stage.rows, 5), (recipes - 1) / (kThreads / kWarp * turns) + 1);
-    WordsKernel<Real><<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, stage.rows,
-                                                     turns,
-                                                     static_cast<Turns<Real>*>(launch.words));
-  }
-  const int64_t blocks = Tiles(stage.tiles, std::max(kTileBits - circuit::PaddedQubits(qubits), 0));
+  if (stage.first_tile == 0) CookWords(launch, pass, stage.rows, stream);
+  const int64_t blocks = BlocksFor(stage.tiles, qubits);
   PassKernel<<<blocks, kThreads, kExchangeBytes<Real>, stream>>>(
       launch.code, pass, qubits, stage.rows, stage.first_tile,
       static_cast<const Real*>(launch.words), states + (stage.first_row << qubits));
@@ -244,6 +133,17 @@ cudaError_t PrepareCircuits() {
   // Every GPU from Turing on allows this much.
   return cudaFuncSetAttribute(PassKernel<double>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                               kExchangeBytes<double>);
+}
+
+void CookWords(const CircuitLaunch& launch, const Pass& pass, int64_t rows, cudaStream_t stream) {
+  const uint32_t recipes = pass.end_recipe - pass.begin_recipe;
+  if (recipes == 0) return;
+  const uint32_t turns = rows < 8192 ? 1 : 4;
+  const dim3 grid(Tiles(rows, 5), (recipes - 1) / (kThreads / kWarp * turns) + 1);
+  VisitOutput(launch.shape.output, nullptr, [&]<typename Real>(Complex<Real>* /*states*/) {
+    WordsKernel<Real><<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, rows, turns,
+                                                     static_cast<Turns<Real>*>(launch.words));
+  });
 }
 
 cudaError_t RunStage(const CircuitLaunch& launch, const circuit::Stage& stage, FaultSink faults,

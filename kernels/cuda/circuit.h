@@ -20,6 +20,10 @@ struct CircuitLaunch {
 
 cudaError_t PrepareCircuits();
 
+// From the values of a group of `rows`. It leaves any error to cudaGetLastError.
+void CookWords(const CircuitLaunch& launch, const circuit::Pass& pass, int64_t rows,
+               cudaStream_t stream);
+
 cudaError_t RunStage(const CircuitLaunch& launch, const circuit::Stage& stage, FaultSink faults,
                      cudaStream_t stream);
 

@@ -1,0 +1,121 @@
+// What a GPU thread does in any kernel that runs a circuit's pass.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/circuit/interpreter.h"
+#include "kernels/cuda/families.cuh"
+#include "kernels/math/turns.h"
+
+namespace ketstream::kernels::cuda {
+
+inline constexpr int kTileThreads = 1 << circuit::kThreadBits;
+
+// For so many of a stage's tiles, where a short row counts as one.
+constexpr int64_t BlocksFor(int64_t tiles, int qubits) {
+  return Tiles(tiles, std::max(circuit::kTileBits - circuit::PaddedQubits(qubits), 0));
+}
+
+template <typename Word>
+struct alignas(16) Four {
+  std::array<Word, 4> words;
+};
+
+template <typename Real>
+struct Thread {
+  using Number = Real;
+  using Angle = Turns<Real>;
+
+  __device__ std::array<Real, 4> Numbers(size_t word) const {
+    const Four<Real> four = *reinterpret_cast<const Four<Real>*>(words + word);
+    return four.words;
+  }
+  __device__ Angle SumOf(const circuit::TermGroup group) const {
+    const auto sum = std::bit_cast<Angle>(words[group.word + (place >> group.shift & group.field)]);
+    return (__popc(place & group.signs) & 1) != 0 ? -sum : sum;
+  }
+  __device__ static Complex<Real> Phasor(Angle angle) { return kernels::Phasor<Real>(angle); }
+  __device__ Complex<Real> Pick(uint32_t word, int bit) const {
+    return reinterpret_cast<const Complex<Real>*>(words + word)[place >> bit & 1U];
+  }
+
+  template <typename Window, typename Change>
+  __device__ __forceinline__ void Where(const circuit::Op& op, Window& /*window*/,
+                                        Change change) const {
+    if ((place & op.a) == op.b) change();
+  }
+
+  const Real* words;
+  // The bits above a row's own are its number, which no mask has.
+  uint32_t place;
+};
+
+// Calls `visit(i, index)` for each of the thread's amplitudes that is among the first `total`.
+template <typename Visit>
+__device__ __forceinline__ void ForAmplitudes(const circuit::Order& order, uint32_t mask,
+                                              uint32_t tile, int qubits, uint32_t total,
+                                              Visit visit) {
+  // The tile's number fills the bits that are outside it.
+  uint32_t first = tile << circuit::kRunBits;
+#pragma unroll
+  for (int k = 0; k < circuit::kTileBits; ++k, mask &= mask - 1) {
+    if (k >= circuit::kRunBits) first += first & (mask | -mask);
+  }
+#pragma unroll
+  for (int k = 0; k < circuit::kThreadBits; ++k) first |= (threadIdx.x >> k & 1U) << order[k];
+  // A padded row's window is among the bits of rows, so a thread has real amplitudes or none.
+  const int padding = circuit::PaddedQubits(qubits) - qubits;
+  if (padding > 0) {
+    if (first % circuit::kWindowSize >> qubits != 0) return;
+    first = first >> circuit::kWindowBits << qubits | first % circuit::kWindowSize;
+  }
+#pragma unroll
+  for (int i = 0; i < circuit::kWindowSize; ++i) {
+    uint32_t index = first;
+#pragma unroll
+    for (int k = 0; k < circuit::kWindowBits; ++k)
+      index |= (i >> k & 1U) << (order[circuit::kThreadBits + k] - padding);
+    if (index < total) visit(i, index);
+  }
+}
+
+template <typename Real>
+__device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
+  const uint32_t bytes = address / (circuit::kAddressStep / sizeof(Complex<Real>));
+  return *reinterpret_cast<Complex<Real>*>(SharedMemory<char>() + bytes);
+}
+
+// threadIdx.x, but what is made of it isn't kept in registers from round to round.
+__device__ __forceinline__ uint32_t ThreadNumber() {
+  uint32_t number = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+  return number;
+}
+
+// Waits for the threads that this one trades with, which are those of its row.
+__device__ __forceinline__ void AwaitTeam(int qubits) {
+  if (qubits <= circuit::kWarpQubits) return __syncwarp();
+  const int bits = min(qubits - circuit::kWindowBits, circuit::kThreadBits);
+  asm volatile("bar.sync %0, %1;" ::"r"(ThreadNumber() >> bits), "r"(1U << bits) : "memory");
+}
+
+// Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
+// another. A prefetch would stop at L2. The result is only there to be stored, so that the reads
+// stay.
+template <typename Real>
+__device__ __forceinline__ Real WarmWords(const Thread<Real>& thread, int team_bits,
+                                          uint32_t words) {
+  constexpr uint32_t kSector = 32 / sizeof(Real);
+  Real sum = 0;
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i) {
+    const uint32_t word = (i << team_bits | thread.place % (1U << team_bits)) * kSector;
+    sum += word < words ? thread.words[word] : 0;
+  }
+  return sum;
+}
+
+template <typename Real>
+constexpr int kExchangeBytes = sizeof(Complex<Real>) << circuit::kTileBits;
+
+}  // namespace ketstream::kernels::cuda
