@@ -31,6 +31,7 @@ class Array {
   // Lets go of its memory.
   void Detach() { home_.data = usable_ = nullptr; }
 
+  uint64_t bytes() const { return bytes_; }
   uint64_t inline_bytes() const { return is_inline_ ? bytes_ : 0; }
   const Memory& home() const { return home_.data; }
   std::byte* for_kernels() const { return usable_.get(); }

@@ -1,37 +1,30 @@
 // Makes a batch's states, in one part.
 #pragma once
 
-#include "server/engine/array.h"
-#include "server/engine/device.h"
-#include "server/engine/work.h"
+#include <format>
+
+#include "server/engine/rows_work.h"
 
 namespace ketstream::server {
 
-class StatesWork : public Work {
+class StatesWork : public RowsWork {
  public:
-  // Errors count rows from `first_row`.
-  StatesWork(const Device& device, kernels::Plan plan, uint64_t first_row, Place rows,
-             Place states);
+  StatesWork(const Device& device, const kernels::Plan& plan, Places places)
+      : RowsWork(device, plan, std::move(places), plan.shape.input_bytes(),
+                 plan.shape.output_bytes()) {
+    Offer(device.kernels().ScratchBytes(plan));
+  }
 
-  std::string Purpose() const override;
-  uint64_t inline_bytes() const override { return rows_.inline_bytes(); }
-  void Attach(Grant grant) override;
-  std::span<std::byte> InlineInput(uint64_t offset) override;
-  Output FinishPart() override;
+  std::string Purpose() const override {
+    return std::format("{} bytes of rows and {} of states", input().bytes(), output().bytes());
+  }
 
  private:
-  void PlanPart(Agenda& agenda) override;
-  void PlanForFault(kernels::Fault fault, Agenda& agenda) override;
-  absl::Status Blame(kernels::Fault fault) const override;
-
-  const Device& device_;
-  const uint64_t first_row_;
-  Layout layout_;
-  Array rows_;
-  Array states_;
-  uint64_t scratch_offset_;
-  Memory scratch_;
-  std::vector<std::byte> evidence_;
+  void PlanPart(Agenda& agenda) override {
+    input().CopyIn(agenda);
+    agenda.Run(device().kernels().WriteStates(plan(), arrays()));
+    output().CopyOut(agenda);
+  }
 };
 
 }  // namespace ketstream::server

@@ -28,8 +28,9 @@ class States : public Operation {
         rows, Find(header.has_input(), header.input(), shape.input_bytes(), SizeOf(shape.input)));
     KETSTREAM_LET(
         states, Find(header.has_output(), header.output(), shape.output_bytes(), kPlaceAlignment));
-    return std::make_shared<StatesWork>(route_.engine->device(), std::move(plan),
-                                        header.first_row(), std::move(rows), std::move(states));
+    return std::make_shared<StatesWork>(
+        route_.engine->device(), plan,
+        RowsWork::Places{header.first_row(), std::move(rows), std::move(states)});
   }
 
   absl::StatusOr<Place> Find(bool is_named, const v1::Place& place, uint64_t bytes,
