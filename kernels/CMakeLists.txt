@@ -1,10 +1,11 @@
 add_library(ketstream_kernels STATIC
-  catalogue.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
-  circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/exchange.cc
+  catalogue.cc circuit_of.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
+  circuit/adjoint.cc circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/exchange.cc
   circuit/expressions.cc circuit/fuser.cc circuit/lower.cc circuit/schedule.cc
-  cpu/circuit.cc cpu/circuit_tiles.cc cpu/gram.cc cpu/kernels.cc cpu/layered.cc cpu/normalise.cc
-  cpu/product.cc
-  cuda/layered_passes.cc)
+  cpu/circuit.cc cpu/circuit_tiles.cc cpu/gram.cc cpu/jobs.cc cpu/kernels.cc cpu/layered.cc
+  cpu/normalise.cc cpu/product.cc
+  cuda/layered_passes.cc
+  training/expectations.cc training/gradient.cc training/observables.cc training/task.cc)
 target_link_libraries(ketstream_kernels
   PUBLIC ketstream_common
   PRIVATE absl::cord absl::no_destructor absl::strings ${OpenBLAS_LIBRARIES})
@@ -22,7 +23,7 @@ target_compile_options(ketstream_kernels PRIVATE -O3 -ffp-contract=off -fno-math
 if(KETSTREAM_CUDA)
   add_library(ketstream_kernels_cuda STATIC
     cuda/blas.cc cuda/circuit.cu cuda/circuit_loops.cc cuda/encode.cu cuda/gram.cu
-    cuda/kernels.cc cuda/status.cc
+    cuda/job_loops.cc cuda/jobs.cu cuda/kernels.cc cuda/status.cc cuda/unwind.cu
     cuda/layered_complex64.cu cuda/layered_complex128.cu
     cuda/normalise.cu cuda/product.cu)
   target_link_libraries(ketstream_kernels_cuda PUBLIC ketstream_kernels CUDA::cudart_static)

@@ -10,7 +10,9 @@
 // A GPU keeps an array in registers only if every index is a constant.
 #ifdef __CUDA_ARCH__
 #define KETSTREAM_UNROLL_ON_GPU _Pragma("unroll")
+#define KETSTREAM_NO_UNROLL _Pragma("unroll 1")
 #else
+#define KETSTREAM_NO_UNROLL
 #define KETSTREAM_UNROLL_ON_GPU
 #endif
 

@@ -6,7 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
-#include "kernels/circuit/compiled.h"
+#include "kernels/circuit/adjoint.h"
+#include "kernels/circuit_of.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels {
@@ -77,16 +78,25 @@ absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
                             " qubits, not ", request.qubits));
 }
 
+// Null if the inverse is beyond a limit, which then fails only gradients.
+std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source) {
+  absl::StatusOr<circuit::Adjoint> adjoint = circuit::Adjoint::From(source);
+  return adjoint.ok() ? std::make_shared<const circuit::Adjoint>(*std::move(adjoint)) : nullptr;
+}
+
 absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Circuit& source) {
   KETSTREAM_LET(compiled, circuit::Compiled::From(source));
-  Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled))};
+  Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
+                        source.qubit0_is_high};
   if (source.amplitude_pad) {
     const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()}};
     recipe.start = std::make_shared<const Program>(
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
-  return std::make_shared<const Program>(Program{
-      .encoding = kCircuitName, .qubits = static_cast<int>(source.qubits), .recipe = recipe});
+  return std::make_shared<const Program>(Program{.encoding = kCircuitName,
+                                                 .qubits = static_cast<int>(source.qubits),
+                                                 .recipe = recipe,
+                                                 .adjoint = AdjointOf(source)});
 }
 
 absl::Status CheckWeights(const Program& program, uint64_t wanted,
@@ -144,8 +154,14 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
   KETSTREAM_LET(options, WithDefaults(*encoding, request.options));
   const auto qubits = static_cast<int>(request.qubits);
   KETSTREAM_LET(recipe, encoding->recipe(options, qubits));
-  return std::make_shared<const Program>(
-      Program{encoding->name, qubits, encoding->row_length, recipe});
+  Program program = {encoding->name, qubits, encoding->row_length, recipe};
+  const auto [fewest, most] = ColumnRange(program.row_length, qubits);
+  if (request.purpose == Purpose::kGradient && request.columns >= fewest &&
+      request.columns <= most) {
+    if (const auto source = CircuitOf(program, request.columns))
+      program.adjoint = AdjointOf(*source);
+  }
+  return std::make_shared<const Program>(std::move(program));
 }
 
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,

@@ -29,7 +29,7 @@ struct Options {
   std::optional<Entanglement> entanglement;
 };
 
-enum class Purpose : uint8_t { kStates, kGram };
+enum class Purpose : uint8_t { kStates, kGram, kGradient };
 
 // What a client asks for, not yet checked.
 struct Request {
@@ -78,7 +78,8 @@ std::pair<uint64_t, uint64_t> ColumnRange(RowLength length, uint64_t n);
 // Such as "1 to 2^n values".
 std::string_view Describe(RowLength length);
 
-// Checks the request's encoding, qubits and options, or its circuit.
+// Checks the request's encoding, qubits and options, or its circuit. For an encoding's gradient, it
+// also reads the columns, and may take as long as for a circuit.
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits);
 

@@ -26,6 +26,7 @@ constexpr std::array<CauseInfo, kCauseCount> kCauses = {{
     {"internal", Code::kInternal},
     {"bad_encoding", Code::kInvalidArgument},
     {"bad_shape", Code::kInvalidArgument},
+    {"bad_observable", Code::kInvalidArgument},
     {"bad_framing", Code::kInvalidArgument},
     {"bad_place", Code::kInvalidArgument},
     {"not_finite", Code::kInvalidArgument},

@@ -14,6 +14,7 @@ enum class Cause : uint8_t {
   kInternal,
   kBadEncoding,
   kBadShape,
+  kBadObservable,
   kBadFraming,
   kBadPlace,
   kNotFinite,

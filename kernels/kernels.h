@@ -8,12 +8,19 @@
 
 namespace ketstream::kernels {
 
+namespace training {
+class Executor;
+struct Measure;
+}  // namespace training
+
 // In the device's own memory, each aligned to its elements. After a fault the output is
 // unspecified.
 struct Arrays {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   std::byte* scratch = nullptr;
+  // Only where Executor::MeasuresOnChip. WriteStates then does this, and leaves the output alone.
+  const training::Measure* measure = nullptr;
 };
 
 // Making a loop reads no array and runs nothing. Loops must not outlive this. Thread-safe.
@@ -35,6 +42,8 @@ class Kernels {
                               const Arrays& arrays) const = 0;
 
   virtual Loops WriteTile(const Tile& tile) const = 0;
+
+  virtual const training::Executor& executor() const = 0;
 };
 
 }  // namespace ketstream::kernels

@@ -27,6 +27,15 @@ Loop Repeat(int64_t times, std::function<Loops(int64_t)> make) {
   return {times * units, seconds / std::max(static_cast<double>(units), 1.0), run};
 }
 
+Loop InOneUnit(Loops loops) {
+  double seconds = 1e-7;
+  for (const Loop& loop : loops) seconds += static_cast<double>(loop.units) * loop.unit_seconds;
+  return {1, seconds,
+          [loops = std::move(loops)](Context& context, int64_t /*begin*/, int64_t /*end*/) {
+            return RunWhole(loops, context);
+          }};
+}
+
 absl::Status RunWhole(const Loops& loops, Context& context) {
   for (const Loop& loop : loops) KETSTREAM_TRY(loop.run(context, 0, loop.units));
   return absl::OkStatus();

@@ -36,6 +36,9 @@ inline Loops Only(Loop loop) {
 // have as many units as the first.
 Loop Repeat(int64_t times, std::function<Loops(int64_t)> make);
 
+// For loops that are short together. There is one unit, even if they have none.
+Loop InOneUnit(Loops loops);
+
 absl::Status RunWhole(const Loops& loops, Context& context);
 
 }  // namespace ketstream::kernels

@@ -94,8 +94,9 @@ constexpr int PairIndex(int j, int k, int qubits) {
 }
 
 namespace circuit {
+class Adjoint;
 class Compiled;
-}
+}  // namespace circuit
 struct Program;
 
 // A client's own circuit.
@@ -103,6 +104,7 @@ struct Interpreted {
   std::shared_ptr<const circuit::Compiled> compiled;
   // What makes the state that the gates act on, or null for |0...0>.
   std::shared_ptr<const Program> start;
+  bool qubit0_is_high = false;
 };
 
 using Recipe = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
@@ -118,7 +120,24 @@ struct Program {
   // A circuit has its own number of inputs instead.
   RowLength row_length = RowLength::kOne;
   Recipe recipe;
+  // For gradients. An encoding has it only if it was compiled for those, and for one length of row.
+  std::shared_ptr<const circuit::Adjoint> adjoint;
 };
+
+// Whether the qubit that its framework calls 0 is the most significant bit of an index.
+inline bool Qubit0IsHigh(const Program& program) {
+  return std::visit(
+      []<typename Family>(const Family& recipe) {
+        if constexpr (std::is_same_v<Family, Normalise>) {
+          return false;
+        } else if constexpr (std::is_same_v<Family, Basis>) {
+          return recipe.from_bits;
+        } else {
+          return recipe.qubit0_is_high;
+        }
+      },
+      program.recipe);
+}
 
 // A program, and rows that suit it.
 struct Plan {

@@ -64,4 +64,32 @@ struct RealInput {
   }
 };
 
+// The same for reading and writing any type. Int64 is never written.
+struct AnyArray {
+  void* data;
+  ScalarType type;
+
+  AnyArray From(int64_t index) const {
+    return {static_cast<char*>(data) + index * SizeOf(type), type};
+  }
+
+  KETSTREAM_INLINE Complex<double> operator[](int64_t index) const {
+    if (type == ScalarType::kComplex128) return At<Complex<double>>(index);
+    if (type == ScalarType::kComplex64) return Cast<double>(At<Complex<float>>(index));
+    return {RealInput{data, type}[index], 0};
+  }
+
+  KETSTREAM_INLINE void Set(int64_t index, Complex<double> value) const {
+    if (type == ScalarType::kFloat32) At<float>(index) = static_cast<float>(value.re);
+    if (type == ScalarType::kFloat64) At<double>(index) = value.re;
+    if (type == ScalarType::kComplex64) At<Complex<float>>(index) = Cast<float>(value);
+    if (type == ScalarType::kComplex128) At<Complex<double>>(index) = value;
+  }
+
+  template <typename Element>
+  KETSTREAM_INLINE Element& At(int64_t index) const {
+    return static_cast<Element*>(data)[index];
+  }
+};
+
 }  // namespace ketstream::kernels

@@ -54,6 +54,9 @@ struct Circuit {
   std::vector<Gate> gates;
 };
 
+// Backward is the inverse of the gates, which acts on a state that is there already.
+enum class Direction : uint8_t { kForward, kBackward };
+
 inline constexpr uint64_t kMaxGates = 200'000;
 inline constexpr uint64_t kMaxNodes = 1'000'000;
 inline constexpr uint64_t kMaxNesting = 4096;

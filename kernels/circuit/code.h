@@ -30,6 +30,14 @@ inline constexpr int kWarpQubits = kWindowBits + 5;
 // A row of fewer qubits than the window gets idle ones above its own.
 constexpr int PaddedQubits(int qubits) { return qubits < kWindowBits ? kWindowBits : qubits; }
 
+KETSTREAM_INLINE bool IsOdd(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return (__popc(bits) & 1) != 0;
+#else
+  return __builtin_parity(bits) != 0;
+#endif
+}
+
 // Where a number is found.
 struct Source {
   enum class Table : uint8_t { kValues, kConstants, kWeights };
@@ -133,6 +141,15 @@ struct alignas(16) Op {
   // The controls in the place and the values that they want; or its first TermGroup, and how many.
   uint32_t a;
   uint32_t b;
+
+  constexpr bool has_terms() const { return code == kTerms || code == kFiveClasses; }
+  // These two are for one that has terms.
+  constexpr uint32_t classes() const { return code == kTerms ? 1 : kWindowBits + 1; }
+  constexpr uint32_t GroupsInClass(uint32_t number) const {
+    return code == kTerms ? b : (b >> kGroupCountBits * number) % (1U << kGroupCountBits);
+  }
+  // For one of matrices, a bit for each qubit of the window that has one.
+  constexpr uint32_t targets() const { return code < kLayer ? 1U << code % 4U : amplitudes; }
 };
 
 // Addresses count in this many for an amplitude, which makes them bytes for complex128.

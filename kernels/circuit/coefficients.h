@@ -83,6 +83,16 @@ KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
           a[2] * b[1] + a[3] * b[3]};
 }
 
+// Of a unitary one.
+KETSTREAM_INLINE Matrix Inverse(const Matrix& m) {
+  return {{{m[0].re, -m[0].im}, {m[2].re, -m[2].im}, {m[1].re, -m[1].im}, {m[3].re, -m[3].im}}};
+}
+
+KETSTREAM_INLINE Matrix MatrixOf(const Code& code, Strided values, const Factor& factor) {
+  return factor.axis == Axis::kMatrix ? code.matrices[factor.first]
+                                      : Rotation(factor.axis, AngleOf(code, values, factor));
+}
+
 // The product of the factors from `next` on that have this entry. It moves `next` past them.
 KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& next, uint32_t end,
                                   uint32_t entry) {
@@ -90,9 +100,7 @@ KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& ne
   for (const uint32_t begin = next; next < end; ++next) {
     const Factor factor = code.factors[next];
     if (factor.entry != entry) break;
-    const Matrix own = factor.axis == Axis::kMatrix
-                           ? code.matrices[factor.first]
-                           : Rotation(factor.axis, AngleOf(code, values, factor));
+    const Matrix own = MatrixOf(code, values, factor);
     m = next == begin ? own : Times(own, m);
   }
   return m;

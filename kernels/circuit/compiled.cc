@@ -33,10 +33,10 @@ Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tabl
 
 }  // namespace
 
-absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit) {
+absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction) {
   KETSTREAM_TRY(Check(circuit));
   KETSTREAM_LET(expressions, CompileExpressions(circuit));
-  KETSTREAM_LET(lowered, Lower(circuit, expressions));
+  KETSTREAM_LET(lowered, Lower(circuit, expressions, direction));
   const auto qubits = static_cast<int>(circuit.qubits);
   Tables tables;
   Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),
@@ -48,6 +48,7 @@ absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit) {
                            tables.summands, tables.matrices, tables.factors, tables.recipes,
                            tables.terms, tables.ops, tables.rounds);
   out.passes_ = std::move(tables.passes);
+  if (direction == Direction::kBackward) return out;
   out.gates_ = std::move(expressions.gates);
   for (const Gate& gate : circuit.gates) out.labels_.push_back(gate.label.substr(0, kLongestLabel));
   return out;

@@ -18,7 +18,8 @@ namespace ketstream::kernels::circuit {
 class Compiled {
  public:
   // An error names the gate.
-  static absl::StatusOr<Compiled> From(const Circuit& circuit);
+  static absl::StatusOr<Compiled> From(const Circuit& circuit,
+                                       Direction direction = Direction::kForward);
 
   const Size& size() const { return size_; }
   std::span<const Pass> passes() const { return passes_; }
@@ -31,7 +32,7 @@ class Compiled {
   std::span<const std::byte> tables() const { return tables_.bytes(); }
   Code At(const std::byte* tables, const double* weights) const;
 
-  // Why an instruction gives no finite number for `row`, with the gate that needs it.
+  // Why an instruction gives no finite number for `row`, with the gate that needs it. Only forward.
   std::string Explain(uint32_t instruction, RealInput row, const double* weights) const;
 
  private:

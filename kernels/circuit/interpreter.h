@@ -152,7 +152,7 @@ class Interpreter {
   KETSTREAM_INTERPRETER void FiveClasses(const Op& op) {
     uint32_t next = op.a;
     const auto sum_of_class = [&](uint32_t number) {
-      const uint32_t count = (op.b >> kGroupCountBits * number) % (1U << kGroupCountBits);
+      const uint32_t count = op.GroupsInClass(number);
       next += count;
       return SumOfGroups(next - count, count);
     };

@@ -28,14 +28,22 @@ Matrix MatrixFrom(Number a, Number b, Number c, Number d) {
   return {{{a.real(), a.imag()}, {b.real(), b.imag()}, {c.real(), c.imag()}, {d.real(), d.imag()}}};
 }
 
+std::vector<Number> AdjointOf(const std::vector<Number>& m) {
+  const size_t size = m.size() == 4 ? 2 : 4;
+  std::vector<Number> adjoint(m.size());
+  for (size_t i = 0; i < m.size(); ++i) adjoint[i] = std::conj(m[i % size * size + i / size]);
+  return adjoint;
+}
+
 uint32_t LowestBit(uint32_t mask) { return mask & -mask; }
 
 class Lowering {
  public:
-  Lowering(const Circuit& circuit, const Expressions& expressions)
+  Lowering(const Circuit& circuit, const Expressions& expressions, Direction direction)
       : circuit_(circuit),
         expressions_(expressions),
-        fuser_(static_cast<int>(circuit.qubits), !circuit.amplitude_pad) {}
+        inverts_(direction == Direction::kBackward),
+        fuser_(static_cast<int>(circuit.qubits), !circuit.amplitude_pad && !inverts_) {}
 
   Fuser& fuser() { return fuser_; }
 
@@ -45,7 +53,7 @@ class Lowering {
     for (const uint32_t qubit : gate.open_controls) controls.mask |= Bit(qubit);
     const uint32_t first = gate.qubits.empty() ? 0 : Bit(gate.qubits.front());
     const uint32_t last = gate.qubits.empty() ? 0 : Bit(gate.qubits.back());
-    const std::vector<Number>& m = gate.matrix;
+    const std::vector<Number> m = inverts_ ? AdjointOf(gate.matrix) : gate.matrix;
     switch (gate.kind) {
       case Gate::Kind::kRotation:
         return Rotate(gate, controls);
@@ -76,7 +84,8 @@ class Lowering {
 
   // The a of exp(ia) for a phase, and of exp(iaP) for a rotation.
   Angle AngleOf(const Gate& gate) const {
-    const float scale = gate.kind == Gate::Kind::kPhase ? 1 : -0.5;
+    const float scale =
+        (gate.kind == Gate::Kind::kPhase ? 1.0F : -0.5F) * (inverts_ ? -1.0F : 1.0F);
     const Source source = expressions_.sources[gate.angle.value_or(0)];
     if (source.table() != Source::Table::kConstants) return {.summands = {{source, scale}}};
     return {.turns = ExactTurns(scale * expressions_.constants[source.index()])};
@@ -193,14 +202,17 @@ class Lowering {
 
   const Circuit& circuit_;
   const Expressions& expressions_;
+  const bool inverts_;
   Fuser fuser_;
 };
 
 }  // namespace
 
-absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions) {
-  Lowering lowering(circuit, expressions);
-  for (size_t i = 0; i < circuit.gates.size(); ++i) {
+absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions,
+                              Direction direction) {
+  Lowering lowering(circuit, expressions, direction);
+  for (size_t done = 0; done < circuit.gates.size(); ++done) {
+    const size_t i = direction == Direction::kForward ? done : circuit.gates.size() - 1 - done;
     lowering.Add(circuit.gates[i]);
     if (lowering.fuser().size() > kMaxPrimitives) {
       return Error(

@@ -7,6 +7,7 @@
 namespace ketstream::kernels::circuit {
 
 // Fails only if there would be more than kMaxPrimitives.
-absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions);
+absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions,
+                              Direction direction);
 
 }  // namespace ketstream::kernels::circuit

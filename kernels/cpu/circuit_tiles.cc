@@ -1,7 +1,7 @@
 #include "kernels/cpu/circuit_tiles.h"
 
 #include "kernels/circuit/coefficients.h"
-#include "kernels/circuit/interpreter.h"
+#include "kernels/cpu/circuit_threads.h"
 #include "kernels/cpu/families.h"
 
 namespace ketstream::kernels::cpu {
@@ -11,84 +11,8 @@ using circuit::Code;
 using circuit::kThreadBits;
 using circuit::kTileBits;
 using circuit::kWindowBits;
-using circuit::kWindowSize;
-using circuit::Op;
 using circuit::Pass;
 using circuit::Round;
-
-// GCC drops this attribute from an alias of a dependent type.
-template <typename Element>
-struct VectorOf {
-  typedef Element Type __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using)
-};
-
-// The same thread of several tiles.
-template <typename Real>
-struct Threads {
-  static constexpr int kLanes = kVectorBytes / sizeof(Real);
-  using Number = VectorOf<Real>::Type;
-  using Angle = VectorOf<Turns<Real>>::Type;
-  struct alignas(kVectorBytes) Word {
-    Angle bits;
-  };
-
-  std::array<Number, 4> Numbers(uint32_t word) const {
-    const auto at = [&](uint32_t i) { return reinterpret_cast<Number>(words[word + i].bits); };
-    return {at(0), at(1), at(2), at(3)};
-  }
-
-  Complex<Number> Phasor(const Angle& angles) const {
-    const auto each = std::bit_cast<std::array<Turns<Real>, kLanes>>(angles);
-    std::array<Real, kLanes> re;
-    std::array<Real, kLanes> im;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const Complex<Real> phasor = kernels::Phasor<Real>(each[lane]);
-      re[lane] = phasor.re;
-      im[lane] = phasor.im;
-    }
-    return {std::bit_cast<Number>(re), std::bit_cast<Number>(im)};
-  }
-
-  // These two look only at the thread's number. The words already have the tiles' part.
-  Angle SumOf(const circuit::TermGroup& group) const {
-    const Angle sum = words[group.word + (number >> group.shift & group.field)].bits;
-    return __builtin_parity(number & group.signs) != 0 ? -sum : sum;
-  }
-  Complex<Number> Pick(uint32_t word, int bit) const {
-    const Word* own = words + word + 2 * (number >> bit & 1U);
-    return {reinterpret_cast<Number>(own[0].bits), reinterpret_cast<Number>(own[1].bits)};
-  }
-
-  template <typename Window, typename Change>
-  void Where(const Op& op, Window& window, Change change) const {
-    if (((number ^ op.b) & op.a) % (1U << kThreadBits) != 0) return;
-    uint32_t idle = 0;
-    for (int lane = 0; op.a >> kThreadBits != 0 && lane < kLanes; ++lane) {
-      idle |= ((tiles[lane] ^ op.b >> kThreadBits) & op.a >> kThreadBits) != 0 ? 1U << lane : 0;
-    }
-    if (idle == (1U << kLanes) - 1) return;
-    Window before;
-    if (idle != 0) before = window;
-    change();
-    if (idle == 0) return;
-    Angle kept = {};
-    for (int lane = 0; lane < kLanes; ++lane)
-      kept[lane] = -static_cast<Turns<Real>>(idle >> lane & 1U);
-    const auto blend = [&](Number& now, const Number& then) {
-      now = reinterpret_cast<Number>((reinterpret_cast<Angle>(now) & ~kept) |
-                                     (reinterpret_cast<Angle>(then) & kept));
-    };
-    for (int i = 0; i < kWindowSize; ++i) {
-      blend(window[i].re, before[i].re);
-      blend(window[i].im, before[i].im);
-    }
-  }
-
-  Word* words;
-  // Each lane's tile's number within its row.
-  std::array<uint32_t, kLanes> tiles;
-  uint32_t number;
-};
 
 // Spreads the bits of `bits` over the set bits of `mask`.
 uint32_t Deposit(uint32_t bits, uint32_t mask) {
@@ -111,7 +35,8 @@ class Tiles {
         code_(run.code),
         pass_(run.pass),
         qubits_(run.shape.qubits),
-        bits_(std::min(circuit::PaddedQubits(qubits_), kTileBits)) {}
+        bits_(std::min(circuit::PaddedQubits(qubits_), kTileBits)),
+        sides_(run.unwind != nullptr ? 2 : 1) {}
 
   void Run() {
     const int64_t first = run_.first;
@@ -123,8 +48,7 @@ class Tiles {
     for (int lane = 0; lane < count; ++lane) {
       const int64_t row = (first + lane) / in_row;
       lanes_.tiles[lane] = (first + lane) % in_row;
-      starts_[lane] = static_cast<Complex<Real>*>(run_.states) + (row << qubits_) +
-                      Deposit(lanes_.tiles[lane], ~pass_.mask);
+      starts_[lane] = (row << qubits_) + Deposit(lanes_.tiles[lane], ~pass_.mask);
       const int sharers =
           static_cast<int>(std::min<int64_t>(in_row - lanes_.tiles[lane], count - lane));
       if (lane == 0 || lanes_.tiles[lane] == 0) Cook(row, lane, sharers);
@@ -134,12 +58,17 @@ class Tiles {
       for (int lane = count; lane < kLanes; ++lane) lanes_.words[word].bits[lane] = 0;
     }
     if (in_row > 1) AddTilesPart();
-    if (pass_.loads) Load(count);
+    for (int side = 0; pass_.loads && side < sides_; ++side) Load(side);
+    const training::Unwind* unwind = run_.unwind;
+    if (unwind != nullptr) ClearTorques(*unwind);
     RunRounds();
-    ForAmplitudes(pass_.last, code_.rounds[pass_.end_round - 1], count,
-                  [](Complex<Real>& amplitude, const auto& own, int lane) {
-                    amplitude = {own.re[lane], own.im[lane]};
-                  });
+    if (unwind != nullptr) StoreTorques(*unwind);
+    for (int side = 0; (unwind == nullptr || unwind->stores) && side < sides_; ++side) {
+      ForAmplitudes(pass_.last, code_.rounds[pass_.end_round - 1], side,
+                    [](Complex<Real>& amplitude, const auto& own, int lane) {
+                      amplitude = {own.re[lane], own.im[lane]};
+                    });
+    }
   }
 
  private:
@@ -172,16 +101,35 @@ class Tiles {
       for (int lane = 0; lane < kLanes; ++lane) {
         const uint32_t place = lanes_.tiles[lane] << kThreadBits;
         sums->bits[lane] = sums[place >> shift & field].bits[lane];
-        for (uint32_t k = 0; __builtin_parity(place & signs) != 0 && k <= field; ++k)
+        for (uint32_t k = 0; circuit::IsOdd(place & signs) && k <= field; ++k)
           sums[k].bits[lane] = -sums[k].bits[lane];
       }
     }
   }
 
-  void Load(int count) {
-    if (count < kLanes || qubits_ < kWindowBits)
-      std::fill_n(exchange_.begin(), 1 << bits_, Amplitude{});
-    ForAmplitudes(pass_.first, code_.rounds[pass_.begin_round], count,
+  [[gnu::noinline]] void ClearTorques(const training::Unwind& job) {
+    thread_local std::vector<typename Lanes::Torque> torques;
+    torques.assign(job.parts.slots, typename Lanes::Torque());
+    lanes_.torques = torques.data();
+    lanes_.first_probe = job.probes.begin;
+    lanes_.probe_masks = job.group.adjoint.probe_masks;
+  }
+
+  [[gnu::noinline]] void StoreTorques(const training::Unwind& job) const {
+    for (int lane = 0; lane < run_.count; ++lane) {
+      double* part = job.parts.first + (run_.first - job.first_tile + lane) * job.parts.slots;
+      const uint32_t place = lanes_.tiles[lane] << kThreadBits;
+      for (int64_t i = 0; i < job.parts.slots; ++i) {
+        const double sum = lanes_.torques[i].sum[lane];
+        part[i] = circuit::IsOdd(place & lanes_.probe_masks[job.probes.begin + i]) ? -sum : sum;
+      }
+    }
+  }
+
+  void Load(int side) {
+    if (run_.count < kLanes || qubits_ < kWindowBits)
+      std::fill_n(exchange_[side].begin(), 1 << bits_, Amplitude{});
+    ForAmplitudes(pass_.first, code_.rounds[pass_.begin_round], side,
                   [](const Complex<Real>& amplitude, auto& own, int lane) {
                     own.re[lane] = amplitude.re;
                     own.im[lane] = amplitude.im;
@@ -191,7 +139,10 @@ class Tiles {
   // Calls `visit` with each amplitude in memory, its place in the exchange in `round`, and its
   // lane.
   template <typename Visit>
-  void ForAmplitudes(const circuit::Order& order, const Round& round, int count, Visit visit) {
+  void ForAmplitudes(const circuit::Order& order, const Round& round, int side, Visit visit) {
+    auto* const array =
+        static_cast<Complex<Real>*>(side == 0 ? run_.states : run_.unwind->group.cotangents.data);
+    const int count = run_.count;
     std::array<uint32_t, 32> columns = {};
     const uint32_t base = round.AddressOf(0);
     for (int k = 0; k < kThreadBits; ++k) columns[order[k]] = round.AddressOf(1U << k) ^ base;
@@ -211,7 +162,7 @@ class Tiles {
       const uint32_t address = address_of(index);
       for (int lane = 0; lane < count; ++lane) {
         for (uint32_t i = 0; i < run; ++i)
-          visit(starts_[lane][index + i], At(address ^ within[i]), lane);
+          visit(array[starts_[lane] + index + i], At(side, address ^ within[i]), lane);
       }
       index = (index - upper) & upper;
     } while (index != 0);
@@ -225,23 +176,33 @@ class Tiles {
       const uint32_t threads = starts || begin < round.end ? 1U << (bits_ - kWindowBits) : 0;
       for (Lanes own = lanes_; own.number < threads; ++own.number) {
         const uint32_t address = round.AddressOf(own.number);
-        typename Interpreter::Window window;
-        Interpreter interpreter(own, code_.terms, window);
-        if (starts) {
-          interpreter.Start(circuit::PaddedQubits(qubits_) - kWindowBits);
-        } else {
+        std::array<typename Interpreter::Window, 2> windows;
+        if (starts)
+          Interpreter(own, code_.terms, windows[0])
+              .Start(circuit::PaddedQubits(qubits_) - kWindowBits);
+        for (int side = 0; !starts && side < sides_; ++side) {
           circuit::ForAddresses(round.columns, address,
-                                [&](int i, uint32_t at) { window[i] = At(at); });
+                                [&](int i, uint32_t at) { windows[side][i] = At(side, at); });
         }
-        for (uint32_t i = begin; i < round.end; ++i) interpreter.Run(code_.ops[i]);
-        circuit::ForAddresses(round.columns, address,
-                              [&](int i, uint32_t at) { At(at) = window[i]; });
+        for (uint32_t i = begin; i < round.end; ++i) {
+          if (run_.unwind != nullptr)
+            circuit::Prober(own, run_.unwind->group.adjoint, windows[0], windows[1])
+                .Run(code_.ops[i], i);
+          for (int side = 0; side < sides_; ++side)
+            Interpreter(own, code_.terms, windows[side]).Run(code_.ops[i]);
+        }
+        for (int side = 0; side < sides_; ++side) {
+          circuit::ForAddresses(round.columns, address,
+                                [&](int i, uint32_t at) { At(side, at) = windows[side][i]; });
+        }
       }
       begin = round.end;
     }
   }
 
-  Amplitude& At(uint32_t address) { return exchange_[address / circuit::kAddressStep]; }
+  Amplitude& At(int side, uint32_t address) {
+    return exchange_[side][address / circuit::kAddressStep];
+  }
 
   const TileRun& run_;
   const Code& code_;
@@ -249,9 +210,11 @@ class Tiles {
   const int qubits_;
   // Unlike on a GPU, a short row has a short tile to itself.
   const int bits_;
+  // The states, and on the way back their cotangents.
+  const int sides_;
   Lanes lanes_;
-  std::array<Complex<Real>*, kLanes> starts_;
-  std::array<Amplitude, 1U << kTileBits> exchange_;
+  std::array<int64_t, kLanes> starts_;
+  std::array<std::array<Amplitude, 1U << kTileBits>, 2> exchange_;
 };
 
 }  // namespace

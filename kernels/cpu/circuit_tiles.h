@@ -2,8 +2,8 @@
 // vectorised whatever its qubits are, and a row gets the same bits in any lane.
 #pragma once
 
-#include "kernels/circuit/code.h"
 #include "kernels/plan.h"
+#include "kernels/training/jobs.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -23,6 +23,8 @@ struct TileRun {
   // Counted within the group. There are no more than lanes.
   int64_t first;
   int count;
+  // If set, the pass is this job's, and also takes the cotangents and the torques.
+  const training::Unwind* unwind = nullptr;
 };
 
 void RunTiles(const TileRun& run);

@@ -5,6 +5,7 @@
 #include "kernels/circuit/interpreter.h"
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/circuit_thread.cuh"
+#include "kernels/cuda/measure.cuh"
 
 namespace ketstream::kernels::cuda {
 namespace {
@@ -79,7 +80,8 @@ template <typename Real>
 __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3)
     PassKernel(const Code code, const __grid_constant__ Pass pass, int qubits, uint32_t rows,
                uint32_t first_tile, const Real* __restrict__ words,
-               Complex<Real>* __restrict__ states) {
+               Complex<Real>* __restrict__ states,
+               const __grid_constant__ training::Measure measure) {
   using Interpreter = circuit::Interpreter<Thread<Real>>;
   const uint32_t tile = first_tile + blockIdx.x;
   const uint32_t place = tile << kThreadBits | threadIdx.x;
@@ -111,8 +113,18 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
     circuit::ForAddresses(columns, own,
                           [&](int i, uint32_t at) { window[i] = Exchanged<Real>(at); });
   }
-  ForAmplitudes(pass.last, pass.mask, tile, qubits, rows << qubits,
-                [&](int i, uint32_t index) { states[index] = window[i]; });
+  if (measure.on.count == 0) {
+    return ForAmplitudes(pass.last, pass.mask, tile, qubits, rows << qubits,
+                         [&](int i, uint32_t index) { states[index] = window[i]; });
+  }
+  // The tile's rows go to shared memory as they would to the device's.
+  auto* const own_rows = SharedMemory<Complex<Real>>();
+  __syncthreads();
+  ForAmplitudes(pass.last, pass.mask, 0, qubits, kThreads >> place_bits << qubits,
+                [&](int i, uint32_t index) { own_rows[index] = window[i]; });
+  __syncthreads();
+  if (place >> place_bits < rows)
+    MeasureShare(measure, measure.on.ShareOf(own_rows, threadIdx.x), place);
 }
 
 template <typename Real>
@@ -122,9 +134,11 @@ void RunPass(const CircuitLaunch& launch, const circuit::Stage& stage, Complex<R
   const int qubits = launch.shape.qubits;
   if (stage.first_tile == 0) CookWords(launch, pass, stage.rows, stream);
   const int64_t blocks = BlocksFor(stage.tiles, qubits);
+  training::Measure measure = launch.measure;
+  measure.parts.first += stage.first_row * measure.parts.in_row * measure.parts.slots;
   PassKernel<<<blocks, kThreads, kExchangeBytes<Real>, stream>>>(
       launch.code, pass, qubits, stage.rows, stage.first_tile,
-      static_cast<const Real*>(launch.words), states + (stage.first_row << qubits));
+      static_cast<const Real*>(launch.words), states + (stage.first_row << qubits), measure);
 }
 
 }  // namespace

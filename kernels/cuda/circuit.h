@@ -1,8 +1,8 @@
 // Launches the kernels of a circuit. Each is queued on `stream`, and none synchronises.
 #pragma once
 
-#include "kernels/circuit/code.h"
 #include "kernels/cuda/encode.h"
+#include "kernels/training/jobs.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -16,6 +16,8 @@ struct CircuitLaunch {
   // For one group of rows.
   double* values;
   void* words;
+  // If it has terms, it takes the place of storing the states.
+  training::Measure measure;
 };
 
 cudaError_t PrepareCircuits();

@@ -9,26 +9,6 @@
 #include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
-namespace {
-
-// Copies host memory that `plan` owns. It isn't pinned, so a copy has read it when it returns.
-Loop Upload(const Plan& plan, std::span<const std::byte> bytes, std::byte* to) {
-  constexpr int64_t kPiece = 4 << 20;
-  constexpr double kBytesInSecond = 8e9;
-  const int64_t size = std::ssize(bytes);
-  return {
-      (size + kPiece - 1) / kPiece,
-      5e-6 + static_cast<double>(std::min(size, kPiece)) / kBytesInSecond,
-      [=, owner = plan](kernels::Context& context, int64_t begin, int64_t end) {
-        const int64_t first = begin * kPiece;
-        return CudaStatus(
-            cudaMemcpyAsync(to + first, bytes.data() + first, std::min(end * kPiece, size) - first,
-                            cudaMemcpyHostToDevice, static_cast<Context&>(context).stream),
-            "cudaMemcpyAsync");
-      }};
-}
-
-}  // namespace
 
 // The scratch holds the tables, and then what is at these offsets.
 struct Kernels::CircuitLayout {
@@ -90,8 +70,9 @@ Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arr
   Loops loops = start && writes ? WriteStates(*start, arrays) : Loops();
   const CircuitLayout layout = LayOut(plan, compiled);
   std::byte* const scratch = arrays.scratch;
-  loops.push_back(Upload(plan, compiled.tables(), scratch));
-  loops.push_back(Upload(plan, std::as_bytes(plan.weight_values()), scratch + layout.weights));
+  loops.push_back(Upload(plan.program, compiled.tables(), scratch));
+  loops.push_back(
+      Upload(plan.weights, std::as_bytes(plan.weight_values()), scratch + layout.weights));
   const CircuitLaunch launch = {
       .shape = plan.shape,
       .size = compiled.size(),
@@ -99,7 +80,8 @@ Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arr
       .input = arrays.input,
       .states = arrays.output,
       .values = reinterpret_cast<double*>(scratch + layout.values),
-      .words = scratch + layout.words};
+      .words = scratch + layout.words,
+      .measure = arrays.measure != nullptr ? *arrays.measure : training::Measure()};
   loops.push_back(circuit::InStages(
       plan.shape, writes ? compiled.passes() : std::span<const circuit::Pass>(), layout.grouping,
       layout.unit_seconds,

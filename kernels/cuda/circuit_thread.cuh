@@ -32,7 +32,7 @@ struct Thread {
   }
   __device__ Angle SumOf(const circuit::TermGroup group) const {
     const auto sum = std::bit_cast<Angle>(words[group.word + (place >> group.shift & group.field)]);
-    return (__popc(place & group.signs) & 1) != 0 ? -sum : sum;
+    return circuit::IsOdd(place & group.signs) ? -sum : sum;
   }
   __device__ static Complex<Real> Phasor(Angle angle) { return kernels::Phasor<Real>(angle); }
   __device__ Complex<Real> Pick(uint32_t word, int bit) const {

@@ -1,6 +1,7 @@
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/encode.h"
 #include "kernels/cuda/families.cuh"
+#include "kernels/cuda/jobs.h"
 #include "kernels/cuda/layered_passes.h"
 
 namespace ketstream::kernels::cuda {
@@ -20,6 +21,7 @@ cudaError_t Prepare(DeviceLimits* limits) {
   error = cudaDeviceGetAttribute(&limits->shared_memory_bytes,
                                  cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (error == cudaSuccess) error = PrepareCircuits();
+  if (error == cudaSuccess) error = PrepareUnwinding();
   if (error == cudaSuccess) error = PrepareLayered<float>(*limits);
   return error == cudaSuccess ? PrepareLayered<double>(*limits) : error;
 }

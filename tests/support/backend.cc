@@ -25,12 +25,15 @@ class CpuBackend : public Backend {
   }
 
  private:
-  uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
-    output_.assign(plan.shape.output_bytes(), std::byte{0xFF});
-    std::vector<std::byte> scratch(kernels_.ScratchBytes(plan), std::byte{0xFF});
+  const kernels::Kernels& device() const override { return kernels_; }
+
+  uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes, uint64_t scratch_bytes,
+               MakeLoops make) override {
+    output_.assign(output_bytes, std::byte{0xFF});
+    std::vector<std::byte> scratch(scratch_bytes, std::byte{0xFF});
     kernels::cpu::Context context;
-    RunInStretches(kernels_.WriteStates(plan, {input.data(), output_.data(), scratch.data()}),
-                   context, [&] { return context.first_fault != kernels::kNoFault; });
+    RunInStretches(make({input.data(), output_.data(), scratch.data()}), context,
+                   [&] { return context.first_fault != kernels::kNoFault; });
     return context.first_fault;
   }
   void CopyOut(uint64_t offset, std::span<std::byte> bytes) override {
@@ -53,9 +56,26 @@ absl::Status Backend::Encode(const Batch& batch, uint64_t repeats) {
   std::vector<std::byte> input;
   input.reserve(once.size() * repeats);
   for (uint64_t i = 0; i < repeats; ++i) input.insert(input.end(), once.begin(), once.end());
-  const kernels::Fault fault = Run(*plan, input);
+  const kernels::Fault fault =
+      Run(input, shape_.output_bytes(), device().ScratchBytes(*plan),
+          [&](const kernels::Arrays& arrays) { return device().WriteStates(*plan, arrays); });
   if (fault == kernels::kNoFault) return absl::OkStatus();
   return kernels::FaultStatus(fault, *plan, &input.at(EvidenceOf(fault, *plan).offset), 0);
+}
+
+std::vector<std::byte> Backend::Train(const kernels::training::Task& task,
+                                      std::span<const std::byte> input, uint64_t group_bytes) {
+  const auto procedure = kernels::training::Procedure::For(device(), task, group_bytes);
+  const auto make = [&](const kernels::Arrays& arrays) {
+    kernels::Loops loops;
+    for (int64_t row = 0; row == 0 || row < task.plan.shape.rows; row += procedure->group_rows())
+      std::ranges::move(procedure->GroupAt(row, arrays), std::back_inserter(loops));
+    return loops;
+  };
+  CHECK_EQ(Run(input, task.output_bytes(), procedure->scratch_bytes(), make), kernels::kNoFault);
+  std::vector<std::byte> output(task.output_bytes());
+  CopyOut(0, output);
+  return output;
 }
 
 void Backend::RunInStretches(const kernels::Loops& loops, kernels::Context& context,

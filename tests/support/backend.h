@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "kernels/loop.h"
+#include "kernels/training/task.h"
 #include "tests/support/batches.h"
 
 namespace ketstream::testing {
@@ -19,6 +19,10 @@ class Backend {
   // Encodes `repeats` copies of the batch's rows as one batch, into output that starts as NaNs.
   absl::Status Encode(const Batch& batch, uint64_t repeats = 1);
 
+  // The output of a task that has no fault, with its rows in groups of about `group_bytes`.
+  std::vector<std::byte> Train(const kernels::training::Task& task,
+                               std::span<const std::byte> input, uint64_t group_bytes);
+
   // Amplitudes of the last batch, counted from its first row's first.
   std::vector<Value> Read(uint64_t first, uint64_t count);
   std::vector<Value> State(uint64_t row);
@@ -29,6 +33,8 @@ class Backend {
   virtual uint64_t FreeBytes() = 0;
 
  protected:
+  using MakeLoops = absl::FunctionRef<kernels::Loops(const kernels::Arrays&)>;
+
   // Cuts the loops at random, and stops after the first stretch with a fault, as an engine does.
   void RunInStretches(const kernels::Loops& loops, kernels::Context& context,
                       absl::FunctionRef<bool()> has_fault);
@@ -37,7 +43,9 @@ class Backend {
   uint64_t state_bytes() const { return SizeOf(shape_.output) << shape_.qubits; }
 
  private:
-  virtual uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) = 0;
+  virtual const kernels::Kernels& device() const = 0;
+  virtual uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes,
+                       uint64_t scratch_bytes, MakeLoops make) = 0;
   virtual void CopyOut(uint64_t offset, std::span<std::byte> bytes) = 0;
 
   kernels::Shape shape_;

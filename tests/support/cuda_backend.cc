@@ -24,10 +24,13 @@ class CudaBackend : public Backend {
   }
 
  private:
-  uint64_t Run(const kernels::Plan& plan, std::span<const std::byte> input) override {
+  const kernels::Kernels& device() const override { return kernels_; }
+
+  uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes, uint64_t scratch_bytes,
+               MakeLoops make) override {
     batch_.reset();
-    batch_ = std::make_unique<CudaBatch>(kernels_, plan, input);
-    RunInStretches(kernels_.WriteStates(plan, batch_->arrays()), batch_->context(),
+    batch_ = std::make_unique<CudaBatch>(input, input.size(), output_bytes, scratch_bytes);
+    RunInStretches(make(batch_->arrays()), batch_->context(),
                    [&] { return batch_->FirstFault() != kernels::kNoFault; });
     return batch_->FirstFault();
   }

@@ -13,20 +13,17 @@ bool HasGpu() {
 
 void CheckCuda(cudaError_t error) { CHECK_EQ(error, cudaSuccess) << cudaGetErrorString(error); }
 
-CudaBatch::CudaBatch(const kernels::Kernels& gpu, const kernels::Plan& plan,
-                     std::span<const std::byte> input) {
-  const uint64_t size = plan.shape.input_bytes();
-  auto* rows = Allocate(size);
+CudaBatch::CudaBatch(std::span<const std::byte> input, uint64_t input_bytes, uint64_t output_bytes,
+                     uint64_t scratch_bytes) {
+  auto* rows = Allocate(input_bytes);
   CheckCuda(cudaMemcpy(rows, input.data(), input.size(), cudaMemcpyDefault));
-  for (uint64_t done = input.size(); done < size; done *= 2) {
-    CheckCuda(cudaMemcpy(rows + done, rows, std::min(done, size - done), cudaMemcpyDefault));
+  for (uint64_t done = input.size(); done < input_bytes; done *= 2) {
+    CheckCuda(cudaMemcpy(rows + done, rows, std::min(done, input_bytes - done), cudaMemcpyDefault));
   }
   void* raised = nullptr;
   CheckCuda(cudaMallocHost(&raised, sizeof(uint32_t)));
   memory_.emplace_back(raised, cudaFreeHost);
-  arrays_ = {.input = rows,
-             .output = Allocate(plan.shape.output_bytes()),
-             .scratch = Allocate(gpu.ScratchBytes(plan))};
+  arrays_ = {.input = rows, .output = Allocate(output_bytes), .scratch = Allocate(scratch_bytes)};
   context_.faults = {.first = reinterpret_cast<kernels::Fault*>(Allocate(sizeof(kernels::Fault))),
                      .raised = static_cast<uint32_t*>(raised)};
   *context_.faults.raised = 0;

@@ -18,10 +18,15 @@ double SquaredNormOnGpu(kernels::ScalarType type, void* values, uint64_t count);
 
 class CudaBatch {
  public:
-  // `input` is repeated until it fills the plan's rows. The output starts as NaNs. Each buffer is
+  // `input` is repeated until it fills its bytes. The output starts as NaNs. Each buffer is
   // an allocation of its exact size, so that compute-sanitizer sees any access beyond it.
+  CudaBatch(std::span<const std::byte> input, uint64_t input_bytes, uint64_t output_bytes,
+            uint64_t scratch_bytes);
+  // For the plan's states.
   CudaBatch(const kernels::Kernels& gpu, const kernels::Plan& plan,
-            std::span<const std::byte> input);
+            std::span<const std::byte> input)
+      : CudaBatch(input, plan.shape.input_bytes(), plan.shape.output_bytes(),
+                  gpu.ScratchBytes(plan)) {}
 
   const kernels::Arrays& arrays() const { return arrays_; }
   // It has the default stream.

@@ -1,0 +1,100 @@
+#include "kernels/circuit_of.h"
+
+#include <algorithm>
+
+namespace ketstream::kernels {
+namespace {
+
+using circuit::Function;
+using circuit::Gate;
+
+class Drafter {
+ public:
+  Drafter(const Program& encoding, uint64_t columns)
+      : circuit_{.qubits = encoding.qubits,
+                 .qubit0_is_high = Qubit0IsHigh(encoding),
+                 .inputs = columns} {}
+
+  std::optional<circuit::Circuit> operator()(const Normalise& recipe) {
+    circuit_.amplitude_pad.emplace(recipe.pad.re, recipe.pad.im);
+    return std::move(circuit_);
+  }
+
+  std::optional<circuit::Circuit> operator()(const Product& recipe) {
+    const bool is_phase = recipe.factor == Product::Factor::kPhase;
+    for (uint32_t k = 0; k < circuit_.inputs; ++k) {
+      const uint32_t angle = Scaled(is_phase ? recipe.scale : 2 * recipe.scale, Input(k));
+      layer_.push_back(is_phase ? Phase(angle, {k})
+                                : Rotation({"XYZ"[static_cast<int>(recipe.factor)]}, {k}, angle));
+    }
+    if (is_phase) return Repeated(recipe.reps, recipe.final_hadamard);
+    circuit_.gates = std::move(layer_);
+    return std::move(circuit_);
+  }
+
+  std::optional<circuit::Circuit> operator()(const Layered& recipe) {
+    const auto n = static_cast<uint32_t>(circuit_.qubits);
+    std::vector<uint32_t> shifted;
+    for (uint32_t k = 0; k < n; ++k) {
+      const uint32_t angle = Scaled(recipe.scale, Input(k));
+      layer_.push_back(recipe.centred ? Rotation("Z", {k}, angle) : Phase(angle, {k}));
+      shifted.push_back(Of(Function::kSubtract, Add({.value = recipe.shift}), Input(k)));
+    }
+    for (uint32_t j = 0, pair = 0; j < n; ++j) {
+      for (uint32_t k = j + 1; k < n; ++k, ++pair) {
+        if (recipe.coupling == Layered::Coupling::kColumns) {
+          layer_.push_back(Phase(Scaled(recipe.scale, Input(n + pair)), {j, k}));
+        } else if (const int count = recipe.pair_counts[pair]; count > 0) {
+          const uint32_t angle =
+              Scaled(recipe.scale * count, Of(Function::kMultiply, shifted[j], shifted[k]));
+          layer_.push_back(Rotation("ZZ", {j, k}, angle));
+          if (!recipe.centred) layer_.push_back(Phase(Scaled(0.5, angle), {}));
+        }
+      }
+    }
+    return Repeated(recipe.reps, recipe.final_hadamard);
+  }
+
+  std::optional<circuit::Circuit> operator()(const auto& /*recipe*/) { return std::nullopt; }
+
+ private:
+  uint32_t Add(circuit::Node node) {
+    circuit_.nodes.push_back(std::move(node));
+    return circuit_.nodes.size() - 1;
+  }
+  uint32_t Input(uint32_t column) { return Add({.function = Function::kInput, .index = column}); }
+  uint32_t Of(Function function, uint32_t a, uint32_t b) {
+    return Add({.function = function, .operands = {a, b}});
+  }
+  uint32_t Scaled(double scale, uint32_t node) {
+    return scale == 1 ? node : Of(Function::kMultiply, Add({.value = scale}), node);
+  }
+  static Gate Rotation(std::string paulis, Gate::Qubits qubits, uint32_t angle) {
+    return {Gate::Kind::kRotation, std::move(qubits), std::move(paulis), angle};
+  }
+  static Gate Phase(uint32_t angle, Gate::Qubits controls) {
+    return {.kind = Gate::Kind::kPhase, .angle = angle, .controls = std::move(controls)};
+  }
+
+  // (D H)^reps, where D is the layer.
+  std::optional<circuit::Circuit> Repeated(int reps, bool final_hadamard) {
+    if (reps * (layer_.size() + circuit_.qubits) > circuit::kMaxGates) return std::nullopt;
+    std::vector<Gate>& gates = circuit_.gates;
+    for (int rep = 0; rep < reps + (final_hadamard ? 1 : 0); ++rep) {
+      for (uint32_t k = 0; k < circuit_.qubits; ++k) gates.push_back({Gate::Kind::kH, {k}});
+      if (rep < reps) gates.insert(gates.end(), layer_.begin(), layer_.end());
+    }
+    return std::move(circuit_);
+  }
+
+  circuit::Circuit circuit_;
+  std::vector<Gate> layer_;
+};
+
+}  // namespace
+
+std::optional<circuit::Circuit> CircuitOf(const Program& encoding, uint64_t columns) {
+  return std::visit(Drafter(encoding, columns), encoding.recipe);
+}
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,109 @@
+// The Thread of kernels/circuit/interpreter.h and prober.h, on vectors.
+#pragma once
+
+#include "kernels/circuit/prober.h"
+#include "kernels/cpu/circuit_tiles.h"
+
+namespace ketstream::kernels::cpu {
+
+// GCC drops this attribute from an alias of a dependent type.
+template <typename Element>
+struct VectorOf {
+  typedef Element Type __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using)
+};
+
+// The same thread of several tiles.
+template <typename Real>
+struct Threads {
+  static constexpr int kLanes = kVectorBytes / sizeof(Real);
+  static constexpr uint32_t kAllLanes = (1U << kLanes) - 1;
+  using Number = VectorOf<Real>::Type;
+  using Angle = VectorOf<Turns<Real>>::Type;
+  struct alignas(kVectorBytes) Word {
+    Angle bits;
+  };
+  struct alignas(kVectorBytes) Torque {
+    Number sum;
+  };
+
+  std::array<Number, 4> Numbers(uint32_t word) const {
+    const auto at = [&](uint32_t i) { return reinterpret_cast<Number>(words[word + i].bits); };
+    return {at(0), at(1), at(2), at(3)};
+  }
+
+  Complex<Number> Phasor(const Angle& angles) const {
+    const auto each = std::bit_cast<std::array<Turns<Real>, kLanes>>(angles);
+    std::array<Real, kLanes> re;
+    std::array<Real, kLanes> im;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Complex<Real> phasor = kernels::Phasor<Real>(each[lane]);
+      re[lane] = phasor.re;
+      im[lane] = phasor.im;
+    }
+    return {std::bit_cast<Number>(re), std::bit_cast<Number>(im)};
+  }
+
+  // These two look only at the thread's number. The words already have the tiles' part.
+  Angle SumOf(const circuit::TermGroup& group) const {
+    const Angle sum = words[group.word + (number >> group.shift & group.field)].bits;
+    return circuit::IsOdd(number & group.signs) ? -sum : sum;
+  }
+  Complex<Number> Pick(uint32_t word, int bit) const {
+    const Word* own = words + word + 2 * (number >> bit & 1U);
+    return {reinterpret_cast<Number>(own[0].bits), reinterpret_cast<Number>(own[1].bits)};
+  }
+
+  template <typename Window, typename Change>
+  void Where(const circuit::Op& op, Window& window, Change change) const {
+    const uint32_t idle = IdleLanes(op);
+    if (idle == kAllLanes) return;
+    Window before;
+    if (idle != 0) before = window;
+    change();
+    if (idle == 0) return;
+    Angle kept = {};
+    for (int lane = 0; lane < kLanes; ++lane)
+      kept[lane] = -static_cast<Turns<Real>>(idle >> lane & 1U);
+    const auto blend = [&](Number& now, const Number& then) {
+      now = reinterpret_cast<Number>((reinterpret_cast<Angle>(now) & ~kept) |
+                                     (reinterpret_cast<Angle>(then) & kept));
+    };
+    for (int i = 0; i < circuit::kWindowSize; ++i) {
+      blend(window[i].re, before[i].re);
+      blend(window[i].im, before[i].im);
+    }
+  }
+
+  void Add(uint32_t probe, const std::array<Number, 4>& four, const circuit::Op& op) const {
+    const uint32_t idle = IdleLanes(op);
+    Number share = Number{} + 1;
+    for (int lane = 0; idle != 0 && lane < kLanes; ++lane) share[lane] -= idle >> lane & 1U;
+    for (int k = 0; k < 4; ++k) torques[probe - first_probe + k].sum += share * four[k];
+  }
+
+  // It looks only at the thread's number, so the totals still lack their tiles' signs.
+  void AddSigned(circuit::ProbeRange probes, const Number& sum) const {
+    for (uint32_t i = probes.begin; i < probes.end; ++i)
+      torques[i - first_probe].sum += circuit::IsOdd(number & probe_masks[i]) ? -sum : sum;
+  }
+
+  // A bit for each lane whose place doesn't meet the op's controls.
+  uint32_t IdleLanes(const circuit::Op& op) const {
+    constexpr unsigned kBits = circuit::kThreadBits;
+    if (((number ^ op.b) & op.a) % (1U << kBits) != 0) return kAllLanes;
+    uint32_t idle = 0;
+    for (int lane = 0; op.a >> kBits != 0 && lane < kLanes; ++lane)
+      idle |= ((tiles[lane] ^ op.b >> kBits) & op.a >> kBits) != 0 ? 1U << lane : 0;
+    return idle;
+  }
+
+  Word* words;
+  Torque* torques;
+  uint32_t first_probe;
+  const uint32_t* probe_masks;
+  // Each lane's tile's number within its row.
+  std::array<uint32_t, kLanes> tiles;
+  uint32_t number;
+};
+
+}  // namespace ketstream::kernels::cpu

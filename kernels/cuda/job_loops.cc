@@ -1,0 +1,50 @@
+// The Executor on a GPU: it cuts jobs and uploads into launches.
+#include <algorithm>
+
+#include "kernels/circuit/compiled.h"
+#include "kernels/cuda/jobs.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/status.h"
+
+namespace ketstream::kernels::cuda {
+
+int Kernels::part_qubits() const { return kPartQubits; }
+
+bool Kernels::MeasuresOnChip(const Plan& plan) const {
+  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
+  return recipe != nullptr && recipe->start == nullptr && plan.shape.qubits <= circuit::kTileBits &&
+         recipe->compiled->passes().size() == 1;
+}
+
+// The bytes aren't pinned, so a copy has read them when it returns.
+Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+                     std::byte* to) const {
+  constexpr int64_t kPiece = 4 << 20;
+  constexpr double kBytesInSecond = 8e9;
+  const int64_t size = std::ssize(bytes);
+  return {
+      CeilDiv(size, kPiece), 5e-6 + static_cast<double>(std::min(size, kPiece)) / kBytesInSecond,
+      [=, owner = std::move(owner)](kernels::Context& context, int64_t begin, int64_t end) {
+        const int64_t first = begin * kPiece;
+        return CudaStatus(
+            cudaMemcpyAsync(to + first, bytes.data() + first, std::min(end * kPiece, size) - first,
+                            cudaMemcpyHostToDevice, static_cast<Context&>(context).stream),
+            "cudaMemcpyAsync");
+      }};
+}
+
+Loop Kernels::Run(const training::Job& job, int64_t indices, training::Effort effort) const {
+  const double each =
+      Seconds(static_cast<uint64_t>(effort.bytes), effort.flops, ScalarType::kFloat64);
+  const int64_t in_launch =
+      (static_cast<int64_t>(launch_seconds_ / each) / kJobAlignment + 1) * kJobAlignment;
+  return {CeilDiv(indices, in_launch),
+          4e-6 + each * static_cast<double>(std::min(indices, in_launch)),
+          [=](kernels::Context& context, int64_t begin, int64_t end) {
+            return CudaStatus(RunJob(job, begin * in_launch, std::min(end * in_launch, indices),
+                                     static_cast<Context&>(context).stream),
+                              "kernel launch");
+          }};
+}
+
+}  // namespace ketstream::kernels::cuda

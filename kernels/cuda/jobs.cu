@@ -1,0 +1,44 @@
+#include "kernels/cuda/jobs.h"
+#include "kernels/cuda/measure.cuh"
+
+namespace ketstream::kernels::cuda {
+namespace {
+
+constexpr int kThreadBits = 7;
+
+template <typename Job>
+__device__ __forceinline__ void RunIndex(const Job& job, int64_t i) {
+  job(i);
+}
+
+__device__ __forceinline__ void RunIndex(const training::Measure& job, int64_t i) {
+  const auto& [data, type] = job.on.states;
+  if (type == ScalarType::kComplex64)
+    return MeasureShare(job, job.on.ShareOf(static_cast<const Complex<float>*>(data), i), i);
+  MeasureShare(job, job.on.ShareOf(static_cast<const Complex<double>*>(data), i), i);
+}
+
+template <typename Job>
+__global__ void __launch_bounds__(1 << kThreadBits)
+    JobKernel(const __grid_constant__ Job job, int64_t begin, int64_t end) {
+  const int64_t i = begin + (int64_t{blockIdx.x} << kThreadBits) + threadIdx.x;
+  if (i < end) RunIndex(job, i);
+}
+
+}  // namespace
+
+cudaError_t RunJob(const training::Job& job, int64_t begin, int64_t end, cudaStream_t stream) {
+  std::visit(
+      [&]<typename Job>(const Job& own) {
+        if constexpr (std::is_same_v<Job, training::Unwind>) {
+          RunUnwind(own, begin, end, stream);
+        } else {
+          JobKernel<<<Tiles(end - begin, kThreadBits), 1 << kThreadBits, 0, stream>>>(own, begin,
+                                                                                      end);
+        }
+      },
+      job);
+  return cudaGetLastError();
+}
+
+}  // namespace ketstream::kernels::cuda

@@ -1,0 +1,22 @@
+// Launches the jobs of expectations and gradients. Each is queued on `stream`, and none
+// synchronises.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/training/jobs.h"
+
+namespace ketstream::kernels::cuda {
+
+// A warp's amplitudes.
+inline constexpr int kPartQubits = circuit::kWarpQubits;
+// A launch starts at a multiple of this many indices.
+inline constexpr int64_t kJobAlignment = 256;
+
+cudaError_t PrepareUnwinding();
+
+// These are for the indices from `begin` up to `end`.
+cudaError_t RunJob(const training::Job& job, int64_t begin, int64_t end, cudaStream_t stream);
+void RunUnwind(const training::Unwind& job, int64_t begin, int64_t end, cudaStream_t stream);
+
+}  // namespace ketstream::kernels::cuda

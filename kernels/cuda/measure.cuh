@@ -1,0 +1,43 @@
+// Sums over the threads of a row, within one warp.
+#pragma once
+
+#include "kernels/cuda/families.cuh"
+#include "kernels/cuda/jobs.h"
+
+namespace ketstream::kernels::cuda {
+
+// The threads that give one part of a row's sums.
+struct Crew {
+  __device__ explicit Crew(int qubits)
+      : bits(min(circuit::PaddedQubits(qubits), kPartQubits) - circuit::kWindowBits) {}
+
+  __device__ uint32_t size() const { return 1U << bits; }
+  __device__ uint32_t member() const { return threadIdx.x & (size() - 1); }
+  __device__ uint32_t mask() const {
+    return ~0U >> (kWarp - size()) << (threadIdx.x % kWarp - member());
+  }
+
+  template <typename Real>
+  __device__ Real Sum(Real value) const {
+    for (uint32_t distance = size() / 2; distance > 0; distance /= 2)
+      value += __shfl_xor_sync(mask(), value, static_cast<int>(distance));
+    return value;
+  }
+
+  int bits;
+};
+
+// Index `i` of the job, whose share may be in shared memory.
+template <typename Real>
+__device__ __forceinline__ void MeasureShare(const training::Measure& job,
+                                             const training::PauliShare<Real>& share, int64_t i) {
+  const Crew crew(job.on.qubits);
+  double* part = job.parts.first + (i >> crew.bits) * job.parts.slots;
+  const uint32_t first = job.on.terms->observable;
+  share.Measure(job.on.terms, job.on.count, [&](uint32_t observable, double sum) {
+    sum = crew.Sum(sum);
+    if (crew.member() == 0) part[observable - first] = sum;
+  });
+}
+
+}  // namespace ketstream::kernels::cuda

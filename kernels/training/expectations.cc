@@ -1,0 +1,84 @@
+// Expectations: a group's states are written to the scratch, and measured a chunk at a time.
+#include "kernels/training/procedures.h"
+
+namespace ketstream::kernels::training {
+namespace {
+
+class Expectations : public Procedure {
+ public:
+  Expectations(const Kernels& kernels, Task task, uint64_t group_bytes)
+      : kernels_(kernels),
+        task_(std::move(task)),
+        on_chip_(task_.observables->chunks.size() == 1 &&
+                 kernels.executor().MeasuresOnChip(task_.plan)),
+        parts_in_row_(PartsInRow(kernels.executor(), task_.plan.shape.qubits)) {
+    const Shape& shape = task_.plan.shape;
+    const uint64_t state_bytes = on_chip_ ? 0 : shape.state_bytes();
+    const uint64_t part_bytes =
+        sizeof(double) * parts_in_row_ *
+        std::min<int64_t>(task_.observables->count(), Observables::kMostInChunk);
+    // Even where they take no memory, the states' size is a measure of the group's time.
+    rows_ = RowsInGroup(shape, group_bytes, shape.state_bytes() + part_bytes);
+    offsets_.Add(kernels.ScratchBytes(task_.plan.WithRows(rows_)));
+    terms_ = offsets_.Add(sizeof(PauliTerm) * task_.observables->terms.size());
+    states_ = offsets_.Add(rows_ * state_bytes);
+    parts_ = offsets_.Add(rows_ * part_bytes);
+  }
+
+  uint64_t scratch_bytes() const override { return offsets_.end(); }
+  int64_t group_rows() const override { return rows_; }
+
+  Loops GroupAt(int64_t first_row, const Arrays& arrays) const override {
+    const Plan plan = task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row));
+    const Shape& shape = plan.shape;
+    const Observables& observables = *task_.observables;
+    Arrays own = {arrays.input + first_row * shape.row_bytes(), arrays.scratch + states_,
+                  arrays.scratch};
+    Sequence sequence(kernels_.executor());
+    if (first_row == 0) sequence.AddTerms(task_.observables, arrays.scratch + terms_);
+    if (!on_chip_) sequence.Add(kernels_.WriteStates(plan, own));
+    for (const Observables::Chunk& chunk : observables.chunks) {
+      const Measure measure = {
+          {reinterpret_cast<const PauliTerm*>(arrays.scratch + terms_) + chunk.begin,
+           chunk.end - chunk.begin,
+           shape.qubits,
+           {own.output, shape.output}},
+          {reinterpret_cast<double*>(arrays.scratch + parts_), parts_in_row_, chunk.observables}};
+      if (on_chip_) {
+        own.measure = &measure;
+        sequence.Add(kernels_.WriteStates(plan, own));
+        own.measure = nullptr;
+      } else {
+        sequence.Add(measure, shape.rows << measure.on.share_bits(), EffortOf(chunk, shape.output));
+      }
+      const uint32_t first = observables.terms[chunk.begin].observable;
+      const bool goes_on =
+          chunk.begin > 0 && observables.terms[chunk.begin - 1].observable == first;
+      const AnyArray out = {arrays.output + first_row * task_.value_bytes(), EntryType(shape)};
+      sequence.AddTotals({measure.parts, out.From(first), observables.count(), 1, goes_on ? 1 : 0},
+                         shape.rows);
+    }
+    return std::move(sequence).Finish();
+  }
+
+ private:
+  const Kernels& kernels_;
+  const Task task_;
+  const bool on_chip_;
+  const int64_t parts_in_row_;
+  int64_t rows_;
+  // The scratch starts with that of WriteStates.
+  Offsets offsets_;
+  uint64_t terms_;
+  uint64_t states_;
+  uint64_t parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Procedure> ForExpectations(const Kernels& kernels, const Task& task,
+                                           uint64_t group_bytes) {
+  return std::make_unique<Expectations>(kernels, task, group_bytes);
+}
+
+}  // namespace ketstream::kernels::training

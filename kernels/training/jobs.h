@@ -1,0 +1,233 @@
+// The small kernels that expectations and gradients are made of, for host and device code. A job is
+// called once for each of its indices, in any order, and no two calls write the same place.
+// So every sum has a fixed order.
+#pragma once
+
+#include <variant>
+
+#include "common/sizes.h"
+#include "kernels/circuit/slopes.h"
+#include "kernels/plan.h"
+#include "kernels/training/paulis.h"
+
+namespace ketstream::kernels::training {
+
+// Partial sums. For each of some rows, each part has a number for each slot.
+struct Parts {
+  double* first;
+  int64_t in_row;
+  int64_t slots;
+  // After folding, only every so manyth part counts.
+  int64_t step = 1;
+
+  constexpr int64_t left() const { return CeilDiv(in_row, step); }
+  KETSTREAM_INLINE double& At(int64_t row, int64_t part, int64_t slot) const {
+    return first[(row * in_row + part * step) * slots + slot];
+  }
+  KETSTREAM_INLINE double Sum(int64_t row, int64_t begin, int64_t end, int64_t slot) const {
+    double sum = 0;
+    for (int64_t part = begin; part < end; ++part) sum += At(row, part, slot);
+    return sum;
+  }
+};
+
+// Adds each run of kWidth parts into its first.
+struct Fold {
+  static constexpr int64_t kWidth = 32;
+  Parts parts;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t runs = CeilDiv(parts.left(), kWidth);
+    const int64_t slot = i % parts.slots;
+    const int64_t row = i / parts.slots / runs;
+    const int64_t begin = i / parts.slots % runs * kWidth;
+    parts.At(row, begin, slot) =
+        parts.Sum(row, begin, std::min(begin + kWidth, parts.left()), slot);
+  }
+};
+
+// Stores each slot's total. The first `added` slots add to what is there.
+struct Collect {
+  Parts parts;
+  AnyArray out;
+  int64_t row_step;
+  int64_t slot_step;
+  int64_t added = 0;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t slot = i % parts.slots;
+    const int64_t row = i / parts.slots;
+    const int64_t at = row * row_step + slot * slot_step;
+    out.Set(at, {parts.Sum(row, 0, parts.left(), slot) + (slot < added ? out[at].re : 0), 0});
+  }
+};
+
+struct Duplicate {
+  const Complex<double>* from;
+  Complex<double>* to;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const { to[i] = from[i]; }
+};
+
+// Some terms, and the states that they act on. An index is one PauliShare.
+struct OnStates {
+  const PauliTerm* terms;
+  int count;
+  int qubits;
+  AnyArray states;
+
+  constexpr int share_bits() const { return circuit::PaddedQubits(qubits) - circuit::kWindowBits; }
+  template <typename Real>
+  KETSTREAM_INLINE PauliShare<Real> ShareOf(const Complex<Real>* all, int64_t i) const {
+    return {all + (i >> share_bits() << qubits), qubits,
+            static_cast<uint32_t>(i & ((1 << share_bits()) - 1))};
+  }
+};
+
+// Each engine runs this in its own way, and adds up the shares of a part. A slot is an observable,
+// counted from the first term's.
+struct Measure {
+  OnStates on;
+  Parts parts;
+};
+
+// The states' cotangents, from those of their expectations.
+struct Observe {
+  OnStates on;
+  // Real, and of the states' precision.
+  const void* weights;
+  int64_t observables;
+  bool adds;
+  void* out;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    on.states.type == ScalarType::kComplex64 ? Run<float>(i) : Run<double>(i);
+  }
+  template <typename Real>
+  KETSTREAM_INLINE void Run(int64_t i) const {
+    const int64_t row = i >> on.share_bits();
+    const Real* own = static_cast<const Real*>(weights) + row * observables;
+    on.ShareOf(static_cast<const Complex<Real>*>(on.states.data), i)
+        .Apply(
+            on.terms, on.count, [=](uint32_t observable) { return 2 * own[observable]; }, adds,
+            static_cast<Complex<Real>*>(out) + (row << on.qubits));
+  }
+};
+
+// A group of rows on its way back through a circuit. Its numbers are side by side.
+struct Backward {
+  Shape shape;
+  circuit::Code code;
+  circuit::AdjointCode adjoint;
+  AnyArray rows;
+  AnyArray states;
+  AnyArray cotangents;
+  double* values;
+  double* torques;
+  double* slopes;
+
+  KETSTREAM_INLINE circuit::RowSlopes Row(int64_t row) const {
+    const auto stride = static_cast<uint32_t>(shape.rows);
+    return {code, adjoint, {values + row, stride}, {torques + row, stride}, {slopes + row, stride}};
+  }
+};
+
+// One stage of the work on each row's numbers, from the number `first` on.
+struct WorkOut {
+  enum class What : uint8_t { kValues, kSlopesOfRecipes, kSlopesFromUses };
+  Backward group;
+  What what;
+  uint32_t first;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i % group.shape.rows;
+    const uint32_t number = first + i / group.shape.rows;
+    const circuit::RowSlopes own = group.Row(row);
+    if (what == What::kSlopesOfRecipes) return own.OfRecipe(number);
+    if (what == What::kSlopesFromUses) return own.FromUses(number);
+    // The way forward has reported any fault.
+    circuit::Evaluate(group.code, number, {group.rows.data, group.rows.type}, group.shape.columns,
+                      row, own.values, [](Fault /*fault*/) {});
+  }
+};
+
+// Each engine runs this in its own way: one pass of the inverse over the states and their
+// cotangents. An index is a tile, counted from `first_tile`, and a slot is one of the `probes`.
+struct Unwind {
+  Backward group;
+  circuit::Pass pass;
+  circuit::ProbeRange probes;
+  int64_t first_tile;
+  // If not, nothing needs the two arrays afterwards.
+  bool stores;
+  void* words;
+  Parts parts;
+};
+
+// Row r's slopes of the weights go to part r % `in_row`, in the order of the rows. So the sums
+// don't depend on how the rows are grouped.
+struct AddUpWeights {
+  Backward group;
+  int64_t first_row;
+  Parts parts;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t reached = std::min(parts.in_row, group.shape.rows);
+    const int64_t weight = i / reached;
+    double& part = parts.At(0, (first_row + i % reached) % parts.in_row, weight);
+    double sum = first_row + i % reached < parts.in_row ? 0 : part;
+    for (int64_t row = i % reached; row < group.shape.rows; row += parts.in_row)
+      sum += group.Row(row).slopes[group.adjoint.slopes.weights + weight];
+    part = sum;
+  }
+};
+
+// For states that are their rows v divided by a norm. The two slots are Re <psi|lambda>, and that
+// norm as Re <psi|v>, which squares nothing.
+struct Project {
+  Backward group;
+  Complex<double> pad;
+  Parts parts;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const Shape& shape = group.shape;
+    const int64_t row = i / parts.in_row;
+    double along = 0;
+    double norm = 0;
+    for (int64_t k = i % parts.in_row; k < shape.amplitudes(); k += parts.in_row) {
+      const Complex<double> state = group.states[(row << shape.qubits) + k];
+      const Complex<double> cotangent = group.cotangents[(row << shape.qubits) + k];
+      const Complex<double> value = k < shape.columns ? group.rows[row * shape.columns + k] : pad;
+      along += state.re * cotangent.re + state.im * cotangent.im;
+      norm += state.re * value.re + state.im * value.im;
+    }
+    parts.At(row, i % parts.in_row, 0) = along;
+    parts.At(row, i % parts.in_row, 1) = norm;
+  }
+};
+
+struct WriteRowGradient {
+  Backward group;
+  // Project's totals, or null if the states don't start from the rows.
+  const double* projections;
+  AnyArray out;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i / group.shape.columns;
+    const int64_t column = i % group.shape.columns;
+    Complex<double> gradient = {};
+    if (projections != nullptr) {
+      const int64_t at = (row << group.shape.qubits) + column;
+      gradient = (group.cotangents[at] - group.states[at] * projections[2 * row]) *
+                 (1 / projections[2 * row + 1]);
+    }
+    const int64_t slope = group.adjoint.slopes.columns + column;
+    if (slope < group.adjoint.slopes.end) gradient.re += group.Row(row).slopes[slope];
+    out.Set(i, gradient);
+  }
+};
+
+using Job = std::variant<Fold, Collect, Duplicate, Measure, Observe, WorkOut, Unwind, AddUpWeights,
+                         Project, WriteRowGradient>;
+
+}  // namespace ketstream::kernels::training

@@ -1,0 +1,48 @@
+// Real sums of Pauli strings, as a client describes them and once they are checked.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/plan.h"
+#include "kernels/training/paulis.h"
+
+namespace ketstream::kernels::training {
+
+// Of all of a batch's observables together.
+inline constexpr uint64_t kMaxPauliTerms = 16'384;
+
+struct PauliString {
+  double coefficient = 1;
+  // One of I, X, Y and Z for each of the qubits, which are numbered as the program's are.
+  std::string paulis;
+  std::vector<uint32_t> qubits;
+};
+
+using Observable = std::vector<PauliString>;
+
+struct Observables {
+  // Terms that are taken in one pass over the states.
+  struct Chunk {
+    int begin;
+    int end;
+    // How many observables have terms in it, and how often the amplitudes have to be moved.
+    int observables;
+    int moves;
+  };
+  static constexpr int kMostInChunk = 32;
+
+  // An error names the observable.
+  static absl::StatusOr<Observables> From(std::span<const Observable> given,
+                                          const Program& program);
+
+  int64_t count() const { return terms.back().observable + 1; }
+
+  // In the order of their observables, each of which has at least one.
+  std::vector<PauliTerm> terms;
+  std::vector<Chunk> chunks;
+};
+
+}  // namespace ketstream::kernels::training

@@ -1,0 +1,260 @@
+// Expectations against the oracle's states, and gradients against its finite differences.
+#include <gmock/gmock.h>
+
+#include <cstring>
+#include <numeric>
+
+#include "absl/log/check.h"
+#include "common/sizes.h"
+#include "kernels/error.h"
+#include "tests/kernels/kernel_test.h"
+#include "tests/support/circuits.h"
+
+namespace ketstream::testing {
+namespace {
+
+using kernels::training::Observable;
+using kernels::training::Task;
+
+constexpr uint64_t kLargeGroups = uint64_t{1} << 26U;
+
+long double OracleExpectation(const std::vector<Exact>& state, const Observable& observable,
+                              const kernels::Program& program) {
+  long double total = 0;
+  for (const auto& [coefficient, paulis, qubits] : observable) {
+    for (size_t i = 0; i < state.size(); ++i) {
+      size_t moved = i;
+      Exact factor = coefficient;
+      for (size_t k = 0; k < qubits.size(); ++k) {
+        const size_t bit =
+            1U << (Qubit0IsHigh(program) ? program.qubits - 1 - qubits[k] : qubits[k]);
+        if (paulis[k] == 'X' || paulis[k] == 'Y') moved ^= bit;
+        if (paulis[k] == 'Y') factor *= Exact(0, (i & bit) != 0 ? -1 : 1);
+        if (paulis[k] == 'Z' && (i & bit) != 0) factor = -factor;
+      }
+      total += (std::conj(state[moved]) * factor * state[i]).real();
+    }
+  }
+  return total;
+}
+
+// A batch, and a loss that is linear in its expectations or, with no observables, in its states.
+struct Problem {
+  Task TaskFor(Task::Result result) const {
+    kernels::Request request = batch.request;
+    request.purpose = kernels::Purpose::kGradient;
+    absl::StatusOr<Task> task = Task::From(*MakePlan(request), observables, result);
+    CHECK_OK(task);
+    return *std::move(task);
+  }
+
+  ScalarType value_type() const {
+    const ScalarType output = batch.request.output;
+    return observables.empty() ? output : kernels::EntryType({.output = output});
+  }
+
+  std::vector<std::byte> Input() const {
+    std::vector<std::byte> bytes = batch.Bytes();
+    bytes.resize(RoundUp(bytes.size(), 16));
+    std::ranges::copy(Batch{{.input = value_type()}, cotangents}.Bytes(),
+                      std::back_inserter(bytes));
+    return bytes;
+  }
+
+  std::vector<Exact> ValuesOf(const Batch& moved) const {
+    const auto program = *kernels::Compile(batch.request, {});
+    std::vector<Exact> values;
+    for (uint64_t row = 0; row < moved.request.rows; ++row) {
+      const std::vector<Exact> state = OracleState(moved.request, moved.row(row));
+      if (observables.empty()) values.insert(values.end(), state.begin(), state.end());
+      for (const Observable& each : observables)
+        values.emplace_back(OracleExpectation(state, each, *program));
+    }
+    return values;
+  }
+
+  // The loss's derivative as the rows and the weights move in a direction.
+  double Slope(std::span<const Value> rows, std::span<const Value> weights) const {
+    constexpr double kStep = 0x1p-22;
+    long double difference = 0;
+    for (const double step : {kStep, -kStep}) {
+      Batch moved = batch;
+      for (size_t i = 0; i < rows.size(); ++i) moved.values[i] += step * rows[i];
+      for (size_t i = 0; i < weights.size(); ++i)
+        moved.request.weights[i] += step * weights[i].real();
+      const std::vector<Exact> values = ValuesOf(moved);
+      for (size_t i = 0; i < values.size(); ++i)
+        difference += (std::conj(Exact(cotangents[i])) * values[i]).real() / (2 * step);
+    }
+    return static_cast<double>(difference);
+  }
+
+  Batch batch;
+  std::vector<Observable> observables;
+  std::vector<Value> cotangents;
+};
+
+std::vector<Value> ValuesIn(std::span<std::byte> bytes, ScalarType type) {
+  std::vector<Value> values(bytes.size() / SizeOf(type));
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const auto [re, im] = kernels::AnyArray{bytes.data(), type}[i];
+    values[i] = {re, im};
+  }
+  return values;
+}
+
+class TrainingTest : public KernelTest {
+ protected:
+  // They are exact in float32.
+  std::vector<Value> RandomValues(size_t count, bool complex) {
+    const auto part = [&] { return static_cast<double>(Between(random(), -64, 64)) / 64; };
+    std::vector<Value> values(count);
+    for (Value& each : values) each = {part(), complex ? part() : 0};
+    return values;
+  }
+
+  Observable RandomObservable(int64_t qubits, int64_t terms) {
+    Observable observable(terms);
+    for (auto& term : observable) {
+      term.coefficient = RandomValues(1, false)[0].real();
+      for (uint32_t q = 0; q < qubits; ++q) {
+        if (Between(random(), 0, qubits) > 2) continue;
+        term.paulis += "IXYZZ"[Between(random(), 0, 4)];
+        term.qubits.push_back(q);
+      }
+    }
+    return observable;
+  }
+
+  Problem ProblemOf(Batch batch, int64_t observables, int64_t most_terms = 3) {
+    Problem problem = {std::move(batch)};
+    const kernels::Request& request = problem.batch.request;
+    for (int64_t i = 0; i < observables; ++i)
+      problem.observables.push_back(
+          RandomObservable(request.qubits, Between(random(), 0, most_terms)));
+    problem.cotangents = RandomValues(
+        request.rows * (observables > 0 ? observables : 1 << request.qubits), observables == 0);
+    return problem;
+  }
+
+  void Check(const Problem& problem) {
+    const kernels::Request& request = problem.batch.request;
+    SCOPED_TRACE(Summary(request) + ", observables: " + std::to_string(problem.observables.size()));
+    const bool single = request.output == ScalarType::kComplex64 || SizeOf(request.input) == 4;
+    const uint64_t group_bytes =
+        Between(random(), 0, 1) == 0 ? kLargeGroups : 2 * 32 << request.qubits;
+    if (!problem.observables.empty()) {
+      std::vector<std::byte> output = backend().Train(problem.TaskFor(Task::Result::kExpectations),
+                                                      problem.batch.Bytes(), group_bytes);
+      ASSERT_LE(Distance(ValuesIn(output, problem.value_type()), problem.ValuesOf(problem.batch)),
+                single ? 1e-4 : 1e-12);
+    }
+    const Task task = problem.TaskFor(Task::Result::kWholeGradient);
+    std::vector<std::byte> output = backend().Train(task, problem.Input(), group_bytes);
+    for (const bool of_rows : {false, true}) {
+      const std::vector<Value> gradient =
+          of_rows
+              ? ValuesIn(std::span(output).subspan(task.row_gradient_offset()), request.input)
+              : ValuesIn(std::span(output).first(8 * request.weights.size()), ScalarType::kFloat64);
+      const std::vector<Value> way =
+          RandomValues(gradient.size(), of_rows && IsComplex(request.input));
+      double slope = 0;
+      double size = 1;
+      for (size_t i = 0; i < way.size(); ++i) {
+        slope += (std::conj(gradient[i]) * way[i]).real();
+        size += std::abs(gradient[i] * way[i]);
+      }
+      ASSERT_NEAR(slope, of_rows ? problem.Slope(way, {}) : problem.Slope({}, way),
+                  size * (single ? 2e-4 : 1e-7))
+          << (of_rows ? "rows" : "weights");
+    }
+  }
+
+  void CheckCircuit(const kernels::circuit::Circuit& circuit, uint64_t rows, int64_t observables) {
+    const ScalarType output = kOutputs[Between(random(), 0, 1)];
+    Check(ProblemOf(BatchFor(circuit, {.rows = rows, .output = output}, random()), observables));
+  }
+};
+KETSTREAM_ON_BACKENDS(TrainingTest, "cpu", "cuda", "cuda_48k");
+
+TEST_P(TrainingTest, RandomCircuits) {
+  for (int qubits = 1; qubits <= 15; ++qubits) {
+    for (int i = 0; i < (qubits > 9 ? 2 : 12); ++i) {
+      ASSERT_NO_FATAL_FAILURE(
+          CheckCircuit(RandomCircuit(qubits, static_cast<int>(Between(random(), 0, 70)), random()),
+                       Between(random(), 1, qubits > 9 ? 2 : 19), i % 2 * Between(random(), 1, 5)));
+    }
+  }
+}
+
+TEST_P(TrainingTest, LayersAndLongCircuits) {
+  for (const int qubits : {3, 6, 10, 13}) {
+    CheckCircuit(LayersCircuit(qubits, 2, "ring"), 2, 3);
+    CheckCircuit(ZzCircuit(qubits), 1, 0);
+  }
+  for (const int qubits : {2, 5, 7}) CheckCircuit(RandomCircuit(qubits, 2500, random()), 2, 2);
+}
+
+TEST_P(TrainingTest, EveryEncodingButTheBases) {
+  for (const kernels::Encoding& encoding : kernels::Encodings()) {
+    if (encoding.name.ends_with("basis")) continue;
+    for (const int qubits : {2, 3, 7, 13}) {
+      kernels::Request request = {
+          .encoding = std::string(encoding.name), .qubits = qubits, .rows = qubits < 9 ? 3U : 1U};
+      const auto [fewest, most] = ColumnRange(encoding.row_length, qubits);
+      request.columns = Between(random(), static_cast<int64_t>(fewest), static_cast<int64_t>(most));
+      request.options = RandomOptions(request, random());
+      if (qubits == 3)
+        request.input =
+            encoding.name == "amplitude" ? ScalarType::kComplex128 : ScalarType::kFloat32;
+      ASSERT_NO_FATAL_FAILURE(
+          Check(ProblemOf(RandomBatch(request, random(), 2), qubits == 7 ? 4 : 0)));
+    }
+  }
+}
+
+TEST_P(TrainingTest, MoreObservablesAndTermsThanAreTakenAtOnce) {
+  const Batch batch = BatchFor(LayersCircuit(5, 2), {.rows = 3}, random());
+  Check(ProblemOf(batch, 100));
+  Check(ProblemOf(batch, 3, 900));
+}
+
+TEST_P(TrainingTest, BitsDontDependOnTheGroups) {
+  for (const auto [qubits, rows] : {std::pair(3, 1500U), {9, 70U}, {14, 5U}}) {
+    const Problem problem =
+        ProblemOf(BatchFor(LayersCircuit(qubits, 2), {.rows = rows}, random()), 3);
+    for (const auto result : {Task::Result::kExpectations, Task::Result::kWholeGradient}) {
+      const Task task = problem.TaskFor(result);
+      EXPECT_TRUE(backend().Train(task, problem.Input(), kLargeGroups) ==
+                  backend().Train(task, problem.Input(), 100'000));
+    }
+  }
+}
+
+TEST_P(TrainingTest, NoRowsGiveZeros) {
+  const Problem problem = ProblemOf(BatchFor(LayersCircuit(3, 1), {.rows = 0}, random()), 1);
+  EXPECT_THAT(backend().Train(problem.TaskFor(Task::Result::kWholeGradient), {}, kLargeGroups),
+              ::testing::AllOf(::testing::SizeIs(48), ::testing::Each(std::byte{0})));
+}
+
+using HugeTrainingTest = TrainingTest;
+KETSTREAM_ON_BACKENDS(HugeTrainingTest, "cpu", "cuda");
+
+TEST_P(HugeTrainingTest, WideRows) {
+  constexpr int kQubits = 27;
+  const Problem problem = {
+      RandomBatch({.encoding = "qiskit-z", .qubits = kQubits, .rows = 1, .options = {.reps = 1}},
+                  random(), 1),
+      {{{1, "X", {0}}, {1, "X", {13}}, {1, "X", {26}}}},
+      {1}};
+  std::vector<std::byte> output =
+      backend().Train(problem.TaskFor(Task::Result::kWholeGradient), problem.Input(), kLargeGroups);
+  const std::vector<Value> gradient = ValuesIn(output, ScalarType::kFloat64);
+  for (int q = 0; q < kQubits; ++q) {
+    const double expected = q % 13 == 0 ? -2 * std::sin(2 * problem.batch.values[q].real()) : 0;
+    EXPECT_NEAR(gradient[q].real(), expected, 1e-12) << q;
+  }
+}
+
+}  // namespace
+}  // namespace ketstream::testing
