@@ -1,7 +1,7 @@
 add_library(ketstream_engine STATIC
   engine/agenda.cc engine/budget.cc engine/cpu_device.cc engine/engine.cc engine/fair_queue.cc
   engine/fleet.cc engine/gram_work.cc engine/memory_pool.cc engine/rows_work.cc engine/tiling.cc
-  engine/work.cc)
+  engine/training_work.cc engine/work.cc)
 target_link_libraries(ketstream_engine PUBLIC ketstream_kernels absl::any_invocable absl::node_hash_map spdlog::spdlog)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_engine PRIVATE engine/cuda_device.cc engine/cuda_lane.cc)

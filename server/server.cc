@@ -109,7 +109,7 @@ absl::Status Server::Assemble() {
     KETSTREAM_LET(address, metrics_->Serve(options_.metrics_listen));
     spdlog::info("metrics on http://{}/metrics", address);
   }
-  circuits_ = std::make_unique<Circuits>(options_.limits.circuit_bytes, *metrics_);
+  circuits_ = std::make_unique<Circuits>(options_.limits, *metrics_);
   workspaces_ = std::make_unique<Workspaces>(*fleet_, *descriptors_, *metrics_, options_.limits);
   const StreamContext context = {*fleet_,    *workspaces_, programs_,
                                  *circuits_, *metrics_,    options_.limits,

@@ -25,6 +25,8 @@ class RowsWork : public Work {
   RowsWork(const Device& device, kernels::Plan plan, Places places, uint64_t input_bytes,
            uint64_t output_bytes);
 
+  // Only before any Offer.
+  void Hold(uint64_t heap_bytes) { AddHeld(heap_bytes, layout_); }
   // Adds a choice of memory. Each must be smaller than the one before.
   void Offer(uint64_t scratch_bytes);
 

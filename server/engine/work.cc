@@ -4,10 +4,9 @@
 
 namespace ketstream::server {
 
-void Work::AddWeights(Layout& layout) const {
+void Work::AddHeld(uint64_t bytes, Layout& layout) {
   // Fewer take no more than the work itself does.
   constexpr uint64_t kUncountedBytes = 4096;
-  const uint64_t bytes = plan_.weight_values().size_bytes();
   if (bytes > kUncountedBytes) layout.Add(Space::kHost, bytes);
 }
 

@@ -78,8 +78,9 @@ class Work {
  protected:
   explicit Work(kernels::Plan plan) : plan_(std::move(plan)) {}
 
-  // Makes many weights count towards its memory, since it holds them for as long.
-  void AddWeights(Layout& layout) const;
+  // Makes what it holds on the heap, such as many weights, count towards its memory.
+  static void AddHeld(uint64_t bytes, Layout& layout);
+  void AddWeights(Layout& layout) const { AddHeld(plan_.weight_values().size_bytes(), layout); }
   Need& mutable_need() { return need_; }
   void CountOutput(uint64_t bytes) { tally_.output_bytes += bytes; }
 

@@ -174,9 +174,7 @@ void BatchStream::Take() {
   if (framing_.request().has_definition() && !TakeDefinition()) return;
   while (v1::Batch* header = framing_.header()) {
     Submit(framing_.EndBatch());
-    if (header->encoding().has_circuit() &&
-        !Define(definitions_.TakeOwn(*header->mutable_encoding(), context_.circuits)))
-      return;
+    if (!Define(definitions_.TakeOwn(*header, context_.circuits))) return;
     // If it was dropped, the client sends it again on another call.
     if (!definitions_.Wake(header->encoding().circuit_number())) return EndTake(Input::kClosed);
     if (!Admit(*header)) return;
@@ -236,7 +234,7 @@ bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
     self->definitions_.Set(number, std::move(result));
     self->state_.SetInput(Input::kReady, self->IsMidway());
   };
-  context_.circuits.Compile(std::move(whole->text), weak_from_this(), done);
+  context_.circuits.Compile(std::move(whole->text), whole->form, weak_from_this(), done);
   return false;
 }
 

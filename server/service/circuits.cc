@@ -4,11 +4,12 @@
 
 #include <format>
 
+#include "absl/log/check.h"
 #include "common/status_macros.h"
-#include "kernels/circuit/compiled.h"
+#include "kernels/circuit/adjoint.h"
 #include "kernels/encodings.h"
 #include "server/service/circuit_wire.h"
-#include "server/service/limits.h"
+#include "server/service/wire.h"
 
 namespace ketstream::server {
 namespace {
@@ -23,10 +24,42 @@ std::string DigestOf(const std::string& text) {
   return digest;
 }
 
+v1::Batch HeaderIn(const std::string& text) {
+  v1::Batch header;
+  CHECK(header.ParseFromString(text));
+  return header;
+}
+
+bool IsShort(const std::string& text, Circuits::Form form) {
+  constexpr int kMostShortReps = 8;
+  return text.size() <= kLongestShortText &&
+         (form == Circuits::Form::kCircuit || HeaderIn(text).encoding().reps() <= kMostShortReps);
+}
+
+absl::StatusOr<kernels::Request> RequestIn(const std::string& text, Circuits::Form form) {
+  if (form == Circuits::Form::kCircuit) {
+    KETSTREAM_LET(source, ParseCircuit(text));
+    return kernels::Request{
+        .circuit = std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
+  }
+  const v1::Batch header = HeaderIn(text);
+  KETSTREAM_LET(request, RequestOf(header.encoding(), kernels::Purpose::kGradient));
+  request.columns = header.columns();
+  return request;
+}
+
+uint64_t BytesOf(const kernels::Program& program) {
+  const auto* gates = std::get_if<kernels::Interpreted>(&program.recipe);
+  // It may have a second program for its start.
+  return 2 * sizeof(program) + (gates != nullptr ? gates->compiled->bytes() : 0) +
+         (program.adjoint != nullptr ? program.adjoint->bytes() : 0);
+}
+
 }  // namespace
 
-Circuits::Circuits(uint64_t budget, Metrics& metrics)
-    : budget_(budget),
+Circuits::Circuits(const Limits& limits, Metrics& metrics)
+    : budget_(limits.circuit_bytes),
+      limits_(limits.plan),
       metrics_(metrics),
       threads_{std::jthread(&Circuits::Serve, this, std::ref(short_texts_)),
                std::jthread(&Circuits::Serve, this, std::ref(long_texts_))} {}
@@ -55,11 +88,11 @@ absl::StatusOr<Circuits::Text> Circuits::NewText(uint64_t bytes) {
   return text;
 }
 
-void Circuits::Compile(Text text, std::weak_ptr<void> wanted,
+void Circuits::Compile(Text text, Form form, std::weak_ptr<void> wanted,
                        absl::AnyInvocable<void(Result)> done) {
-  std::deque<Order>& queue = text->size() <= kLongestShortText ? short_texts_ : long_texts_;
+  std::deque<Order>& queue = IsShort(*text, form) ? short_texts_ : long_texts_;
   const absl::MutexLock lock(mutex_);
-  queue.push_back({std::move(text), std::move(wanted), std::move(done)});
+  queue.push_back({std::move(text), form, std::move(wanted), std::move(done)});
 }
 
 void Circuits::Serve(std::deque<Order>& queue) {
@@ -71,12 +104,12 @@ void Circuits::Serve(std::deque<Order>& queue) {
     Order order = std::move(queue.front());
     queue.pop_front();
     lock.Release();
-    if (!order.wanted.expired()) order.done(FindOrCompile(std::move(order.text)));
+    if (!order.wanted.expired()) order.done(FindOrCompile(std::move(order.text), order.form));
   }
 }
 
-Circuits::Result Circuits::FindOrCompile(Text text) {
-  const std::string digest = DigestOf(*text);
+Circuits::Result Circuits::FindOrCompile(Text text, Form form) {
+  const std::string digest = DigestOf(*text) + static_cast<char>(form);
   {
     const absl::MutexLock lock(mutex_);
     if (const auto found = by_digest_.find(digest); found != by_digest_.end()) {
@@ -84,16 +117,11 @@ Circuits::Result Circuits::FindOrCompile(Text text) {
       return found->second->program;
     }
   }
-  KETSTREAM_LET(source, ParseCircuit(*text));
+  KETSTREAM_LET(request, RequestIn(*text, form));
   text.reset();
-  KETSTREAM_LET(
-      program,
-      kernels::Compile(
-          {.circuit = std::make_shared<const kernels::circuit::Circuit>(std::move(source))}, {}));
+  KETSTREAM_LET(program, kernels::Compile(request, limits_));
   metrics_.CountCompiled();
-  // It may have a second program for its start.
-  const uint64_t bytes = 2 * sizeof(kernels::Program) +
-                         std::get<kernels::Interpreted>(program->recipe).compiled->bytes();
+  const uint64_t bytes = BytesOf(*program);
   const absl::MutexLock lock(mutex_);
   KETSTREAM_TRY(Charge(bytes));
   by_digest_[digest] = entries_.insert(entries_.end(), {digest, program, bytes});

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/synchronization/mutex.h"
-#include "kernels/plan.h"
+#include "server/service/limits.h"
 #include "server/telemetry/metrics.h"
 
 namespace ketstream::server {
@@ -18,10 +18,12 @@ namespace ketstream::server {
 class Circuits {
  public:
   using Result = absl::StatusOr<std::shared_ptr<const kernels::Program>>;
-  // A serialized circuit. It counts towards the budget for as long as it lasts.
+  // A serialized message. It counts towards the budget for as long as it lasts.
   using Text = std::shared_ptr<std::string>;
+  // The message is a Circuit, or a Batch with only an encoding and columns, for its gradient.
+  enum class Form : uint8_t { kCircuit, kGradient };
 
-  Circuits(uint64_t budget, Metrics& metrics);
+  Circuits(const Limits& limits, Metrics& metrics);
   ~Circuits();
 
   // An empty text, with room for `bytes`.
@@ -29,11 +31,13 @@ class Circuits {
 
   // Calls `done` on another thread, unless `wanted` has expired first. Equal texts give the same
   // program for as long as anyone holds it.
-  void Compile(Text text, std::weak_ptr<void> wanted, absl::AnyInvocable<void(Result)> done);
+  void Compile(Text text, Form form, std::weak_ptr<void> wanted,
+               absl::AnyInvocable<void(Result)> done);
 
  private:
   struct Order {
     Text text;
+    Form form;
     std::weak_ptr<void> wanted;
     absl::AnyInvocable<void(Result)> done;
   };
@@ -44,12 +48,13 @@ class Circuits {
   };
 
   void Serve(std::deque<Order>& queue);
-  Result FindOrCompile(Text text);
+  Result FindOrCompile(Text text, Form form);
   // Drops the programs that nobody else holds, the oldest first, until there is room.
   absl::Status Charge(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetUsed(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const uint64_t budget_;
+  const kernels::PlanLimits limits_;
   Metrics& metrics_;
   absl::Mutex mutex_;
   uint64_t used_ ABSL_GUARDED_BY(mutex_) = 0;

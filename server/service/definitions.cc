@@ -42,15 +42,28 @@ absl::StatusOr<std::optional<Definitions::Whole>> Definitions::Take(const v1::De
   return is_partial() ? std::nullopt : std::exchange(arriving_, {});
 }
 
-std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Encoding& encoding, Circuits& circuits) {
+std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, Circuits& circuits) {
+  v1::Encoding& encoding = *header.mutable_encoding();
+  const auto start = [&](const google::protobuf::Message& message, Circuits::Form form) {
+    std::optional<Whole> whole = Start(kOwnNumber, message.ByteSizeLong(), circuits);
+    if (!whole) return whole;
+    CHECK(message.AppendToString(whole->text.get()));
+    whole->form = form;
+    return whole;
+  };
   std::optional<Whole> whole;
-  if (encoding.circuit_number() != 0) {
+  if (!encoding.has_circuit()) {
+    if (header.role() != v1::ROLE_GRADIENT || encoding.circuit_number() != 0) return std::nullopt;
+    v1::Batch wanted;
+    wanted.mutable_encoding()->Swap(&encoding);
+    wanted.set_columns(header.columns());
+    whole = start(wanted, Circuits::Form::kGradient);
+  } else if (encoding.circuit_number() != 0) {
     Set(kOwnNumber,
         Error(Cause::kBadEncoding, "the encoding has both a circuit and a circuit's number"));
   } else {
-    whole = Start(kOwnNumber, encoding.circuit().ByteSizeLong(), circuits);
+    whole = start(encoding.circuit(), Circuits::Form::kCircuit);
   }
-  if (whole) CHECK(encoding.circuit().AppendToString(whole->text.get()));
   encoding.clear_circuit();
   encoding.set_circuit_number(kOwnNumber);
   return whole;

@@ -15,12 +15,14 @@ class Definitions {
   struct Whole {
     uint32_t number;
     Circuits::Text text;
+    Circuits::Form form = Circuits::Form::kCircuit;
   };
 
   // An error from this ends the stream.
   absl::StatusOr<std::optional<Whole>> Take(const v1::Definition& piece, Circuits& circuits);
-  // Takes the circuit out of `encoding`, and leaves a number in its place.
-  std::optional<Whole> TakeOwn(v1::Encoding& encoding, Circuits& circuits);
+  // If the header has a circuit, or an encoding whose gradient needs one, this takes that out and
+  // leaves a number in its place.
+  std::optional<Whole> TakeOwn(v1::Batch& header, Circuits& circuits);
   void Set(uint32_t number, Circuits::Result result) { slots_[number] = {std::move(result)}; }
   // Whether a definition lacks some of its pieces.
   bool is_partial() const { return missing_ > 0; }

@@ -30,11 +30,7 @@ absl::StatusOr<std::shared_ptr<const kernels::Program>> Programs::Find(const v1:
     const absl::MutexLock lock(mutex_);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
   }
-  KETSTREAM_LET(options, OptionsOf(encoding));
-  const kernels::Request request = {.encoding = encoding.name(),
-                                    .qubits = encoding.qubits(),
-                                    .options = std::move(options),
-                                    .purpose = purpose};
+  KETSTREAM_LET(request, RequestOf(encoding, purpose));
   KETSTREAM_LET(program, kernels::Compile(request, limits_));
   const absl::MutexLock lock(mutex_);
   if (bytes_ > kCacheBytes) {

@@ -1,8 +1,10 @@
-// The operation of an Encode call.
+// The operation of an Encode call: states, expectations or a gradient.
 #include "common/status_macros.h"
 #include "kernels/error.h"
 #include "server/engine/states_work.h"
+#include "server/engine/training_work.h"
 #include "server/service/operation.h"
+#include "server/service/wire.h"
 
 namespace ketstream::server {
 namespace {
@@ -19,18 +21,37 @@ class States : public Operation {
  private:
   absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header,
                                                  const Definitions& definitions) const {
-    if (header.role() != v1::ROLE_UNSPECIFIED) {
-      return Error(Cause::kBadFraming, "only a Gram call's batches have a role");
+    const v1::Role role = header.role();
+    if (role != v1::ROLE_UNSPECIFIED && role != v1::ROLE_EXPECT && role != v1::ROLE_GRADIENT) {
+      return Error(Cause::kBadFraming, "an Encode batch's role is none, expect or gradient");
     }
     KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kStates, definitions));
-    const kernels::Shape& shape = plan.shape;
-    KETSTREAM_LET(
-        rows, Find(header.has_input(), header.input(), shape.input_bytes(), SizeOf(shape.input)));
-    KETSTREAM_LET(
-        states, Find(header.has_output(), header.output(), shape.output_bytes(), kPlaceAlignment));
-    return std::make_shared<StatesWork>(
-        route_.engine->device(), plan,
-        RowsWork::Places{header.first_row(), std::move(rows), std::move(states)});
+    const kernels::Shape shape = plan.shape;
+    const Device& device = route_.engine->device();
+    if (role == v1::ROLE_UNSPECIFIED) {
+      if (!header.observables().empty())
+        return Error(Cause::kBadFraming, "it has observables, but not the role expect or gradient");
+      KETSTREAM_LET(
+          places, PlacesOf(header, shape.input_bytes(), SizeOf(shape.input), shape.output_bytes()));
+      return std::make_shared<StatesWork>(device, plan, std::move(places));
+    }
+    using Result = kernels::training::Task::Result;
+    const Result gradient =
+        header.row_gradient() ? Result::kWholeGradient : Result::kWeightGradient;
+    KETSTREAM_LET(task, kernels::training::Task::From(
+                            std::move(plan), ObservablesOf(header),
+                            role == v1::ROLE_EXPECT ? Result::kExpectations : gradient));
+    const uint64_t alignment = role == v1::ROLE_EXPECT ? SizeOf(shape.input) : kPlaceAlignment;
+    KETSTREAM_LET(places, PlacesOf(header, task.input_bytes(), alignment, task.output_bytes()));
+    return std::make_shared<TrainingWork>(device, task, std::move(places));
+  }
+
+  absl::StatusOr<RowsWork::Places> PlacesOf(const v1::Batch& header, uint64_t input_bytes,
+                                            uint64_t input_alignment, uint64_t output_bytes) const {
+    KETSTREAM_LET(input, Find(header.has_input(), header.input(), input_bytes, input_alignment));
+    KETSTREAM_LET(output,
+                  Find(header.has_output(), header.output(), output_bytes, kPlaceAlignment));
+    return RowsWork::Places{header.first_row(), std::move(input), std::move(output)};
   }
 
   absl::StatusOr<Place> Find(bool is_named, const v1::Place& place, uint64_t bytes,

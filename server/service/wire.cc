@@ -59,6 +59,14 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
   return options;
 }
 
+absl::StatusOr<kernels::Request> RequestOf(const v1::Encoding& encoding, kernels::Purpose purpose) {
+  KETSTREAM_LET(options, OptionsOf(encoding));
+  return kernels::Request{.encoding = encoding.name(),
+                          .qubits = encoding.qubits(),
+                          .options = std::move(options),
+                          .purpose = purpose};
+}
+
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
   KETSTREAM_LET(input, TypeOf(batch.input_type(), ScalarType::kFloat64));
   KETSTREAM_LET(output, TypeOf(batch.output_type(), ScalarType::kComplex128));
@@ -67,6 +75,19 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
                           .input = input,
                           .output = output,
                           .weights = {batch.weights().begin(), batch.weights().end()}};
+}
+
+std::vector<kernels::training::Observable> ObservablesOf(const v1::Batch& batch) {
+  std::vector<kernels::training::Observable> observables;
+  for (const v1::Observable& each : batch.observables()) {
+    auto& observable = observables.emplace_back();
+    for (const v1::PauliTerm& term : each.terms()) {
+      observable.push_back({term.has_coefficient() ? term.coefficient() : 1,
+                            term.paulis(),
+                            {term.qubits().begin(), term.qubits().end()}});
+    }
+  }
+  return observables;
 }
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
@@ -138,6 +159,7 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   stated.set_max_nodes(kernels::circuit::kMaxNodes);
   stated.set_max_weights(kernels::circuit::kMaxWeights);
   stated.set_max_circuit_bytes(kMaxCircuitBytes);
+  stated.set_max_pauli_terms(kernels::training::kMaxPauliTerms);
   stated.set_max_streams(limits.max_streams);
   stated.set_max_idle_calls(limits.max_idle_calls);
   stated.set_stream_batches(limits.stream_batches);

@@ -3,6 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/encodings.h"
+#include "kernels/training/observables.h"
 #include "ketstream/v1/encoder.pb.h"
 #include "server/engine/fleet.h"
 #include "server/service/limits.h"
@@ -11,8 +12,13 @@ namespace ketstream::server {
 
 absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding);
 
+// A request with only the encoding's name, qubits and options.
+absl::StatusOr<kernels::Request> RequestOf(const v1::Encoding& encoding, kernels::Purpose purpose);
+
 // A request with only the batch's rows, columns, types and weights.
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch);
+
+std::vector<kernels::training::Observable> ObservablesOf(const v1::Batch& batch);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
 

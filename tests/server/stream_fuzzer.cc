@@ -72,6 +72,20 @@ void DrawDefinition(Input& input, v1::EncodeRequest& request) {
   piece.set_size(Mostly(input, piece.data().size() * input.ConsumeIntegralInRange(1, 2)));
 }
 
+void DrawTraining(Input& input, v1::Batch& header) {
+  header.set_role(input.ConsumeBool() ? v1::ROLE_EXPECT : v1::ROLE_GRADIENT);
+  header.set_row_gradient(input.ConsumeBool());
+  while (input.ConsumeBool()) {
+    v1::Observable& observable = *header.add_observables();
+    while (input.ConsumeBool()) {
+      v1::PauliTerm& term = *observable.add_terms();
+      term.set_coefficient(Number(input));
+      term.set_paulis(input.PickValueInArray({"X", "Y", "Z", "I", "x", "XY"}));
+      term.add_qubits(Mostly(input, input.ConsumeIntegralInRange(0, 2)));
+    }
+  }
+}
+
 // Changes the last header, so that a query often matches its reference.
 void Redraw(Input& input, bool gram, uint64_t region, v1::Batch& header) {
   if (!header.has_encoding() || input.ConsumeBool()) {
@@ -97,6 +111,8 @@ void Redraw(Input& input, bool gram, uint64_t region, v1::Batch& header) {
       static_cast<v1::DataType>(Mostly(input, input.ConsumeIntegralInRange(0, 5))));
   header.set_role(
       static_cast<v1::Role>(Mostly(input, gram ? input.ConsumeIntegralInRange(1, 3) : 0)));
+  header.clear_observables();
+  if (!gram && input.ConsumeBool()) DrawTraining(input, header);
   header.clear_input();
   header.clear_output();
   const auto place = [&](v1::Place* where) {
@@ -126,6 +142,12 @@ std::string RowsFor(Input& input, const v1::Batch& header) {
       append(value);
     }
   }
+  if (header.role() != v1::ROLE_GRADIENT) return data;
+  const int qubits = std::clamp(header.encoding().qubits(), 1, 13);
+  const uint64_t reals = header.observables().empty() ? 2U << qubits : header.observables_size();
+  data.resize(RoundUp(data.size(), 16));
+  data.append(header.rows() * reals * (header.output_type() == v1::DATA_TYPE_COMPLEX64 ? 4 : 8),
+              input.ConsumeIntegral<char>());
   return data;
 }
 

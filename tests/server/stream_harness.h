@@ -161,7 +161,7 @@ class Harness {
   Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};
   Admission admission_{limits_};
   Programs programs_{limits_.plan};
-  Circuits circuits_{limits_.circuit_bytes, metrics_};
+  Circuits circuits_{limits_, metrics_};
   TestClock clock_;
   Streams streams_{{fleet_, workspaces_, programs_, circuits_, metrics_, limits_, admission_,
                     std::bind_front(&TestClock::Now, &clock_),
