@@ -55,7 +55,7 @@ TEST_P(CircuitClientTest, SavedCircuitGivesAMatrixAndNamesABadRow) {
 
 TEST_P(CircuitClientTest, CircuitThatTheServerHasDroppedIsSentAgain) {
   // It holds only two of them at a time.
-  const Client client = Connect({"--circuit_memory=7KiB"});
+  const Client client = Connect({"--circuit_memory=10KiB"});
   const std::array circuits = {Bell(1), Bell(2), Bell(3)};
   for (int i = 0; i < 9; ++i) {
     const Encoding encoding = {.circuit = circuits[i % 3], .weights = {1}};
@@ -63,6 +63,29 @@ TEST_P(CircuitClientTest, CircuitThatTheServerHasDroppedIsSentAgain) {
     ASSERT_EQ(states.status(), absl::OkStatus());
     EXPECT_NEAR(Read(*states)[0].real(), std::cos((i % 3 + 1) * std::numbers::pi / 4), 1e-10);
   }
+}
+
+TEST_P(CircuitClientTest, Expectations) {
+  const Client client = Connect({"--max_rows=2"});
+  const std::array rows = {0.1, 0.2, 0.3, 0.4, 0.5, 0.6};
+  const std::vector<Observable> observables = {{{"Z", {1}}},
+                                               {{"XZ", {0, 1}, 0.5}, {.coefficient = 2}}};
+  const auto values = client.Expect(Rows::Of(rows, 2), {"angle", 2}, observables);
+  ASSERT_EQ(values.status(), absl::OkStatus());
+  ASSERT_EQ(values->values<double>().size(), 6);
+  for (size_t i = 0; i < rows.size(); i += 2) {
+    const double z = std::cos(2 * rows[i + 1]);
+    EXPECT_NEAR(values->values<double>()[i], z, 1e-12);
+    EXPECT_NEAR(values->values<double>()[i + 1], 2 + 0.5 * std::sin(2 * rows[i]) * z, 1e-12);
+  }
+  const auto single =
+      client.Expect(Rows::Of(rows, 2), {"angle", 2}, observables, {DataType::kComplex64});
+  EXPECT_NEAR(single->values<float>()[0], std::cos(0.4), 1e-6);
+  const absl::Status status =
+      client.Expect(Rows::Of(rows, 2), {"angle", 2}, {{{"Z", {2}}}}).status();
+  EXPECT_EQ(ErrorInfoOf(status).cause, "bad_observable");
+  EXPECT_THAT(client.Expect(Rows::Of(rows, 2), {"angle", 2}, {}).status().message(),
+              HasSubstr("at least one"));
 }
 
 TEST(CircuitFileTest, BadFileNamesItsFault) {

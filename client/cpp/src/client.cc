@@ -61,6 +61,15 @@ absl::StatusOr<Array> Client::Encode(const Rows& rows, const Encoding& encoding,
   return client::EncodeWhole(session_, rows, encoding, options);
 }
 
+absl::StatusOr<Array> Client::Expect(const Rows& rows, const Encoding& encoding,
+                                     std::vector<Observable> observables,
+                                     StreamOptions options) const {
+  if (observables.empty())
+    return absl::InvalidArgumentError("there must be at least one observable");
+  options.observables = std::move(observables);
+  return Encode(rows, encoding, options);
+}
+
 absl::StatusOr<GramStream> Client::OpenGram(const Encoding& encoding,
                                             const GramOptions& options) const {
   KETSTREAM_LET(call, client::GramCall::Open(session_, encoding, options, false));

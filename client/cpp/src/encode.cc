@@ -25,7 +25,7 @@ absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const 
                                  absl::Time deadline) {
   KETSTREAM_LET(stream, StreamState::Open(session, encoding, options, deadline));
   KETSTREAM_LET(count, CountRows(rows));
-  const Layout layout = {count, size_t{1} << QubitsOf(encoding), options.output_type};
+  const Layout layout = ResultOf(count, QubitsOf(encoding), options);
   const size_t step = RowsPerBatch(session->batch_limits(), rows, layout, options.gpu.has_value());
   if (count <= step) {
     KETSTREAM_TRY(stream->Send(rows, {.last = true}));

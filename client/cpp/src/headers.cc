@@ -50,6 +50,27 @@ v1::Batch HeaderOf(const Encoding& encoding, DataType output_type) {
   return header;
 }
 
+v1::Batch HeaderOf(const Encoding& encoding, const StreamOptions& options) {
+  v1::Batch header = HeaderOf(encoding, options.output_type);
+  for (const Observable& each : options.observables) {
+    header.set_role(v1::ROLE_EXPECT);
+    v1::Observable& observable = *header.add_observables();
+    for (const auto& [paulis, qubits, coefficient] : each) {
+      v1::PauliTerm& term = *observable.add_terms();
+      term.set_paulis(paulis);
+      term.mutable_qubits()->Assign(qubits.begin(), qubits.end());
+      term.set_coefficient(coefficient);
+    }
+  }
+  return header;
+}
+
+Layout ResultOf(size_t rows, int qubits, const StreamOptions& options) {
+  if (options.observables.empty()) return {rows, size_t{1} << qubits, options.output_type};
+  return {rows, options.observables.size(),
+          options.output_type == DataType::kComplex64 ? DataType::kFloat32 : DataType::kFloat64};
+}
+
 Rows SliceOf(const Rows& rows, size_t first, size_t count) {
   Rows slice = rows;
   slice.data = static_cast<const std::byte*>(rows.data) + first * rows.columns * SizeOf(rows.type);

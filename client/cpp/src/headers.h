@@ -1,6 +1,7 @@
 // What Encode and Gram calls have in common when they frame a batch.
 #pragma once
 
+#include "client/cpp/src/storage.h"
 #include "ketstream/client.h"
 #include "ketstream/v1/encoder.pb.h"
 
@@ -15,6 +16,10 @@ inline int QubitsOf(const Encoding& encoding) {
 
 // The part that all batches of a stream share.
 v1::Batch HeaderOf(const Encoding& encoding, DataType output_type);
+v1::Batch HeaderOf(const Encoding& encoding, const StreamOptions& options);
+
+// The states or the expectations of `rows` rows.
+Layout ResultOf(size_t rows, int qubits, const StreamOptions& options);
 
 absl::StatusOr<size_t> CountRows(const Rows& rows);
 

@@ -53,7 +53,7 @@ StreamState::StreamState(std::shared_ptr<Session> session, const Encoding& encod
                          StreamOptions options, absl::Time deadline)
     : session_(std::move(session)),
       options_(std::move(options)),
-      header_(HeaderOf(encoding, options_.output_type)),
+      header_(HeaderOf(encoding, options_)),
       circuit_(Definition::Of(encoding)),
       deadline_(deadline) {}
 
@@ -169,8 +169,7 @@ absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t tu
   batch->circuit = circuit_;
   batch->input = rows;
   batch->last = entry.part.last;
-  batch->output_layout = {rows.rows(), size_t{1} << header_.encoding().qubits(),
-                          options_.output_type};
+  batch->output_layout = ResultOf(rows.rows(), header_.encoding().qubits(), options_);
   KETSTREAM_LET(output_bytes, batch->output_layout.Bytes());
   const absl::Status placed = away_.ok() ? Place(entry, *batch) : away_;
   const auto link = placed.ok() ? LinkFor(*batch, turn) : placed;

@@ -35,6 +35,16 @@ struct Encoding {
   std::vector<double> weights = {};
 };
 
+// Such as {"XZ", {0, 3}, 0.5}, for 0.5 X0 Z3.
+struct PauliTerm {
+  std::string paulis;
+  std::vector<uint32_t> qubits;
+  double coefficient = 1;
+};
+
+// The sum of its terms.
+using Observable = std::vector<PauliTerm>;
+
 // Files may be renewed while the client runs. A Unix socket never has TLS.
 struct Credentials {
   // TLS that trusts the system's authorities. Any of the PEM files below turns TLS on too.
@@ -86,6 +96,8 @@ struct StreamOptions {
   int prefetch = 32;
   // For the whole of Client::Encode, which then fails with kDeadlineExceeded.
   absl::Duration timeout = absl::InfiniteDuration();
+  // If there are any, a row's result is their expectations, of float or double, and not its state.
+  std::vector<Observable> observables = {};
 };
 
 struct DeviceDescription {
@@ -172,6 +184,11 @@ class Client {
   // Returns one array. It splits a large input into batches by itself.
   absl::StatusOr<Array> Encode(const Rows& rows, const Encoding& encoding,
                                const StreamOptions& options = {}) const;
+
+  // As Encode with StreamOptions::observables, of which there must be at least one.
+  absl::StatusOr<Array> Expect(const Rows& rows, const Encoding& encoding,
+                               std::vector<Observable> observables,
+                               StreamOptions options = {}) const;
 
   absl::StatusOr<GramStream> OpenGram(const Encoding& encoding,
                                       const GramOptions& options = {}) const;
