@@ -51,3 +51,25 @@ def layers_states(rows, weights):
         index = np.arange(1 << qubits)
         states = states[:, index ^ index >> 1]
     return states
+
+
+def pennylane_circuit(seed, qubits):
+    """A random function of `qubits` inputs and six weights, for PennyLane to run or to trace."""
+    import pennylane as qml
+
+    def function(x, w):
+        rng = np.random.default_rng(seed)
+
+        def angle():
+            a, b = x[int(rng.integers(qubits))], w[int(rng.integers(6))]
+            return [a, b, a * b, qml.math.sin(a) + b, a / (2 + b**2), 0 * a + 0.7][rng.integers(6)]
+
+        names = "RX RY RZ PhaseShift Rot CNOT Hadamard CRY CRot IsingXY IsingZZ Toffoli SWAP CZ"
+        gates = [getattr(qml, name) for name in names.split()]
+        for wire in range(qubits):
+            qml.RY(x[wire] + w[wire % 6], wire)
+        for gate in rng.choice([each for each in gates if each.num_wires <= qubits], 30):
+            wires = rng.permutation(qubits)[: gate.num_wires].tolist()
+            gate(*[angle() for _ in range(gate.num_params)], wires=wires)
+
+    return function

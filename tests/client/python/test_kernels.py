@@ -9,11 +9,12 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import minmax_scale
 from sklearn.svm import SVC
 
 import ketstream
-from ketstream.sklearn import Kernel
+from ketstream.sklearn import Expectations, Kernel, ProjectedKernel
 
 
 def wine():
@@ -119,3 +120,41 @@ def test_stored_client_keeps_only_its_arguments():
     assert client.__getstate__()["retries"] == 9
     client.__setstate__({"address": "unix:/b"})
     assert repr(client) == "Client('unix:/b')"
+
+
+def test_projected_kernel_is_an_rbf_on_the_expectations(client):
+    x, y = wine()
+    steps = make_pipeline(Expectations("angle", server=client), SVC(gamma=2)).fit(x, y)
+    features = np.stack([np.sin(2 * x), 0 * x, np.cos(2 * x)], 2).reshape(len(x), -1)
+    np.testing.assert_allclose(steps[0].transform(x), features, atol=1e-14)
+    assert steps[0].get_feature_names_out()[:4].tolist() == ["X0", "Y0", "Z0", "X1"]
+    model = SVC(kernel=ProjectedKernel("angle", server=client)).set_params(kernel__gamma=2)
+    model = pickle.loads(pickle.dumps(clone(model).fit(x, y)))
+    np.testing.assert_allclose(model.decision_function(x[:9]), steps.decision_function(x[:9]))
+
+
+def test_qiskits_trainer_finds_the_same_weights_as_with_its_own_kernel(client):
+    kernels = pytest.importorskip("qiskit_machine_learning.kernels")
+    from qiskit.circuit.library import real_amplitudes, zz_feature_map
+    from qiskit_machine_learning.kernels.algorithms import QuantumKernelTrainer
+    from qiskit_machine_learning.optimizers import NELDER_MEAD
+
+    from ketstream.qiskit import TrainableKernel
+
+    first = real_amplitudes(4, reps=0)
+    arguments = {
+        "feature_map": first.compose(zz_feature_map(4, reps=1)),
+        "training_parameters": list(first.parameters),
+    }
+    ours = TrainableKernel(**arguments, server=client)
+    x, y = (each[:60:5] for each in wine())
+    with pytest.raises(Exception, match="not been bound"):
+        ours.evaluate(x)
+    results = [
+        QuantumKernelTrainer(each, optimizer=NELDER_MEAD(maxfev=12), initial_point=[1] * 4).fit(
+            x, y
+        )
+        for each in (ours, kernels.TrainableFidelityStatevectorKernel(**arguments))
+    ]
+    np.testing.assert_allclose(*[each.optimal_point for each in results], atol=1e-9)
+    np.testing.assert_allclose(*[each.quantum_kernel.evaluate(x) for each in results], atol=1e-9)

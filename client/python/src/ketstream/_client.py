@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput
-from ketstream._inputs.encoding import MAX_GRAM_QUBITS, Encoding, template_for
+from ketstream._inputs.encoding import MAX_GRAM_QUBITS, Encoding, Template, template_for
 from ketstream._inputs.rows import as_host_rows, as_rows, layout_of
 from ketstream._memory import array_at, new_array
 from ketstream._pipeline import whole
@@ -122,15 +122,30 @@ class Client:
         """
         deadline = Deadline(timeout, self._settings.address)
         template = template_for(encoding, qubits, dtype, options)
-        gpu = gpu_of(device)
-        table = as_rows(rows, template.name, gpu)
-        session = self._ready(engine, deadline)
+        return self._run(template, rows, gpu_of(device), engine, deadline)
 
-        def attempt() -> Array | CudaArray:
-            sender = StateSender(session, template, gpu, engine, deadline)
-            return whole.encode(sender, table, deadline)
+    def expect(
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        observables: object,
+        dtype: DTypeLike = "complex128",
+        device: object = None,
+        engine: str = "",
+        timeout: float | None = None,
+        **options: Any,
+    ) -> Any:
+        """Returns each observable's expectation in each row's state, as (rows, observables).
 
-        return whole.on_current_server(attempt, session, deadline)
+        An observable is text such as "Z0" or "X1 Y4 - 0.5 Z2", a dict of such texts and their
+        coefficients, Qiskit's SparsePauliOp or a PennyLane operator. The result is float64, or
+        float32 for `dtype="complex64"`. The other arguments are those of `encode`.
+        """
+        deadline = Deadline(timeout, self._settings.address)
+        template = template_for(encoding, qubits, dtype, options).measuring(observables)
+        return self._run(template, rows, gpu_of(device), engine, deadline)
 
     @overload
     def stream(
@@ -298,19 +313,23 @@ class Client:
     def __repr__(self) -> str:
         return f"Client({self._settings.address!r})"
 
+    def _run(
+        self, template: Template, rows: object, gpu: int | None, engine: str, deadline: Deadline
+    ) -> Array | CudaArray:
+        table = as_rows(rows, template.name, gpu)
+        session = self._ready(engine, deadline)
+
+        def attempt() -> Array | CudaArray:
+            sender = StateSender(session, template, gpu, engine, deadline)
+            return whole.encode(sender, table, deadline)
+
+        return whole.on_current_server(attempt, session, deadline)
+
     def _stream_parts(
-        self,
-        parts: Iterable[Array],
-        encoding: Encoding,
-        qubits: int,
-        dtype: DTypeLike,
-        engine: str,
-        timeout: float | None,
-        options: dict[str, Any],
+        self, parts: Iterable[Array], template: Template, engine: str, timeout: float | None
     ) -> Stream[Array]:
         """Encodes the parts of one table in little memory. Errors number rows across the parts."""
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options)
         sender = StateSender(self._ready(engine, deadline), template, None, engine, deadline)
 
         def batches() -> Iterator[Batch]:

@@ -1,23 +1,25 @@
-"""A quantum kernel for Qiskit Machine Learning."""
+"""Quantum kernels for Qiskit Machine Learning."""
 
+import copy
 from typing import Any
 
+from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, needs_extra
 from ketstream._inputs.encoding import Encoding, fewest_qubits
 from ketstream._types import Array
 
 with needs_extra("qiskit", "ketstream.qiskit"):
     from qiskit.circuit import QuantumCircuit, library
-    from qiskit_machine_learning.kernels import BaseKernel
+    from qiskit_machine_learning import kernels
 
     from ketstream import sklearn
 
-__all__ = ["Kernel"]
+__all__ = ["Kernel", "TrainableKernel"]
 
 _FEATURE_MAPS = {"qiskit-z": library.z_feature_map, "qiskit-zz": library.zz_feature_map}
 
 
-class Kernel(BaseKernel):  # type: ignore[misc]
+class Kernel(kernels.BaseKernel):  # type: ignore[misc]
     """Stands in for FidelityStatevectorKernel, as in `QSVC(quantum_kernel=...)`.
 
     `options` are those of ketstream.sklearn.Kernel, such as `server` and `reps`. `feature_map` is
@@ -42,3 +44,26 @@ class Kernel(BaseKernel):  # type: ignore[misc]
 
     def evaluate(self, x_vec: object, y_vec: object = None) -> Array:
         return self._kernel.matrix(x_vec, y_vec)
+
+
+class TrainableKernel(kernels.TrainableKernel):  # type: ignore[misc]
+    """Stands in for TrainableFidelityStatevectorKernel, as in QuantumKernelTrainer.
+
+    The circuit's other parameters are the row. `options` are those of ketstream.sklearn.Kernel.
+    """
+
+    def __init__(
+        self, feature_map: Any, *, training_parameters: Any = None, **options: Any
+    ) -> None:
+        weights = [] if training_parameters is None else list(training_parameters)
+        self._kernel = sklearn.Kernel(Circuit.from_qiskit(feature_map, weights or None), **options)
+        super().__init__(
+            feature_map=feature_map, training_parameters=training_parameters, enforce_psd=False
+        )
+        self._num_features = feature_map.num_parameters - len(weights)
+
+    def evaluate(self, x_vec: object, y_vec: object = None) -> Array:
+        self._check_trainable_parameters()
+        kernel = copy.copy(self._kernel)
+        kernel.weights = self.parameter_values.tolist()
+        return kernel.matrix(x_vec, y_vec)

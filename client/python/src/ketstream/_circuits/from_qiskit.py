@@ -259,7 +259,7 @@ def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
     )
     first = circuit.data[0] if circuit.data else None
     starts = bool(
-        first
+        first is not None
         and first.name == "ParameterizedInitialize"
         and (list(first.qubits), first.params) == (circuit.qubits, row)
     )

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from ketstream._client import Client
-from ketstream._command import encode, gram, info
+from ketstream._command import encode, expect, gram, info
 from ketstream._errors import Error
 from ketstream._settings import DEFAULT_ADDRESS
 
@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ketstream", description="Client for a Ketstream server.")
     parser.add_argument("--version", action="store_true", help="print the package's version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (encode, gram, info):
+    for module in (encode, expect, gram, info):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)

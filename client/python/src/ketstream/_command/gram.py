@@ -41,9 +41,7 @@ def _in_order_of(other: Table, rows: Array, table: Table) -> tuple[Array, Table]
 
 
 def run(client: Client, arguments: argparse.Namespace) -> None:
-    if not arguments.output.lower().endswith(".npy"):
-        raise InvalidInput("the output must be a local file that ends in .npy")
-    output = Output(arguments.output, shared.inputs_of(arguments))
+    output = Output(arguments.output, shared.inputs_of(arguments), [".npy"])
     encoding, encoding_options = shared.chosen_encoding(client, arguments)
     options = shared.file_options(arguments)
     rows, (source, table) = _read(arguments.input, options)

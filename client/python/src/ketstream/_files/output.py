@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -50,22 +51,35 @@ class Replacement:
 
 
 class Output(Replacement):
-    """For states, or a matrix."""
+    """For states, expectations or a matrix."""
 
-    def __init__(self, path: str, inputs: Iterable[str]) -> None:
-        self.is_parquet = path.lower().endswith((".parquet", ".pq"))
-        if is_uri(path) or not (self.is_parquet or path.lower().endswith(".npy")):
-            raise InvalidInput("the output must be a local file that ends in .npy or .parquet")
-        if self.is_parquet:
+    def __init__(
+        self, path: str, inputs: Iterable[str], suffixes: Sequence[str] = (".npy", ".parquet")
+    ) -> None:
+        self._suffix = re.sub(r"\.pq$", ".parquet", "." + path.lower().rpartition(".")[2])
+        if is_uri(path) or "." not in path or self._suffix not in suffixes:
+            raise InvalidInput(
+                f"the output must be a local file that ends in {' or '.join(suffixes)}"
+            )
+        if self._suffix == ".parquet":
             with needs_extra("arrow", "writing Parquet"):
                 import pyarrow.parquet  # noqa: F401
         super().__init__(path, inputs)
 
-    def write(self, parts: Iterable[Array], description: Mapping[str, object]) -> None:
-        """There is at least one part, and all have one width and type."""
+    def write(
+        self,
+        parts: Iterable[Array],
+        description: Mapping[str, object] = {},
+        names: Sequence[str] = (),
+    ) -> None:
+        """There is at least one part, and all have one width and type. `names` are for CSV."""
         with self.draft() as file:
-            if self.is_parquet:
+            if self._suffix == ".parquet":
                 _write_parquet(file, iter(parts), description)
+            elif self._suffix == ".csv":
+                file.write(",".join(" ".join(name.split()) for name in names).encode() + b"\n")
+                for part in parts:
+                    np.savetxt(file, part, "%s", ",")
             else:
                 _write_npy(file, parts)
 

@@ -1,5 +1,6 @@
 """Builds the part of a batch's header that all batches of a call share."""
 
+import copy
 import functools
 import math
 import operator
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, bad_rows, prefixed
 from ketstream._inputs.frameworks import unwrap
+from ketstream._inputs.observables import observables_of
 from ketstream._settings import is_text
 from ketstream._transport.definition import Definition
 from ketstream._types import DATA_TYPES, DType
@@ -42,6 +44,8 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 }
 
 
+_EXPECT = pb.Batch(role=pb.ROLE_EXPECT).SerializeToString()
+
 # The server states each encoding's own.
 MAX_GRAM_QUBITS = 4096
 
@@ -60,17 +64,38 @@ def state_type(dtype: DTypeLike) -> np.dtype[Any]:
     return result
 
 
+def real_type(states: DType) -> DType:
+    return np.dtype("<f4" if states.itemsize == 8 else "<f8")
+
+
 class Template:
     """What all batches of a call share. It is never changed, so calls share it too."""
 
     def __init__(self, header: pb.Batch, dtype: DType, circuit: Definition | None = None) -> None:
         self.name = header.encoding.name
         self.circuit = circuit
+        self.qubits = header.encoding.qubits
+        self.weights = len(header.weights)
+        # A row's result is its state, or its expectations: their type, number and size.
         self.state_type = dtype
-        # A state's amplitudes, and the bytes of each.
-        self.state_size = 1 << header.encoding.qubits, dtype.itemsize
+        self.state_size = 1 << self.qubits, dtype.itemsize
         header.output_type = DATA_TYPES[dtype]
         self.header = header.SerializeToString()
+
+    def measuring(self, observables: object) -> "Template":
+        serialized, count = observables_of(observables, self.name, self.qubits)
+        template = copy.copy(self)
+        template.state_type = real_type(self.state_type)
+        template.state_size = count, template.state_type.itemsize
+        template.header += serialized + _EXPECT
+        return template
+
+
+def check_weight_shape(circuit: Circuit, given: tuple[int, ...]) -> None:
+    shape = circuit.weight_shape
+    if given != shape and (len(given) > 1 or math.prod(given) != math.prod(shape)):
+        wanted = "no weights" if shape == (0,) else f"weights of shape {shape}"
+        raise bad_rows(f"the circuit takes {wanted}, not an array of shape {given}")
 
 
 def _weights(circuit: Circuit, given: object) -> list[float]:
@@ -83,9 +108,7 @@ def _weights(circuit: Circuit, given: object) -> list[float]:
         weights = np.asarray(values).astype(np.float64, casting="same_kind")
     except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise bad_rows(f"the weights must be an array of real numbers: {error}") from None
-    if weights.shape != shape and (weights.ndim > 1 or weights.size != math.prod(shape)):
-        wanted = "no weights" if shape == (0,) else f"weights of shape {shape}"
-        raise bad_rows(f"the circuit takes {wanted}, not an array of shape {weights.shape}")
+    check_weight_shape(circuit, weights.shape)
     return list(weights.ravel().tolist())
 
 

@@ -1,6 +1,7 @@
 """Reads PyTorch, CuPy and JAX arrays. A framework that the caller hasn't imported isn't loaded."""
 
 import functools
+import math
 import sys
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -30,6 +31,10 @@ class GpuRows:
         start, stop, _ = rows.indices(len(self))
         pointer = self.pointer + start * self.shape[1] * self.dtype.itemsize
         return replace(self, pointer=pointer, shape=(stop - start, self.shape[1]))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def reshape(self, shape: tuple[int, int]) -> "GpuRows":
         return replace(self, shape=shape)
@@ -70,9 +75,11 @@ def unwrap(values: Any, gpu: int | None = None) -> Any:
     if is_a(values, "cupy", "ndarray"):
         return _from_cupy(values, gpu)
     if is_a(values, "jax.core", "Tracer"):
-        raise _cuts_graph("the array is traced by JAX", "encode outside jit, grad and vmap")
+        raise _cuts_graph("the array is traced by JAX", "use ketstream.jax instead")
     if is_a(values, "autograd.tracer", "Box"):
-        raise _cuts_graph("the array is traced by Autograd", "encode outside qml.grad")
+        raise _cuts_graph(
+            "the array is traced by Autograd", "train with ketstream.torch or ketstream.jax"
+        )
     if is_a(values, "jax", "Array"):
         return _from_jax(values, gpu)
     if isinstance(values, CudaArray):
@@ -83,14 +90,14 @@ def unwrap(values: Any, gpu: int | None = None) -> Any:
 
 
 def _cuts_graph(what: str, remedy: str) -> InvalidInput:
-    message = f"{what}, but no gradient flows through the server; {remedy}"
+    message = f"{what}, but no gradient flows through Client's own methods; {remedy}"
     return InvalidInput(message, cause="requires_gradient")
 
 
 def _from_torch(tensor: Any, gpu: int | None) -> Any:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
-        raise _cuts_graph("the tensor requires a gradient", "pass tensor.detach() if you need none")
+        raise _cuts_graph("the tensor requires a gradient", "use ketstream.torch instead")
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     tensor = tensor.resolve_conj().resolve_neg()
     # NumPy has no bfloat16, float8 or complex32.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Unavailable
-from ketstream._inputs.encoding import Template
+from ketstream._inputs.encoding import Template, real_type
 from ketstream._memory import new_array
 from ketstream._pipeline.sender import Sender
 from ketstream._pipeline.session import Session
@@ -15,7 +15,7 @@ from ketstream._transport import framing
 from ketstream._transport.batch import Batch
 from ketstream._transport.call import Key
 from ketstream._transport.gram_call import GramCall
-from ketstream._types import Array, DType, wire_type
+from ketstream._types import Array, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 
 _REFERENCE, _QUERY, _SYMMETRIC = (
@@ -24,13 +24,9 @@ _REFERENCE, _QUERY, _SYMMETRIC = (
 )
 
 
-def _entry_type(template: Template) -> DType:
-    return np.dtype("<f4" if template.state_type.itemsize == 8 else "<f8")
-
-
 def matrix_for(template: Template, shape: tuple[int, int], out: Array | None) -> Array:
     if out is None:
-        return new_array(shape, _entry_type(template))
+        return new_array(shape, real_type(template.state_type))
     if not (isinstance(out, np.ndarray) and out.flags.writeable):
         raise InvalidInput("out must be a NumPy array or memory map that can be written")
     if out.shape != shape or out.dtype.kind != "f":
@@ -122,7 +118,7 @@ class GramSender(Sender):
                 self.session.threads,
             )
             assert isinstance(call, GramCall)
-            call.entry_type = _entry_type(self._template)
+            call.entry_type = real_type(self._template.state_type)
             self._use(call)
             if self._reference is not None:
                 self._sent_reference = Batch(0, self._reference)

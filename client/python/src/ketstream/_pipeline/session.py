@@ -66,6 +66,7 @@ class Session:
         # By the `gpu` and `engine` that have asked. An engine has one workspace for them all.
         self._workspaces: dict[tuple[int | None, str], Workspace] = {}
         self._refused_until = 0.0
+        self._unshared: set[tuple[int, str]] = set()
 
     def prepare(self, deadline: Deadline) -> None:
         """Makes sure that the server's limits are known."""
@@ -87,6 +88,7 @@ class Session:
         self.max_bytes = min(min(each.host, each.device or each.host) for each in limits)
         self.links.keeps = server.limits.max_idle_calls > 0
         self._described, self.connection.interrupted = True, False
+        self._unshared = set()
         return server
 
     def close(self) -> None:
@@ -109,6 +111,18 @@ class Session:
         if workspace and workspace.no_descriptors and self.settings.shared_memory:
             raise Error(workspace.no_descriptors, cause="cannot_share")
         return workspace
+
+    def shares_gpu(self, gpu: int, engine: str, deadline: Deadline) -> bool:
+        """Whether arrays can stay on that GPU, or have to go through the host."""
+        if (gpu, engine) not in self._unshared:
+            try:
+                self.workspace(gpu, engine, deadline)
+            except Error as error:
+                if error.cause in ("cannot_share", "missing_extra"):
+                    self._unshared.add((gpu, engine))
+                elif not isinstance(error, Unavailable):  # The batch will wait for the server.
+                    raise
+        return (gpu, engine) not in self._unshared
 
     def _find_or_open(self, gpu: int | None, engine: str, deadline: Deadline) -> Workspace | None:
         optional = gpu is None and not self.settings.shared_memory
@@ -170,4 +184,5 @@ class Session:
                 cause="cannot_share",
             )
         if engine and engine not in (uuid, *here):
-            raise InvalidInput(f"engine {engine!r} isn't on this process's cuda:{ordinal}")
+            message = f"engine {engine!r} isn't on this process's cuda:{ordinal}"
+            raise InvalidInput(message, cause="cannot_share")

@@ -97,7 +97,7 @@ class StateSender(Sender):
         if not self._attached:
             self._attach(deadline)
         rows = batch.rows
-        form = form_of(self._template.state_size, rows.shape, rows.dtype)
+        form = self._form_for(batch)
         output = self._place_states(batch, form, deadline)
         on_gpu = type(rows) is GpuRows
         place = (self._copy_on_gpu if on_gpu else self._place_rows)(batch, form, deadline)
@@ -140,6 +140,9 @@ class StateSender(Sender):
             return True
         bell = self._doorbell
         return bell is not None and len(bell.unanswered) >= doorbell.MAX_UNANSWERED
+
+    def _form_for(self, batch: Batch) -> Form:
+        return form_of(self._template.state_size, batch.rows.shape, batch.rows.dtype)
 
     def _attach(self, deadline: Deadline) -> None:
         workspace = self._workspace = self.session.workspace(self.gpu, self._engine, deadline)
@@ -229,9 +232,12 @@ class StateSender(Sender):
         if old is not workspace and old.regions.by_handle:
             raise Unavailable(f"{self.session.settings.address}: the rows went with the server")
         slot = workspace.gpu_slot(form.input_bytes, deadline)
-        self._gpu.start_copy(slot.pointer, rows.pointer, form.input_bytes, rows.stream or 0)
+        self._start_copy(self._gpu, slot.pointer, batch, form)
         batch.rows = GpuRows(slot, slot.pointer, rows.shape, rows.dtype, None)
         return slot.place("input", slot.pointer)
+
+    def _start_copy(self, gpu: "Gpu", target: int, batch: Batch, form: Form) -> None:
+        gpu.start_copy(target, batch.rows.pointer, form.input_bytes, batch.rows.stream or 0)
 
     def _gather(self, batch: Batch, original: GpuRows, deadline: Deadline) -> None:
         now = time.perf_counter()

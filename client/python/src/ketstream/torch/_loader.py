@@ -4,14 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import torch
+
 from ketstream._client import Client
-from ketstream._errors import InvalidInput, needs_extra
+from ketstream._errors import InvalidInput
 from ketstream._inputs.encoding import Encoding
-
-with needs_extra("torch", "ketstream.torch"):
-    import torch
-
-__all__ = ["EncodedLoader"]
 
 
 class EncodedLoader:
@@ -21,6 +18,8 @@ class EncodedLoader:
     such as labels, passes through as it is. Features are flattened after their first dimension.
     `options` are those of Client.stream, such as `device`, `dtype` and `prefetch`.
     """
+
+    __module__ = "ketstream.torch"
 
     def __init__(
         self,

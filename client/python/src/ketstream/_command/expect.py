@@ -1,0 +1,39 @@
+"""Compute expectation values in the states of a file's rows."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+
+from ketstream._client import Client
+from ketstream._command import rowwise, shared
+from ketstream._files.output import Output
+from ketstream._inputs.observables import on_each_qubit
+from ketstream._types import Array
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_arguments(parser, ".npy or .csv")
+    parser.add_argument(
+        "--observables",
+        type=lambda text: [each.strip() for each in text.split(",")],
+        action="extend",
+        metavar="A,B",
+        help='such as "Z0, X1 Y2 - 0.5 Z3"; by default Z on each qubit',
+    )
+
+
+def run(client: Client, arguments: argparse.Namespace) -> None:
+    output = Output(arguments.output, shared.inputs_of(arguments), (".npy", ".csv"))
+
+    def chosen(qubits: int) -> Sequence[str]:
+        return arguments.observables or on_each_qubit("Z", qubits)
+
+    def write(parts: Iterator[Array], qubits: int) -> None:
+        output.write(parts, names=chosen(qubits))
+
+    read, qubits = rowwise.run(
+        client, arguments, lambda template: template.measuring(chosen(template.qubits)), write
+    )
+    if not arguments.quiet:
+        summary = f"{read}, as {len(chosen(qubits))} expectations on {qubits} qubits"
+        print(f"{arguments.output}: {summary}", file=sys.stderr)

@@ -1,0 +1,59 @@
+"""Steps for a Pipeline."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import validation
+
+from ketstream._inputs.observables import as_list, on_each_qubit
+from ketstream._inputs.rows import as_host_rows
+from ketstream._types import Array
+from ketstream.sklearn._feature_map import FeatureMap
+
+
+class _Transformer(FeatureMap, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    def _checked(self, x: Any, reset: bool) -> Array:
+        if not reset:
+            validation.check_is_fitted(self)
+        table = validation.validate_data(self, x, reset=reset, accept_sparse=["csr", "csc", "coo"])
+        return as_host_rows(table, self.encoding)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+@dataclass(eq=False, repr=False)
+class Expectations(_Transformer):
+    """Turns rows into their expectations, by default those of X, Y and Z on each qubit.
+
+    Its other parameters are Kernel's.
+    """
+
+    __module__ = "ketstream.sklearn"
+
+    _: KW_ONLY
+    observables: object = None
+
+    def fit(self, X: Any, y: object = None) -> "Expectations":
+        self._checked(X, reset=True)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        arguments = self._arguments(self._checked(X, reset=False))
+        values: Array = self._client().expect(observables=self._observables(), **arguments)
+        return values
+
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """An observable that is text is its own name."""
+        validation.check_is_fitted(self)
+        each = enumerate(self._observables())
+        return np.array([o if isinstance(o, str) else f"observable{i}" for i, o in each], object)
+
+    def _observables(self) -> tuple[object, ...]:
+        if self.observables is not None:
+            return as_list(self.observables)
+        return on_each_qubit("XYZ", self._qubits_for(self.n_features_in_))
