@@ -29,35 +29,41 @@ def median_seconds(call, runs):
     return np.median(times[1:])
 
 
-def with_jax(rows, weights, _on_gpu):
+def jax_state(x, weights):
     """By hand, with each qubit's two gates fused, and each line of CX as one permutation."""
-    import jax
     import jax.numpy as jnp
 
+    index = jnp.arange(1 << len(x))
+    state = (index == 0).astype(complex)
+    for w, b in weights:
+        for q in range(len(x)):
+            half, turn = w[q] * x[q] / 2, jnp.exp(0.5j * b[q])
+            cos, sin = jnp.cos(half), jnp.sin(half)
+            zero, one = jnp.moveaxis(state.reshape(1 << q, 2, -1), 1, 0)
+            state = jnp.stack([(cos * zero - sin * one) / turn, (sin * zero + cos * one) * turn], 1)
+        state = state.ravel()[index ^ index >> 1]
+    return state
+
+
+def pennylane_gates(x, weights):
+    import pennylane as qml
+
+    qubits = x.shape[-1]
+    for w, b in weights:
+        for q in range(qubits):
+            qml.RY(w[q] * x[..., q], q)
+            qml.RZ(b[q], q)
+        for q in range(qubits - 1):
+            qml.CNOT([q, q + 1])
+
+
+def with_jax(rows, weights, _on_gpu):
+    import jax
+
     jax.config.update("jax_enable_x64", True)
-    qubits = rows.shape[1]
-
-    def state_of(x, weights):
-        index = jnp.arange(1 << qubits)
-        state = (index == 0).astype(complex)
-        for w, b in weights:
-            for q in range(qubits):
-                cos, sin, turn = (
-                    jnp.cos(w[q] * x[q] / 2),
-                    jnp.sin(w[q] * x[q] / 2),
-                    jnp.exp(0.5j * b[q]),
-                )
-                zero, one = jnp.moveaxis(state.reshape(1 << q, 2, -1), 1, 0)
-                state = jnp.stack(
-                    [(cos * zero - sin * one) / turn, (sin * zero + cos * one) * turn], 1
-                )
-            state = state.ravel()[index ^ index >> 1]
-        return state
-
-    run = functools.partial(
-        jax.jit(jax.vmap(state_of, (0, None))), jnp.asarray(rows), jnp.asarray(weights)
-    )
-    return len(rows), lambda: run().block_until_ready()
+    arrays = jax.device_put((rows, weights))
+    run = jax.jit(jax.vmap(jax_state, (0, None)))
+    return len(rows), lambda: run(*arrays).block_until_ready()
 
 
 def with_pennylane(rows, weights, on_gpu):
@@ -65,16 +71,9 @@ def with_pennylane(rows, weights, on_gpu):
     import pennylane as qml
     import torch
 
-    qubits = rows.shape[1]
-
-    @qml.qnode(qml.device("default.qubit" if on_gpu else "lightning.qubit", wires=qubits))
+    @qml.qnode(qml.device("default.qubit" if on_gpu else "lightning.qubit", wires=rows.shape[1]))
     def states_of(x, weights):
-        for w, b in weights:
-            for q in range(qubits):
-                qml.RY(w[q] * x[:, q], q)
-                qml.RZ(b[q], q)
-            for q in range(qubits - 1):
-                qml.CNOT([q, q + 1])
+        pennylane_gates(x, weights)
         return qml.state()
 
     if not on_gpu:

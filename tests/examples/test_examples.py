@@ -22,6 +22,13 @@ def test_circuit_gives_what_its_own_feature_map_does(server, name):
     assert last_number(name, server.tcp) < 1e-12
 
 
-def test_svm_predicts_as_with_qiskits_own_kernel(server):
+@pytest.mark.parametrize("name", ["svm_breast_cancer.py", "projected_kernel_svm.py"])
+def test_svm_predicts_as_with_qiskit(server, name):
     pytest.importorskip("qiskit_machine_learning")
-    assert last_number("svm_breast_cancer.py", server.tcp) == 0
+    assert last_number(name, server.tcp) == 0
+
+
+@pytest.mark.parametrize("name", ["reuploading_classifier.py", "kernel_alignment.py"])
+def test_training_ends_as_in_pennylane(server, name):
+    pytest.importorskip("pennylane")
+    assert last_number(name, server.unix) < 1e-8
