@@ -8,8 +8,8 @@
 
 namespace ketstream::kernels {
 
-namespace training {
 class Executor;
+namespace training {
 struct Measure;
 }  // namespace training
 
@@ -43,7 +43,7 @@ class Kernels {
 
   virtual Loops WriteTile(const Tile& tile) const = 0;
 
-  virtual const training::Executor& executor() const = 0;
+  virtual const Executor& executor() const = 0;
 };
 
 }  // namespace ketstream::kernels

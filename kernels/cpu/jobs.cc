@@ -1,4 +1,4 @@
-// The jobs of expectations and gradients on the CPU.
+// The Executor on the CPU.
 #include <algorithm>
 
 #include "kernels/cpu/circuit_tiles.h"
@@ -23,24 +23,23 @@ void MeasurePart(const training::Measure& job, int64_t part) {
 }
 
 // These gain too little from wide vectors to be compiled for each.
-double ScalarNanoseconds(training::Effort effort) { return effort.flops / 6 + effort.bytes / 20; }
+double ScalarNanoseconds(Effort effort) { return effort.flops / 6 + effort.bytes / 20; }
 
-template <typename Job>
-Loop LoopOf(ThreadPool& pool, const Job& job, int64_t indices, training::Effort effort) {
+template <typename Own>
+Loop LoopOf(ThreadPool& pool, const Own& job, int64_t indices, Effort effort) {
   return InShares(pool, indices, ScalarNanoseconds(effort),
                   [job](int64_t begin, int64_t end, Reporter /*report*/) {
                     for (int64_t i = begin; i < end; ++i) job(i);
                   });
 }
 
-Loop LoopOf(ThreadPool& pool, const training::Measure& job, int64_t indices,
-            training::Effort effort) {
+Loop LoopOf(ThreadPool& pool, const training::Measure& job, int64_t indices, Effort effort) {
   const int shares = 1 << std::min(job.on.share_bits(), circuit::kThreadBits);
   return LoopOf(pool, [job](int64_t part) { MeasurePart(job, part); }, indices / shares,
                 {effort.bytes * shares, effort.flops * shares});
 }
 
-Loop LoopOf(ThreadPool& pool, const training::Unwind& job, int64_t tiles, training::Effort effort) {
+Loop LoopOf(ThreadPool& pool, const training::Unwind& job, int64_t tiles, Effort effort) {
   const Shape& shape = job.group.shape;
   const int64_t lanes = LanesOf(shape.output);
   const double nanoseconds = effort.flops / 10 + effort.bytes / 10 * static_cast<double>(lanes);
@@ -69,7 +68,7 @@ Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
                   });
 }
 
-Loop Kernels::Run(const training::Job& job, int64_t indices, training::Effort effort) const {
+Loop Kernels::Run(const Job& job, int64_t indices, Effort effort) const {
   return std::visit([&](const auto& own) { return LoopOf(pool_, own, indices, effort); }, job);
 }
 

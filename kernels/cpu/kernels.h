@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "common/thread_pool.h"
-#include "kernels/training/executor.h"
+#include "kernels/executor.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -13,7 +13,7 @@ struct Context : kernels::Context {
 };
 
 // A stretch of a loop has finished when its `run` returns.
-class Kernels : public kernels::Kernels, private training::Executor {
+class Kernels : public kernels::Kernels, private Executor {
  public:
   explicit Kernels(int threads) : pool_(threads) {}
 
@@ -24,14 +24,14 @@ class Kernels : public kernels::Kernels, private training::Executor {
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;
   Loops WriteTile(const Tile& tile) const override;
-  const training::Executor& executor() const override { return *this; }
+  const Executor& executor() const override { return *this; }
 
  private:
   int part_qubits() const override { return circuit::kTileBits; }
   uint64_t group_bytes() const override { return pool_.threads() * (uint64_t{2} << 20U); }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
-  Loop Run(const training::Job& job, int64_t indices, training::Effort effort) const override;
+  Loop Run(const Job& job, int64_t indices, Effort effort) const override;
   bool MeasuresOnChip(const Plan& /*plan*/) const override { return false; }
 
   mutable ThreadPool pool_;

@@ -33,7 +33,7 @@ Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
       }};
 }
 
-Loop Kernels::Run(const training::Job& job, int64_t indices, training::Effort effort) const {
+Loop Kernels::Run(const Job& job, int64_t indices, Effort effort) const {
   const double each =
       Seconds(static_cast<uint64_t>(effort.bytes), effort.flops, ScalarType::kFloat64);
   const int64_t in_launch =

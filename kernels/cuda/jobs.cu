@@ -6,8 +6,8 @@ namespace {
 
 constexpr int kThreadBits = 7;
 
-template <typename Job>
-__device__ __forceinline__ void RunIndex(const Job& job, int64_t i) {
+template <typename Own>
+__device__ __forceinline__ void RunIndex(const Own& job, int64_t i) {
   job(i);
 }
 
@@ -18,19 +18,19 @@ __device__ __forceinline__ void RunIndex(const training::Measure& job, int64_t i
   MeasureShare(job, job.on.ShareOf(static_cast<const Complex<double>*>(data), i), i);
 }
 
-template <typename Job>
+template <typename Own>
 __global__ void __launch_bounds__(1 << kThreadBits)
-    JobKernel(const __grid_constant__ Job job, int64_t begin, int64_t end) {
+    JobKernel(const __grid_constant__ Own job, int64_t begin, int64_t end) {
   const int64_t i = begin + (int64_t{blockIdx.x} << kThreadBits) + threadIdx.x;
   if (i < end) RunIndex(job, i);
 }
 
 }  // namespace
 
-cudaError_t RunJob(const training::Job& job, int64_t begin, int64_t end, cudaStream_t stream) {
+cudaError_t RunJob(const Job& job, int64_t begin, int64_t end, cudaStream_t stream) {
   std::visit(
-      [&]<typename Job>(const Job& own) {
-        if constexpr (std::is_same_v<Job, training::Unwind>) {
+      [&]<typename Own>(const Own& own) {
+        if constexpr (std::is_same_v<Own, training::Unwind>) {
           RunUnwind(own, begin, end, stream);
         } else {
           JobKernel<<<Tiles(end - begin, kThreadBits), 1 << kThreadBits, 0, stream>>>(own, begin,

@@ -1,10 +1,10 @@
-// Launches the jobs of expectations and gradients. Each is queued on `stream`, and none
+// Launches jobs. Each is queued on `stream`, and none
 // synchronises.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/training/jobs.h"
+#include "kernels/executor.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -16,7 +16,7 @@ inline constexpr int64_t kJobAlignment = 256;
 cudaError_t PrepareUnwinding();
 
 // These are for the indices from `begin` up to `end`.
-cudaError_t RunJob(const training::Job& job, int64_t begin, int64_t end, cudaStream_t stream);
+cudaError_t RunJob(const Job& job, int64_t begin, int64_t end, cudaStream_t stream);
 void RunUnwind(const training::Unwind& job, int64_t begin, int64_t end, cudaStream_t stream);
 
 }  // namespace ketstream::kernels::cuda

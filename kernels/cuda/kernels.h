@@ -4,7 +4,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/encode.h"
-#include "kernels/training/executor.h"
+#include "kernels/executor.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -17,7 +17,7 @@ struct Context : kernels::Context {
 // A stretch of a loop is queued on the context's stream, and nothing synchronises. A unit is a
 // whole launch. Unlike on the CPU, that is short enough: a pass over the longest row takes about 12
 // ms on an H100, and a stream of higher priority gets in between its blocks.
-class Kernels : public kernels::Kernels, private training::Executor {
+class Kernels : public kernels::Kernels, private Executor {
  public:
   // The card's peak speeds, for each second.
   struct Speeds {
@@ -43,14 +43,14 @@ class Kernels : public kernels::Kernels, private training::Executor {
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;
   Loops WriteTile(const Tile& tile) const override;
-  const training::Executor& executor() const override { return *this; }
+  const Executor& executor() const override { return *this; }
 
  private:
   int part_qubits() const override;
   uint64_t group_bytes() const override { return uint64_t{384} << 20U; }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
-  Loop Run(const training::Job& job, int64_t indices, training::Effort effort) const override;
+  Loop Run(const Job& job, int64_t indices, Effort effort) const override;
   bool MeasuresOnChip(const Plan& plan) const override;
 
   Kernels(DeviceLimits limits, Speeds speeds, double launch_seconds)

@@ -35,7 +35,8 @@ class Expectations : public Procedure {
     Arrays own = {arrays.input + first_row * shape.row_bytes(), arrays.scratch + states_,
                   arrays.scratch};
     Sequence sequence(kernels_.executor());
-    if (first_row == 0) sequence.AddTerms(task_.observables, arrays.scratch + terms_);
+    if (first_row == 0)
+      sequence.Upload(task_.observables, task_.observables->terms, arrays.scratch + terms_);
     if (!on_chip_) sequence.Add(kernels_.WriteStates(plan, own));
     for (const Observables::Chunk& chunk : observables.chunks) {
       const Measure measure = {
@@ -55,8 +56,8 @@ class Expectations : public Procedure {
       const bool goes_on =
           chunk.begin > 0 && observables.terms[chunk.begin - 1].observable == first;
       const AnyArray out = {arrays.output + first_row * task_.value_bytes(), EntryType(shape)};
-      sequence.AddTotals({measure.parts, out.From(first), observables.count(), 1, goes_on ? 1 : 0},
-                         shape.rows);
+      AddTotals(sequence, {measure.parts, out.From(first), observables.count(), 1, goes_on ? 1 : 0},
+                shape.rows);
     }
     return std::move(sequence).Finish();
   }

@@ -78,11 +78,11 @@ class Gradient : public Procedure {
                      scratch, sequence);
     }
     if (first_row + shape.rows == task_.plan.shape.rows) {
-      sequence.AddTotals({weight_parts, {arrays.output, ScalarType::kFloat64}, 0, 1}, 1);
+      AddTotals(sequence, {weight_parts, {arrays.output, ScalarType::kFloat64}, 0, 1}, 1);
       // The padding would otherwise hold whatever the memory had before.
       if (task_.result == Task::Result::kWholeGradient && weights_ % 2 != 0) {
         const AnyArray padding = {arrays.output + sizeof(double) * weights_, ScalarType::kFloat64};
-        sequence.AddTotals({{.slots = 1}, padding}, 1);
+        AddTotals(sequence, {{.slots = 1}, padding}, 1);
       }
     }
     return std::move(sequence).Finish();
@@ -130,11 +130,11 @@ class Gradient : public Procedure {
 
   void AddTables(std::byte* scratch, Sequence& sequence) const {
     const Plan& plan = task_.plan;
-    sequence.Add(executor_.Upload(plan.program, adjoint_.inverse().tables(), scratch + at_.code));
-    sequence.Add(executor_.Upload(plan.program, adjoint_.tables(), scratch + at_.adjoint));
-    sequence.Add(
-        executor_.Upload(plan.weights, std::as_bytes(plan.weight_values()), scratch + at_.weights));
-    if (task_.observables != nullptr) sequence.AddTerms(task_.observables, scratch + at_.terms);
+    sequence.Upload(plan.program, adjoint_.inverse().tables(), scratch + at_.code);
+    sequence.Upload(plan.program, adjoint_.tables(), scratch + at_.adjoint);
+    sequence.Upload(plan.weights, plan.weight_values(), scratch + at_.weights);
+    if (task_.observables != nullptr)
+      sequence.Upload(task_.observables, task_.observables->terms, scratch + at_.terms);
   }
 
   // `given` are the client's, of the expectations or of the states.
@@ -204,12 +204,13 @@ class Gradient : public Procedure {
                   72 * amplitudes * size_.pass_gates +
                       200 * size_.pass_parts / static_cast<double>(piece_tiles_)});
     Sequence totals(executor_);
-    totals.AddTotals({unwind.parts,
-                      {group.torques + probes.begin * shape.rows, ScalarType::kFloat64},
-                      1,
-                      shape.rows,
-                      piece > 0 ? slots : 0},
-                     shape.rows);
+    AddTotals(totals,
+              {unwind.parts,
+               {group.torques + probes.begin * shape.rows, ScalarType::kFloat64},
+               1,
+               shape.rows,
+               piece > 0 ? slots : 0},
+              shape.rows);
     sequence.Add(InOneUnit(std::move(totals).Finish()));
     return std::move(sequence).Finish();
   }
@@ -222,7 +223,7 @@ class Gradient : public Procedure {
     if (start_ != nullptr) {
       const Parts parts = {reinterpret_cast<double*>(scratch + at_.parts), ProjectedParts(), 2};
       sequence.Add(Project{group, start_->pad, parts}, shape.rows * parts.in_row, {1500, 600});
-      sequence.AddTotals({parts, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
+      AddTotals(sequence, {parts, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
     }
     sequence.Add(WriteRowGradient{group, projections, {out, shape.input}},
                  shape.rows * shape.columns, {48, 50});

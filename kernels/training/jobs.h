@@ -1,9 +1,5 @@
-// The small kernels that expectations and gradients are made of, for host and device code. A job is
-// called once for each of its indices, in any order, and no two calls write the same place.
-// So every sum has a fixed order.
+// The jobs that expectations and gradients are made of. kernels/executor.h says what a job is.
 #pragma once
-
-#include <variant>
 
 #include "common/sizes.h"
 #include "kernels/circuit/slopes.h"
@@ -226,8 +222,5 @@ struct WriteRowGradient {
     out.Set(i, gradient);
   }
 };
-
-using Job = std::variant<Fold, Collect, Duplicate, Measure, Observe, WorkOut, Unwind, AddUpWeights,
-                         Project, WriteRowGradient>;
 
 }  // namespace ketstream::kernels::training

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <iterator>
 
-#include "kernels/training/executor.h"
+#include "kernels/executor.h"
 #include "kernels/training/task.h"
 
 namespace ketstream::kernels::training {
@@ -32,36 +31,14 @@ inline Effort EffortOf(const Observables::Chunk& chunk, ScalarType states) {
           100.0 * (chunk.end - chunk.begin + chunk.moves + chunk.observables)};
 }
 
-// Gathers a procedure's loops.
-class Sequence {
- public:
-  explicit Sequence(const Executor& executor) : executor_(executor) {}
-
-  void Add(Loop loop) { loops_.push_back(std::move(loop)); }
-  void Add(Loops loops) { std::ranges::move(loops, std::back_inserter(loops_)); }
-  void Add(const Job& job, int64_t indices, Effort effort) {
-    if (indices > 0) Add(executor_.Run(job, indices, effort));
+// With as many folds before it as it needs.
+inline void AddTotals(Sequence& sequence, Collect collect, int64_t rows) {
+  Parts& parts = collect.parts;
+  for (; parts.left() > Fold::kWidth; parts.step *= Fold::kWidth) {
+    sequence.Add(Fold{parts}, rows * CeilDiv(parts.left(), Fold::kWidth) * parts.slots,
+                 {8 * Fold::kWidth, 200});
   }
-
-  // With as many folds before it as it needs.
-  void AddTotals(Collect collect, int64_t rows) {
-    Parts& parts = collect.parts;
-    for (; parts.left() > Fold::kWidth; parts.step *= Fold::kWidth) {
-      Add(Fold{parts}, rows * CeilDiv(parts.left(), Fold::kWidth) * parts.slots,
-          {8 * Fold::kWidth, 200});
-    }
-    Add(collect, rows * parts.slots, {8.0 * static_cast<double>(parts.left() + 1), 100});
-  }
-
-  void AddTerms(const std::shared_ptr<const Observables>& observables, std::byte* to) {
-    Add(executor_.Upload(observables, std::as_bytes(std::span(observables->terms)), to));
-  }
-
-  Loops Finish() && { return std::move(loops_); }
-
- private:
-  const Executor& executor_;
-  Loops loops_;
-};
+  sequence.Add(collect, rows * parts.slots, {8.0 * static_cast<double>(parts.left() + 1), 100});
+}
 
 }  // namespace ketstream::kernels::training

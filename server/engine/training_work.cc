@@ -2,7 +2,7 @@
 
 #include <format>
 
-#include "kernels/training/executor.h"
+#include "kernels/executor.h"
 
 namespace ketstream::server {
 

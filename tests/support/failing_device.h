@@ -70,7 +70,7 @@ class FailingDevice : public server::Device, private kernels::Kernels {
                                const kernels::Arrays& arrays) const override {
     return Sabotaged(plan, real_->kernels().WriteFeatures(plan, features, arrays));
   }
-  const kernels::training::Executor& executor() const override { return real_->kernels().executor(); }
+  const kernels::Executor& executor() const override { return real_->kernels().executor(); }
   kernels::Loops WriteTile(const kernels::Tile& tile) const override {
     return real_->kernels().WriteTile(tile);
   }

@@ -1,0 +1,69 @@
+// Runs jobs, which are small kernels that are written once for host and device. A job is called
+// once for each of its indices, in any order, and no two calls write the same place. So every sum
+// has a fixed order.
+#pragma once
+
+#include <algorithm>
+#include <iterator>
+#include <memory>
+#include <span>
+#include <variant>
+
+#include "kernels/kernels.h"
+#include "kernels/training/jobs.h"
+
+namespace ketstream::kernels {
+
+using Job = std::variant<training::Fold, training::Collect, training::Duplicate, training::Measure,
+                         training::Observe, training::WorkOut, training::Unwind,
+                         training::AddUpWeights, training::Project, training::WriteRowGradient>;
+
+// What one of a job's indices takes.
+struct Effort {
+  double bytes = 0;
+  double flops = 0;
+};
+
+// As in Kernels, making a loop runs nothing.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Measure and Unwind give a part for each 2^this of a row's amplitudes.
+  virtual int part_qubits() const = 0;
+  // The scratch with which a group of rows runs best.
+  virtual uint64_t group_bytes() const = 0;
+
+  // Copies host memory that `owner` keeps.
+  virtual Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+                      std::byte* to) const = 0;
+
+  virtual Loop Run(const Job& job, int64_t indices, Effort effort) const = 0;
+
+  // Whether WriteStates can do a Measure itself, while the plan's states are on the chip.
+  virtual bool MeasuresOnChip(const Plan& plan) const = 0;
+};
+
+// Gathers loops.
+class Sequence {
+ public:
+  explicit Sequence(const Executor& executor) : executor_(executor) {}
+
+  void Add(Loop loop) { loops_.push_back(std::move(loop)); }
+  void Add(Loops loops) { std::ranges::move(loops, std::back_inserter(loops_)); }
+  void Add(const Job& job, int64_t indices, Effort effort) {
+    if (indices > 0) Add(executor_.Run(job, indices, effort));
+  }
+  template <typename Table>
+  void Upload(std::shared_ptr<const void> owner, const Table& table, std::byte* to) {
+    Add(executor_.Upload(std::move(owner), std::as_bytes(std::span(table)), to));
+  }
+
+  Loops Finish() && { return std::move(loops_); }
+
+ private:
+  const Executor& executor_;
+  Loops loops_;
+};
+
+}  // namespace ketstream::kernels
