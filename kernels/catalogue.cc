@@ -15,7 +15,8 @@ using Result = absl::StatusOr<Recipe>;
 absl::StatusOr<Pairs> NamedPairs(std::string_view name, int qubits) {
   Pairs pairs;
   if (name == "full") {
-    for (int j = 0; j < qubits; ++j) {
+    // With too many qubits for states, the first few pairs show that it is no chain either.
+    for (int j = 0; j < (qubits > kMaxQubits ? 1 : qubits); ++j) {
       for (int k = j + 1; k < qubits; ++k) pairs.emplace_back(j, k);
     }
     return pairs;
@@ -34,9 +35,7 @@ absl::StatusOr<Pairs> NamedPairs(std::string_view name, int qubits) {
 }
 
 Result Entangled(Layered layered, const Entanglement& entanglement, int qubits) {
-  const auto* name = std::get_if<std::string>(&entanglement);
-  const absl::StatusOr<Pairs> pairs =
-      name != nullptr ? NamedPairs(*name, qubits) : std::get<Pairs>(entanglement);
+  const absl::StatusOr<Pairs> pairs = PairsOf(entanglement, qubits);
   if (!pairs.ok()) return pairs.status();
   for (const auto& [first, second] : *pairs) {
     const auto [j, k] = std::minmax(first, second);
@@ -45,7 +44,8 @@ Result Entangled(Layered layered, const Entanglement& entanglement, int qubits) 
                    absl::StrCat("entanglement pair (", first, ", ", second,
                                 ") must name two different qubits from 0 to ", qubits - 1));
     }
-    ++layered.pair_counts[PairIndex(static_cast<int>(j), static_cast<int>(k), qubits)];
+    if (qubits <= kMaxQubits)
+      ++layered.pair_counts[PairIndex(static_cast<int>(j), static_cast<int>(k), qubits)];
   }
   layered.coupling = Layered::Coupling::kProduct;
   return layered;
@@ -93,17 +93,24 @@ Result Fixed(const Options& /*options*/, int /*qubits*/) {
 
 }  // namespace
 
+absl::StatusOr<Pairs> PairsOf(const Entanglement& entanglement, int qubits) {
+  const auto* name = std::get_if<std::string>(&entanglement);
+  return name != nullptr ? NamedPairs(*name, qubits) : std::get<Pairs>(entanglement);
+}
+
 std::span<const Encoding> Encodings() {
   static const absl::NoDestructor<std::vector<Encoding>> kEncodings({
       {.name = "amplitude",
        .equals = "QDP amplitude, PennyLane AmplitudeEmbedding, Qiskit raw_feature_vector",
        .row_length = RowLength::kUpToAmplitudes,
        .max_gram_qubits = kMaxAmplitudeQubits,
+       .max_expect_qubits = kMaxQubits,
        .defaults = {.pad_with = 0.0},
        .recipe = Amplitude},
       {.name = "basis",
        .equals = "QDP basis",
        .row_length = RowLength::kOne,
+       .max_expect_qubits = kMaxQubits,
        .recipe = Fixed<Basis{}>},
       {.name = "angle",
        .equals = "QDP angle",
@@ -121,6 +128,7 @@ std::span<const Encoding> Encodings() {
        .equals = "QDP iqp",
        .row_length = RowLength::kQubitsAndPairs,
        .max_gram_qubits = kMaxQubits,
+       .max_expect_qubits = kMaxQubits,
        .recipe = Fixed<Layered{.final_hadamard = true}>},
       {.name = "pennylane-angle",
        .equals = "PennyLane AngleEmbedding",
@@ -130,11 +138,11 @@ std::span<const Encoding> Encodings() {
       {.name = "pennylane-basis",
        .equals = "PennyLane BasisEmbedding",
        .row_length = RowLength::kQubits,
+       .max_expect_qubits = kMaxQubits,
        .recipe = Fixed<Basis{.from_bits = true}>},
       {.name = "pennylane-iqp",
        .equals = "PennyLane IQPEmbedding",
        .row_length = RowLength::kQubits,
-       .max_gram_qubits = kMaxQubits,
        .defaults = {.reps = 1, .entanglement = "full"},
        .recipe = PennyLaneIqp},
       {.name = "qiskit-z",
@@ -146,7 +154,6 @@ std::span<const Encoding> Encodings() {
        .equals = "Qiskit zz_feature_map",
        .row_length = RowLength::kQubits,
        .min_qubits = 2,
-       .max_gram_qubits = kMaxQubits,
        .defaults = {.reps = 2, .alpha = 2.0, .entanglement = "full"},
        .recipe = QiskitZz},
   });

@@ -1,6 +1,7 @@
 #include "kernels/circuit_of.h"
 
 #include <algorithm>
+#include <map>
 
 namespace ketstream::kernels {
 namespace {
@@ -10,8 +11,9 @@ using circuit::Gate;
 
 class Drafter {
  public:
-  Drafter(const Program& encoding, uint64_t columns)
-      : circuit_{.qubits = encoding.qubits,
+  Drafter(const Program& encoding, uint64_t columns, const Pairs& pairs)
+      : pairs_(pairs),
+        circuit_{.qubits = encoding.qubits,
                  .qubit0_is_high = Qubit0IsHigh(encoding),
                  .inputs = columns} {}
 
@@ -40,17 +42,18 @@ class Drafter {
       layer_.push_back(recipe.centred ? Rotation("Z", {k}, angle) : Phase(angle, {k}));
       shifted.push_back(Of(Function::kSubtract, Add({.value = recipe.shift}), Input(k)));
     }
-    for (uint32_t j = 0, pair = 0; j < n; ++j) {
-      for (uint32_t k = j + 1; k < n; ++k, ++pair) {
-        if (recipe.coupling == Layered::Coupling::kColumns) {
-          layer_.push_back(Phase(Scaled(recipe.scale, Input(n + pair)), {j, k}));
-        } else if (const int count = recipe.pair_counts[pair]; count > 0) {
-          const uint32_t angle =
-              Scaled(recipe.scale * count, Of(Function::kMultiply, shifted[j], shifted[k]));
-          layer_.push_back(Rotation("ZZ", {j, k}, angle));
-          if (!recipe.centred) layer_.push_back(Phase(Scaled(0.5, angle), {}));
-        }
-      }
+    for (uint32_t j = 0, column = n; recipe.coupling == Layered::Coupling::kColumns && j < n; ++j) {
+      for (uint32_t k = j + 1; k < n; ++k)
+        layer_.push_back(Phase(Scaled(recipe.scale, Input(column++)), {j, k}));
+    }
+    std::map<std::pair<uint32_t, uint32_t>, int> counts;
+    for (const auto& [first, second] : pairs_) ++counts[std::minmax(first, second)];
+    for (const auto& [pair, count] : counts) {
+      const auto [j, k] = pair;
+      const uint32_t angle =
+          Scaled(recipe.scale * count, Of(Function::kMultiply, shifted[j], shifted[k]));
+      layer_.emplace_back(Rotation("ZZ", {j, k}, angle)).label = "entanglement";
+      if (!recipe.centred) layer_.push_back(Phase(Scaled(0.5, angle), {}));
     }
     return Repeated(recipe.reps, recipe.final_hadamard);
   }
@@ -87,14 +90,16 @@ class Drafter {
     return std::move(circuit_);
   }
 
+  const Pairs& pairs_;
   circuit::Circuit circuit_;
   std::vector<Gate> layer_;
 };
 
 }  // namespace
 
-std::optional<circuit::Circuit> CircuitOf(const Program& encoding, uint64_t columns) {
-  return std::visit(Drafter(encoding, columns), encoding.recipe);
+std::optional<circuit::Circuit> CircuitOf(const Program& encoding, uint64_t columns,
+                                          const Pairs& pairs) {
+  return std::visit(Drafter(encoding, columns, pairs), encoding.recipe);
 }
 
 }  // namespace ketstream::kernels

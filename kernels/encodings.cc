@@ -6,7 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
+#include "kernels/chain/chain.h"
 #include "kernels/circuit/adjoint.h"
+#include "kernels/circuit/check.h"
 #include "kernels/circuit_of.h"
 #include "kernels/error.h"
 
@@ -70,7 +72,8 @@ absl::StatusOr<Options> WithDefaults(const Encoding& encoding, const Options& gi
 }
 
 absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
-  const int max_qubits = request.purpose == Purpose::kGram ? encoding.max_gram_qubits : kMaxQubits;
+  int max_qubits = request.purpose == Purpose::kGram ? encoding.max_gram_qubits : kMaxQubits;
+  if (request.purpose == Purpose::kExpectations) max_qubits = encoding.max_expect_qubits;
   if (request.qubits >= encoding.min_qubits && request.qubits <= max_qubits)
     return absl::OkStatus();
   return Error(Cause::kBadEncoding,
@@ -84,7 +87,42 @@ std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source
   return adjoint.ok() ? std::make_shared<const circuit::Adjoint>(*std::move(adjoint)) : nullptr;
 }
 
+// One that is no chain is an error only if it is too wide for states.
+absl::Status AddChain(const circuit::Circuit& source, Program& program) {
+  absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
+  if (!chain.ok()) return program.qubits > kMaxQubits ? chain.status() : absl::OkStatus();
+  program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
+  if (program.qubits > kMaxQubits && !std::holds_alternative<Product>(program.recipe))
+    program.recipe = Interpreted{program.chain->angles()};
+  return absl::OkStatus();
+}
+
+// Gives an encoding what its purpose needs from its circuit.
+absl::Status AddFromCircuit(const Request& request, const Options& options, Program& program) {
+  const bool is_gram = request.purpose == Purpose::kGram;
+  const bool has_pairs = options.entanglement.has_value();
+  const bool wants_chain =
+      (is_gram && has_pairs) || (request.purpose == Purpose::kExpectations &&
+                                 (has_pairs || std::holds_alternative<Product>(program.recipe)));
+  if (!wants_chain && request.purpose != Purpose::kGradient) return absl::OkStatus();
+  const auto [fewest, most] = ColumnRange(program.row_length, program.qubits);
+  KETSTREAM_LET(pairs, PairsOf(options.entanglement.value_or(Pairs()), program.qubits));
+  // Bind refuses columns that are out of range.
+  const auto source = CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
+  if (source && wants_chain) return AddChain(*source, program);
+  if (source) program.adjoint = AdjointOf(*source);
+  if (program.qubits <= kMaxQubits) return absl::OkStatus();
+  return Error(Cause::kTooLarge, absl::StrCat("this ", program.encoding, " has more than the ",
+                                              circuit::kMaxGates, " gates that a chain may have"));
+}
+
 absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Circuit& source) {
+  Program program = {.encoding = kCircuitName, .qubits = static_cast<int>(source.qubits)};
+  if (source.qubits > kMaxQubits) {
+    KETSTREAM_TRY(circuit::Check(source));
+    KETSTREAM_TRY(AddChain(source, program));
+    return std::make_shared<const Program>(std::move(program));
+  }
   KETSTREAM_LET(compiled, circuit::Compiled::From(source));
   Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
                         source.qubit0_is_high};
@@ -93,10 +131,10 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
     recipe.start = std::make_shared<const Program>(
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
-  return std::make_shared<const Program>(Program{.encoding = kCircuitName,
-                                                 .qubits = static_cast<int>(source.qubits),
-                                                 .recipe = recipe,
-                                                 .adjoint = AdjointOf(source)});
+  program.recipe = recipe;
+  program.adjoint = AdjointOf(source);
+  KETSTREAM_TRY(AddChain(source, program));
+  return std::make_shared<const Program>(std::move(program));
 }
 
 absl::Status CheckWeights(const Program& program, uint64_t wanted,
@@ -155,17 +193,25 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
   const auto qubits = static_cast<int>(request.qubits);
   KETSTREAM_LET(recipe, encoding->recipe(options, qubits));
   Program program = {encoding->name, qubits, encoding->row_length, recipe};
-  const auto [fewest, most] = ColumnRange(program.row_length, qubits);
-  if (request.purpose == Purpose::kGradient && request.columns >= fewest &&
-      request.columns <= most) {
-    if (const auto source = CircuitOf(program, request.columns))
-      program.adjoint = AdjointOf(*source);
-  }
+  KETSTREAM_TRY(AddFromCircuit(request, options, program));
   return std::make_shared<const Program>(std::move(program));
+}
+
+uint64_t BytesOf(const Program& program) {
+  const auto* gates =
+      program.qubits <= kMaxQubits ? std::get_if<Interpreted>(&program.recipe) : nullptr;
+  // A circuit may have a second program for its start.
+  return sizeof(program) + (gates != nullptr ? sizeof(program) + gates->compiled->bytes() : 0) +
+         (program.adjoint != nullptr ? program.adjoint->bytes() : 0) +
+         (program.chain != nullptr ? program.chain->bytes() : 0);
 }
 
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
                           const PlanLimits& limits) {
+  const bool needs_states =
+      request.purpose == Purpose::kStates || request.purpose == Purpose::kGradient;
+  if (needs_states && program->qubits > kMaxQubits)
+    return circuit::TooWideForStates(program->qubits);
   const auto* gates = std::get_if<Interpreted>(&program->recipe);
   const auto size = gates != nullptr ? gates->compiled->size() : circuit::Size();
   const auto [fewest, most] = gates != nullptr ? std::pair(size.inputs, size.inputs)

@@ -29,7 +29,7 @@ struct Options {
   std::optional<Entanglement> entanglement;
 };
 
-enum class Purpose : uint8_t { kStates, kGram, kGradient };
+enum class Purpose : uint8_t { kStates, kGram, kExpectations, kGradient };
 
 // What a client asks for, not yet checked.
 struct Request {
@@ -58,6 +58,7 @@ struct Encoding {
   RowLength row_length;
   int min_qubits = 1;
   int max_gram_qubits = kMaxFactorQubits;
+  int max_expect_qubits = kMaxFactorQubits;
   // Exactly the options that the encoding has are set.
   Options defaults;
   // Takes `defaults` overlaid with the request's options, whose ranges have been checked.
@@ -65,6 +66,9 @@ struct Encoding {
 };
 
 std::span<const Encoding> Encodings();
+
+// Not yet checked against the qubits.
+absl::StatusOr<Pairs> PairsOf(const Entanglement& entanglement, int qubits);
 
 // What stands for a circuit where an encoding has its name.
 inline constexpr std::string_view kCircuitName = "circuit";
@@ -78,12 +82,16 @@ std::pair<uint64_t, uint64_t> ColumnRange(RowLength length, uint64_t n);
 // Such as "1 to 2^n values".
 std::string_view Describe(RowLength length);
 
-// Checks the request's encoding, qubits and options, or its circuit. For an encoding's gradient, it
-// also reads the columns, and may take as long as for a circuit.
+// Checks the request's encoding, qubits and options, or its circuit. For an encoding's expectations
+// or gradient it also reads the columns. A gradient or a wide chain may take as long as a circuit.
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits);
 
-// Checks the request's weights, and its rows, columns and types, but not the rows' values.
+// The memory that it holds.
+uint64_t BytesOf(const Program& program);
+
+// Checks the request's purpose and weights, and its rows, columns and types, but not the rows'
+// values.
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
                           const PlanLimits& limits);
 

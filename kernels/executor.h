@@ -1,6 +1,6 @@
 // Runs jobs, which are small kernels that are written once for host and device. A job is called
 // once for each of its indices, in any order, and no two calls write the same place. So every sum
-// has a fixed order.
+// has a fixed order. One that can meet a bad value also takes a function to report it to.
 #pragma once
 
 #include <algorithm>
@@ -9,14 +9,28 @@
 #include <span>
 #include <variant>
 
+#include "kernels/chain/jobs.h"
 #include "kernels/kernels.h"
+#include "kernels/math/checks.h"
 #include "kernels/training/jobs.h"
 
 namespace ketstream::kernels {
 
-using Job = std::variant<training::Fold, training::Collect, training::Duplicate, training::Measure,
-                         training::Observe, training::WorkOut, training::Unwind,
-                         training::AddUpWeights, training::Project, training::WriteRowGradient>;
+using Job =
+    std::variant<training::Fold, training::Collect, training::Duplicate, training::Measure,
+                 training::Observe, training::WorkOut, training::Unwind, training::AddUpWeights,
+                 training::Project, training::WriteRowGradient, chain::Evaluate, chain::MakeSites,
+                 chain::Surround, chain::MeasureTerms, chain::AddUpTerms, CheckFactors<Product>,
+                 CheckFactors<Basis>, CheckFactors<Layered>, CheckAmplitudes>;
+
+template <typename Own, typename Report>
+KETSTREAM_INLINE void RunIndex(const Own& job, int64_t index, Report report) {
+  if constexpr (requires { job(index, report); }) {
+    job(index, report);
+  } else {
+    job(index);
+  }
+}
 
 // What one of a job's indices takes.
 struct Effort {

@@ -3,8 +3,7 @@
 #include <format>
 #include <string>
 
-#include "kernels/circuit/coefficients.h"
-#include "kernels/circuit/compiled.h"
+#include "kernels/chain/chain.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels {
@@ -21,7 +20,8 @@ std::string Text(Number value) {
 }
 
 const circuit::Compiled& CircuitOf(const Plan& plan) {
-  return *std::get<Interpreted>(plan.recipe()).compiled;
+  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
+  return recipe != nullptr ? *recipe->compiled : *plan.program->chain->angles();
 }
 
 }  // namespace

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+
+#include "kernels/chain/chain.h"
+#include "kernels/math/residues.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -16,15 +20,22 @@ int64_t MostSlices(int64_t length) {
 
 }  // namespace
 
-Features FeaturesOf(const Plan& plan) {
+Features FeaturesOf(const Plan& plan, double chain_slowness) {
   const Shape& shape = plan.shape;
+  if (const chain::Chain* chain = plan.program->chain.get()) {
+    const int64_t length = chain::Sites{.bond = chain->bond()}.site_size() * shape.qubits;
+    const Features sites = {Form::kChain, ScalarType::kComplex128, length, chain->bond()};
+    if (shape.qubits > kMaxQubits ||
+        chain_slowness * FlopsOf(sites, 1) < std::ldexp(8, shape.qubits))
+      return sites;
+  }
   if (std::holds_alternative<Layered>(plan.recipe()) ||
       std::holds_alternative<Interpreted>(plan.recipe())) {
     return {Form::kStates, shape.output, shape.amplitudes()};
   }
   if (std::holds_alternative<Normalise>(plan.recipe())) {
-    // Each slice then starts on a multiple of 16 bytes.
-    const int64_t unit = 4 * MostSlices(shape.columns + 1);
+    // Each slice then starts on a multiple of 16 bytes, even as residues.
+    const int64_t unit = 16 * MostSlices(shape.columns + 1);
     return {Form::kUnitRows, IsComplex(shape.input) ? shape.output : EntryType(shape),
             (shape.columns + unit) / unit * unit};
   }
@@ -36,14 +47,17 @@ Features FeaturesOf(const Plan& plan) {
 }
 
 int SlicesFor(const Features& features, int64_t entries) {
-  if (features.form == Form::kBlochVectors) return 1;
+  if (features.form == Form::kBlochVectors || features.form == Form::kChain) return 1;
   // This many sums keep every part of a large GPU busy.
   constexpr uint64_t kEnoughSums = uint64_t{1} << 20U;
-  const auto wanted =
-      static_cast<int64_t>(std::bit_floor(kEnoughSums / std::max<int64_t>(entries, 1)));
+  const auto wanted = static_cast<int64_t>(std::bit_floor(
+      kEnoughSums / std::max<int64_t>(entries * std::max(features.moduli / 4, 1), 1)));
   const int64_t divisor = int64_t{1} << std::countr_zero(static_cast<uint64_t>(features.length));
+  const int64_t fewest = features.moduli > 0 ? static_cast<int64_t>(std::bit_ceil<uint64_t>(
+                                                   CeilDiv(features.length, kMostResiduesInSum)))
+                                             : 1;
   return static_cast<int>(
-      std::clamp<int64_t>(std::min(wanted, divisor / 4), 1, MostSlices(features.length)));
+      std::max(std::min({wanted, divisor / 16, MostSlices(features.length)}), fewest));
 }
 
 }  // namespace ketstream::kernels

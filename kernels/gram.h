@@ -17,19 +17,32 @@ struct Features {
     kUnitRows,
     // (x, y, z) for each qubit of a product state. Two qubits overlap by (1 + a.b) / 2.
     kBlochVectors,
+    // The sites of kernels/chain/sites.h.
+    kChain,
   };
   Form form = Form::kStates;
   ScalarType type = ScalarType::kComplex128;
   int64_t length = 0;
+  // A chain's.
+  int bond = 0;
+  // If this isn't zero, states or unit rows are kept as kernels/math/residues.h says: a row has a
+  // plane of bytes for each side and, within that, for each of so many moduli.
+  int moduli = 0;
 
-  constexpr uint64_t row_bytes() const { return SizeOf(type) * length; }
+  constexpr int sides() const { return IsComplex(type) ? 2 : 1; }
+  constexpr int planes() const { return sides() * moduli; }
+  constexpr uint64_t row_bytes() const { return (moduli > 0 ? planes() : SizeOf(type)) * length; }
+  constexpr Features Plain() const { return {form, type, length, bond}; }
 };
 
-Features FeaturesOf(const Plan& plan);
+// With no moduli. A chain's flops take `chain_slowness` times as long as those of states.
+Features FeaturesOf(const Plan& plan, double chain_slowness);
 
 // The work of so many entries' inner products.
 constexpr double FlopsOf(const Features& features, int64_t entries) {
-  return (IsComplex(features.type) ? 8.0 : 2.0) * static_cast<double>(features.length * entries);
+  const double each = IsComplex(features.type) ? 8 : 2;
+  return (features.bond > 0 ? 16 * features.bond : each) *
+         static_cast<double>(features.length * entries);
 }
 
 // float32 for a plan of complex64 states, and otherwise float64.
@@ -51,14 +64,25 @@ struct Tile {
   // The two sides are the same rows, so half is computed and the diagonal is 1.
   bool diagonal = false;
   int slices = 1;
-  // Scratch for `slices` times `size()` values of the features' type.
+  // Scratch of `sum_bytes()`. It starts with each slice's sums, of the features' type. A chain has
+  // more for its other overlaps, and residues have int32 sums for each plane instead.
   void* sums = nullptr;
-  // The result, dense and row-major.
+  // The result, row-major, with `stride` entries from one row to the next.
   void* entries = nullptr;
+  int64_t stride = 0;
+  // If set, it gets the transpose, with the same stride.
+  void* mirror = nullptr;
   ScalarType entry_type = ScalarType::kFloat64;
 
   constexpr int64_t size() const { return int64_t{rows} * columns; }
   constexpr uint64_t bytes() const { return SizeOf(entry_type) * size(); }
+  // The int32 sums in a row, which tensor cores want aligned.
+  constexpr int pitch() const { return (columns + 15) / 16 * 16; }
+  constexpr uint64_t sum_bytes() const {
+    if (features.moduli > 0) return sizeof(int32_t) * features.planes() * slices * rows * pitch();
+    return SizeOf(features.type) * (features.bond > 0 ? features.bond * features.bond : slices) *
+           size();
+  }
 };
 
 }  // namespace ketstream::kernels

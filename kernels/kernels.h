@@ -28,16 +28,19 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  // For the plan's states, or for its features.
+  // What should stand for the plan's rows in a matrix. Its Plain() form will do too.
+  virtual Features FeaturesFor(const Plan& plan) const = 0;
+
+  // For the plan's states; or for its features, and for CheckAngles.
   virtual uint64_t ScratchBytes(const Plan& plan) const = 0;
-  virtual uint64_t FeatureScratchBytes(const Plan& plan) const = 0;
+  virtual uint64_t FeatureScratchBytes(const Plan& plan, const Features& features) const = 0;
 
   virtual Loops WriteStates(const Plan& plan, const Arrays& arrays) const = 0;
 
   // For a circuit. It only works out the rows' angles, to report any fault, and has no output.
   virtual Loops CheckAngles(const Plan& plan, const Arrays& arrays) const = 0;
 
-  // For rows that a RowCheck has passed, and CheckAngles too if they go through a circuit.
+  // For rows that row_check.h has passed, and CheckAngles too if they go through a circuit.
   virtual Loops WriteFeatures(const Plan& plan, const Features& features,
                               const Arrays& arrays) const = 0;
 

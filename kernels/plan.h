@@ -16,7 +16,8 @@
 namespace ketstream::kernels {
 
 inline constexpr int kMaxQubits = 30;
-// For Gram matrices that need no states. The second lets amplitudes be counted in 64 bits.
+// For Gram matrices and expectations that need no states. The second lets amplitudes be counted in
+// 64 bits.
 inline constexpr int kMaxFactorQubits = 4096;
 inline constexpr int kMaxAmplitudeQubits = 62;
 inline constexpr int kMaxPairs = kMaxQubits * (kMaxQubits - 1) / 2;
@@ -97,9 +98,13 @@ namespace circuit {
 class Adjoint;
 class Compiled;
 }  // namespace circuit
+namespace chain {
+class Chain;
+}
 struct Program;
 
-// A client's own circuit.
+// A client's own circuit, or an encoding that is too wide for its family. Beyond kMaxQubits it has
+// only its angles compiled, and its program has a chain.
 struct Interpreted {
   std::shared_ptr<const circuit::Compiled> compiled;
   // What makes the state that the gates act on, or null for |0...0>.
@@ -122,6 +127,8 @@ struct Program {
   Recipe recipe;
   // For gradients. An encoding has it only if it was compiled for those, and for one length of row.
   std::shared_ptr<const circuit::Adjoint> adjoint;
+  // Null if it is none. An encoding has it only if it was compiled for a purpose that can use it.
+  std::shared_ptr<const chain::Chain> chain;
 };
 
 // Whether the qubit that its framework calls 0 is the most significant bit of an index.
@@ -155,6 +162,12 @@ struct Plan {
     const auto* circuit = std::get_if<Interpreted>(&recipe());
     if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
     return Plan{circuit->start, shape};
+  }
+  // For working out a circuit's angles, which need none of its qubits.
+  Plan ForAngles() const {
+    Plan narrow = *this;
+    narrow.shape.qubits = 1;
+    return narrow;
   }
   Plan WithRows(int64_t rows) const {
     Plan part = *this;

@@ -2,19 +2,55 @@
 
 #include <algorithm>
 
-#include "kernels/math/gram.h"
-#include "kernels/math/phase.h"
+#include "kernels/executor.h"
 
 namespace ketstream::kernels {
+namespace {
+
+template <typename Visit>
+void VisitCheck(const Plan& plan, const void* input, Visit visit) {
+  std::visit(
+      [&]<typename Family>(const Family& recipe) {
+        if constexpr (!std::is_same_v<Family, Normalise> && !std::is_same_v<Family, Interpreted>)
+          visit(CheckFactors<Family>{plan.shape, recipe, {input, plan.shape.input}});
+      },
+      plan.recipe());
+}
+
+}  // namespace
+
+Loops CheckValues(const Executor& executor, const Plan& plan, const Arrays& arrays) {
+  const Shape& shape = plan.shape;
+  Sequence sequence(executor);
+  VisitCheck(plan, arrays.input, [&](const auto& check) {
+    sequence.Add(check, shape.rows * check.in_row(), {8, 500});
+  });
+  const Plan start = plan.Start().value_or(plan);
+  if (const auto* recipe = std::get_if<Normalise>(&start.recipe())) {
+    using Stage = CheckAmplitudes::Stage;
+    for (const Stage stage : {Stage::kClear, Stage::kScan, Stage::kJudge}) {
+      const CheckAmplitudes check = {shape,
+                                     *recipe,
+                                     {const_cast<std::byte*>(arrays.input), shape.input},
+                                     reinterpret_cast<uint8_t*>(arrays.scratch),
+                                     stage};
+      const int64_t in_row = stage == Stage::kScan ? check.pieces() : 1;
+      const double values =
+          stage == Stage::kScan ? static_cast<double>(CeilDiv(shape.columns, in_row)) : 1;
+      sequence.Add(check, shape.rows * in_row, {16 * values, 50 + 10 * values});
+    }
+  }
+  return std::move(sequence).Finish();
+}
 
 Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
   const Shape& shape = plan.shape;
   const auto end = static_cast<int64_t>(bytes / SizeOf(shape.input));
   if (const auto* recipe = std::get_if<Normalise>(&plan.recipe())) {
-    return CheckValues(shape, *recipe, input, end);
+    return ScanValues(shape, *recipe, input, end);
   }
   if (const std::optional<Plan> start = plan.Start()) {
-    return CheckValues(shape, std::get<Normalise>(start->recipe()), input, end);
+    return ScanValues(shape, std::get<Normalise>(start->recipe()), input, end);
   }
   if (std::holds_alternative<Interpreted>(plan.recipe())) {
     // Its angles take too long to work out here, so the engine checks those.
@@ -27,30 +63,17 @@ Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
   // The other families' rows are short, and are checked whole.
   Fault first = kNoFault;
   const auto report = [&](Fault fault) { first = std::min(first, fault); };
-  const RealInput rows = {input, shape.input};
-  for (; values_ + shape.columns <= end && first == kNoFault; values_ += shape.columns) {
-    const int64_t row = values_ / shape.columns;
-    if (const auto* recipe = std::get_if<Layered>(&plan.recipe())) {
-      for (int a = 0; a < shape.qubits; ++a) {
-        for (int b = 0; b <= a; ++b) {
-          TermOf<double>(shape.qubits, shape.columns, *recipe, rows, row, a, b, report);
-        }
-      }
-      continue;
+  VisitCheck(plan, input, [&](const auto& check) {
+    for (; values_ + shape.columns <= end && first == kNoFault; values_ += shape.columns) {
+      for (int64_t i = 0; i < check.in_row(); ++i)
+        check(values_ / shape.columns * check.in_row() + i, report);
     }
-    VisitFactors(plan.recipe(), [&]<typename Factors>(Factors recipe) {
-      // More repetitions find no more faults.
-      if constexpr (std::is_same_v<Factors, Product>) recipe.reps = 1;
-      for (int column = 0; column < shape.columns; ++column) {
-        BlochVector(shape, recipe, rows, row, column, report);
-      }
-    });
-  }
+  });
   return first;
 }
 
-Fault RowCheck::CheckValues(const Shape& shape, const Normalise& recipe, const void* input,
-                            int64_t end) {
+Fault RowCheck::ScanValues(const Shape& shape, const Normalise& recipe, const void* input,
+                           int64_t end) {
   const bool padded = PadSquares(shape, recipe, Prescale(0)) != 0;
   return VisitInput(shape.input, input, [&](const auto* values) {
     while (values_ < end) {

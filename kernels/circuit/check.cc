@@ -1,6 +1,7 @@
 #include "kernels/circuit/check.h"
 
 #include <algorithm>
+#include <bitset>
 #include <format>
 #include <utility>
 
@@ -21,9 +22,9 @@ absl::Status AtMost(uint64_t count, uint64_t limit, std::string_view what) {
 }
 
 absl::Status CheckHead(const Circuit& circuit) {
-  if (circuit.qubits < 1 || circuit.qubits > kMaxQubits) {
-    return Error(Cause::kBadEncoding,
-                 std::format("a circuit has 1 to {} qubits, not {}", kMaxQubits, circuit.qubits));
+  if (circuit.qubits < 1 || circuit.qubits > kMaxFactorQubits) {
+    return Error(Cause::kBadEncoding, std::format("a circuit has 1 to {} qubits, not {}",
+                                                  kMaxFactorQubits, circuit.qubits));
   }
   if (circuit.inputs == 0) return Error(Cause::kBadEncoding, "a circuit has 1 or more inputs");
   KETSTREAM_TRY(AtMost(circuit.weights, kMaxWeights, "weights"));
@@ -32,7 +33,7 @@ absl::Status CheckHead(const Circuit& circuit) {
         std::isfinite(circuit.amplitude_pad->imag()))) {
     return Error(Cause::kBadEncoding, "pad_with must be a finite number");
   }
-  if (circuit.inputs > uint64_t{1} << circuit.qubits) {
+  if (circuit.inputs > uint64_t{1} << std::min<int64_t>(circuit.qubits, kMaxQubits)) {
     return Error(Cause::kBadEncoding, std::format("{} inputs don't fit the amplitudes of {} qubits",
                                                   circuit.inputs, circuit.qubits));
   }
@@ -96,14 +97,14 @@ absl::Status CheckNodes(const Circuit& circuit) {
 }
 
 Complaint AboutQubits(const Gate& gate, int64_t qubits) {
-  uint32_t seen = 0;
+  std::bitset<kMaxFactorQubits> seen;
   for (const Gate::Qubits* list : {&gate.qubits, &gate.controls, &gate.open_controls}) {
     for (const uint32_t qubit : *list) {
       if (std::cmp_greater_equal(qubit, qubits)) {
         return std::format("it names qubit {}, but the circuit's are 0 to {}", qubit, qubits - 1);
       }
-      if ((seen >> qubit & 1U) != 0) return std::format("it names qubit {} twice", qubit);
-      seen |= 1U << qubit;
+      if (seen[qubit]) return std::format("it names qubit {} twice", qubit);
+      seen.set(qubit);
     }
   }
   return {};
@@ -169,6 +170,12 @@ absl::Status Check(const Circuit& circuit) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status TooWideForStates(int64_t qubits) {
+  return Error(Cause::kBadEncoding,
+               std::format("states and gradients take up to {} qubits, and the circuit has {}",
+                           kMaxQubits, qubits));
 }
 
 std::string GateName(uint64_t number, std::string_view label) {

@@ -14,6 +14,8 @@ absl::Status CheckCounts(uint64_t gates, uint64_t nodes);
 // The rest of the compiler relies on all that this checks.
 absl::Status Check(const Circuit& circuit);
 
+absl::Status TooWideForStates(int64_t qubits);
+
 // Such as `gate 17 ("ry")`.
 std::string GateName(uint64_t number, std::string_view label);
 

@@ -64,8 +64,8 @@ KETSTREAM_INLINE uint64_t AngleOf(const Code& code, Strided values, const Factor
   return turns;
 }
 
-KETSTREAM_INLINE Matrix Rotation(Axis axis, uint64_t turns) {
-  const auto [c, s] = Phasor<double>(turns);
+KETSTREAM_INLINE Matrix Rotation(Axis axis, Complex<double> phasor) {
+  const auto [c, s] = phasor;
   switch (axis) {
     case Axis::kX:
       return {{{c, 0}, {0, s}, {0, s}, {c, 0}}};
@@ -76,6 +76,10 @@ KETSTREAM_INLINE Matrix Rotation(Axis axis, uint64_t turns) {
     default:
       return {{{1, 0}, {0, 0}, {0, 0}, {c, s}}};
   }
+}
+
+KETSTREAM_INLINE Matrix Rotation(Axis axis, uint64_t turns) {
+  return Rotation(axis, Phasor<double>(turns));
 }
 
 KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {

@@ -8,6 +8,7 @@
 #include "kernels/circuit/coefficients.h"
 #include "kernels/circuit/emitter.h"
 #include "kernels/circuit/lower.h"
+#include "kernels/plan.h"
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -35,13 +36,22 @@ Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tabl
 
 absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction) {
   KETSTREAM_TRY(Check(circuit));
+  if (circuit.qubits > kMaxQubits) return TooWideForStates(circuit.qubits);
   KETSTREAM_LET(expressions, CompileExpressions(circuit));
   KETSTREAM_LET(lowered, Lower(circuit, expressions, direction));
   const auto qubits = static_cast<int>(circuit.qubits);
   Tables tables;
   Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),
            [&](const PassPlan& pass) { Emit(pass, qubits, lowered.start, tables); });
+  return Of(circuit, std::move(expressions), std::move(tables), direction);
+}
 
+Compiled Compiled::OfAngles(const Circuit& circuit, Expressions expressions) {
+  return Of(circuit, std::move(expressions), {}, Direction::kForward);
+}
+
+Compiled Compiled::Of(const Circuit& circuit, Expressions expressions, Tables tables,
+                      Direction direction) {
   Compiled out;
   out.size_ = SizeFrom(circuit, expressions, tables);
   out.tables_ = Packed::Of(expressions.instructions, expressions.levels, expressions.constants,

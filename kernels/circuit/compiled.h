@@ -10,16 +10,22 @@
 #include "absl/status/statusor.h"
 #include "kernels/circuit/circuit.h"
 #include "kernels/circuit/code.h"
+#include "kernels/circuit/expressions.h"
 #include "kernels/circuit/packed.h"
 #include "kernels/scalar_type.h"
 
 namespace ketstream::kernels::circuit {
+
+struct Tables;
 
 class Compiled {
  public:
   // An error names the gate.
   static absl::StatusOr<Compiled> From(const Circuit& circuit,
                                        Direction direction = Direction::kForward);
+
+  // It has no passes, and only works out the angles.
+  static Compiled OfAngles(const Circuit& circuit, Expressions expressions);
 
   const Size& size() const { return size_; }
   std::span<const Pass> passes() const { return passes_; }
@@ -36,6 +42,9 @@ class Compiled {
   std::string Explain(uint32_t instruction, RealInput row, const double* weights) const;
 
  private:
+  static Compiled Of(const Circuit& circuit, Expressions expressions, Tables tables,
+                     Direction direction);
+
   Size size_;
   std::vector<Pass> passes_;
   Packed tables_;

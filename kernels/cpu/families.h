@@ -40,6 +40,9 @@ Loop LoopOf(const Task& task, const Layered& recipe);
 // With no output, it only checks the rows' angles.
 Loop LoopOf(const Task& task, const Interpreted& recipe);
 
+// The sums of a tile of chains.
+Loop SumChains(const Tile& tile, ThreadPool& pool);
+
 uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& recipe, int threads);
 
 // The time of one qubit's factor.

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "kernels/chain/loops.h"
 #include "kernels/cpu/long_row.h"
 
 namespace ketstream::kernels::cpu {
@@ -172,6 +173,7 @@ Loop SumProducts(const Tile& tile, Feature* sums, ThreadPool& pool) {
 Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,
                              const Arrays& arrays) const {
   if (features.form == Form::kStates) return WriteStates(plan, arrays);
+  if (features.form == Form::kChain) return chain::WriteSites(*this, plan, arrays);
   const Shape& shape = plan.shape;
   const Task task = {plan, arrays.input, arrays.output, &pool_};
   if (features.form == Form::kUnitRows) {
@@ -200,9 +202,12 @@ Loops Kernels::WriteTile(const Tile& tile) const {
         WriteEntry(own, sums, static_cast<int>(row), column);
       }
     };
-    return Loops{tile.features.form == Form::kBlochVectors ? SumOverlaps(tile, pool_)
-                                                           : SumProducts(tile, sums, pool_),
-                 Parallel(pool_, tile.rows, 2.0 * tile.columns * tile.slices, write_row)};
+    const auto add_up = [&] {
+      if (tile.features.form == Form::kBlochVectors) return SumOverlaps(tile, pool_);
+      return tile.features.form == Form::kChain ? SumChains(tile, pool_)
+                                                : SumProducts(tile, sums, pool_);
+    };
+    return Loops{add_up(), Parallel(pool_, tile.rows, 2.0 * tile.columns * tile.slices, write_row)};
   });
 }
 

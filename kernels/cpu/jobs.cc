@@ -28,8 +28,8 @@ double ScalarNanoseconds(Effort effort) { return effort.flops / 6 + effort.bytes
 template <typename Own>
 Loop LoopOf(ThreadPool& pool, const Own& job, int64_t indices, Effort effort) {
   return InShares(pool, indices, ScalarNanoseconds(effort),
-                  [job](int64_t begin, int64_t end, Reporter /*report*/) {
-                    for (int64_t i = begin; i < end; ++i) job(i);
+                  [job](int64_t begin, int64_t end, Reporter report) {
+                    for (int64_t i = begin; i < end; ++i) RunIndex(job, i, report);
                   });
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/cpu/kernels.h"
 
+#include "kernels/chain/loops.h"
 #include "kernels/cpu/families.h"
 
 namespace ketstream::kernels::cpu {
@@ -9,8 +10,13 @@ uint64_t Kernels::ScratchBytes(const Plan& plan) const {
   return recipe != nullptr ? CircuitScratchBytes(plan.shape, *recipe, pool_.threads()) : 0;
 }
 
+uint64_t Kernels::FeatureScratchBytes(const Plan& plan, const Features& features) const {
+  return std::max(ScratchBytes(plan.ForAngles()),
+                  features.bond > 0 ? chain::ScratchBytes(plan) : ScratchBytes(plan));
+}
+
 Loops Kernels::CheckAngles(const Plan& plan, const Arrays& arrays) const {
-  return Only(LoopOf({plan, arrays.input, nullptr, &pool_, arrays.scratch},
+  return Only(LoopOf({plan.ForAngles(), arrays.input, nullptr, &pool_, arrays.scratch},
                      std::get<Interpreted>(plan.recipe())));
 }
 

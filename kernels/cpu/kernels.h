@@ -18,7 +18,8 @@ class Kernels : public kernels::Kernels, private Executor {
   explicit Kernels(int threads) : pool_(threads) {}
 
   uint64_t ScratchBytes(const Plan& plan) const override;
-  uint64_t FeatureScratchBytes(const Plan& plan) const override { return ScratchBytes(plan); }
+  Features FeaturesFor(const Plan& plan) const override { return FeaturesOf(plan, 2); }
+  uint64_t FeatureScratchBytes(const Plan& plan, const Features& features) const override;
   Loops CheckAngles(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteFeatures(const Plan& plan, const Features& features,

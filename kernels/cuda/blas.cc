@@ -30,6 +30,11 @@ struct Library {
 #define KETSTREAM_DECLARE(name) decltype(&::name) name = nullptr;
   KETSTREAM_BLAS_FUNCTIONS(KETSTREAM_DECLARE)
 #undef KETSTREAM_DECLARE
+  // The header overloads this name, so its type has to be spelt out.
+  cublasStatus_t (*cublasGemmStridedBatchedEx)(  // NOLINT(readability-identifier-naming)
+      cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void*, const void*,
+      cudaDataType, int, int64_t, const void*, cudaDataType, int, int64_t, const void*, void*,
+      cudaDataType, int, int64_t, int, cublasComputeType_t, cublasGemmAlgo_t) = nullptr;
 
   absl::Status Check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
@@ -52,6 +57,7 @@ absl::StatusOr<Library> Load() {
   library.name = reinterpret_cast<decltype(library.name)>(dlsym(file, #name)); \
   if (library.name == nullptr) return failure();
   KETSTREAM_BLAS_FUNCTIONS(KETSTREAM_LOAD)
+  KETSTREAM_LOAD(cublasGemmStridedBatchedEx)
 #undef KETSTREAM_LOAD
   return library;
 }
@@ -84,6 +90,28 @@ cublasStatus_t Multiply(cublasHandle_t handle, const Tile& tile, int first, int 
               depth, left, length, depth, &beta, sums, tile.columns, tile.size(), tile.slices);
 }
 
+// One side of the left rows meets the other side of the right ones, plane by plane and slice by
+// slice.
+cublasStatus_t MultiplyResidues(const Library& blas, cublasHandle_t handle, const Tile& tile,
+                                int side, int first, int count) {
+  const Features& features = tile.features;
+  const auto start = [&](const void* rows, int own) {
+    return static_cast<const int8_t*>(rows) + own * features.moduli * features.length + first;
+  };
+  const auto row_bytes = static_cast<int>(features.row_bytes());
+  const int64_t depth = features.length / tile.slices;
+  const int64_t plane = int64_t{tile.rows} * tile.pitch();
+  const int products = features.moduli * tile.slices;
+  const int32_t one = 1;
+  const int32_t kept = first > 0 ? 1 : 0;
+  return blas.cublasGemmStridedBatchedEx(
+      handle, CUBLAS_OP_T, CUBLAS_OP_N, tile.columns, tile.rows, count, &one,
+      start(tile.right, features.sides() - 1 - side), CUDA_R_8I, row_bytes, depth,
+      start(tile.left, side), CUDA_R_8I, row_bytes, depth, &kept,
+      static_cast<int32_t*>(tile.sums) + side * products * plane, CUDA_R_32I, tile.pitch(), plane,
+      products, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT);
+}
+
 }  // namespace
 
 Blas::~Blas() {
@@ -99,6 +127,11 @@ absl::Status Blas::AddProducts(const Tile& tile, int first, int count, cudaStrea
     handle_ = created;
   }
   KETSTREAM_TRY(blas.Check(blas.cublasSetStream_v2(handle_, stream)));
+  if (tile.features.moduli > 0) {
+    for (int side = 0; side < (tile.diagonal ? 1 : tile.features.sides()); ++side)
+      KETSTREAM_TRY(blas.Check(MultiplyResidues(blas, handle_, tile, side, first, count)));
+    return absl::OkStatus();
+  }
   switch (tile.features.type) {
     case ScalarType::kFloat32:
       return blas.Check(Multiply<float, float>(handle_, tile, first, count, blas.cublasSsyrk_v2,

@@ -63,6 +63,11 @@ uint64_t Kernels::CircuitScratchBytes(const Plan& plan, const Interpreted& recip
   return std::max(LayOut(plan, *recipe.compiled).end, start ? ScratchBytes(*start) : 0);
 }
 
+uint64_t Kernels::AngleScratchBytes(const Plan& plan) const {
+  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
+  return recipe != nullptr ? LayOut(plan.ForAngles(), *recipe->compiled).end : 0;
+}
+
 Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arrays& arrays) const {
   const circuit::Compiled& compiled = *recipe.compiled;
   const bool writes = arrays.output != nullptr;
@@ -93,7 +98,7 @@ Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arr
 }
 
 Loops Kernels::CheckAngles(const Plan& plan, const Arrays& arrays) const {
-  return RunCircuit(plan, std::get<Interpreted>(plan.recipe()),
+  return RunCircuit(plan.ForAngles(), std::get<Interpreted>(plan.recipe()),
                     {arrays.input, nullptr, arrays.scratch});
 }
 

@@ -39,10 +39,11 @@ Loop Kernels::Run(const Job& job, int64_t indices, Effort effort) const {
   const int64_t in_launch =
       (static_cast<int64_t>(launch_seconds_ / each) / kJobAlignment + 1) * kJobAlignment;
   return {CeilDiv(indices, in_launch),
-          4e-6 + each * static_cast<double>(std::min(indices, in_launch)),
+          kLaunchSeconds + each * static_cast<double>(std::min(indices, in_launch)),
           [=](kernels::Context& context, int64_t begin, int64_t end) {
+            const auto& own = static_cast<Context&>(context);
             return CudaStatus(RunJob(job, begin * in_launch, std::min(end * in_launch, indices),
-                                     static_cast<Context&>(context).stream),
+                                     own.faults, own.stream),
                               "kernel launch");
           }};
 }

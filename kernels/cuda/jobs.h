@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/cuda/encode.h"
 #include "kernels/executor.h"
 
 namespace ketstream::kernels::cuda {
@@ -16,7 +17,8 @@ inline constexpr int64_t kJobAlignment = 256;
 cudaError_t PrepareUnwinding();
 
 // These are for the indices from `begin` up to `end`.
-cudaError_t RunJob(const Job& job, int64_t begin, int64_t end, cudaStream_t stream);
+cudaError_t RunJob(const Job& job, int64_t begin, int64_t end, FaultSink faults,
+                   cudaStream_t stream);
 void RunUnwind(const training::Unwind& job, int64_t begin, int64_t end, cudaStream_t stream);
 
 }  // namespace ketstream::kernels::cuda

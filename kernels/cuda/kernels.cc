@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
+#include "kernels/chain/loops.h"
 #include "kernels/cuda/gram.h"
 #include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
 namespace {
 
-// What a launch takes, however little it does.
-constexpr double kLaunchSeconds = 4e-6;
 // A sine and a cosine, in float64.
 constexpr double kSinCosFlops = 150;
 
@@ -21,20 +20,6 @@ Context& Own(kernels::Context& context) { return static_cast<Context&>(context);
 double FactorFlops(const Plan& plan) {
   const auto* product = std::get_if<Product>(&plan.recipe());
   return product != nullptr ? kSinCosFlops + 20.0 * product->reps : 0;
-}
-
-// A loop over `depth` features in rounds, for `run(context, first, count)`.
-template <typename Run>
-Loop InRounds(int64_t depth, int64_t round, double feature_seconds, Run run) {
-  round = std::min(round, depth);
-  return {(depth - 1) / round + 1, kLaunchSeconds + feature_seconds * static_cast<double>(round),
-          [=](kernels::Context& context, int64_t begin, int64_t end) {
-            for (int64_t done = begin * round; done < end * round; done += round) {
-              KETSTREAM_TRY(run(Own(context), static_cast<int>(done),
-                                static_cast<int>(std::min(round, depth - done))));
-            }
-            return absl::OkStatus();
-          }};
 }
 
 }  // namespace
@@ -98,11 +83,6 @@ uint64_t Kernels::ScratchBytes(const Plan& plan) const {
   return recipe != nullptr ? CircuitScratchBytes(plan, *recipe) : cuda::ScratchBytes(plan);
 }
 
-uint64_t Kernels::FeatureScratchBytes(const Plan& plan) const {
-  const bool has_states = FeaturesOf(plan).form == Features::Form::kStates;
-  return has_states || plan.shape.columns > kMaxBlockColumns ? ScratchBytes(plan) : 0;
-}
-
 Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
   if (const auto* recipe = std::get_if<Interpreted>(&plan.recipe()))
     return RunCircuit(plan, *recipe, arrays);
@@ -127,6 +107,8 @@ Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
 
 Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,
                              const Arrays& arrays) const {
+  if (features.moduli > 0) return WriteResidues(plan, features, arrays);
+  if (features.form == Features::Form::kChain) return chain::WriteSites(*this, plan, arrays);
   if (features.form == Features::Form::kStates) return WriteStates(plan, arrays);
   const double seconds =
       Seconds(2 * plan.shape.row_bytes() + features.row_bytes(),
@@ -136,34 +118,6 @@ Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,
                               cudaStream_t stream) {
                      return cuda::WriteFeatures(group, features, buffers, stream);
                    })};
-}
-
-Loops Kernels::WriteTile(const Tile& tile) const {
-  const ScalarType type = tile.features.type;
-  // For one feature of every slice.
-  const double seconds = Seconds(SizeOf(type) * (tile.rows + tile.columns) * tile.slices,
-                                 FlopsOf({.type = type, .length = tile.slices}, tile.size()), type);
-  const int64_t depth = tile.features.length / tile.slices;
-  Loops loops;
-  if (tile.features.form == Features::Form::kBlochVectors) {
-    // This kernel is bound by its loads, at about a thirtieth of the peak.
-    loops.push_back(InRounds(depth, 3 * 64, 30 * seconds, [=](Context& own, int first, int count) {
-      return Launched(WriteOverlaps(tile, first, count, own.stream));
-    }));
-  } else {
-    // In single precision, short sums lose less. And a round takes under a millisecond, after which
-    // a small batch's kernel can have the GPU.
-    const bool single = type == ScalarType::kFloat32 || type == ScalarType::kComplex64;
-    loops.push_back(
-        InRounds(depth, single ? 1024 : 4096, seconds, [=](Context& own, int first, int count) {
-          return own.blas.AddProducts(tile, first, count, own.stream);
-        }));
-  }
-  loops.push_back(InRounds(1, 1, Seconds(SizeOf(type) * tile.slices * tile.size(), 0, type),
-                           [=](Context& own, int /*first*/, int /*count*/) {
-                             return Launched(WriteEntries(tile, own.stream));
-                           }));
-  return loops;
 }
 
 }  // namespace ketstream::kernels::cuda

@@ -8,6 +8,9 @@
 
 namespace ketstream::kernels::cuda {
 
+// What a launch takes, however little it does.
+inline constexpr double kLaunchSeconds = 4e-6;
+
 struct Context : kernels::Context {
   cudaStream_t stream = nullptr;
   FaultSink faults;
@@ -37,7 +40,8 @@ class Kernels : public kernels::Kernels, private Executor {
   static absl::StatusOr<Kernels> Create(const Options& options);
 
   uint64_t ScratchBytes(const Plan& plan) const override;
-  uint64_t FeatureScratchBytes(const Plan& plan) const override;
+  Features FeaturesFor(const Plan& plan) const override;
+  uint64_t FeatureScratchBytes(const Plan& plan, const Features& features) const override;
   Loops CheckAngles(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteFeatures(const Plan& plan, const Features& features,
@@ -61,9 +65,15 @@ class Kernels : public kernels::Kernels, private Executor {
   Loop InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_stride, double row_seconds,
                 int passes, Launch launch) const;
 
+  // For one entry, without its slices.
+  double EntrySeconds(const Features& features) const;
+  Loops WriteResidues(const Plan& plan, const Features& features, const Arrays& arrays) const;
+
   struct CircuitLayout;
   CircuitLayout LayOut(const Plan& plan, const circuit::Compiled& compiled) const;
   uint64_t CircuitScratchBytes(const Plan& plan, const Interpreted& recipe) const;
+  // Zero for an encoding.
+  uint64_t AngleScratchBytes(const Plan& plan) const;
   // With no output, it only checks the rows' angles.
   Loops RunCircuit(const Plan& plan, const Interpreted& recipe, const Arrays& arrays) const;
 

@@ -107,27 +107,38 @@ KETSTREAM_INLINE void WriteUnitRow(const Shape& shape, const Normalise& recipe, 
 KETSTREAM_INLINE double RealPart(double value) { return value; }
 KETSTREAM_INLINE double RealPart(Complex<double> value) { return value.re; }
 
-// Makes one entry from the tile's sums. A diagonal tile has them above its diagonal only.
-template <typename Sum>
-KETSTREAM_INLINE void WriteEntry(const Tile& tile, const Sum* sums, int row, int column) {
+// Writes one entry, which is `square_of(row, column)`. A diagonal tile asks for those above its
+// diagonal only.
+template <typename SquareOf>
+KETSTREAM_INLINE void WriteEntry(const Tile& tile, int row, int column, SquareOf square_of) {
   double entry = 1;
   if (!tile.diagonal || row != column) {
     const bool mirrored = tile.diagonal && row > column;
-    sums += mirrored ? column * tile.columns + row : row * tile.columns + column;
-    auto sum = Widen(sums[0]);
-    for (int slice = 1; slice < tile.slices; ++slice) sum = sum + Widen(sums[slice * tile.size()]);
-    // A product of Bloch vectors' overlaps is squared already.
-    const bool squared = tile.features.form == Features::Form::kBlochVectors;
-    entry = squared ? RealPart(sum) : Square(sum);
+    entry = square_of(mirrored ? column : row, mirrored ? row : column);
     entry = entry > 1 ? 1 : entry;
     entry = entry > 0 ? entry : 0;
   }
-  const int index = row * tile.columns + column;
-  if (tile.entry_type == ScalarType::kFloat32) {
-    static_cast<float*>(tile.entries)[index] = static_cast<float>(entry);
-  } else {
-    static_cast<double*>(tile.entries)[index] = entry;
-  }
+  const auto store = [&](void* entries, int64_t index) {
+    if (tile.entry_type == ScalarType::kFloat32) {
+      static_cast<float*>(entries)[index] = static_cast<float>(entry);
+    } else {
+      static_cast<double*>(entries)[index] = entry;
+    }
+  };
+  store(tile.entries, row * tile.stride + column);
+  if (tile.mirror != nullptr) store(tile.mirror, column * tile.stride + row);
+}
+
+// The same from the tile's sums, for features that have no moduli.
+template <typename Sum>
+KETSTREAM_INLINE void WriteEntry(const Tile& tile, const Sum* sums, int row, int column) {
+  WriteEntry(tile, row, column, [&](int i, int j) {
+    const Sum* own = sums + i * tile.columns + j;
+    auto sum = Widen(own[0]);
+    for (int slice = 1; slice < tile.slices; ++slice) sum = sum + Widen(own[slice * tile.size()]);
+    // A product of Bloch vectors' overlaps is squared already.
+    return tile.features.form == Features::Form::kBlochVectors ? RealPart(sum) : Square(sum);
+  });
 }
 
 }  // namespace ketstream::kernels

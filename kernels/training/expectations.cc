@@ -16,7 +16,7 @@ class Expectations : public Procedure {
     const uint64_t state_bytes = on_chip_ ? 0 : shape.state_bytes();
     const uint64_t part_bytes =
         sizeof(double) * parts_in_row_ *
-        std::min<int64_t>(task_.observables->count(), Observables::kMostInChunk);
+        std::min<int64_t>(task_.observables->count, Observables::kMostInChunk);
     // Even where they take no memory, the states' size is a measure of the group's time.
     rows_ = RowsInGroup(shape, group_bytes, shape.state_bytes() + part_bytes);
     offsets_.Add(kernels.ScratchBytes(task_.plan.WithRows(rows_)));
@@ -56,7 +56,7 @@ class Expectations : public Procedure {
       const bool goes_on =
           chunk.begin > 0 && observables.terms[chunk.begin - 1].observable == first;
       const AnyArray out = {arrays.output + first_row * task_.value_bytes(), EntryType(shape)};
-      AddTotals(sequence, {measure.parts, out.From(first), observables.count(), 1, goes_on ? 1 : 0},
+      AddTotals(sequence, {measure.parts, out.From(first), observables.count, 1, goes_on ? 1 : 0},
                 shape.rows);
     }
     return std::move(sequence).Finish();

@@ -152,7 +152,7 @@ class Gradient : public Procedure {
       const OnStates on = {reinterpret_cast<const PauliTerm*>(scratch + at_.terms) + chunk.begin,
                            chunk.end - chunk.begin, shape.qubits, group.states};
       sequence.Add(
-          Observe{on, given, task_.observables->count(), chunk.begin > 0, group.cotangents.data},
+          Observe{on, given, task_.observables->count, chunk.begin > 0, group.cotangents.data},
           shape.rows << on.share_bits(), EffortOf(chunk, shape.output));
     }
   }

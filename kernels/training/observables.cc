@@ -1,45 +1,83 @@
 #include "kernels/training/observables.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <format>
+#include <numeric>
 
+#include "kernels/chain/chain.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels::training {
 namespace {
 
-absl::StatusOr<PauliTerm> TermOf(const PauliString& given, uint32_t observable,
-                                 const Program& program) {
-  const auto bad = [&](std::string_view complaint) {
-    return Error(Cause::kBadObservable, std::format("observable {}: {}", observable, complaint));
-  };
-  if (!std::isfinite(given.coefficient))
-    return bad(std::format("the coefficient {} is not a finite number", given.coefficient));
-  if (given.paulis.find_first_not_of("IXYZ") != std::string::npos)
-    return bad(std::format("its paulis, {}, are not all I, X, Y or Z", Quoted(given.paulis)));
-  if (given.paulis.size() != given.qubits.size()) {
-    return bad(std::format("a term has {} paulis for {} qubits", given.paulis.size(),
-                           given.qubits.size()));
+// What is wrong, or empty.
+std::string ComplaintAbout(const PauliString& term, int qubits) {
+  if (!std::isfinite(term.coefficient))
+    return std::format("the coefficient {} is not a finite number", term.coefficient);
+  if (term.paulis.find_first_not_of("IXYZ") != std::string::npos)
+    return std::format("its paulis, {}, are not all I, X, Y or Z", Quoted(term.paulis));
+  if (term.paulis.size() != term.qubits.size())
+    return std::format("a term has {} paulis for {} qubits", term.paulis.size(),
+                       term.qubits.size());
+  std::bitset<kMaxFactorQubits> named;
+  for (const int64_t qubit : term.qubits) {
+    if (qubit >= qubits)
+      return std::format("it names qubit {}, but the state's are 0 to {}", qubit, qubits - 1);
+    if (named[qubit]) return std::format("a term names qubit {} twice", qubit);
+    named.set(qubit);
   }
+  return {};
+}
+
+PauliTerm TermOf(const PauliString& given, uint32_t observable, const Program& program) {
   PauliTerm term = {.coefficient = given.coefficient, .observable = observable};
-  uint32_t named = 0;
   for (size_t i = 0; i < given.qubits.size(); ++i) {
-    const int64_t qubit = given.qubits[i];
-    if (qubit >= program.qubits) {
-      return bad(
-          std::format("it names qubit {}, but the state's are 0 to {}", qubit, program.qubits - 1));
-    }
+    const uint32_t qubit = given.qubits[i];
     const uint32_t bit = 1U << (Qubit0IsHigh(program) ? program.qubits - 1 - qubit : qubit);
-    if ((named & bit) != 0) return bad(std::format("a term names qubit {} twice", qubit));
-    named |= bit;
     const char pauli = given.paulis[i];
     if (pauli == 'X' || pauli == 'Y') term.flips |= bit;
     if (pauli == 'Z' || pauli == 'Y') term.signs |= bit;
     // Y is -i Z X.
-    if (pauli == 'Y' && (term.imaginary ^= true)) term.coefficient = -term.coefficient;
+    if (pauli == 'Y') term.imaginary = !term.imaginary;
+    if (pauli == 'Y' && term.imaginary) term.coefficient = -term.coefficient;
   }
   return term;
+}
+
+ChainTerms InChain(std::span<const Observable> given) {
+  ChainTerms out = {.first_terms = {0}};
+  for (const Observable& observable : given) {
+    for (const auto& [coefficient, paulis, qubits] : observable) {
+      const auto begin = static_cast<uint32_t>(out.letters.size());
+      for (size_t i = 0; i < qubits.size(); ++i)
+        out.letters.push_back({static_cast<uint16_t>(qubits[i]), paulis[i]});
+      if (qubits.empty()) out.letters.push_back({0, 'I'});
+      std::ranges::sort(std::span(out.letters).subspan(begin), {}, &chain::Letter::qubit);
+      out.terms.push_back({coefficient, begin, static_cast<uint32_t>(out.letters.size()),
+                           static_cast<uint32_t>(out.terms.size())});
+    }
+    out.first_terms.push_back(out.terms.size());
+  }
+  const auto span_of = [&](const chain::Term& term) -> size_t {
+    return out.letters[term.end - 1].qubit - out.letters[term.begin].qubit + 1;
+  };
+  std::ranges::stable_sort(out.terms, std::greater(), span_of);
+  for (int64_t left = std::ssize(out.terms); left > 0; --left)
+    out.unfinished.resize(span_of(out.terms[left - 1]), left);
+  return out;
+}
+
+bool IsCheaper(const ChainTerms& terms, const Program& program) {
+  if (program.qubits > kMaxQubits) return true;
+  // In flops, where a chain's count four times, since they run at about a quarter of the speed. Up
+  // to a tile, its many launches would cost more than any of them.
+  const auto passages = static_cast<double>(
+      std::reduce(terms.unfinished.begin(), terms.unfinished.end(), int64_t{2} * program.qubits));
+  return program.qubits > circuit::kTileBits &&
+         4 * 32 * std::pow(program.chain->bond(), 3) * passages <
+             std::ldexp(50 + 4 * static_cast<double>(terms.terms.size()), program.qubits);
 }
 
 std::vector<Observables::Chunk> ChunksOf(std::span<const PauliTerm> terms) {
@@ -63,7 +101,7 @@ std::vector<Observables::Chunk> ChunksOf(std::span<const PauliTerm> terms) {
 }  // namespace
 
 absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
-                                              const Program& program) {
+                                              const Program& program, bool needs_states) {
   uint64_t total = 0;
   for (const Observable& each : given) total += std::max<size_t>(each.size(), 1);
   if (total == 0) return Error(Cause::kBadObservable, "there must be at least one observable");
@@ -71,20 +109,31 @@ absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
     return Error(Cause::kTooLarge, std::format("the observables have {} terms and the limit is {}",
                                                total, kMaxPauliTerms));
   }
-  Observables out;
+  for (size_t i = 0; i < given.size(); ++i) {
+    for (const PauliString& each : given[i]) {
+      if (const std::string complaint = ComplaintAbout(each, program.qubits); !complaint.empty())
+        return Error(Cause::kBadObservable, std::format("observable {}: {}", i, complaint));
+    }
+  }
+  Observables out = {.count = std::ssize(given)};
+  if (program.chain != nullptr && !needs_states) {
+    if (IsCheaper(out.in_chain.emplace(InChain(given)), program)) return out;
+    out.in_chain.reset();
+  }
   for (uint32_t i = 0; i < given.size(); ++i) {
     if (given[i].empty()) out.terms.push_back({.observable = i});
-    for (const PauliString& each : given[i]) {
-      const absl::StatusOr<PauliTerm> term = TermOf(each, i, program);
-      if (!term.ok()) return term.status();
-      out.terms.push_back(*term);
-    }
+    for (const PauliString& each : given[i]) out.terms.push_back(TermOf(each, i, program));
   }
   std::ranges::stable_sort(out.terms, {}, [](const PauliTerm& term) {
     return std::tuple(term.observable, term.flips, term.imaginary);
   });
   out.chunks = ChunksOf(out.terms);
   return out;
+}
+
+uint64_t Observables::bytes() const {
+  if (!in_chain) return std::span(terms).size_bytes();
+  return std::span(in_chain->terms).size_bytes() + std::span(in_chain->letters).size_bytes();
 }
 
 }  // namespace ketstream::kernels::training

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/chain/jobs.h"
 #include "kernels/plan.h"
 #include "kernels/training/paulis.h"
 
@@ -23,6 +24,16 @@ struct PauliString {
 
 using Observable = std::vector<PauliString>;
 
+struct ChainTerms {
+  // Those that span more qubits come first.
+  std::vector<chain::Term> terms;
+  std::vector<chain::Letter> letters;
+  // For each observable and one more, the number of its first term.
+  std::vector<uint32_t> first_terms;
+  // For each k, how many terms span more than k qubits.
+  std::vector<int64_t> unfinished;
+};
+
 struct Observables {
   // Terms that are taken in one pass over the states.
   struct Chunk {
@@ -34,11 +45,17 @@ struct Observables {
   };
   static constexpr int kMostInChunk = 32;
 
-  // An error names the observable.
-  static absl::StatusOr<Observables> From(std::span<const Observable> given,
-                                          const Program& program);
+  // An error names the observable. Unless it `needs_states`, it takes the program's chain if that
+  // is cheaper, which doesn't depend on the rows.
+  static absl::StatusOr<Observables> From(std::span<const Observable> given, const Program& program,
+                                          bool needs_states);
 
-  int64_t count() const { return terms.back().observable + 1; }
+  // The memory that this holds.
+  uint64_t bytes() const;
+
+  int64_t count = 0;
+  // If set, it takes the place of the rest.
+  std::optional<ChainTerms> in_chain;
 
   // In the order of their observables, each of which has at least one.
   std::vector<PauliTerm> terms;

@@ -1,4 +1,4 @@
-// The two procedures, and what they have in common.
+// The procedures, and what they have in common.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,8 @@ namespace ketstream::kernels::training {
 
 std::unique_ptr<Procedure> ForExpectations(const Kernels& kernels, const Task& task,
                                            uint64_t group_bytes);
+std::unique_ptr<Procedure> ForChainExpectations(const Kernels& kernels, const Task& task,
+                                                uint64_t group_bytes);
 std::unique_ptr<Procedure> ForGradient(const Kernels& kernels, const Task& task,
                                        uint64_t group_bytes);
 

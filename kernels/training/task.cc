@@ -31,14 +31,15 @@ absl::StatusOr<Task> Task::From(Plan plan, std::span<const Observable> observabl
   if (result != Result::kExpectations) KETSTREAM_TRY(CheckGradient(plan, result));
   Task task = {.plan = std::move(plan), .result = result};
   if (result == Result::kExpectations || !observables.empty()) {
-    KETSTREAM_LET(checked, Observables::From(observables, *task.plan.program));
+    KETSTREAM_LET(checked, Observables::From(observables, *task.plan.program,
+                                             result != Result::kExpectations));
     task.observables = std::make_shared<const Observables>(std::move(checked));
   }
   return task;
 }
 
 uint64_t Task::value_bytes() const {
-  return observables != nullptr ? SizeOf(EntryType(plan.shape)) * observables->count()
+  return observables != nullptr ? SizeOf(EntryType(plan.shape)) * observables->count
                                 : plan.shape.state_bytes();
 }
 
@@ -61,7 +62,8 @@ uint64_t Task::output_bytes() const {
 
 std::unique_ptr<Procedure> Procedure::For(const Kernels& kernels, const Task& task,
                                           uint64_t group_bytes) {
-  const auto make = task.result == Task::Result::kExpectations ? ForExpectations : ForGradient;
+  if (task.result != Task::Result::kExpectations) return ForGradient(kernels, task, group_bytes);
+  const auto make = task.observables->in_chain ? ForChainExpectations : ForExpectations;
   return make(kernels, task, group_bytes);
 }
 

@@ -79,7 +79,7 @@ TEST(CompilerTest, BadNodeNamesItsGate) {
 }
 
 TEST(CompilerTest, BadSizes) {
-  EXPECT_THAT(Refusal({.qubits = 31, .inputs = 1}), HasSubstr("1 to 30 qubits, not 31"));
+  EXPECT_THAT(Refusal({.qubits = 4097, .inputs = 1}), HasSubstr("1 to 4096 qubits, not 4097"));
   EXPECT_THAT(Refusal({.qubits = 1}), HasSubstr("1 or more inputs"));
   EXPECT_THAT(Refusal({.qubits = 1, .inputs = 3, .amplitude_pad = 0}), HasSubstr("don't fit"));
   EXPECT_THAT(Refusal({.qubits = 1, .inputs = 1, .amplitude_pad = NAN}), HasSubstr("pad_with"));

@@ -55,8 +55,12 @@ class FailingDevice : public server::Device, private kernels::Kernels {
   uint64_t ScratchBytes(const kernels::Plan& plan) const override {
     return real_->kernels().ScratchBytes(plan);
   }
-  uint64_t FeatureScratchBytes(const kernels::Plan& plan) const override {
-    return real_->kernels().FeatureScratchBytes(plan);
+  uint64_t FeatureScratchBytes(const kernels::Plan& plan,
+                               const kernels::Features& features) const override {
+    return real_->kernels().FeatureScratchBytes(plan, features);
+  }
+  kernels::Features FeaturesFor(const kernels::Plan& plan) const override {
+    return real_->kernels().FeaturesFor(plan);
   }
   kernels::Loops WriteStates(const kernels::Plan& plan,
                              const kernels::Arrays& arrays) const override {

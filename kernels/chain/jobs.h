@@ -1,0 +1,208 @@
+// The jobs that make chains and measure them. kernels/executor.h says what a job is.
+#pragma once
+
+#include "kernels/chain/sites.h"
+
+namespace ketstream::kernels::chain {
+
+// The values of some rows, side by side.
+struct Values {
+  circuit::Code code;
+  double* first;
+  uint32_t rows;
+
+  KETSTREAM_INLINE circuit::Strided Of(int64_t row) const { return {first + row, rows}; }
+};
+
+// One level of instructions, from the number `first` on.
+struct Evaluate {
+  Values values;
+  RealInput input;
+  int64_t columns;
+  uint32_t first;
+
+  template <typename Report>
+  KETSTREAM_INLINE void operator()(int64_t i, Report report) const {
+    const int64_t row = i % values.rows;
+    circuit::Evaluate(values.code, first + i / values.rows, input, columns, row, values.Of(row),
+                      report);
+  }
+};
+
+// An index is a row, a qubit and a value of each of its bonds.
+struct MakeSites {
+  Values values;
+  Tables tables;
+  Sites sites;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const auto square = static_cast<uint32_t>(sites.bond * sites.bond);
+    const int64_t site = i / square;
+    const uint32_t left = i % square / sites.bond;
+    const uint32_t right = i % square % sites.bond;
+    const Qubit qubit = tables.qubits[site % sites.qubits];
+    const bool exists = (left >> qubit.left_bits | right >> qubit.right_bits) == 0;
+    Complex<double> zero = {exists ? 1.0 : 0.0, 0};
+    Complex<double> one = {};
+    for (uint32_t k = qubit.begin; exists && k < qubit.end; ++k) {
+      const Step step = tables.steps[k];
+      if (((left | right << kMaxBondBits) & step.mask) != step.values) continue;
+      const circuit::Matrix m = step.axis == circuit::Axis::kMatrix
+                                    ? tables.matrices[step.matrix]
+                                    : RotationOf(step, site / sites.qubits);
+      const Complex<double> before = zero;
+      zero = m[0] * before + m[1] * one;
+      one = m[2] * before + m[3] * one;
+    }
+    sites.At(0, site)[i % square] = zero;
+    sites.At(0, site)[square + i % square] = one;
+  }
+
+  // Unlike in a state, a small sine must keep its relative accuracy, which one of turns wouldn't.
+  KETSTREAM_INLINE circuit::Matrix RotationOf(const Step& step, int64_t row) const {
+    const double angle = step.angle.scale * Read(values.code, values.Of(row), step.angle.source);
+    return circuit::Rotation(step.axis, Complex<double>{std::cos(angle), std::sin(angle)});
+  }
+};
+
+// A row's overlaps with itself, as in sites.h, on one side of a bond.
+struct Passage {
+  const Complex<double>* site;
+  int bond;
+  bool leftwards;
+  // Null at the chain's end.
+  const Complex<double>* before;
+  // One of I, X, Y and Z, which acts on the site's qubit.
+  char pauli = 'I';
+
+  // One column of the overlaps past the site.
+  KETSTREAM_INLINE std::array<Complex<double>, kMaxBond> Column(int column) const {
+    const auto entry = [&](int amplitude, int from, int to) {
+      return site[amplitude * bond * bond + (leftwards ? to * bond + from : from * bond + to)];
+    };
+    const int flip = pauli == 'X' || pauli == 'Y' ? 1 : 0;
+    std::array<Complex<double>, kMaxBond> past = {};
+    for (int amplitude = 0; amplitude < 2; ++amplitude) {
+      for (int i = 0; i < (before != nullptr ? bond : 1); ++i) {
+        Complex<double> sum = before != nullptr ? Complex<double>{} : entry(amplitude, 0, column);
+        for (int j = 0; before != nullptr && j < bond; ++j)
+          sum = AddProduct(sum, before[i * bond + j], entry(amplitude, j, column));
+        if (pauli >= 'Y' && amplitude == 1) sum = sum * -1.0;
+        if (pauli == 'Y') sum = {-sum.im, sum.re};
+        for (int k = 0; k < bond; ++k)
+          past[k] = AddProduct(past[k], sum, Conjugate(entry(amplitude ^ flip, i, k)));
+      }
+    }
+    return past;
+  }
+
+  KETSTREAM_INLINE void Write(int column, Complex<double>* to) const {
+    const std::array<Complex<double>, kMaxBond> past = Column(column);
+    for (int k = 0; k < bond; ++k) to[k * bond + column] = past[k];
+  }
+};
+
+// For each qubit, the overlaps on all the qubits up to it, and on all from it on.
+struct Surroundings {
+  Sites sites;
+  Complex<double>* first;
+
+  // Null beyond the chain.
+  KETSTREAM_INLINE Complex<double>* At(int64_t row, int qubit, bool leftwards) const {
+    if (qubit < 0 || qubit >= sites.qubits) return nullptr;
+    return Sites{first, sites.qubits, sites.bond}.At(row, qubit) +
+           (leftwards ? sites.bond * sites.bond : 0);
+  }
+};
+
+// One qubit further from each end. An index is a row, an end and a column.
+struct Surround {
+  Surroundings all;
+  int step;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int bond = all.sites.bond;
+    const int64_t row = i / bond / 2;
+    const bool leftwards = i / bond % 2 != 0;
+    const int qubit = leftwards ? all.sites.qubits - 1 - step : step;
+    const Passage passage = {all.sites.At(row, qubit), bond, leftwards,
+                             all.At(row, qubit + (leftwards ? 1 : -1), leftwards)};
+    passage.Write(static_cast<int>(i % bond), all.At(row, qubit, leftwards));
+  }
+};
+
+// A Pauli and its qubit.
+struct Letter {
+  uint16_t qubit;
+  char pauli;
+};
+
+struct Term {
+  double coefficient;
+  // Its letters, of which there is at least one, in the order of their qubits.
+  uint32_t begin;
+  uint32_t end;
+  // Its number when the terms are in the order of their observables.
+  uint32_t number;
+};
+
+// Takes the first few terms one qubit further, or ends them. An index is a term, a row and a
+// column.
+struct MeasureTerms {
+  Surroundings all;
+  int64_t rows;
+  const Term* terms;
+  const Letter* letters;
+  int step;
+  // Two overlaps for each term and row, which take turns.
+  Complex<double>* passing;
+  // For each term's number, each row and each column.
+  double* parts;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int bond = all.sites.bond;
+    const auto column = static_cast<int>(i % bond);
+    const int64_t row = i / bond % rows;
+    const Term term = terms[i / bond / rows];
+    const int qubit = letters[term.begin].qubit + step;
+    uint32_t letter = term.begin;
+    for (uint32_t end = term.end; end - letter > 1;) {
+      const uint32_t middle = (letter + end) / 2;
+      (letters[middle].qubit <= qubit ? letter : end) = middle;
+    }
+    const auto turn = [&](int number) {
+      return passing + (i / bond * 2 + number % 2) * bond * bond;
+    };
+    const Passage passage = {all.sites.At(row, qubit), bond, false,
+                             step == 0 ? all.At(row, qubit - 1, false) : turn(step),
+                             letters[letter].qubit == qubit ? letters[letter].pauli : 'I'};
+    if (letter + 1 < term.end) return passage.Write(column, turn(step + 1));
+    const std::array<Complex<double>, kMaxBond> past = passage.Column(column);
+    const Complex<double>* rest = all.At(row, qubit + 1, true);
+    double sum = rest == nullptr ? past[0].re : 0;
+    for (int k = 0; rest != nullptr && k < bond; ++k) sum += (past[k] * rest[k * bond + column]).re;
+    parts[(term.number * rows + row) * bond + column] = term.coefficient * sum;
+  }
+};
+
+// An index is a row and an observable.
+struct AddUpTerms {
+  const double* parts;
+  int64_t rows;
+  int bond;
+  // For each observable, and one more.
+  const uint32_t* first_terms;
+  int64_t observables;
+  AnyArray out;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const uint32_t* own = first_terms + i % observables;
+    double sum = 0;
+    for (uint32_t term = own[0]; term < own[1]; ++term) {
+      for (int k = 0; k < bond; ++k) sum += parts[(term * rows + i / observables) * bond + k];
+    }
+    out.Set(i, {sum, 0});
+  }
+};
+
+}  // namespace ketstream::kernels::chain

@@ -1,0 +1,99 @@
+// Expectations in chains. A term goes over its own qubits, between what surrounds them.
+#include "kernels/chain/loops.h"
+#include "kernels/row_check.h"
+#include "kernels/training/procedures.h"
+
+namespace ketstream::kernels::training {
+namespace {
+
+class ChainExpectations : public Procedure {
+ public:
+  ChainExpectations(const Kernels& kernels, Task task, uint64_t group_bytes)
+      : kernels_(kernels), task_(std::move(task)), bond_(task_.plan.program->chain->bond()) {
+    const Shape& shape = task_.plan.shape;
+    const ChainTerms& terms = *task_.observables->in_chain;
+    const uint64_t site_bytes = 2 * sizeof(Complex<double>) * bond_ * bond_;
+    const std::array<std::pair<uint64_t*, uint64_t>, 4> of_row = {
+        {{&at_.sites, site_bytes * shape.qubits},
+         {&at_.surroundings, site_bytes * shape.qubits},
+         {&at_.passing, site_bytes * terms.terms.size()},
+         {&at_.parts, sizeof(double) * bond_ * terms.terms.size()}}};
+    uint64_t row_bytes = sizeof(double) * task_.plan.program->chain->angles()->size().values;
+    for (const auto& [offset, bytes] : of_row) row_bytes += bytes;
+    rows_ = RowsInGroup({.rows = shape.rows}, group_bytes, row_bytes);
+    offsets_.Add(chain::ScratchBytes(task_.plan.WithRows(rows_)));
+    at_.terms = offsets_.Add(std::span(terms.terms).size_bytes());
+    at_.letters = offsets_.Add(std::span(terms.letters).size_bytes());
+    at_.first_terms = offsets_.Add(std::span(terms.first_terms).size_bytes());
+    for (const auto& [offset, bytes] : of_row) *offset = offsets_.Add(rows_ * bytes);
+  }
+
+  uint64_t scratch_bytes() const override { return offsets_.end(); }
+  int64_t group_rows() const override { return rows_; }
+
+  Loops GroupAt(int64_t first_row, const Arrays& arrays) const override {
+    const Plan plan = task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row));
+    const Shape& shape = plan.shape;
+    const ChainTerms& terms = *task_.observables->in_chain;
+    std::byte* const scratch = arrays.scratch;
+    const auto numbers = [&](uint64_t offset) {
+      return reinterpret_cast<Complex<double>*>(scratch + offset);
+    };
+    const Arrays own = {arrays.input + first_row * shape.row_bytes(), scratch + at_.sites, scratch};
+    Sequence sequence(kernels_.executor());
+    if (first_row == 0) {
+      sequence.Upload(task_.observables, terms.terms, scratch + at_.terms);
+      sequence.Upload(task_.observables, terms.letters, scratch + at_.letters);
+      sequence.Upload(task_.observables, terms.first_terms, scratch + at_.first_terms);
+    }
+    // So that an encoding's bad value has the same error as it has for states.
+    sequence.Add(CheckValues(kernels_.executor(), plan, own));
+    sequence.Add(chain::WriteSites(kernels_.executor(), plan, own));
+
+    const chain::Surroundings all = {{numbers(at_.sites), shape.qubits, bond_},
+                                     numbers(at_.surroundings)};
+    const Effort effort = {64.0 * bond_, 100 + 64.0 * bond_ * bond_};
+    for (int step = 0; step + 1 < shape.qubits; ++step)
+      sequence.Add(chain::Surround{all, step}, shape.rows * 2 * bond_, effort);
+    auto* const parts = reinterpret_cast<double*>(scratch + at_.parts);
+    for (int step = 0; step < std::ssize(terms.unfinished); ++step) {
+      sequence.Add(
+          chain::MeasureTerms{all, shape.rows, reinterpret_cast<chain::Term*>(scratch + at_.terms),
+                              reinterpret_cast<chain::Letter*>(scratch + at_.letters), step,
+                              numbers(at_.passing), parts},
+          terms.unfinished[step] * shape.rows * bond_, effort);
+    }
+    const int64_t count = task_.observables->count;
+    const double each =
+        static_cast<double>(terms.terms.size() * bond_) / static_cast<double>(count);
+    sequence.Add(
+        chain::AddUpTerms{parts,
+                          shape.rows,
+                          bond_,
+                          reinterpret_cast<uint32_t*>(scratch + at_.first_terms),
+                          count,
+                          {arrays.output + first_row * task_.value_bytes(), EntryType(shape)}},
+        shape.rows * count, {8 + 8 * each, 50 + 4 * each});
+    return std::move(sequence).Finish();
+  }
+
+ private:
+  const Kernels& kernels_;
+  const Task task_;
+  const int bond_;
+  int64_t rows_;
+  // The scratch starts with that of WriteSites.
+  Offsets offsets_;
+  struct {
+    uint64_t terms, letters, first_terms, sites, surroundings, passing, parts;
+  } at_ = {};
+};
+
+}  // namespace
+
+std::unique_ptr<Procedure> ForChainExpectations(const Kernels& kernels, const Task& task,
+                                                uint64_t group_bytes) {
+  return std::make_unique<ChainExpectations>(kernels, task, group_bytes);
+}
+
+}  // namespace ketstream::kernels::training
