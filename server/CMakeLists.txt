@@ -14,7 +14,8 @@ add_library(ketstream_service STATIC
   service/batch.cc service/batch_stream.cc service/call_state.cc service/circuit_wire.cc
   service/circuits.cc service/definitions.cc service/descriptor_server.cc
   service/doorbell.cc service/doorbells.cc service/encoder_service.cc service/framing.cc
-  service/gram_operation.cc service/messages.cc service/plain_values.cc service/programs.cc
+  service/gram_operation.cc service/messages.cc service/operation.cc
+  service/plain_values.cc service/programs.cc
   service/reply_queue.cc service/states_operation.cc service/streams.cc service/tokens.cc
   service/wire.cc service/workspace.cc service/workspaces.cc telemetry/metrics.cc)
 target_link_libraries(ketstream_service

@@ -11,6 +11,13 @@ namespace ketstream::server {
 // Where an array is in a region. An array without one travels inline.
 using Place = std::optional<Buffer>;
 
+// Where a batch's arrays are. Errors count rows from `first_row`.
+struct Places {
+  uint64_t first_row;
+  Place input;
+  Place output;
+};
+
 // An array has a home, where the client's bytes are. If kernels can't use it there, it also has a
 // copy in their own space.
 class Array {

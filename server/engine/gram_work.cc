@@ -5,6 +5,7 @@
 
 #include "absl/memory/memory.h"
 #include "kernels/circuit/compiled.h"
+#include "kernels/error.h"
 #include "kernels/fault.h"
 
 namespace ketstream::server {
@@ -16,6 +17,9 @@ constexpr int kLongestEdge = 1024;
 constexpr int kMostStrips = 4;
 // One tile can be on its way to the client, and one waiting, while another is computed.
 constexpr int kSlots = 3;
+// In smaller tiles they gain too little for the memory that they take.
+constexpr int kShortestEdgeOfResidues = 128;
+constexpr uint64_t kMostSumBytes = uint64_t{256} << 20U;
 
 bool HasAnglesToCheck(const kernels::Plan& plan) {
   const auto* circuit = std::get_if<kernels::Interpreted>(&plan.recipe());
@@ -24,85 +28,113 @@ bool HasAnglesToCheck(const kernels::Plan& plan) {
 
 }  // namespace
 
-GramWork::GramWork(const Device& device, const kernels::Plan& plan, uint64_t first_row,
+GramWork::GramWork(const Device& device, const kernels::Plan& plan, Places places,
                    std::shared_ptr<const Operand> reference)
     : Work(plan),
       device_(device),
       space_(device.info().space),
-      first_row_(first_row),
-      own_{plan, reference != nullptr ? reference->features : FeaturesOf(plan)},
+      first_row_(places.first_row),
+      is_placed_(places.input.has_value()),
+      own_{plan, std::move(places.input).value_or(Buffer())},
       reference_(std::move(reference)),
-      unchecked_(HasAnglesToCheck(plan) ? plan.shape.rows : 0) {}
+      unchecked_(is_placed_ || HasAnglesToCheck(plan) ? plan.shape.rows : 0) {
+  common_.Add(Space::kHost, GramWork::inline_bytes());
+  if (places.output) matrix_.emplace(MatrixBytes(), std::move(places.output), space_, common_);
+}
 
 std::unique_ptr<GramWork> GramWork::ForReference(const Device& device, const kernels::Plan& plan,
-                                                 uint64_t first_row, Ticket replaces) {
-  auto work = absl::WrapUnique(new GramWork(device, plan, first_row, nullptr));
+                                                 Places places, Ticket replaces) {
+  auto work = absl::WrapUnique(new GramWork(device, plan, std::move(places), nullptr));
   work->mutable_need().use = Use::kReference;
   work->mutable_need().replaces = replaces;
-  // The first column's tiles have one strip of rows each.
-  work->OfferReference(Tiling(plan.shape.rows, 1, false, work->LongestEdge(), 1));
-  work->OfferReference({});
+  const kernels::Features features = device.kernels().FeaturesFor(plan);
+  work->OfferReference(features, true);
+  work->OfferReference(features.Plain(), false);
   return work;
 }
 
 std::unique_ptr<GramWork> GramWork::ForMatrix(const Device& device, const kernels::Plan& plan,
-                                              uint64_t first_row,
+                                              Places places,
                                               std::shared_ptr<const Operand> reference) {
-  auto work = absl::WrapUnique(new GramWork(device, plan, first_row, std::move(reference)));
-  for (int edge = work->LongestEdge(); edge > 0; edge /= 2) {
-    for (int strips = kMostStrips; strips > 0; --strips) {
-      work->OfferMatrix(Tiling(plan.shape.rows, work->columns().plan.shape.rows,
-                               work->reference_ == nullptr, edge, strips));
+  auto work = absl::WrapUnique(new GramWork(device, plan, std::move(places), std::move(reference)));
+  const Operand& columns = work->columns();
+  const auto offer = [&](const kernels::Features& features, int shortest_edge) {
+    for (int edge = work->LongestEdge(features); edge >= shortest_edge; edge /= 2) {
+      for (int strips = kMostStrips; strips > 0; --strips) {
+        work->OfferMatrix(features, Tiling(plan.shape.rows, columns.plan.shape.rows,
+                                           work->reference_ == nullptr, edge, strips));
+      }
     }
+  };
+  if (columns.kept != nullptr) {
+    offer(columns.features, 1);
+    return work;
   }
+  const kernels::Features features = device.kernels().FeaturesFor(columns.plan);
+  if (features.moduli > 0) offer(features, kShortestEdgeOfResidues);
+  offer(features.Plain(), 1);
   return work;
 }
 
-int GramWork::LongestEdge() const {
-  int edge = kLongestEdge;
-  while (edge > 1 && FlopsOf(own_.features, int64_t{edge} * edge) > device_.info().tile_flops) {
-    edge /= 2;
-  }
-  return edge;
+int GramWork::LongestEdge(const kernels::Features& features) const {
+  // Residues are several times as quick.
+  const double flops = device_.info().tile_flops * (features.moduli > 0 ? 4 : 1);
+  kernels::Tile tile = {.features = features, .rows = kLongestEdge, .columns = kLongestEdge};
+  while (tile.rows > 1 &&
+         (FlopsOf(features, tile.size()) > flops || tile.sum_bytes() > kMostSumBytes))
+    tile.rows = tile.columns /= 2;
+  return tile.rows;
 }
 
-void GramWork::OfferReference(const Tiling& tiling) {
-  Layout layout;
-  layout.Add(Space::kHost, inline_bytes());
-  const int64_t kept = tiling.done() ? 0 : plan().shape.rows;
-  const Arrangement own = {.tiling = tiling,
-                           .panel = layout.Add(space_, kept * own_.features.row_bytes())};
-  Offer(own, std::max(tiling.panel_rows(), std::min<int64_t>(unchecked_, LongestEdge())), layout);
+uint64_t GramWork::MatrixBytes() const {
+  return SizeOf(EntryType(plan().shape)) * plan().shape.rows * columns().plan.shape.rows;
 }
 
-void GramWork::OfferMatrix(const Tiling& tiling) {
+void GramWork::OfferReference(const kernels::Features& features, bool keeps) {
+  const int edge = LongestEdge(features);
+  const int64_t kept = keeps ? plan().shape.rows : 0;
+  Layout layout = common_;
+  // The first column's tiles have one strip of rows each.
+  const Arrangement own = {.features = features,
+                           .tiling = Tiling(kept, 1, false, edge, 1),
+                           .panel = layout.Add(space_, kept * features.row_bytes())};
+  Offer(own, std::min<int64_t>(std::max(kept, unchecked_), edge), layout);
+}
+
+void GramWork::OfferMatrix(const kernels::Features& features, const Tiling& tiling) {
   const kernels::Shape& shape = plan().shape;
-  const int64_t rows = std::min<int64_t>(tiling.edge(), shape.rows);
-  const int64_t width = std::min<int64_t>(tiling.edge(), columns().plan.shape.rows);
   const int64_t passing = columns().kept != nullptr ? 0 : tiling.passing_rows();
-  const bool single = rows == shape.rows && width == columns().plan.shape.rows;
-  Arrangement own = {.tiling = tiling,
+  kernels::Tile tile = {
+      .features = features,
+      .rows = static_cast<int>(std::min<int64_t>(tiling.edge(), shape.rows)),
+      .columns = static_cast<int>(std::min<int64_t>(tiling.edge(), columns().plan.shape.rows)),
+      .entry_type = EntryType(shape)};
+  tile.slices = SlicesFor(features, tile.size());
+  const bool single = tile.rows == shape.rows && tile.columns == columns().plan.shape.rows;
+  Arrangement own = {.features = features,
+                     .tiling = tiling,
                      .slots = single ? 1 : kSlots,
-                     .slices = SlicesFor(own_.features, rows * width),
-                     .slot_bytes = RoundUp(SizeOf(EntryType(shape)) * rows * width, 256)};
-  Layout layout;
-  layout.Add(Space::kHost, inline_bytes());
+                     .slices = tile.slices,
+                     .slot_bytes = matrix_ ? 0 : RoundUp(tile.bytes(), 256)};
+  Layout layout = common_;
   own.results = layout.Add(Space::kHost, own.slots * own.slot_bytes);
-  own.panel = layout.Add(space_, tiling.panel_rows() * own_.features.row_bytes());
-  own.passing = layout.Add(space_, passing * own_.features.row_bytes());
-  own.sums = layout.Add(space_, SizeOf(own_.features.type) * own.slices * rows * width);
+  own.panel = layout.Add(space_, tiling.panel_rows() * features.row_bytes());
+  own.passing = layout.Add(space_, passing * features.row_bytes());
+  own.sums = layout.Add(space_, tile.sum_bytes());
   if (space_ != Space::kHost) own.entries = layout.Add(space_, own.slot_bytes);
-  Offer(own, std::max(rows, passing), layout);
+  Offer(own, std::max<int64_t>(tile.rows, passing), layout);
 }
 
 void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout) {
   arrangement.strip_rows = strip_rows;
-  if (space_ != Space::kHost) {
-    const uint64_t row_bytes = std::max(plan().shape.row_bytes(), columns().plan.shape.row_bytes());
-    arrangement.staging = layout.Add(space_, strip_rows * row_bytes);
-  }
+  const auto staged = [&](const Operand& side) {
+    return side.rows.space != space_ ? side.plan.shape.row_bytes() : 0;
+  };
+  arrangement.staging = layout.Add(space_, strip_rows * std::max(staged(own_), staged(columns())));
+  const uint64_t scratch =
+      device_.kernels().FeatureScratchBytes(plan().WithRows(strip_rows), arrangement.features);
   arrangement.scratch =
-      layout.Add(space_, device_.kernels().FeatureScratchBytes(plan().WithRows(strip_rows)));
+      layout.Add(space_, std::max<uint64_t>(scratch, is_placed_ ? strip_rows : 0));
   AddWeights(layout);
   auto& choices = mutable_need().choices;
   if (!choices.empty() && choices.back() == layout.size()) return;
@@ -111,31 +143,49 @@ void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout)
 }
 
 std::string GramWork::Purpose() const {
-  return std::format("{} bytes of rows{}", inline_bytes(),
+  return std::format("{} bytes of rows{}", plan().shape.input_bytes(),
                      is_reference() ? "" : " and the smallest tile");
 }
 
 void GramWork::Attach(Grant grant) {
   chosen_ = std::exchange(arrangements_, {})[grant.choice];
   blocks_ = std::move(grant.blocks);
-  own_.rows = blocks_.host;
+  if (!is_placed_) own_.rows.data = blocks_.host;
+  if (matrix_) matrix_->Attach(blocks_);
+  own_.features = chosen_.features;
   if (is_reference() && !chosen_.tiling.done()) own_.kept = Within(blocks_[space_], chosen_.panel);
 }
 
 std::span<std::byte> GramWork::InlineInput(uint64_t offset) {
-  return std::span(own_.rows.get(), inline_bytes()).subspan(offset);
+  return std::span(own_.rows.data.get(), inline_bytes()).subspan(offset);
 }
 
 absl::Status GramWork::Inspect(uint64_t bytes) {
-  const kernels::Fault fault = check_.UpTo(plan(), own_.rows.get(), bytes);
+  const kernels::Fault fault = check_.UpTo(plan(), own_.rows.data.get(), bytes);
   if (fault == kernels::kNoFault) return absl::OkStatus();
-  return Blame(fault);
+  return FaultStatus(fault, plan(), own_.rows.data.get() + EvidenceOf(fault, plan()).offset,
+                     first_row_);
+}
+
+void GramWork::PlanForFault(kernels::Fault fault, Agenda& agenda) {
+  if (!checking_) return;
+  const auto [offset, bytes] =
+      EvidenceOf(fault + MakeFault(*checking_, 0, kernels::FaultKind{}), plan());
+  const std::byte* const evidence = own_.rows.data.get() + offset;
+  evidence_.resize(bytes);
+  if (own_.rows.space == Space::kHost) {
+    std::copy_n(evidence, bytes, evidence_.data());
+  } else {
+    agenda.CopyOut({evidence_.data(), evidence, bytes});
+  }
 }
 
 absl::Status GramWork::Blame(kernels::Fault fault) const {
-  // Only a check can find one, and the check of the values comes before any strip.
-  fault += MakeFault(checking_, 0, kernels::FaultKind{});
-  return FaultStatus(fault, plan(), own_.rows.get() + EvidenceOf(fault, plan()).offset, first_row_);
+  if (!checking_)
+    return Error(Cause::kNotFinite,
+                 "a row has changed since it was checked, or makes an angle infinite");
+  return FaultStatus(fault + MakeFault(*checking_, 0, kernels::FaultKind{}), plan(),
+                     evidence_.data(), first_row_);
 }
 
 std::byte* GramWork::InPanel(int64_t row) const {
@@ -145,26 +195,31 @@ std::byte* GramWork::InPanel(int64_t row) const {
 
 void GramWork::PlanPart(Agenda& agenda) {
   if (unchecked_ > 0) return PlanCheck(agenda);
+  checking_.reset();
   if (done()) return;
   Tiling& tiling = chosen_.tiling;
   const Rectangle place = tiling.tile();
   if (tiling.new_rows()) PlanStrip(own_, place.row, place.rows, InPanel(place.row), agenda);
   if (!is_reference()) PlanTile(place, agenda);
   tiling.Advance();
+  if (matrix_ && done()) matrix_->CopyOut(agenda);
 }
 
 void GramWork::PlanCheck(Agenda& agenda) {
   checking_ = plan().shape.rows - unchecked_;
   const kernels::Plan strip = plan().WithRows(std::min(unchecked_, chosen_.strip_rows));
   unchecked_ -= strip.shape.rows;
-  const std::byte* rows = Stage(own_, checking_, strip, agenda);
-  agenda.Run(device_.kernels().CheckAngles(strip, {rows, nullptr, At(chosen_.scratch)}));
+  const kernels::Arrays arrays = {Stage(own_, *checking_, strip, agenda), nullptr,
+                                  At(chosen_.scratch)};
+  if (is_placed_) agenda.Run(CheckValues(device_.kernels().executor(), strip, arrays));
+  if (std::holds_alternative<kernels::Interpreted>(strip.recipe()))
+    agenda.Run(device_.kernels().CheckAngles(strip, arrays));
 }
 
 const std::byte* GramWork::Stage(const Operand& side, int64_t first, const kernels::Plan& strip,
                                  Agenda& agenda) const {
-  const std::byte* rows = side.rows.get() + first * strip.shape.row_bytes();
-  if (space_ == Space::kHost) return rows;
+  const std::byte* rows = side.rows.data.get() + first * strip.shape.row_bytes();
+  if (side.rows.space == space_) return rows;
   agenda.CopyIn({At(chosen_.staging), rows, strip.shape.input_bytes()});
   return At(chosen_.staging);
 }
@@ -186,25 +241,36 @@ void GramWork::PlanTile(const Rectangle& place, Agenda& agenda) {
   } else if (chosen_.tiling.new_columns()) {
     PlanStrip(columns(), place.column, place.columns, right, agenda);
   }
-  Memory result = Within(blocks_.host, chosen_.results + tiles_++ % slots() * chosen_.slot_bytes);
-  const kernels::Tile tile = {
-      .features = own_.features,
-      .left = InPanel(place.row),
-      .right = right,
-      .rows = place.rows,
-      .columns = place.columns,
-      .diagonal = reference_ == nullptr && place.row == place.column,
-      .slices = chosen_.slices,
-      .sums = At(chosen_.sums),
-      .entries = space_ == Space::kHost ? result.get() : At(chosen_.entries),
-      .entry_type = EntryType(plan().shape)};
+  kernels::Tile tile = {.features = own_.features,
+                        .left = InPanel(place.row),
+                        .right = right,
+                        .rows = place.rows,
+                        .columns = place.columns,
+                        .diagonal = reference_ == nullptr && place.row == place.column,
+                        .slices = chosen_.slices,
+                        .sums = At(chosen_.sums),
+                        .stride = matrix_ ? columns().plan.shape.rows : place.columns,
+                        .entry_type = EntryType(plan().shape)};
+  output_ = {.tile = place};
+  if (matrix_) {
+    const auto at = [&](int64_t row, int64_t column) {
+      return matrix_->for_kernels() + SizeOf(tile.entry_type) * (row * tile.stride + column);
+    };
+    tile.entries = at(place.row, place.column);
+    if (reference_ == nullptr && !tile.diagonal) tile.mirror = at(place.column, place.row);
+    return agenda.Run(device_.kernels().WriteTile(tile));
+  }
+  output_.data = Within(blocks_.host, chosen_.results + tiles_++ % slots() * chosen_.slot_bytes);
+  output_.bytes = tile.bytes();
+  tile.entries = space_ == Space::kHost ? output_.data.get() : At(chosen_.entries);
   agenda.Run(device_.kernels().WriteTile(tile));
-  if (space_ != Space::kHost) agenda.CopyOut({result.get(), At(chosen_.entries), tile.bytes()});
-  output_ = {std::move(result), tile.bytes(), place};
+  if (space_ != Space::kHost)
+    agenda.CopyOut({output_.data.get(), At(chosen_.entries), tile.bytes()});
 }
 
 Output GramWork::FinishPart() {
-  CountOutput(output_.bytes);
+  if (const auto& tile = output_.tile)
+    CountOutput(SizeOf(EntryType(plan().shape)) * tile->rows * tile->columns);
   return std::exchange(output_, {});
 }
 

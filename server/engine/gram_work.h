@@ -5,34 +5,35 @@
 #include <vector>
 
 #include "kernels/row_check.h"
+#include "server/engine/array.h"
 #include "server/engine/device.h"
 #include "server/engine/work.h"
 
 namespace ketstream::server {
 
-// Rows in host memory that make one side of a matrix.
+// The rows that make one side of a matrix.
 struct Operand {
   kernels::Plan plan;
-  kernels::Features features;
-  Memory rows;
+  Buffer rows;
   // The features of all the rows, in the engine's space, if they are kept.
   Memory kept;
+  kernels::Features features;
 };
 
 class GramWork : public Work {
  public:
   // Has no tiles, but makes the rows' features if there is memory to spare for them.
   static std::unique_ptr<GramWork> ForReference(const Device& device, const kernels::Plan& plan,
-                                                uint64_t first_row, Ticket replaces);
+                                                Places places, Ticket replaces);
   // With no `reference`, the matrix is that of the rows against themselves.
   static std::unique_ptr<GramWork> ForMatrix(const Device& device, const kernels::Plan& plan,
-                                             uint64_t first_row,
+                                             Places places,
                                              std::shared_ptr<const Operand> reference);
 
   const Operand& own() const { return own_; }
 
   std::string Purpose() const override;
-  uint64_t inline_bytes() const override { return plan().shape.input_bytes(); }
+  uint64_t inline_bytes() const override { return is_placed_ ? 0 : plan().shape.input_bytes(); }
   int slots() const override { return chosen_.slots; }
   void Attach(Grant grant) override;
   std::span<std::byte> InlineInput(uint64_t offset) override;
@@ -41,8 +42,9 @@ class GramWork : public Work {
   Output FinishPart() override;
 
  private:
-  // One way to do the work, and where its arrays then are. The rows start the host memory.
+  // One way to do the work, and where its arrays then are. Inline rows start the host memory.
   struct Arrangement {
+    kernels::Features features;
     Tiling tiling;
     int slots = 1;
     int slices = 1;
@@ -59,18 +61,20 @@ class GramWork : public Work {
     uint64_t entries = 0;
   };
 
-  GramWork(const Device& device, const kernels::Plan& plan, uint64_t first_row,
+  GramWork(const Device& device, const kernels::Plan& plan, Places places,
            std::shared_ptr<const Operand> reference);
 
   bool is_reference() const { return need().use == Use::kReference; }
   const Operand& columns() const { return reference_ != nullptr ? *reference_ : own_; }
-  int LongestEdge() const;
+  int LongestEdge(const kernels::Features& features) const;
+  uint64_t MatrixBytes() const;
   // Each adds a choice of memory, unless it needs as much as the one before.
-  void OfferReference(const Tiling& tiling);
-  void OfferMatrix(const Tiling& tiling);
+  void OfferReference(const kernels::Features& features, bool keeps);
+  void OfferMatrix(const kernels::Features& features, const Tiling& tiling);
   void Offer(Arrangement arrangement, int64_t strip_rows, Layout layout);
 
   void PlanPart(Agenda& agenda) override;
+  void PlanForFault(kernels::Fault fault, Agenda& agenda) override;
   absl::Status Blame(kernels::Fault fault) const override;
   void PlanCheck(Agenda& agenda);
   // Where kernels find the rows of `strip`, which start at `first`.
@@ -85,13 +89,20 @@ class GramWork : public Work {
   const Device& device_;
   const Space space_;
   const uint64_t first_row_;
+  const bool is_placed_;
   Operand own_;
   std::shared_ptr<const Operand> reference_;
   kernels::RowCheck check_;
-  // A circuit's angles are checked a strip at a time, in parts that come before any tile. These are
-  // the rows that remain, and the first of the latest strip.
+  // A circuit's angles, and rows in a place, are checked a strip at a time, in parts that come
+  // before any tile. These are the rows that remain, and the first of the strip that is being
+  // checked.
   int64_t unchecked_;
-  int64_t checking_ = 0;
+  std::optional<int64_t> checking_;
+  std::vector<std::byte> evidence_;
+  // What every arrangement starts with.
+  Layout common_;
+  // The whole matrix, if it has a place. Otherwise its tiles go inline.
+  std::optional<Array> matrix_;
   // One for each choice of memory.
   std::vector<Arrangement> arrangements_;
   Arrangement chosen_;

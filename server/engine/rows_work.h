@@ -9,13 +9,6 @@ namespace ketstream::server {
 
 class RowsWork : public Work {
  public:
-  // Where a batch's arrays are. Errors count rows from `first_row`.
-  struct Places {
-    uint64_t first_row;
-    Place input;
-    Place output;
-  };
-
   uint64_t inline_bytes() const override { return input_.inline_bytes(); }
   void Attach(Grant grant) override;
   std::span<std::byte> InlineInput(uint64_t offset) override;

@@ -10,8 +10,7 @@ using kernels::training::Procedure;
 
 TrainingWork::TrainingWork(const Device& device, const kernels::training::Task& task, Places places)
     : RowsWork(device, task.plan, std::move(places), task.input_bytes(), task.output_bytes()) {
-  if (task.observables != nullptr)
-    Hold(sizeof(kernels::training::PauliTerm) * task.observables->terms.size());
+  if (task.observables != nullptr) Hold(task.observables->bytes());
   // Groups that take less than this are slow, and save too little.
   constexpr uint64_t kSmallBytes = uint64_t{256} << 10U;
   for (uint64_t bytes = device.kernels().executor().group_bytes();; bytes /= 4) {

@@ -17,7 +17,8 @@ namespace ketstream::server {
 struct Output {
   Memory data;
   uint64_t bytes = 0;
-  // Set for a piece of a matrix. The work uses its memory again for a later one.
+  // Set for a piece of a matrix. The work uses its memory again for a later one. If the matrix has
+  // a place, there are no bytes.
   std::optional<Rectangle> tile;
 };
 

@@ -9,7 +9,8 @@ namespace ketstream::server {
 Batch::Batch(const v1::Batch& header, absl::StatusOr<std::shared_ptr<Work>> work)
     : id_(header.id()),
       is_reference_(header.role() == v1::ROLE_REFERENCE),
-      reply_may_wait_(header.reply_may_wait() && header.has_output()),
+      reply_may_wait_(header.reply_may_wait() && header.has_output() &&
+                      PurposeOf(header.role()) != kernels::Purpose::kGram),
       status_(work.status()),
       settled_(!work.ok()) {
   if (work.ok()) work_ = *std::move(work);
@@ -23,7 +24,7 @@ void Batch::Fail(absl::Status status) {
 
 void Batch::EndPart(Output output) {
   if (!work_->status().ok()) return Fail(work_->status());
-  if (output.bytes > 0) outputs_.push_back(std::move(output));
+  if (output.bytes > 0 || output.tile) outputs_.push_back(std::move(output));
   settled_ = work_->done();
   paused_ = !settled_;
 }

@@ -6,7 +6,6 @@
 
 #include "absl/log/check.h"
 #include "common/status_macros.h"
-#include "kernels/circuit/adjoint.h"
 #include "kernels/encodings.h"
 #include "server/service/circuit_wire.h"
 #include "server/service/wire.h"
@@ -31,9 +30,10 @@ v1::Batch HeaderIn(const std::string& text) {
 }
 
 bool IsShort(const std::string& text, Circuits::Form form) {
-  constexpr int kMostShortReps = 8;
-  return text.size() <= kLongestShortText &&
-         (form == Circuits::Form::kCircuit || HeaderIn(text).encoding().reps() <= kMostShortReps);
+  if (text.size() > kLongestShortText) return false;
+  if (form == Circuits::Form::kCircuit) return true;
+  const v1::Encoding encoding = HeaderIn(text).encoding();
+  return encoding.reps() <= 8 && encoding.qubits() <= 256;
 }
 
 absl::StatusOr<kernels::Request> RequestIn(const std::string& text, Circuits::Form form) {
@@ -42,17 +42,7 @@ absl::StatusOr<kernels::Request> RequestIn(const std::string& text, Circuits::Fo
     return kernels::Request{
         .circuit = std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
   }
-  const v1::Batch header = HeaderIn(text);
-  KETSTREAM_LET(request, RequestOf(header.encoding(), kernels::Purpose::kGradient));
-  request.columns = header.columns();
-  return request;
-}
-
-uint64_t BytesOf(const kernels::Program& program) {
-  const auto* gates = std::get_if<kernels::Interpreted>(&program.recipe);
-  // It may have a second program for its start.
-  return 2 * sizeof(program) + (gates != nullptr ? gates->compiled->bytes() : 0) +
-         (program.adjoint != nullptr ? program.adjoint->bytes() : 0);
+  return RequestOf(HeaderIn(text));
 }
 
 }  // namespace

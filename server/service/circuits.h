@@ -20,8 +20,8 @@ class Circuits {
   using Result = absl::StatusOr<std::shared_ptr<const kernels::Program>>;
   // A serialized message. It counts towards the budget for as long as it lasts.
   using Text = std::shared_ptr<std::string>;
-  // The message is a Circuit, or a Batch with only an encoding and columns, for its gradient.
-  enum class Form : uint8_t { kCircuit, kGradient };
+  // The message is a Circuit, or a Batch with only what it takes to compile its encoding.
+  enum class Form : uint8_t { kCircuit, kEncoding };
 
   Circuits(const Limits& limits, Metrics& metrics);
   ~Circuits();

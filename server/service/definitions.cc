@@ -53,11 +53,16 @@ std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, Circui
   };
   std::optional<Whole> whole;
   if (!encoding.has_circuit()) {
-    if (header.role() != v1::ROLE_GRADIENT || encoding.circuit_number() != 0) return std::nullopt;
+    const kernels::Purpose purpose = PurposeOf(header.role());
+    const bool is_wide =
+        purpose != kernels::Purpose::kStates && encoding.qubits() > kernels::kMaxQubits;
+    if (encoding.circuit_number() != 0 || !(is_wide || purpose == kernels::Purpose::kGradient))
+      return std::nullopt;
     v1::Batch wanted;
     wanted.mutable_encoding()->Swap(&encoding);
-    wanted.set_columns(header.columns());
-    whole = start(wanted, Circuits::Form::kGradient);
+    wanted.set_columns(CompiledColumns(header));
+    wanted.set_role(purpose == kernels::Purpose::kGram ? v1::ROLE_SYMMETRIC : header.role());
+    whole = start(wanted, Circuits::Form::kEncoding);
   } else if (encoding.circuit_number() != 0) {
     Set(kOwnNumber,
         Error(Cause::kBadEncoding, "the encoding has both a circuit and a circuit's number"));

@@ -20,8 +20,8 @@ class Definitions {
 
   // An error from this ends the stream.
   absl::StatusOr<std::optional<Whole>> Take(const v1::Definition& piece, Circuits& circuits);
-  // If the header has a circuit, or an encoding whose gradient needs one, this takes that out and
-  // leaves a number in its place.
+  // If the header has a circuit, or an encoding that may take as long to compile, this takes that
+  // out and leaves a number in its place.
   std::optional<Whole> TakeOwn(v1::Batch& header, Circuits& circuits);
   void Set(uint32_t number, Circuits::Result result) { slots_[number] = {std::move(result)}; }
   // Whether a definition lacks some of its pieces.

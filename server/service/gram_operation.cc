@@ -32,20 +32,21 @@ class Gram : public Operation {
     if (role != v1::ROLE_REFERENCE && role != v1::ROLE_QUERY && role != v1::ROLE_SYMMETRIC) {
       return Error(Cause::kBadFraming, "a Gram batch's role is reference, query or symmetric");
     }
-    if (header.has_input() || header.has_output()) {
-      return Error(Cause::kBadPlace,
-                   "a Gram batch's rows and tiles travel inline, not in a region");
-    }
-    KETSTREAM_LET(plan, programs_.PlanOf(header, kernels::Purpose::kGram, definitions));
+    if (role == v1::ROLE_REFERENCE && header.has_output())
+      return Error(Cause::kBadPlace, "a reference batch has no output");
+    KETSTREAM_LET(plan, programs_.PlanOf(header, definitions));
+    KETSTREAM_LET(reference, role == v1::ROLE_QUERY ? ReferenceFor(header.encoding(), plan)
+                                                    : std::shared_ptr<const Operand>());
+    const kernels::Shape& shape = plan.shape;
+    const uint64_t entry = SizeOf(EntryType(shape));
+    const int64_t columns = reference != nullptr ? reference->plan.shape.rows : shape.rows;
+    KETSTREAM_LET(places, PlacesOf(route_, header, {shape.input_bytes(), SizeOf(shape.input)},
+                                   {entry * shape.rows * columns, entry}));
     const Device& device = route_.engine->device();
-    if (role == v1::ROLE_REFERENCE) {
-      return GramWork::ForReference(device, plan, header.first_row(),
-                                    reference_ != nullptr ? reference_->ticket : 0);
-    }
-    if (role == v1::ROLE_SYMMETRIC)
-      return GramWork::ForMatrix(device, plan, header.first_row(), nullptr);
-    KETSTREAM_LET(reference, ReferenceFor(header.encoding(), plan));
-    return GramWork::ForMatrix(device, plan, header.first_row(), reference);
+    if (role != v1::ROLE_REFERENCE)
+      return GramWork::ForMatrix(device, plan, std::move(places), reference);
+    return GramWork::ForReference(device, plan, std::move(places),
+                                  reference_ != nullptr ? reference_->ticket : 0);
   }
 
   absl::StatusOr<std::shared_ptr<const Operand>> ReferenceFor(const v1::Encoding& encoding,

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "server/engine/array.h"
 #include "server/engine/fleet.h"
 #include "server/service/batch.h"
 #include "server/service/programs.h"
@@ -15,6 +16,16 @@ struct Route {
   Fleet::Seat engine;
   std::shared_ptr<Workspace> workspace;
 };
+
+// An array's size, and what its offset must be a multiple of. On a GPU, an input's always is of 16.
+struct Extent {
+  uint64_t bytes;
+  uint64_t alignment = kPlaceAlignment;
+};
+
+// Finds those of a header's two arrays that it gives a place.
+absl::StatusOr<Places> PlacesOf(const Route& route, const v1::Batch& header, Extent input,
+                                Extent output);
 
 // There is one for each stream, and it holds what that stream's batches share.
 class Operation {

@@ -13,16 +13,14 @@ class Programs {
  public:
   explicit Programs(const kernels::PlanLimits& limits) : limits_(limits) {}
 
-  absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& header, kernels::Purpose purpose,
-                                       const Definitions& definitions);
+  absl::StatusOr<kernels::Plan> PlanOf(const v1::Batch& header, const Definitions& definitions);
 
  private:
-  absl::StatusOr<std::shared_ptr<const kernels::Program>> Find(const v1::Encoding& encoding,
-                                                               kernels::Purpose purpose);
+  absl::StatusOr<std::shared_ptr<const kernels::Program>> Find(const v1::Batch& header);
 
   const kernels::PlanLimits limits_;
   absl::Mutex mutex_;
-  // By the serialized encoding and the purpose.
+  // By the serialized encoding, the purpose and any columns that count.
   absl::flat_hash_map<std::string, std::shared_ptr<const kernels::Program>> known_
       ABSL_GUARDED_BY(mutex_);
   uint64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -1,5 +1,7 @@
 #include "server/service/wire.h"
 
+#include <random>
+
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "kernels/error.h"
@@ -59,12 +61,23 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
   return options;
 }
 
-absl::StatusOr<kernels::Request> RequestOf(const v1::Encoding& encoding, kernels::Purpose purpose) {
-  KETSTREAM_LET(options, OptionsOf(encoding));
-  return kernels::Request{.encoding = encoding.name(),
-                          .qubits = encoding.qubits(),
+kernels::Purpose PurposeOf(v1::Role role) {
+  if (role == v1::ROLE_UNSPECIFIED) return kernels::Purpose::kStates;
+  if (role == v1::ROLE_EXPECT) return kernels::Purpose::kExpectations;
+  return role == v1::ROLE_GRADIENT ? kernels::Purpose::kGradient : kernels::Purpose::kGram;
+}
+
+uint64_t CompiledColumns(const v1::Batch& batch) {
+  return batch.role() == v1::ROLE_EXPECT || batch.role() == v1::ROLE_GRADIENT ? batch.columns() : 0;
+}
+
+absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch) {
+  KETSTREAM_LET(options, OptionsOf(batch.encoding()));
+  return kernels::Request{.encoding = batch.encoding().name(),
+                          .qubits = batch.encoding().qubits(),
+                          .columns = CompiledColumns(batch),
                           .options = std::move(options),
-                          .purpose = purpose};
+                          .purpose = PurposeOf(batch.role())};
 }
 
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
@@ -74,6 +87,7 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
                           .columns = batch.columns(),
                           .input = input,
                           .output = output,
+                          .purpose = PurposeOf(batch.role()),
                           .weights = {batch.weights().begin(), batch.weights().end()}};
 }
 
@@ -138,6 +152,8 @@ v1::Device DescriptionOf(const Engine& engine) {
 
 v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   v1::DescribeResponse response;
+  static const uint64_t kInstance = uint64_t{std::random_device()()} << 1U | 1U;
+  response.set_instance(kInstance);
   response.set_version(KETSTREAM_VERSION);
   for (const auto& engine : fleet.engines()) *response.add_devices() = DescriptionOf(*engine);
   for (const kernels::Encoding& encoding : kernels::Encodings()) {
@@ -149,6 +165,7 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
     info.set_min_qubits(encoding.min_qubits);
     info.set_max_qubits(kernels::kMaxQubits);
     info.set_max_gram_qubits(encoding.max_gram_qubits);
+    info.set_max_expect_qubits(encoding.max_expect_qubits);
   }
   v1::Limits& stated = *response.mutable_limits();
   stated.set_max_message_bytes(limits.max_message_bytes);

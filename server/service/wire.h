@@ -12,11 +12,18 @@ namespace ketstream::server {
 
 absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding);
 
-// A request with only the encoding's name, qubits and options.
-absl::StatusOr<kernels::Request> RequestOf(const v1::Encoding& encoding, kernels::Purpose purpose);
+// An unknown role counts as a Gram call's, which refuses it too.
+kernels::Purpose PurposeOf(v1::Role role);
 
-// A request with only the batch's rows, columns, types and weights.
+// A request with only the encoding's name, qubits and options, the purpose, and any columns that
+// compiling needs.
+absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch);
+
+// A request with only the batch's purpose, rows, columns, types and weights.
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch);
+
+// Its columns if its encoding is compiled for one length of row, and otherwise zero.
+uint64_t CompiledColumns(const v1::Batch& batch);
 
 std::vector<kernels::training::Observable> ObservablesOf(const v1::Batch& batch);
 

@@ -102,13 +102,13 @@ absl::Status Workspace::ReleaseRegion(uint64_t id) {
 }
 
 absl::StatusOr<Buffer> Workspace::Resolve(const v1::Place& place, uint64_t bytes,
-                                          uint64_t host_alignment) const {
+                                          Bytes alignments) const {
   const absl::MutexLock lock(mutex_);
   if (ended_) return Ended();
   const auto found = regions_.find(place.region_id());
   if (found == regions_.end()) return NoRegion(place.region_id());
   const Held& region = found->second;
-  const uint64_t alignment = region.buffer.space == Space::kHost ? host_alignment : kPlaceAlignment;
+  const uint64_t alignment = alignments[region.buffer.space];
   if (place.offset() % alignment != 0) {
     return Error(Cause::kBadPlace,
                  std::format("offset {} is not a multiple of {}", place.offset(), alignment));

@@ -31,10 +31,9 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
 
   absl::Status ReleaseRegion(uint64_t id);
 
-  // The `bytes` at `place`, which keep their region alive. In a host region their offset need only
-  // be a multiple of `host_alignment`.
-  absl::StatusOr<Buffer> Resolve(const v1::Place& place, uint64_t bytes,
-                                 uint64_t host_alignment) const;
+  // The `bytes` at `place`, which keep their region alive. Their offset must be a multiple of their
+  // space's alignment.
+  absl::StatusOr<Buffer> Resolve(const v1::Place& place, uint64_t bytes, Bytes alignments) const;
 
   // Returns the token for a descriptor, which is closed if the workspace ends before it is
   // redeemed.

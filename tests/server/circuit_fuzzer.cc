@@ -74,7 +74,7 @@ void DrawGate(Input& input, v1::Circuit& circuit) {
 
 std::string Draw(Input& input) {
   v1::Circuit circuit;
-  circuit.set_qubits(input.PickValueInArray({1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 20, 30}));
+  circuit.set_qubits(input.PickValueInArray({1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 20, 30, 40}));
   circuit.set_qubit0_is_high(input.ConsumeBool());
   circuit.set_inputs(Mostly(input, 2));
   circuit.add_weight_shape(Mostly(input, 2));

@@ -15,6 +15,9 @@ namespace {
 
 using Input = FuzzedDataProvider;
 
+// Too many for states.
+constexpr int kWideQubits = 33;
+
 // Usually `sensible`, so that most batches get as far as a kernel.
 template <typename T>
 T Mostly(Input& input, T sensible) {
@@ -30,7 +33,8 @@ double Number(Input& input) {
 v1::Encoding DrawEncoding(Input& input, const kernels::Encoding& known) {
   v1::Encoding encoding;
   encoding.set_name(known.name);
-  encoding.set_qubits(Mostly(input, input.ConsumeIntegralInRange(1, 13)));
+  const int qubits = input.ConsumeIntegralInRange(1, 14);
+  encoding.set_qubits(Mostly(input, qubits < 14 ? qubits : kWideQubits));
   const auto wants = [&](const auto& option) {
     return Mostly<uint8_t>(input, option && input.ConsumeBool()) != 0;
   };
@@ -43,7 +47,7 @@ v1::Encoding DrawEncoding(Input& input, const kernels::Encoding& known) {
   while (wants(known.defaults.entanglement)) {
     v1::Pair& pair = *encoding.mutable_entanglement()->add_pairs();
     pair.set_first(Mostly(input, 0));
-    pair.set_second(Mostly(input, std::max(encoding.qubits(), 1) - 1));
+    pair.set_second(Mostly(input, input.ConsumeBool() ? 1 : std::max(encoding.qubits(), 1) - 1));
   }
   return encoding;
 }
@@ -51,7 +55,7 @@ v1::Encoding DrawEncoding(Input& input, const kernels::Encoding& known) {
 // One of four, so that they are sometimes found in the cache.
 v1::Circuit DrawCircuit(Input& input) {
   v1::Circuit circuit;
-  circuit.set_qubits(Mostly(input, input.ConsumeBool() ? 2 : 13));
+  circuit.set_qubits(Mostly(input, input.PickValueInArray({2, 13, kWideQubits})));
   circuit.set_inputs(1);
   circuit.add_nodes()->set_function("input");
   v1::Node& node = *circuit.add_nodes();
@@ -93,7 +97,7 @@ void Redraw(Input& input, bool gram, uint64_t region, v1::Batch& header) {
     const kernels::Encoding& known = all[input.ConsumeIntegralInRange<size_t>(0, all.size() - 1)];
     *header.mutable_encoding() = DrawEncoding(input, known);
     const auto [fewest, most] =
-        ColumnRange(known.row_length, std::clamp(header.encoding().qubits(), 1, 13));
+        ColumnRange(known.row_length, std::clamp(header.encoding().qubits(), 1, kWideQubits));
     header.set_columns(Mostly(input, input.ConsumeIntegralInRange(fewest, most)));
     header.set_output_type(
         static_cast<v1::DataType>(Mostly(input, input.ConsumeIntegralInRange(4, 5))));

@@ -32,7 +32,7 @@ def test_roles(server):
         ([[0], [1]], 2, reference, {}),
         ([[1]], 2, query, {(0, 0): [[0, 1]]}),
         ([[1]], 3, query, "same encoding"),
-        ([[1]], 2, {**query, "output": pb.Place()}, "travel inline"),
+        ([[1]], 2, {**query, "output": pb.Place()}, "has no workspace"),
         ([[2], [3]], 2, {"role": pb.ROLE_SYMMETRIC}, {(0, 0): [[1, 0], [0, 1]]}),
         ([[0]], 2, query, {(0, 0): [[1, 0]]}),
         ([[9]], 2, reference, "9 is not a basis index"),
@@ -115,6 +115,18 @@ def test_gram_kernels_are_clean_under_compute_sanitizer(tool):
                     whole = client.gram(x, encoding, 9, dtype=dtype)
                     part = client.gram(x[:5], encoding, 9, dtype=dtype, against=x)
                     assert np.abs(part - whole[:5]).max() <= 5e-6
+            wide = np.tile(x, 4) / 99
+            for reps in [1, 2, 3, 4]:
+                options = {"reps": reps, "entanglement": "linear"}
+                assert client.gram(wide, "qiskit-zz", 36, **options)[0, 1] > 0
+                assert (
+                    client.expect(wide, "qiskit-zz", 36, observables="I + 0 X1 Z9", **options).min()
+                    > 0.99
+                )
+            # These are enough for residues, and are checked in a region.
+            many = np.random.default_rng(0).normal(size=(1501, 4000)).astype("f4").view("c8")
+            with ketstream.Client(server.unix) as sharing:
+                assert sharing.gram(many, "amplitude", 11, dtype="complex64").min() < 1e-6
         os.kill(workspace.opened.server_pid, signal.SIGTERM)
         assert server.process.wait() == 0
         assert re.search(r"SUMMARY: 0 (errors|hazards)", server.log()), server.log()

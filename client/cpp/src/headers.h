@@ -11,7 +11,7 @@ namespace ketstream::client {
 inline constexpr size_t kChunkBytes = size_t{1} << 20U;
 
 inline int QubitsOf(const Encoding& encoding) {
-  return encoding.circuit ? encoding.circuit->qubits() : encoding.qubits;
+  return encoding.circuit && encoding.qubits == 0 ? encoding.circuit->qubits() : encoding.qubits;
 }
 
 // The part that all batches of a stream share.

@@ -36,10 +36,9 @@ absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<S
                                                                const StreamOptions& options,
                                                                absl::Time deadline) {
   // The client sizes the results, so it can't leave these to the server.
-  for (const int qubits : {QubitsOf(encoding), encoding.qubits != 0 ? encoding.qubits : 1}) {
-    if (qubits >= 1 && qubits <= 30) continue;
+  const int qubits = QubitsOf(encoding);
+  if (options.observables.empty() && (qubits < 1 || qubits > 30))
     return absl::InvalidArgumentError(absl::StrCat("qubits must be 1 to 30, not ", qubits));
-  }
   if (options.prefetch < 1) return absl::InvalidArgumentError("prefetch must be 1 or more");
   if (options.gpu && !options.device.empty()) {
     return absl::InvalidArgumentError("set gpu or device, not both: gpu decides the device");
