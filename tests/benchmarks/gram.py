@@ -1,101 +1,128 @@
-"""Times Client.gram, the whole call, beside Qiskit on the CPU and PyTorch on a GPU."""
+"""Times Client.gram, the whole call, beside Qiskit on the CPU and PyTorch on a GPU.
+
+With arguments, it runs only the parts that they name. docs/performance.md has the method.
+"""
 
 import functools
+import importlib.util
 import os
-import time
+import sys
 
 import numpy as np
 
 import ketstream
 from scripts.local_server import LocalServer
+from tests.benchmarks.circuits import median_seconds
+from tests.conftest import has_gpu
+from tests.support import chains
 
 
-def best(work, runs):
-    """The shortest time in seconds, and the result."""
-    seconds = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
+def rows_of(count, qubits, width=0.05):
+    return np.random.default_rng(0).uniform(0, width, (count, qubits))
 
 
-def rows_of(count, qubits):
-    return np.random.default_rng(0).uniform(0, 0.05, (count, qubits))
-
-
-def ours(x, *flags, encoding="qiskit-zz", runs=5):
-    with LocalServer(*flags) as server, ketstream.Client(server.unix) as client:
-        seconds, matrix = best(functools.partial(client.gram, x, encoding, x.shape[1]), runs)
-        model = client.describe().devices[0].model
-        print(f"{encoding}, {len(x)} rows, {x.shape[1]} qubits, {model}, {' '.join(flags)}")
-        print(f"  Ketstream {seconds * 1e3:10.1f} ms")
-        return seconds, matrix
-
-
-def report(peer, theirs, seconds, target):
-    print(f"  {peer:9} {theirs * 1e3:10.1f} ms: {theirs / seconds:.2f} x ours, target {target}")
+def show(case, seconds, remark=""):
+    print(f"{case:58}{seconds * 1e3:10.1f} ms  {remark}")
 
 
 def beside_qiskit():
-    try:
-        from qiskit.circuit.library import zz_feature_map
-        from qiskit_machine_learning.kernels import FidelityStatevectorKernel
-    except ImportError as error:
-        print(f"Qiskit was not run: {error}")
-        return
+    if not importlib.util.find_spec("qiskit_machine_learning"):
+        return print("Qiskit was not run: it isn't installed")
+    from qiskit.circuit.library import zz_feature_map
+    from qiskit_machine_learning.kernels import FidelityStatevectorKernel
+
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:2])
     x = rows_of(200, 10)
-    seconds, matrix = ours(x, "--devices=cpu", runs=20)
-    kernel = FidelityStatevectorKernel(feature_map=zz_feature_map(10))
-    theirs, expected = best(functools.partial(kernel.evaluate, x), 3)
-    assert np.abs(matrix - expected).max() <= 1e-10
-    report("Qiskit", theirs, seconds, 50)
+    theirs = functools.partial(
+        FidelityStatevectorKernel(feature_map=zz_feature_map(10)).evaluate, x
+    )
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        ours = functools.partial(client.gram, x, "qiskit-zz", 10)
+        assert np.abs(ours() - theirs()).max() <= 1e-10
+        own, peer = median_seconds(ours, 20), median_seconds(theirs, 1)
+    show("200 rows, 10 qubits, two cores", own, f"Qiskit {peer * 1e3:.0f} ms, {peer / own:.0f} x")
     os.sched_setaffinity(0, cores)
 
 
-def torch_product(x):
-    """The time of PyTorch's product of states that are already on the GPU, and the matrix."""
-    import torch
-
-    with LocalServer("--devices=0") as server, ketstream.Client(server.unix) as client:
-        states = torch.from_dlpack(client.encode(x, "qiskit-zz", x.shape[1], device="cuda")).clone()
-
-    def product():
-        result = states @ states.mH
-        torch.cuda.synchronize()
-        return result
-
-    seconds, overlaps = best(product, 5)
-    return seconds, overlaps.abs().square().cpu().numpy()
+def spreading():
+    x, times = rows_of(3072, 12), []
+    for devices in ["cpu", "cpu,cpu"]:
+        flags = f"--devices={devices}", "--cpu_threads=1"
+        with LocalServer(*flags) as server, ketstream.Client(server.unix) as client:
+            times.append(median_seconds(functools.partial(client.gram, x, "qiskit-zz", 12), 2))
+        show(f"3,072 rows, 12 qubits, one core each for {devices}", times[-1])
+    print(f"  two engines are {times[0] / times[1]:.2f} times one, target 1.7")
 
 
 def beside_torch():
-    x = rows_of(4096, 16)
-    seconds, matrix = ours(x, "--devices=0")
-    theirs, expected = torch_product(x)
-    assert np.abs(matrix - expected).max() <= 1e-10
-    report("PyTorch", theirs, seconds, 1)
+    import torch
+
+    def compare(client, count, qubits, dtype, device, target):
+        x = rows_of(count, qubits)
+        states = torch.from_dlpack(client.encode(x, "qiskit-zz", qubits, device="cuda")).clone()
+        rounded = states.to(getattr(torch, dtype))
+
+        def theirs(states=rounded):
+            matrix = (states @ states.mH).abs().square()
+            torch.cuda.synchronize()
+            # At 16 qubits the peer is spared the copy, although Ketstream isn't.
+            return matrix.cpu() if device == "cpu" and qubits < 16 else matrix
+
+        ours = functools.partial(client.gram, x, "qiskit-zz", qubits, dtype=dtype, device=device)
+        error = (torch.from_dlpack(ours()).cuda() - theirs(states).cuda()).abs().max().item()
+        assert error <= (1e-10 if dtype == "complex128" else 5e-6), error
+        peer, own = median_seconds(theirs, 3), median_seconds(ours, 5)
+        remark = (
+            f"PyTorch {peer * 1e3:.1f} ms, {own / peer:.2f} x, target {target}; error {error:.0e}"
+        )
+        show(f"{count:,} rows, {qubits} qubits, {dtype}, to {device}", own, remark)
+
+    with LocalServer("--devices=0") as server, ketstream.Client(server.unix) as client:
+        print(client.describe().devices[0].model)
+        compare(client, 4096, 16, "complex128", "cpu", 0.5)
+        compare(client, 4096, 16, "complex64", "cpu", 0.25)
+        compare(client, 16384, 10, "complex128", "cuda", 1)
+        compare(client, 16384, 10, "complex128", "cpu", 0.25)
+    torch.cuda.empty_cache()
+
+
+def large_states():
     x = rows_of(800, 20)
-    _, expected = torch_product(x[-100:])
-    for flags in [[], ["--device_memory=4GiB", "--host_memory=4GiB"]]:
-        _, matrix = ours(x, "--devices=0", *flags, runs=3)
-        assert np.abs(matrix[-100:, -100:] - expected).max() <= 1e-10
-    print("  the target is 1000 ms, and to finish within 4 GiB")
+    for flags in [[], ["--device_memory=4GiB"]]:
+        with LocalServer("--devices=0", *flags) as server, ketstream.Client(server.unix) as client:
+            ours = functools.partial(client.gram, x, "qiskit-zz", 20)
+            states = client.encode(x[-4:], "qiskit-zz", 20)
+            assert np.abs(ours()[-4:, -4:] - np.abs(states @ states.conj().T) ** 2).max() <= 1e-10
+            show(f"800 rows, 20 qubits {' '.join(flags)}", median_seconds(ours, 2), "target 1,000")
 
 
-def main():
-    beside_qiskit()
+def wide_chains():
+    """Without a GPU, it takes an eighth of the rows."""
     with LocalServer() as server, ketstream.Client(server.unix) as client:
-        has_gpu = bool(client.describe().devices[0].uuid)
-    for encoding, qubits in [("qiskit-zz", 10), ("qiskit-z", 100)]:
-        ours(rows_of(4096, qubits), f"--devices={0 if has_gpu else 'cpu'}", encoding=encoding)
-    if has_gpu:
-        beside_torch()
+        for name, function, count, qubits, target in [
+            ("Ising, bond 4", chains.ising, 6400, 165, "2,000"),
+            ("ladder, bond 2", chains.ladder, 1000, 784, "100"),
+            ("linear ZZ, bond 16", functools.partial(chains.linear_zz, reps=4), 512, 100, "none"),
+        ]:
+            x = rows_of(count // (1 if has_gpu() else 8), qubits, 0.3)
+            ours = functools.partial(client.gram, x, chains.circuit_of(function, qubits))
+            error = np.abs(ours()[:1, -2:] / chains.matrix_of(function, x[:1], x[-2:]) - 1).max()
+            assert error < 1e-9, error
+            remark = f"target on a GPU {target}; relative error {error:.0e}"
+            show(f"{len(x):,} rows, {qubits} qubits, {name}", median_seconds(ours, 3), remark)
+
+
+def main(names):
+    parts = [beside_qiskit, spreading, wide_chains]
+    if has_gpu():
+        parts += [beside_torch, large_states]
     else:
         print("The GPU's targets were not run: there is no GPU")
+    for part in parts:
+        if part.__name__ in names or not names:
+            part()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

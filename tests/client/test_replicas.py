@@ -1,6 +1,5 @@
 """Several servers behind one name, which come and go under a stream."""
 
-import contextlib
 import itertools
 import threading
 
@@ -9,29 +8,8 @@ import pytest
 import ketstream
 from scripts.local_server import LocalServer
 from tests.support.clients import LANGUAGES, client_in
-from tests.support.dns import NameServer
+from tests.support.replicas import Replicas
 from tests.support.wire import eventually
-
-
-class Replicas(contextlib.ExitStack):
-    """Each has the same port, on a loopback address of its own."""
-
-    def __init__(self, count, *flags, **options):
-        super().__init__()
-        self._flags, self._options, self._port = flags, options, 0
-        self._names = self.enter_context(NameServer())
-        self.servers = []
-        for _ in range(count):
-            self.add()
-        self.name = self._names.target(self._port)
-
-    def add(self):
-        host = f"127.0.0.{len(self.servers) + 2}"
-        listen = f"--listen={host}:{self._port}"
-        self.servers.append(self.enter_context(LocalServer(listen, *self._flags, **self._options)))
-        self._port = self.servers[0].tcp.rpartition(":")[2]
-        self._names.addresses.append(host)
-        return self.servers[-1]
 
 
 def encodes(server, take):

@@ -11,12 +11,13 @@ from typing import Any, Literal, overload
 from numpy.typing import DTypeLike
 
 from ketstream._deadline import Deadline
-from ketstream._errors import InvalidInput
-from ketstream._inputs.encoding import MAX_GRAM_QUBITS, Encoding, Template, template_for
+from ketstream._errors import InvalidInput, prefixed
+from ketstream._inputs.encoding import MAX_WIDE_QUBITS, Encoding, Template, template_for
 from ketstream._inputs.rows import as_host_rows, as_rows, layout_of
 from ketstream._memory import array_at, new_array
 from ketstream._pipeline import whole
-from ketstream._pipeline.gram_sender import GramSender, matrix_for
+from ketstream._pipeline.gram_sender import GramSender, Seat, own_copy
+from ketstream._pipeline.matrix import Matrix, check_out
 from ketstream._pipeline.session import Session, check_engine, gpu_of
 from ketstream._pipeline.state_sender import StateSender
 from ketstream._pipeline.stream import Stream
@@ -144,8 +145,8 @@ class Client:
         float32 for `dtype="complex64"`. The other arguments are those of `encode`.
         """
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options).measuring(observables)
-        return self._run(template, rows, gpu_of(device), engine, deadline)
+        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
+        return self._run(template.measuring(observables), rows, gpu_of(device), engine, deadline)
 
     @overload
     def stream(
@@ -228,42 +229,43 @@ class Client:
         out: Array | None = None,
         progress: Callable[[int, int], object] | None = None,
         dtype: DTypeLike = "complex128",
+        device: object = None,
         engine: str = "",
         timeout: float | None = None,
         **options: Any,
-    ) -> Array:
+    ) -> Any:
         """Returns K[i, j] = |<state of rows[i] | state of against[j]>|^2.
 
         Without `against` it is the symmetric matrix of `rows`, of which half is computed. It is
-        float64, or float32 for `dtype="complex64"`. Tiles are written to `out`, such as a memory
+        float64, or float32 for `dtype="complex64"`. Blocks are written to `out`, such as a memory
         map, as they arrive. `progress` is called now and then with the entries done and their
-        total. The other arguments are those of `encode`.
+        total. A large matrix for the host uses every engine and replica, unless `engine` names
+        one. The other arguments are those of `encode`.
         """
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
+        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         if not (progress is None or callable(progress)):
             raise InvalidInput(f"progress must be a function, not {progress!r}")
-        table = as_host_rows(rows, template.name)
+        gpu = gpu_of(device)
+        table = as_rows(rows, template.name, gpu)
         reference = None
         if against is not None and against is not rows:
-            reference = as_host_rows(against, template.name, "against: ")
+            # Real rows are made complex on the host, if they have to be.
+            with prefixed("against: "):
+                reference = as_rows(against, template.name, gpu)
+                if table.dtype.kind == "c" and reference.dtype.kind != "c":
+                    reference = as_host_rows(against, template.name)
         shape = len(table), len(table if reference is None else reference)
-        matrix = matrix_for(template, shape, out)
+        if out is not None:
+            check_out(out, shape, gpu)
 
         def report(entries: int) -> None:
             if progress:
-                progress(entries, matrix.size)
-
-        def attempt() -> Array:
-            sender = GramSender(session, engine, template, reference, report)
-            try:
-                whole.run_in_parts(sender, table, matrix, sender.rows_per_batch(table), deadline)
-            finally:
-                sender.close()
-            return matrix
+                progress(entries, shape[0] * shape[1])
 
         session = self._ready(engine, deadline)
-        return whole.on_current_server(attempt, session, deadline)
+        matrix = Matrix(session, template, table, reference, deadline, report)
+        return whole.on_current_server(lambda: matrix.compute(engine, gpu, out), session, deadline)
 
     def gram_stream(
         self,
@@ -273,21 +275,25 @@ class Client:
         *,
         against: object,
         dtype: DTypeLike = "complex128",
+        device: object = None,
         engine: str = "",
         timeout: float | None = None,
         prefetch: int = 4,
         **options: Any,
-    ) -> Stream[Array]:
+    ) -> Stream[Any]:
         """Iterates over each batch's matrix against the same rows, which are sent only once.
 
         The arguments are those of `gram` and `stream`.
         """
         check_count("prefetch", prefetch)
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options, MAX_GRAM_QUBITS)
-        reference = as_host_rows(against, template.name, "against: ")
-        sender = GramSender(self._ready(engine, deadline), engine, template, reference)
-        return Stream(sender, batches_of(batches, template.name, None), prefetch, deadline)
+        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
+        gpu = gpu_of(device)
+        reference = own_copy(as_host_rows(against, template.name, "against: "))
+        session = self._ready(engine, deadline)
+        sender = GramSender(session, Seat(engine, gpu, session.shares_matrices), template)
+        sender.refer_to(reference)
+        return Stream(sender, batches_of(batches, template.name, gpu), prefetch, deadline)
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""

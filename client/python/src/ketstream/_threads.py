@@ -17,6 +17,13 @@ from ketstream._types import Array
 
 # A thread takes about as long to wake as this takes to copy.
 _MIN_PIECE_BYTES = 512 << 10
+# A transpose is several times quicker in pieces that stay in the cache.
+_BAND, _STRIP = 128, 512
+
+
+def in_bands(target: Array, source: Array) -> None:
+    for start in range(0, len(source), _BAND):
+        target[start : start + _BAND] = source[start : start + _BAND]
 
 
 def cores() -> int:
@@ -89,3 +96,15 @@ class Threads:
         for task in tasks:
             task.wait()
         return target
+
+    def place(self, source: Array, target: Array, mirror: Array | None) -> None:
+        """Copies to `target`, and the transpose to any `mirror`."""
+        strips = [slice(at, at + _STRIP) for at in range(0, source.shape[1], _STRIP)]
+        tasks = [
+            self.start(in_bands, mirror[strip].T, source[:, strip])
+            for strip in strips
+            if mirror is not None
+        ]
+        self.copy(target, source)
+        for task in tasks:
+            task.wait()

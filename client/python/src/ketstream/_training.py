@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from ketstream._client import Client
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.encoding import Encoding, Template, template_for
+from ketstream._inputs.encoding import MAX_WIDE_QUBITS, Encoding, Template, template_for
 from ketstream._inputs.rows import as_rows
 from ketstream._pipeline import whole
 from ketstream._pipeline.gradient_sender import GradientSender, Share
@@ -50,8 +50,10 @@ class Function:
 
     def template(self, weights: object) -> Template:
         options = {**self.options, "weights": weights}
-        template = template_for(self.encoding, self.qubits, self.dtype, options)
-        return template if self.observables is None else template.measuring(self.observables)
+        if self.observables is None:
+            return template_for(self.encoding, self.qubits, self.dtype, options)
+        template = template_for(self.encoding, self.qubits, self.dtype, options, MAX_WIDE_QUBITS)
+        return template.measuring(self.observables)
 
     def values(self, template: Template, rows: object, gpu: int | None) -> States:
         deadline = self._deadline()
@@ -75,17 +77,20 @@ class Function:
         return whole.on_current_server(attempt, session, deadline)
 
     def matrix(self, rows: object, against: object, weights: object, gpu: int | None) -> States:
-        return self.client.gram(
+        gpu = self._shared(gpu, self._deadline())
+        matrix: States = self.client.gram(
             rows,
             self.encoding,
             self.qubits,
             against=against,
             weights=weights,
             dtype=self.dtype,
+            device=None if gpu is None else f"cuda:{gpu}",
             engine=self.engine,
             timeout=self.timeout,
             **self.options,
         )
+        return matrix
 
     def _deadline(self) -> Deadline:
         return Deadline(self.timeout, self.client._settings.address)

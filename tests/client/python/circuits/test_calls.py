@@ -214,7 +214,7 @@ def test_files_and_pickles(tmp_path, encoding):
         (STORED[:99], "not a circuit's JSON"),
         ("[" * 100_000, "not a circuit's JSON"),
         (STORED.replace("paulis", "pauli"), 'no field named "pauli"'),
-        (STORED.replace('"qubits": 2', '"qubits": 31'), "1 to 30 qubits, not 31"),
+        (STORED.replace('"qubits": 2', '"qubits": 4097'), "1 to 4096 qubits, not 4097"),
     ],
     ids=range(6),
 )

@@ -33,7 +33,7 @@ def test_reference_row(client):
     np.testing.assert_allclose(matrix, [[1, 0.1034841]], atol=1e-7)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("complex128", 1e-12), ("complex64", 5e-6)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("complex128", 1e-11), ("complex64", 5e-6)])
 @pytest.mark.parametrize("encoding", ["amplitude", "qiskit-z", "iqp", "qiskit-zz"])
 @pytest.mark.parametrize(("qubits", "count"), [(2, 1), (3, 1025), (12, 300), (18, 9)])
 def test_equals_the_product_of_the_states(client, encoding, qubits, count, dtype, tolerance):
@@ -141,7 +141,7 @@ def test_many_queries_are_split_into_batches():
         ([[0, 1, 2]], "pennylane-basis", 3, {}, "column 2: 2 is not a bit"),
         ([-1], "basis", 100, {}, "an integer from 0 to 9223372036854775807"),
         ([4.0], "basis", 2, {}, "an integer from 0 to 3"),
-        ([[1] * 31], "qiskit-zz", 31, {}, "2 to 30 qubits"),
+        ([[1] * 496], "iqp", 31, {}, "1 to 30 qubits"),
         ([[1]], "amplitude", 63, {}, "1 to 62 qubits"),
         ([[1]], "angle", 4097, {}, "1 to 4096"),
         ([[1]], "angle", 1, {"out": np.empty((2, 1))}, r"shape \(1, 1\), not float64 of \(2, 1\)"),

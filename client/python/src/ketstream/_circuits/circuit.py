@@ -35,8 +35,8 @@ def _shape(name: str, given: Any) -> tuple[int, ...]:
 
 
 def _check_qubits(qubits: object) -> None:
-    if not (isinstance(qubits, int | np.integer) and 1 <= qubits <= 30):
-        raise bad_circuit(f"a circuit has 1 to 30 qubits, not {qubits!r}")
+    if not (isinstance(qubits, int | np.integer) and 1 <= qubits <= 4096):
+        raise bad_circuit(f"a circuit has 1 to 4096 qubits, not {qubits!r}")
 
 
 class Circuit:

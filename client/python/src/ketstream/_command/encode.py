@@ -28,7 +28,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     def write(parts: Iterator[Array], qubits: int) -> None:
         output.write(parts, _description(arguments, qubits))
 
-    read, qubits = rowwise.run(client, arguments, lambda template: template, write)
+    read, qubits = rowwise.run(client, arguments, 30, lambda template: template, write)
     if not arguments.quiet:
         summary = f"{read}, as {arguments.dtype} states of {qubits} qubits"
         print(f"{arguments.output}: {summary}", file=sys.stderr)

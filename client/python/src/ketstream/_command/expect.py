@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
 from ketstream._files.output import Output
+from ketstream._inputs.encoding import MAX_WIDE_QUBITS
 from ketstream._inputs.observables import on_each_qubit
 from ketstream._types import Array
 
@@ -32,7 +33,11 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         output.write(parts, names=chosen(qubits))
 
     read, qubits = rowwise.run(
-        client, arguments, lambda template: template.measuring(chosen(template.qubits)), write
+        client,
+        arguments,
+        MAX_WIDE_QUBITS,
+        lambda template: template.measuring(chosen(template.qubits)),
+        write,
     )
     if not arguments.quiet:
         summary = f"{read}, as {len(chosen(qubits))} expectations on {qubits} qubits"

@@ -24,6 +24,7 @@ def _index_bits(parts: Iterator[Array]) -> int:
 def run(
     client: Client,
     arguments: argparse.Namespace,
+    max_qubits: int,
     adapt: Callable[[Template], Template],
     write: Callable[[Iterator[Array], int], None],
 ) -> tuple[str, int]:
@@ -39,9 +40,11 @@ def run(
             qubits = _index_bits(open_table(source, file_options).parts)
         elif qubits is None:
             qubits = fewest_qubits(encoding, width)
-            if qubits > 30:
-                raise InvalidInput(f"{width} columns need {qubits} qubits, but the most is 30")
-        template = adapt(template_for(encoding, qubits, arguments.dtype, options))
+            if qubits > max_qubits:
+                raise InvalidInput(
+                    f"{width} columns need {qubits} qubits, but the most is {max_qubits}"
+                )
+        template = adapt(template_for(encoding, qubits, arguments.dtype, options, max_qubits))
         parts = itertools.chain([first], table.parts)
         stream = client._stream_parts(parts, template, arguments.engine, arguments.timeout)
         rows = 0

@@ -46,8 +46,8 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 
 _EXPECT = pb.Batch(role=pb.ROLE_EXPECT).SerializeToString()
 
-# The server states each encoding's own.
-MAX_GRAM_QUBITS = 4096
+# For matrices and expectations. The server states each encoding's own.
+MAX_WIDE_QUBITS = 4096
 
 
 def _invalid(message: str) -> InvalidInput:
@@ -135,6 +135,10 @@ def _new_template(
     name: Encoding, qubits: int | None, dtype: DTypeLike, max_qubits: int, /, **options: Any
 ) -> Template:
     if isinstance(name, Circuit):
+        if name.qubits > max_qubits:
+            raise _invalid(
+                f"states take up to {max_qubits} qubits, and the circuit has {name.qubits}"
+            )
         return _circuit_template(name, qubits, dtype, **options)
     if not is_text(name):
         raise _invalid(

@@ -138,6 +138,7 @@ class Sender(ABC):
         self._links[link.key] = link
         if self._closed:  # By another thread.
             self.close()
+            raise Error("the stream is closed", cause="cancelled")
 
     def _max_age(self) -> float:
         return self.session.description.limits.max_connection_age_seconds or math.inf

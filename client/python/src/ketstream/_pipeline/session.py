@@ -20,6 +20,7 @@ from ketstream.v1 import encoder_pb2 as pb
 
 # After a server has refused a workspace, it isn't asked again for this long.
 _REFUSAL_SECONDS = 1.0
+_REPLICA_SECONDS = 10.0
 
 
 @functools.lru_cache(maxsize=64)
@@ -66,6 +67,8 @@ class Session:
         # By the `gpu` and `engine` that have asked. An engine has one workspace for them all.
         self._workspaces: dict[tuple[int | None, str], Workspace] = {}
         self._refused_until = 0.0
+        # How many there are, and until when that is believed.
+        self._replicas = 1, 0.0
         self._unshared: set[tuple[int, str]] = set()
 
     def prepare(self, deadline: Deadline) -> None:
@@ -90,6 +93,18 @@ class Session:
         self._described, self.connection.interrupted = True, False
         self._unshared = set()
         return server
+
+    @property
+    def shares_matrices(self) -> bool:
+        return bool(self.wants_host_regions and self.description.instance)
+
+    def replicas(self, deadline: Deadline) -> int:
+        """How many servers answer to the address."""
+        if time.monotonic() >= self._replicas[1]:
+            with contextlib.suppress(Unavailable):  # The batches will wait for one to come back.
+                count = self.connection.count_replicas(deadline)
+                self._replicas = count, time.monotonic() + _REPLICA_SECONDS
+        return self._replicas[0]
 
     def close(self) -> None:
         self._everyone.close()

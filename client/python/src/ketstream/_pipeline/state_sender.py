@@ -228,9 +228,7 @@ class StateSender(Sender):
         workspace = self._workspace
         assert workspace
         assert self._gpu
-        old = rows.owner.workspace if type(rows.owner) is Slot else workspace
-        if old is not workspace and old.regions.by_handle:
-            raise Unavailable(f"{self.session.settings.address}: the rows went with the server")
+        workspace.check_readable(rows)
         slot = workspace.gpu_slot(form.input_bytes, deadline)
         self._start_copy(self._gpu, slot.pointer, batch, form)
         batch.rows = GpuRows(slot, slot.pointer, rows.shape, rows.dtype, None)

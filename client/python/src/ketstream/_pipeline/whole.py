@@ -1,4 +1,4 @@
-"""Runs a call that has all of its rows from the start, as `encode` and `gram` do."""
+"""Runs a call that has all of its rows from the start, as `encode` does."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from ketstream._deadline import Deadline
-from ketstream._errors import Error, TooLarge
+from ketstream._errors import Error, TooLarge, Unavailable
+from ketstream._inputs.frameworks import GpuRows
 from ketstream._shared.arena import Arena
 from ketstream._shared.lease import Lease
 from ketstream._shared.regions import Regions
@@ -97,6 +98,22 @@ class Workspace:
         # The slots of a stream that has just been closed may be all that is missing.
         self._reap(deadline)
         return self.gpu_slot(size, deadline)
+
+    def copy_on_gpu(self, rows: GpuRows, deadline: Deadline) -> tuple[GpuRows, bytes]:
+        """Returns a complete copy in a slot, and its serialized input place."""
+        self.check_readable(rows)
+        gpu, slot = self.regions.gpu, self.gpu_slot(rows.nbytes, deadline)
+        assert gpu
+        gpu.start_copy(slot.pointer, rows.pointer, rows.nbytes, rows.stream or 0)
+        gpu.wait(rows.stream or 0)
+        return GpuRows(slot, slot.pointer, rows.shape, rows.dtype), slot.place(
+            "input", slot.pointer
+        )
+
+    def check_readable(self, rows: GpuRows) -> None:
+        old = rows.owner.workspace if type(rows.owner) is Slot else self
+        if old is not self and old.regions.by_handle:
+            raise Unavailable(f"{self._connection.address}: the rows went with the server")
 
     def lasting_slot(self, size: int, deadline: Deadline) -> Slot:
         """For an array of the caller's, which `place_of` then finds."""

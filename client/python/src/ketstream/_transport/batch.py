@@ -46,6 +46,8 @@ class Batch:
     size = 0
     # For a Gram batch: whether tiles stand for their transposes too, and the entries written.
     symmetric = False
+    # For a block of a symmetric matrix, the caller's array for its transpose.
+    mirror: Array | None = None
     entries = 0
 
     link: "Link | None" = None
@@ -79,4 +81,5 @@ class Batch:
         error = self.error
         assert error is not None
         self.error = self.rows = self.staging = self.states = self.output = self.into = None
+        self.mirror = None
         return error

@@ -4,6 +4,7 @@ import functools
 import ipaddress
 import json
 import re
+import time
 from typing import Any
 
 import grpc
@@ -43,6 +44,7 @@ _SECOND_TRY = {
 }
 # Calls take turns among those of a name's addresses that are serving.
 _REPLICAS = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
+_ONE_ADDRESS = re.compile(r"unix:.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
 
 
 def _is_loopback(address: str) -> bool:
@@ -59,6 +61,7 @@ class Channel:
     def __init__(self, settings: Settings, certificates: credentials.Certificates | None) -> None:
         self._settings = settings
         self.certificates = certificates
+        self.made = time.monotonic()
         address = settings.address
         config = {
             "methodConfig": [_SECOND_TRY],
@@ -140,6 +143,19 @@ class Connection:
         response: pb.DescribeResponse
         response = self.call("Describe", pb.DescribeRequest(), deadline, self.settings.patience)
         return response
+
+    def count_replicas(self, deadline: Deadline) -> int:
+        """Calls take turns among them, so it asks until the answers have gone round twice."""
+        if _ONE_ADDRESS.fullmatch(self.address):
+            return 1
+        # A new channel uses its first connection while it is still making the others.
+        time.sleep(deadline.left(self.channel(0).made + 0.1 - time.monotonic()))
+        seen, repeats = set[int](), 0
+        while repeats <= len(seen):
+            instance = self.describe(deadline).instance
+            repeats = repeats + 1 if instance in seen else 0
+            seen.add(instance)
+        return len(seen)
 
     def ping(self, deadline: Deadline, at_most: float) -> _errors.Unavailable | None:
         """The error, if the server gives no answer at all."""

@@ -1,11 +1,11 @@
-"""One Gram call: its tiles go into each batch's matrix as they arrive."""
+"""One Gram call: tiles that come inline go into each batch's matrix as they arrive."""
 
 from collections import deque
 
 import numpy as np
 
 from ketstream._memory import bytes_of
-from ketstream._threads import Task, Threads
+from ketstream._threads import Task, Threads, in_bands
 from ketstream._transport.batch import Batch
 from ketstream._transport.call import Call, Key
 from ketstream._transport.connection import Connection
@@ -15,20 +15,17 @@ from ketstream.v1 import encoder_pb2 as pb
 
 # Tiles and transposes that may wait to be placed. With more, the server waits instead.
 _MAX_PLACING = 8
-# A transpose is several times quicker in bands that stay in the cache.
-_BAND = 64
 # Fewer entries are placed sooner than another thread would wake.
 _MIN_ENTRIES_FOR_THREAD = 1 << 16
 
 
-def _place(target: Array, tile: Array) -> None:
-    for start in range(0, len(tile), _BAND):
-        target[start : start + _BAND] = tile[start : start + _BAND]
+def _is_mirrored(batch: Batch, tile: pb.Tile) -> bool:
+    return batch.mirror is not None or (batch.symmetric and tile.row != tile.column)
 
 
 class GramCall(Call):
     def __init__(
-        self, connection: Connection, pool: Pool, key: Key, max_age: float, threads: Threads
+        self, connection: Connection, pool: Pool, key: Key, max_age: float | None, threads: Threads
     ) -> None:
         # Of the tiles. Each sender that borrows the call sets it.
         self.entry_type: DType = np.dtype("<f8")
@@ -36,6 +33,12 @@ class GramCall(Call):
         self._arriving: tuple[pb.Tile, Array] | None = None
         self._placing: deque[tuple[Task, int]] = deque()
         super().__init__(connection, pool, key, max_age)
+
+    def close(self) -> None:
+        super().close()
+        # A matrix may take too long to be waited for, so its slot is given up instead.
+        if self.unanswered:
+            self.cancel()
 
     def _take_responses(self) -> None:
         try:
@@ -50,11 +53,13 @@ class GramCall(Call):
         place = reply.tile
         rows, columns = (0, 0) if batch.states is None else batch.states.shape
         fits = place.row + place.rows <= rows and place.column + place.columns <= columns
-        if (
-            not (fits and reply.inline_bytes)
-            or reply.inline_bytes != place.rows * place.columns * self.entry_type.itemsize
-        ):
+        entries = place.rows * place.columns
+        size = 0 if batch.output else entries * self.entry_type.itemsize
+        if not (fits and entries) or reply.inline_bytes != size:
             raise self._garbled()
+        if batch.output:
+            batch.entries += entries * (2 if _is_mirrored(batch, place) else 1)
+            return
         tile = np.empty((place.rows, place.columns), self.entry_type)
         self._arriving, self._unfilled = (place, tile), bytes_of(tile)
 
@@ -62,14 +67,14 @@ class GramCall(Call):
         assert self._arriving
         (place, tile), self._arriving = self._arriving, None
         batch = self.unanswered[0]
-        mirrored = batch.symmetric and place.row != place.column
-        for matrix in [batch.states, batch.states.T] if mirrored else [batch.states]:
+        mirror = batch.states if batch.mirror is None else batch.mirror
+        for matrix in [batch.states, mirror.T] if _is_mirrored(batch, place) else [batch.states]:
             target = matrix[place.row :, place.column :][: place.rows, : place.columns]
             if tile.size < _MIN_ENTRIES_FOR_THREAD:
-                _place(target, tile)
+                in_bands(target, tile)
                 batch.entries += tile.size
             else:
-                self._placing.append((self._threads.start(_place, target, tile), tile.size))
+                self._placing.append((self._threads.start(in_bands, target, tile), tile.size))
         self._await_placing(_MAX_PLACING)
 
     def _await_placing(self, at_most: int) -> None:

@@ -1,0 +1,63 @@
+"""Cuts a matrix into blocks, and hands them out."""
+
+import threading
+from typing import NamedTuple
+
+# A block is no thinner than this, unless a limit of the server's makes it so.
+_LEAST_EDGE = 4
+
+
+class Block(NamedTuple):
+    rows: range
+    columns: range
+
+
+def _strips(size: int, count: int) -> list[range]:
+    step = -(-size // count)
+    # Whole tiles are the quickest.
+    unit = 1024 if step > 4096 else 128 if step > 512 else 1
+    step = max(-(-step // unit) * unit, 1)
+    return [range(at, min(at + step, size)) for at in range(0, max(size, 1), step)]
+
+
+class Blocks:
+    """Of a symmetric matrix there are only those on and above the diagonal. Threads may share it.
+
+    There are about `wanted`, or more if one would have over `most_entries`, or a block that isn't
+    symmetric over `most_rows`.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        symmetric: bool,
+        wanted: int,
+        most_entries: int,
+        most_rows: int,
+    ) -> None:
+        down = across = 1
+        while max(height := shape[0] / down, width := shape[1] / across) >= 2 * _LEAST_EDGE:
+            enough = wanted == 1 or down * across >= wanted * (2 if symmetric else 1)
+            if enough and height * width <= most_entries:
+                break
+            down += symmetric or height >= width
+            across += symmetric or height < width
+        columns = _strips(shape[1], across)
+        # For each strip of columns, the blocks that are left to compare with it.
+        self._left: dict[range | None, list[Block]] = {}
+        for strip in columns:
+            tall = columns[: columns.index(strip)] if symmetric else _strips(shape[0], down)
+            self._left[strip] = [
+                Block(rows[at : at + most_rows], strip)
+                for rows in tall
+                for at in range(0, max(len(rows), 1), most_rows)
+            ][::-1]
+        self._diagonal = [Block(strip, strip) for strip in reversed(columns) if symmetric]
+        self.count = sum(map(len, self._left.values())) + len(self._diagonal)
+        self._lock = threading.Lock()
+
+    def take(self, columns: range | None) -> Block | None:
+        """One with those columns if it can. The diagonal's are smaller, so they come last."""
+        with self._lock:
+            left = self._left.get(columns) or max(self._left.values(), key=len) or self._diagonal
+            return left.pop() if left else None
