@@ -32,3 +32,8 @@ def test_svm_predicts_as_with_qiskit(server, name):
 def test_training_ends_as_in_pennylane(server, name):
     pytest.importorskip("pennylane")
     assert last_number(name, server.unix) < 1e-8
+
+
+def test_dask_writes_the_matrix_of_its_states(server):
+    pytest.importorskip("zarr")
+    assert last_number("dask_gram.py", server.tcp) < 1e-12
