@@ -32,6 +32,10 @@ struct Features {
   constexpr int sides() const { return IsComplex(type) ? 2 : 1; }
   constexpr int planes() const { return sides() * moduli; }
   constexpr uint64_t row_bytes() const { return (moduli > 0 ? planes() : SizeOf(type)) * length; }
+  // Residues are multiplied in fours of rows, so up to three more are read.
+  constexpr uint64_t BytesFor(int64_t rows) const {
+    return (rows + (rows > 0 && moduli > 0 ? 3 : 0)) * row_bytes();
+  }
   constexpr Features Plain() const { return {form, type, length, bond}; }
 };
 

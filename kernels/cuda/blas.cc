@@ -104,8 +104,10 @@ cublasStatus_t MultiplyResidues(const Library& blas, cublasHandle_t handle, cons
   const int products = features.moduli * tile.slices;
   const int32_t one = 1;
   const int32_t kept = first > 0 ? 1 : 0;
+  // With another number, cuBLAS takes three times as long.
+  const int columns = (tile.columns + 3) / 4 * 4;
   return blas.cublasGemmStridedBatchedEx(
-      handle, CUBLAS_OP_T, CUBLAS_OP_N, tile.columns, tile.rows, count, &one,
+      handle, CUBLAS_OP_T, CUBLAS_OP_N, columns, tile.rows, count, &one,
       start(tile.right, features.sides() - 1 - side), CUDA_R_8I, row_bytes, depth,
       start(tile.left, side), CUDA_R_8I, row_bytes, depth, &kept,
       static_cast<int32_t*>(tile.sums) + side * products * plane, CUDA_R_32I, tile.pitch(), plane,

@@ -97,7 +97,7 @@ void GramWork::OfferReference(const kernels::Features& features, bool keeps) {
   // The first column's tiles have one strip of rows each.
   const Arrangement own = {.features = features,
                            .tiling = Tiling(kept, 1, false, edge, 1),
-                           .panel = layout.Add(space_, kept * features.row_bytes())};
+                           .panel = layout.Add(space_, features.BytesFor(kept))};
   Offer(own, std::min<int64_t>(std::max(kept, unchecked_), edge), layout);
 }
 
@@ -118,8 +118,8 @@ void GramWork::OfferMatrix(const kernels::Features& features, const Tiling& tili
                      .slot_bytes = matrix_ ? 0 : RoundUp(tile.bytes(), 256)};
   Layout layout = common_;
   own.results = layout.Add(Space::kHost, own.slots * own.slot_bytes);
-  own.panel = layout.Add(space_, tiling.panel_rows() * features.row_bytes());
-  own.passing = layout.Add(space_, passing * features.row_bytes());
+  own.panel = layout.Add(space_, features.BytesFor(tiling.panel_rows()));
+  own.passing = layout.Add(space_, features.BytesFor(passing));
   own.sums = layout.Add(space_, tile.sum_bytes());
   if (space_ != Space::kHost) own.entries = layout.Add(space_, own.slot_bytes);
   Offer(own, std::max<int64_t>(tile.rows, passing), layout);
