@@ -65,7 +65,7 @@ def with_pennylane(rows, weights, device):
     return len(rows), torch_step(lambda x, w: torch.stack(node(x, w)), rows, weights, device)
 
 
-def compare(client, device, qubits, peers):
+def compare(server, client, device, qubits, peers):
     circuit, observables = layers(qubits), [f"Z{q}" for q in range(qubits)]
     rows, weights = np.random.default_rng(1).normal(size=(ROWS, qubits)), weights_for(circuit)
 
@@ -74,7 +74,8 @@ def compare(client, device, qubits, peers):
 
     step = torch_step(ours, rows, weights, device)
     expected, own = step()[0].cpu().numpy(), median_seconds(step, 100 if qubits < 16 else 20)
-    print(f"{qubits:6} {'Ketstream':10}{own * 1e3:10.2f}")
+    held = server.metric("memory_bytes", space="device" if device == "cuda" else "host")
+    print(f"{qubits:6} {'Ketstream':10}{own * 1e3:10.2f}, in {held / 2**20:.0f} MiB")
     for name in peers:
         count, step = {"jax": with_jax, "pennylane": with_pennylane}[name](rows, weights, device)
         # lightning.qubit's gradient is good to only about 1e-7.
@@ -90,9 +91,7 @@ def main(peers):
         device = "cuda" if engine.uuid else "cpu"
         print(f"{engine.model}\nqubits {'':10}{'ms':>10}{'x slower':>10}")
         for qubits in [10, 16] if engine.uuid else [10]:
-            compare(client, device, qubits, peers)
-        held = server.metric("memory_bytes", space="device" if engine.uuid else "host")
-        print(f"The server holds {held / 2**20:.0f} MiB.")
+            compare(server, client, device, qubits, peers)
 
 
 if __name__ == "__main__":
