@@ -1,8 +1,9 @@
 // Takes the torques before an op, on either engine. Beside what interpreter.h lists, a Thread
 // gives:
 //
-//   Add(probe, four, op)      Adds to four probes, if the place meets the op's controls.
-//   AddSigned(probes, sum)    Adds to each, negated by the parity of its bits of the place.
+//   Add(probe, sums, fours, op)   Of 16 sums, adds the fours that have their bit to the probes from
+//                                 that one on, if the place meets the op's controls.
+//   AddSigned(probes, sum)        Adds to each, negated by the parity of its bits of the place.
 #pragma once
 
 #include "kernels/circuit/adjoint_code.h"
@@ -22,31 +23,37 @@ class Prober {
 
   // `number` is the op's.
   KETSTREAM_INTERPRETER void Run(const Op& op, uint32_t number) const {
-    uint32_t probe = code_.op_probes[number];
+    const uint32_t probe = code_.op_probes[number];
     if (probe == kNoProbes) return;
     if (op.has_terms()) return Terms(op);
-    KETSTREAM_UNROLL_ON_GPU
-    for (int k = 0; k < kWindowBits; ++k) {
-      if (op.code != Op::kTable && (op.targets() >> k & 1U) == 0) continue;
-      thread_.Add(probe,
-                  op.code == Op::kTable
-                      ? Four{Torque(4 * k), Torque(4 * k + 1), Torque(4 * k + 2), Torque(4 * k + 3)}
-                      : OfQubit(k, op.code < Op::kFlip ? op.amplitudes : 0xFFFF),
-                  op);
-      probe += kProbesOfQubit;
+    Sixteen sums = {};
+    if (op.code < Op::kFlip) {
+      if ((op.code & 2U) == 0) {
+        (op.code & 1U) == 0 ? OfControlled<0>(op.amplitudes, sums)
+                            : OfControlled<1>(op.amplitudes, sums);
+      } else {
+        (op.code & 1U) == 0 ? OfControlled<2>(op.amplitudes, sums)
+                            : OfControlled<3>(op.amplitudes, sums);
+      }
+      return thread_.Add(probe, sums, 1, op);
     }
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kWindowSize; ++i) sums[i] = Torque(i);
+    if (op.code != Op::kTable) OfLayer(op.targets(), sums);
+    thread_.Add(probe, sums, op.code == Op::kTable ? 15 : op.targets(), op);
   }
 
  private:
-  using Four = std::array<Number, kProbesOfQubit>;
+  using Sixteen = std::array<Number, kWindowSize>;
 
   KETSTREAM_INTERPRETER Number Torque(int i) const {
     return cotangent_[i].re * state_[i].im - cotangent_[i].im * state_[i].re;
   }
 
-  // Over the pairs whose first is `chosen`.
-  KETSTREAM_INTERPRETER Four OfQubit(int bit, uint32_t chosen) const {
-    Four sums = {};
+  // The torques of X and of Y, over the pairs that differ in `bit` and whose first is `chosen`.
+  KETSTREAM_INTERPRETER std::array<Number, 2> Across(int bit, uint32_t chosen) const {
+    // Four chains of products keep a GPU's pipe full.
+    std::array<Number, 4> halves = {};
     KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
       if ((i >> bit & 1) != 0 || (chosen >> i & 1U) == 0) continue;
@@ -54,12 +61,45 @@ class Prober {
       const auto& b = cotangent_[i | 1 << bit];
       const auto& x = state_[i];
       const auto& y = state_[i | 1 << bit];
-      sums[0] = sums[0] + a.re * x.im - a.im * x.re;
-      sums[1] = sums[1] + b.re * y.im - b.im * y.re;
-      sums[2] = sums[2] + a.re * y.im - a.im * y.re + b.re * x.im - b.im * x.re;
-      sums[3] = sums[3] - a.re * y.re - a.im * y.im + b.re * x.re + b.im * x.im;
+      halves[0] = halves[0] + a.re * y.im - a.im * y.re;
+      halves[1] = halves[1] + b.re * x.im - b.im * x.re;
+      halves[2] = halves[2] + b.re * x.re + b.im * x.im;
+      halves[3] = halves[3] + a.re * y.re + a.im * y.im;
     }
-    return sums;
+    return {halves[0] + halves[1], halves[2] - halves[3]};
+  }
+
+  template <int kBit>
+  KETSTREAM_INTERPRETER void OfControlled(uint32_t chosen, Sixteen& sums) const {
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kWindowSize; ++i) {
+      if ((chosen >> i & 1U) != 0) sums[i >> kBit & 1] += Torque(i);
+    }
+    const auto [x, y] = Across(kBit, chosen);
+    sums[2] = x;
+    sums[3] = y;
+  }
+
+  // Turns each amplitude's torque into each qubit's four.
+  KETSTREAM_INTERPRETER void OfLayer(uint32_t targets, Sixteen& sums) const {
+    // By the window's lower two bits, and by its upper two.
+    std::array<std::array<Number, 4>, 2> fours;
+    KETSTREAM_UNROLL_ON_GPU
+    for (int k = 0; k < 4; ++k) {
+      fours[0][k] = (sums[k] + sums[k + 4]) + (sums[k + 8] + sums[k + 12]);
+      fours[1][k] = (sums[4 * k] + sums[4 * k + 1]) + (sums[4 * k + 2] + sums[4 * k + 3]);
+    }
+    KETSTREAM_UNROLL_ON_GPU
+    for (int bit = 0; bit < kWindowBits; ++bit) {
+      const auto& own = fours[bit / 2];
+      Number* four = sums.data() + kProbesOfQubit * bit;
+      four[0] = own[0] + own[2 - bit % 2];
+      four[1] = own[3] + own[1 + bit % 2];
+      if ((targets >> bit & 1U) == 0) continue;
+      const auto [x, y] = Across(bit, 0xFFFF);
+      four[2] = x;
+      four[3] = y;
+    }
   }
 
   KETSTREAM_INTERPRETER void Terms(const Op& op) const {

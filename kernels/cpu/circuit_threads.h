@@ -74,11 +74,14 @@ struct Threads {
     }
   }
 
-  void Add(uint32_t probe, const std::array<Number, 4>& four, const circuit::Op& op) const {
+  void Add(uint32_t probe, const std::array<Number, 16>& sums, uint32_t fours,
+           const circuit::Op& op) const {
     const uint32_t idle = IdleLanes(op);
     Number share = Number{} + 1;
     for (int lane = 0; idle != 0 && lane < kLanes; ++lane) share[lane] -= idle >> lane & 1U;
-    for (int k = 0; k < 4; ++k) torques[probe - first_probe + k].sum += share * four[k];
+    for (int k = 0; k < 16; ++k) {
+      if ((fours >> k / 4 & 1U) != 0) torques[probe++ - first_probe].sum += share * sums[k];
+    }
   }
 
   // It looks only at the thread's number, so the totals still lack their tiles' signs.

@@ -51,7 +51,7 @@ class Kernels : public kernels::Kernels, private Executor {
 
  private:
   int part_qubits() const override;
-  uint64_t group_bytes() const override { return uint64_t{384} << 20U; }
+  uint64_t group_bytes() const override { return uint64_t{768} << 20U; }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
   Loop Run(const Job& job, int64_t indices, Effort effort) const override;

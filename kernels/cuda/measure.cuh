@@ -18,7 +18,13 @@ struct Crew {
   }
 
   template <typename Real>
-  __device__ Real Sum(Real value) const {
+  __device__ __forceinline__ Real Sum(Real value) const {
+    if (size() == kWarp) {
+#pragma unroll
+      for (int distance = kWarp / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(~0U, value, distance);
+      return value;
+    }
     for (uint32_t distance = size() / 2; distance > 0; distance /= 2)
       value += __shfl_xor_sync(mask(), value, static_cast<int>(distance));
     return value;

@@ -47,24 +47,39 @@ struct ProbingThread {
   using Number = Real;
   using Angle = Turns<Real>;
 
-  __device__ __forceinline__ void Add(uint32_t probe, std::array<Real, 4> four,
+  __device__ __forceinline__ void Add(uint32_t probe, std::array<Real, 16> sums, uint32_t fours,
                                       const circuit::Op& op) const {
-    if ((place & op.a) != op.b) four = {};
-    const uint32_t member = crew.member();
-    if (crew.size() < 4) {
+    const bool is_met = (place & op.a) == op.b;
+    if (op.code < circuit::Op::kFlip) {
 #pragma unroll
-      for (int k = 0; k < 4; ++k) Store(probe + k, crew.Sum(four[k]), member == 0);
-      return;
+      for (int k = 0; k < 4; ++k) sums[k] = is_met ? sums[k] : 0;
     }
-    // In the first two steps a thread hands half of its sums on, so the rest are for only one.
-    const auto halve = [&](int distance, Real low, Real high) {
-      const bool is_high = (member & distance) != 0;
-      return (is_high ? high : low) + __shfl_xor_sync(~0U, is_high ? low : high, distance);
+    const auto store = [&](uint32_t k, Real sum, bool wanted) {
+      Store(probe + 4 * __popc(fours % (1U << k / 4)) + k % 4, sum,
+            wanted && (fours >> k / 4 & 1U) != 0);
     };
-    Real sum = halve(2, halve(1, four[0], four[1]), halve(1, four[2], four[3]));
-    for (int distance = 4; distance < crew.size(); distance *= 2)
-      sum += __shfl_xor_sync(~0U, sum, distance);
-    Store(probe + member, sum, member < 4);
+    // In each step a thread hands on half of its sums, until the crew's bits run out.
+    const uint32_t member = crew.member();
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      if (step == crew.bits) {
+#pragma unroll
+        for (int k = 0; k < 16; ++k) {
+          if (k < 16 >> step) store(k << step | member, sums[k], true);
+        }
+        return;
+      }
+      const bool is_high = (member >> step & 1U) != 0;
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        if (k >= 8 >> step) continue;
+        const Real low = sums[2 * k];
+        const Real high = sums[2 * k + 1];
+        sums[k] = (is_high ? high : low) + __shfl_xor_sync(~0U, is_high ? low : high, 1 << step);
+      }
+    }
+    if (crew.size() == kWarp) sums[0] += __shfl_xor_sync(~0U, sums[0], 16);
+    store(member, sums[0], member < 16);
   }
 
   __device__ __forceinline__ void AddSigned(circuit::ProbeRange probes, Real sum) const {

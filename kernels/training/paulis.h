@@ -53,7 +53,9 @@ class PauliShare {
       KETSTREAM_UNROLL_ON_GPU
       for (int bit = circuit::kWindowBits - 1; bit >= 0; --bit) {
         KETSTREAM_UNROLL_ON_GPU
-        for (int k = 0; k < 1 << bit; ++k) sums[k] += SignOf(term, bit) * sums[k + (1 << bit)];
+        for (int k = 0; k < kSize / 2; ++k) {
+          if (k >> bit == 0) sums[k] += SignOf(term, bit) * sums[k + (1 << bit)];
+        }
       }
       sum += OwnCoefficient(term) * sums[0];
       if (t + 1 < count && terms[t + 1].observable == term.observable) continue;
@@ -77,7 +79,9 @@ class PauliShare {
       KETSTREAM_UNROLL_ON_GPU
       for (int bit = 0; bit < circuit::kWindowBits; ++bit) {
         KETSTREAM_UNROLL_ON_GPU
-        for (int k = 0; k < 1 << bit; ++k) own[k + (1 << bit)] = SignOf(term, bit) * own[k];
+        for (int k = 0; k < kSize / 2; ++k) {
+          if (k >> bit == 0) own[k + (1 << bit)] = SignOf(term, bit) * own[k];
+        }
       }
       ForEach([&](int k, uint32_t /*index*/) { factors[k] += own[k]; });
       if (t + 1 < count && term.MovesAs(terms[t + 1])) continue;
