@@ -46,6 +46,9 @@ ABSL_FLAG(ketstream::server::ByteSize, host_memory, {},
           "Host memory for all engines. 0 is half of the machine's.");
 ABSL_FLAG(ketstream::server::ByteSize, device_memory, {},
           "Memory on each GPU. 0 is 90% of what is free at the start.");
+ABSL_FLAG(double, device_share, kDefaults.fleet.device_share,
+          "This server's part of each GPU, such as 0.5 for one of two that share it. It lowers the "
+          "default of --device_memory to 90% of that part.");
 ABSL_FLAG(
     ketstream::server::ByteSize, batch_memory, {},
     "The most host memory, and the most GPU memory, for one batch. 0 is half of an engine's.");
@@ -83,6 +86,9 @@ ABSL_FLAG(std::string, share_memory_with, "local",
           "Who may open a workspace: local (a Unix socket or loopback) or any.");
 ABSL_FLAG(absl::Duration, shutdown_grace, kDefaults.shutdown_grace,
           "How long accepted batches have to finish after SIGTERM.");
+ABSL_FLAG(int, parent, 0,
+          "The process that started this one. When it ends, so does the server, which removes its "
+          "sockets, and their folder if that is then empty.");
 ABSL_FLAG(std::string, log_level, "info", "debug, info, warning, error or off.");
 ABSL_FLAG(std::string, log_format, "text", "text, or json for one object a line.");
 
@@ -120,6 +126,8 @@ absl::Status ApplySocketMode(const std::string& mode) {
 absl::Status Check(const ServerOptions& options) {
   const Limits& limits = options.limits;
   KETSTREAM_TRY(Require(!options.listen.empty(), "--listen is empty"));
+  KETSTREAM_TRY(Require(options.fleet.device_share > 0 && options.fleet.device_share <= 1,
+                        "--device_share must be more than 0, and 1 at most"));
   KETSTREAM_TRY(Require(limits.stream_batches > 0 && limits.stream_bytes > 0,
                         "--stream_batches and --stream_memory must be more than 0"));
   KETSTREAM_TRY(
@@ -181,10 +189,12 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
       .shutdown_grace = absl::GetFlag(FLAGS_shutdown_grace),
       .stream_window = absl::GetFlag(FLAGS_stream_window).bytes,
       .buffer_memory = absl::GetFlag(FLAGS_buffer_memory).bytes,
+      .parent = absl::GetFlag(FLAGS_parent),
       .fleet = {.devices = absl::GetFlag(FLAGS_devices),
                 .cpu_threads = static_cast<int>(absl::GetFlag(FLAGS_cpu_threads)),
                 .host_memory = absl::GetFlag(FLAGS_host_memory).bytes,
                 .device_memory = absl::GetFlag(FLAGS_device_memory).bytes,
+                .device_share = absl::GetFlag(FLAGS_device_share),
                 .batch_memory = absl::GetFlag(FLAGS_batch_memory).bytes,
                 .workspace_memory = absl::GetFlag(FLAGS_workspace_memory).bytes,
                 .keep_idle_memory = absl::GetFlag(FLAGS_keep_idle_memory)},

@@ -7,8 +7,10 @@
 
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <semaphore>
 
+#include "absl/time/clock.h"
 #include "common/machine.h"
 #include "common/status_macros.h"
 #include "server/flags.h"
@@ -28,16 +30,36 @@ void TuneHeap() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
+// Returns on a signal, or once `parent` has ended. The kernel's own signal for that would come as
+// soon as the thread that started the server ends, so it is polled.
+//
 // Meanwhile it returns the heap's free pages to the system, which malloc never does for those that
 // lie below one in use. jemalloc would, but conda-forge's build crashes when cuBLAS is loaded.
-void AwaitSignal(const sigset_t& signals, absl::Duration keep_idle) {
-  const timespec period =
-      absl::ToTimespec(std::clamp(keep_idle, absl::Seconds(1), absl::Hours(1e6)));
-  while (sigtimedwait(&signals, nullptr, &period) < 0) malloc_trim(0);
+void AwaitEnd(const sigset_t& signals, int parent, absl::Duration keep_idle) {
+  const absl::Duration trim_every = std::clamp(keep_idle, absl::Seconds(1), absl::Hours(1e6));
+  const timespec period = absl::ToTimespec(parent == 0 ? trim_every : absl::Milliseconds(100));
+  absl::Time trimmed = absl::Now();
+  while ((parent == 0 || getppid() == parent) && sigtimedwait(&signals, nullptr, &period) < 0) {
+    if (absl::Now() - trimmed < trim_every / 2) continue;
+    malloc_trim(0);
+    trimmed = absl::Now();
+  }
+}
+
+// A parent that was killed has had no chance to do this.
+void RemoveSocketFolders(const std::vector<std::string>& addresses) {
+  for (const std::string& address : addresses) {
+    const std::filesystem::path socket = UnixPathOf(address);
+    if (socket.empty()) continue;
+    std::error_code error;
+    std::filesystem::remove(socket, error);
+    if (!error) std::filesystem::remove(socket.parent_path(), error);
+    if (error) spdlog::warn("can't remove the folder of {}: {}", Quoted(address), error.message());
+  }
 }
 
 absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
-  // Blocked before any thread starts, so that only AwaitSignal sees them.
+  // Blocked before any thread starts, so that only AwaitEnd sees them.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -66,8 +88,10 @@ absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
   const absl::Duration patience =
       std::min(options.shutdown_grace + absl::Seconds(3), absl::Hours(1e6));
   const absl::Duration keep_idle = options.fleet.keep_idle_memory;
+  const int parent = options.parent;
+  const std::vector<std::string> addresses = options.listen;
   KETSTREAM_LET(server, Server::Start(std::move(options)));
-  AwaitSignal(signals, keep_idle);
+  AwaitEnd(signals, parent, keep_idle);
   spdlog::info("shutting down");
   // Pinning gigabytes, or a driver that hangs, can't be interrupted.
   std::binary_semaphore stopped(0);
@@ -78,6 +102,7 @@ absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
     _exit(failed ? 1 : 0);
   });
   server.reset();
+  if (parent != 0) RemoveSocketFolders(addresses);
   stopped.release();
   return failed ? absl::InternalError("stopped because a GPU failed") : absl::OkStatus();
 }

@@ -100,7 +100,8 @@ absl::Status Server::Assemble() {
     const std::string path = UnixPathOf(address);
     if (!path.empty()) descriptor_paths.push_back(DescriptorSocketBeside(path));
   }
-  KETSTREAM_LET(descriptors, DescriptorServer::Create(descriptor_paths));
+  const bool only_paths = descriptor_paths.size() == options_.listen.size();
+  KETSTREAM_LET(descriptors, DescriptorServer::Create(descriptor_paths, !only_paths));
   descriptors_ = std::move(descriptors);
   KETSTREAM_LET(fleet, Fleet::Create(options_.fleet));
   fleet_ = std::move(fleet);

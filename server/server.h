@@ -26,6 +26,8 @@ struct ServerOptions {
   // What gRPC may read ahead for each stream, and hold in all. Zero is chosen from the budget.
   uint64_t stream_window = uint64_t{4} << 20U;
   uint64_t buffer_memory = 0;
+  // The process that a private server belongs to, or zero.
+  int parent = 0;
   FleetOptions fleet;
   Limits limits;
 };

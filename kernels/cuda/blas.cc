@@ -48,7 +48,9 @@ absl::StatusOr<Library> Load() {
   const auto failure = [] {
     return Error(Cause::kInternal,
                  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one message for each thread.
-                 absl::StrCat("Gram matrices on a GPU need cuBLAS 13 on the server: ", dlerror()));
+                 absl::StrCat("Gram matrices on a GPU need cuBLAS 13 on the server, which pip "
+                              "install 'ketstream[cublas]' brings: ",
+                              dlerror()));
   };
   void* file = dlopen("libcublas.so.13", RTLD_NOW);
   if (file == nullptr) return failure();

@@ -152,6 +152,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
                      .model = properties.name,
                      .uuid = uuid,
                      .free_device_bytes = free,
+                     .total_device_bytes = total,
                      .space = Space::kDevice,
                      // A full tile of 16-qubit states.
                      .tile_flops = 0x1p39,

@@ -45,6 +45,7 @@ struct DeviceInfo {
   std::string uuid;
   // What was free when the device was opened.
   uint64_t free_device_bytes = 0;
+  uint64_t total_device_bytes = 0;
   // Where it computes.
   Space space = Space::kHost;
   // The most work in one tile of a Gram matrix. Smaller tiles reach the client sooner.

@@ -67,7 +67,9 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, 
   KETSTREAM_LET(device, ordinal == kCpu ? options.hardware.open_cpu(threads)
                                         : options.hardware.open_gpu(ordinal));
   const DeviceInfo& info = device->info();
-  const uint64_t on_device = Or(options.device_memory, info.free_device_bytes / 10 * 9);
+  const auto part = static_cast<uint64_t>(options.device_share * info.total_device_bytes);
+  const uint64_t on_device =
+      Or(options.device_memory, std::min(info.free_device_bytes, part) / 10 * 9);
   const Bytes budget = {.host = Or(options.host_memory, UsableMemory() / 2) / share.engines,
                         .device = info.space == Space::kHost ? 0 : on_device / share.sharers};
   const Budget::Limits limits = LimitsOf(options, budget);

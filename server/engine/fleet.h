@@ -23,6 +23,7 @@ struct FleetOptions {
   int cpu_threads = 0;         // For each CPU engine. Zero shares out the cores.
   uint64_t host_memory = 0;    // For all engines together.
   uint64_t device_memory = 0;  // For each GPU.
+  double device_share = 1;     // Of each GPU, where other servers have the rest.
   uint64_t batch_memory = 0;
   uint64_t workspace_memory = 0;
   absl::Duration keep_idle_memory = absl::Seconds(5);

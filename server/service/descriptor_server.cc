@@ -35,10 +35,12 @@ std::string NewSecret() {
 }
 
 absl::StatusOr<std::unique_ptr<DescriptorServer>> DescriptorServer::Create(
-    const std::vector<std::string>& paths) {
+    const std::vector<std::string>& paths, bool abstract) {
   auto server = absl::WrapUnique(new DescriptorServer());
-  KETSTREAM_LET(abstract, ListenOn("@" + server->abstract_name_));
-  server->listeners_.push_back(std::move(abstract));
+  if (abstract) {
+    KETSTREAM_LET(listener, ListenOn("@" + server->abstract_name_));
+    server->listeners_.push_back(std::move(listener));
+  }
   for (const std::string& path : paths) {
     KETSTREAM_TRY(CheckUnused(path));
     std::error_code missing;

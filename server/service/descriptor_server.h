@@ -17,10 +17,10 @@ std::string NewSecret();
 
 class DescriptorServer {
  public:
-  // Listens on `paths`, and on an abstract socket, which reaches the same processes as loopback.
-  // Fails if a live server has one of the paths.
+  // Listens on `paths`. With `abstract` it also listens on an abstract socket, which reaches the
+  // same processes as loopback. Fails if a live server has one of the paths.
   static absl::StatusOr<std::unique_ptr<DescriptorServer>> Create(
-      const std::vector<std::string>& paths);
+      const std::vector<std::string>& paths, bool abstract);
   ~DescriptorServer();
 
   // Without the "@".

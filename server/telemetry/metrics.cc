@@ -168,16 +168,28 @@ Metrics::Metrics(const Fleet& fleet) : series_(std::make_shared<Series>(fleet)) 
 Metrics::~Metrics() = default;
 
 absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
-  try {
-    endpoint_ = std::make_unique<Endpoint>(address);
-  } catch (const std::exception&) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("can't serve metrics on ", Quoted(address),
-                     ": it is in use, or not an address of this host"));
+  // As in gRPC, either wildcard means both IPv4 and IPv6. CivetWeb writes that as "+port", and
+  // fails on a host that has no IPv6.
+  const size_t colon = address.rfind(':');
+  const std::string host = address.substr(0, colon);
+  std::vector<std::string> forms = {address};
+  if (colon != std::string::npos && (host == "0.0.0.0" || host == "[::]")) {
+    const std::string port = address.substr(colon + 1);
+    forms = {"+" + port, "0.0.0.0:" + port};
+  }
+  for (const std::string& form : forms) {
+    try {
+      endpoint_ = std::make_unique<Endpoint>(form);
+      break;
+    } catch (const std::exception&) {
+      if (form != forms.back()) continue;
+      return absl::FailedPreconditionError(
+          absl::StrCat("can't serve metrics on ", Quoted(address),
+                       ": it is in use, or not an address of this host"));
+    }
   }
   endpoint_->RegisterCollectable(series_);
-  return absl::StrCat(address.substr(0, address.rfind(':') + 1),
-                      endpoint_->GetListeningPorts().front());
+  return absl::StrCat(address.substr(0, colon + 1), endpoint_->GetListeningPorts().front());
 }
 
 void Metrics::CountPart(const Engine& engine, const Work& work, const Output& output) {

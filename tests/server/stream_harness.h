@@ -155,7 +155,7 @@ class Harness {
 
   std::atomic<int> fatal_errors_ = 0;
   Limits limits_;
-  std::unique_ptr<DescriptorServer> descriptors_ = *DescriptorServer::Create({});
+  std::unique_ptr<DescriptorServer> descriptors_ = *DescriptorServer::Create({}, true);
   Fleet fleet_;
   Metrics metrics_{fleet_};
   Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};

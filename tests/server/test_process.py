@@ -8,7 +8,7 @@ import pytest
 
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
-from scripts.local_server import BIN, LocalServer
+from scripts.local_server import BIN, LocalServer, open_url
 from tests.support.process import is_serving, start_up_error
 from tests.support.wire import Call, eventually, method
 
@@ -28,6 +28,7 @@ def test_without_a_gpu_auto_falls_back_loudly():
         ("--host_memory=lots", "expected a size"),
         ("--stream_batches=0", "--stream_batches"),
         ("--share_memory_with=all", "local or any"),
+        ("--device_share=0", "--device_share"),
         ("--log_level=loud", "--log_level"),
         ("--log_format=xml", "text or json"),
         ("--socket_mode=rw", "three octal digits"),
@@ -51,6 +52,27 @@ def test_environment_sets_flags_and_the_command_line_wins():
         limits = c.describe().limits
     assert (limits.max_rows, limits.stream_bytes) == (5, 3 << 29)
     assert "KETSTREAM_MAX_ROWS" in start_up_error(KETSTREAM_MAX_ROWS="many")
+
+
+@pytest.mark.parametrize("wildcard", ["0.0.0.0", "[::]"])
+def test_metrics_on_a_wildcard_are_served_over_both_ip_versions(wildcard):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("needs IPv6")
+    with LocalServer("--devices=cpu", f"--metrics_listen={wildcard}:0") as server:
+        for host in ["127.0.0.1", "[::1]"]:
+            with open_url(server.metrics_url.replace(wildcard, host)) as response:
+                assert b"ketstream_" in response.read()
+
+
+@pytest.mark.gpu
+def test_device_share_lowers_the_budget():
+    def budget(*flags):
+        with LocalServer("--devices=0", *flags) as server, ketstream.Client(server.unix) as client:
+            return client.describe().devices[0].batch_limit.device
+
+    assert budget("--device_share=0.1") == pytest.approx(budget("--device_share=0.2") / 2)
 
 
 def test_default_addresses_are_loopback():
