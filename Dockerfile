@@ -14,7 +14,9 @@ RUN ./dev stage /opt/ketstream "${CUDA_ARCHITECTURES}" && rm -rf /src/.pixi /src
 
 FROM ${BASE}
 COPY --from=build /opt/ketstream /opt/ketstream
+# GKE mounts the driver at /usr/local/nvidia, and doesn't tell the loader.
 ENV PATH=/opt/ketstream/bin:${PATH} \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     KETSTREAM_LISTEN=0.0.0.0:50051 \
     KETSTREAM_HEALTH_LISTEN=0.0.0.0:50052 \

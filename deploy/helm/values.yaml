@@ -12,8 +12,11 @@ gpu:
   # For each replica. With 0, and no claim, it runs on the CPU.
   count: 1
   resource: nvidia.com/gpu
-  # The name of a ResourceClaim to use instead, which other pods of the namespace may share.
+  # The name of a ResourceClaim to use instead, with `count` GPUs. The replicas share it, each with
+  # an equal part of its memory, and so may other pods of the namespace. It needs Kubernetes 1.31.
   claim: ""
+  # Or the name of a ResourceClaimTemplate, from which each pod gets a claim of its own.
+  claimTemplate: ""
 
 # Set at least one of tokens.secret, tls.requireClientCertificate and allowAnonymous.
 tokens:
@@ -29,8 +32,19 @@ allowAnonymous: false
 flags:
   log_format: json
 
+# The server's environment, as in a container's spec: [{name: CUDA_MODULE_LOADING, value: EAGER}].
+env: []
+
 # How long accepted batches have after SIGTERM. The pod gets 10 s more.
 shutdownGraceSeconds: 20
+
+upgrade:
+  # How stale the cluster's DNS may be. A new pod is ready for this long before the next old one
+  # goes, and an old one serves for this long after it has left the service.
+  dnsDelaySeconds: 35
+  # By default 1, since a new pod may need the GPU that an old one holds. A single replica gets 0,
+  # so its upgrade waits for a free GPU; with 1 it stops first, and calls fail meanwhile.
+  maxUnavailable: null
 
 # The server takes half of the memory limit as its budget.
 resources:
@@ -57,6 +71,7 @@ serviceMonitor:
 
 # One server on each node, whose Unix sockets are in a folder of the node. Any pod that mounts the
 # folder can connect to grpc.sock there, and needs a token if there are tokens, but no certificate.
+# Unless nodeSelector or affinity is set, it runs on the nodes that are labelled as having a GPU.
 nodeLocal:
   enabled: false
   hostPath: /run/ketstream

@@ -1,13 +1,17 @@
 """The Helm chart and the Compose file."""
 
+import concurrent.futures
 import json
 import re
 import subprocess
+import time
 
 import pytest
 
 from scripts.local_server import ROOT, LocalServer
+from tests.support.clients import client_in
 from tests.support.process import is_serving
+from tests.support.replicas import Replicas
 from tests.support.tools import background, free_port, needs, run
 from tests.support.wire import eventually
 
@@ -19,7 +23,8 @@ VARIANTS = {
     "plain": "allowAnonymous=true,gpu.count=0",
     "full": f"{SECURED},gpu.count=2,autoscaling.enabled=true,serviceMonitor.enabled=true,"
     "serviceMonitor.labels.release=monitoring,runtimeClassName=nvidia",
-    "local": "tokens.secret=t,nodeLocal.enabled=true,gpu.claim=shared",
+    "local": "tokens.secret=t,nodeLocal.enabled=true,gpu.claimTemplate=each",
+    "shared": "allowAnonymous=true,gpu.claim=shared,env[0].name=A,env[0].value=b",
 }
 
 
@@ -59,12 +64,78 @@ def test_chart_wires_gpus_secrets_and_probes():
         ("replicas=1", "say who may call"),
         ("tls.requireClientCertificate=true", "needs tls.secret"),
         (f"{VARIANTS['local']},autoscaling.enabled=true", "can't be autoscaled"),
+        (f"{VARIANTS['shared']},nodeLocal.enabled=true", "only one node can have"),
+        (f"{VARIANTS['shared']},gpu.claimTemplate=each", "not both"),
     ],
 )
 def test_contradictory_values_are_refused(values, text, capfd):
     with pytest.raises(subprocess.CalledProcessError):
         render(values)
     assert text in capfd.readouterr().err
+
+
+@needs("helm")
+def test_replicas_that_share_a_claim_name_its_gpu_and_divide_its_memory(capfd):
+    server = server_of(objects(VARIANTS["shared"])["Deployment"])
+    assert {"--devices=0", "--device_share=0.5"} <= set(server["args"])
+    assert server["env"] == [{"name": "A", "value": "b"}]
+    with pytest.raises(subprocess.CalledProcessError):
+        render(VARIANTS["shared"], "--kube-version=1.30.4")
+    assert "needs Kubernetes 1.31" in capfd.readouterr().err
+
+
+@needs("helm")
+def test_node_local_servers_keep_to_gpu_nodes_with_a_claim_each():
+    def pod(more=""):
+        return objects(VARIANTS["local"] + more)["DaemonSet"]["spec"]["template"]["spec"]
+
+    assert "nvidia.com/gpu.present" in json.dumps(pod()["affinity"])
+    assert pod()["resourceClaims"] == [{"name": "gpu", "resourceClaimTemplateName": "each"}]
+    assert pod(",nodeSelector.pool=a")["affinity"] == {}
+    assert pod(",gpu.claimTemplate=,gpu.count=0")["affinity"] == {}
+
+
+@needs("helm")
+@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_no_batch_fails_in_a_rolling_upgrade_while_dns_is_stale(replicas):
+    values = f"{VARIANTS['plain']},replicas={replicas},upgrade.dnsDelaySeconds=6"
+    deployment = objects(values)["Deployment"]
+    with (
+        Replicas(replicas, "--devices=cpu", stale_seconds=5) as pods,
+        client_in("python", pods.name) as client,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        old = list(pods.servers)
+        upgrade = pool.submit(roll, deployment, pods)
+        while not upgrade.done():
+            client.take(10)
+            time.sleep(0.01)
+        upgrade.result()
+        client.take(500)
+        assert [each.process.poll() for each in old] == [0] * replicas
+        assert sum(each.metric("encoded_batches_total") for each in pods.servers[replicas:]) > 400
+
+
+def roll(deployment, pods):
+    """Replaces every pod as soon as the deployment's settings allow, as its controller does."""
+    spec = deployment["spec"]
+    hook = server_of(deployment).get("lifecycle", {"preStop": {"exec": {"command": ["true"]}}})
+
+    def delete(pod):
+        pods.withdraw(pod)
+        run(*hook["preStop"]["exec"]["command"])
+        pod.process.terminate()
+        pod.process.wait()
+
+    old, spare = list(pods.servers), spec["strategy"]["rollingUpdate"]["maxUnavailable"]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        for pod in old[:spare]:
+            pool.submit(delete, pod)
+        for number in range(len(old)):
+            pods.add()
+            time.sleep(spec.get("minReadySeconds", 0))
+            for pod in old[spare + number :][:1]:
+                pool.submit(delete, pod)
 
 
 @needs("helm")

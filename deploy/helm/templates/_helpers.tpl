@@ -22,6 +22,31 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end -}}
 
+{{- define "ketstream.checkClaim" -}}
+{{- if and .Values.gpu.claim .Values.gpu.claimTemplate -}}
+  {{- fail "set gpu.claim or gpu.claimTemplate, not both" -}}
+{{- end -}}
+{{- /* An older cluster would drop the field without a word. */ -}}
+{{- if and (or .Values.gpu.claim .Values.gpu.claimTemplate) (semverCompare "<1.31.0-0" .Capabilities.KubeVersion.Version) -}}
+  {{- fail (printf "a GPU claim needs Kubernetes 1.31, and this is %s" .Capabilities.KubeVersion.Version) -}}
+{{- end -}}
+{{- if and .Values.gpu.claim .Values.nodeLocal.enabled (not (hasKey .Values.nodeSelector "kubernetes.io/hostname")) -}}
+  {{- fail "only one node can have gpu.claim: with nodeLocal use gpu.claimTemplate, or select that node by kubernetes.io/hostname" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Any of the labels that NVIDIA's operator, Node Feature Discovery, GKE, AKS and Karpenter set. */}}
+{{- define "ketstream.gpuNodes" -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions: [{ key: nvidia.com/gpu.present, operator: In, values: ["true"] }]
+      - matchExpressions: [{ key: feature.node.kubernetes.io/pci-10de.present, operator: In, values: ["true"] }]
+      - matchExpressions: [{ key: cloud.google.com/gke-accelerator, operator: Exists }]
+      - matchExpressions: [{ key: kubernetes.azure.com/accelerator, operator: In, values: [nvidia] }]
+      - matchExpressions: [{ key: karpenter.k8s.aws/instance-gpu-manufacturer, operator: In, values: [nvidia] }]
+{{- end -}}
+
 {{/* The server's flags, as a list. */}}
 {{- define "ketstream.flags" -}}
 {{- $flags := dict "listen" "0.0.0.0:50051" "health_listen" "0.0.0.0:50052" "metrics_listen" "0.0.0.0:9464" -}}
@@ -33,8 +58,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
   {{- fail "tls.requireClientCertificate needs tls.secret" -}}
 {{- end -}}
 {{- /* Named devices make a GPU that is missing an error, where auto would fall back to the CPU. */ -}}
-{{- if not .Values.gpu.claim -}}
-  {{- $_ := set $flags "devices" (until (int .Values.gpu.count) | join "," | default "cpu") -}}
+{{- $gpus := max .Values.gpu.count (ternary 0 1 (empty (or .Values.gpu.claim .Values.gpu.claimTemplate))) -}}
+{{- $_ := set $flags "devices" (until (int $gpus) | join "," | default "cpu") -}}
+{{- if and .Values.gpu.claim (not .Values.nodeLocal.enabled) -}}
+  {{- $most := ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled -}}
+  {{- $_ := set $flags "device_share" (divf 1 (max 1 $most)) -}}
 {{- end -}}
 {{- if .Values.allowAnonymous -}}
   {{- $_ := set $flags "allow_anonymous" true -}}

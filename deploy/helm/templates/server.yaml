@@ -1,6 +1,9 @@
 {{- $local := .Values.nodeLocal.enabled }}
 {{- $resources := deepCopy .Values.resources }}
-{{- if .Values.gpu.claim }}
+{{- $claimed := or .Values.gpu.claim .Values.gpu.claimTemplate }}
+{{- $delay := int .Values.upgrade.dnsDelaySeconds }}
+{{- include "ketstream.checkClaim" . }}
+{{- if $claimed }}
   {{- $_ := set $resources "claims" (list (dict "name" "gpu")) }}
 {{- else if gt (int .Values.gpu.count) 0 }}
   {{- $_ := merge $resources (dict "limits" (dict .Values.gpu.resource (int .Values.gpu.count))) }}
@@ -14,10 +17,14 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  # A new pod may need the GPU that an old one holds.
+  {{- $fewest := ternary .Values.autoscaling.minReplicas .Values.replicas .Values.autoscaling.enabled }}
+  {{- $given := .Values.upgrade.maxUnavailable }}
   strategy:
-    rollingUpdate: { maxSurge: 1, maxUnavailable: 1 }
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: {{ ternary (min 1 (sub (max 1 $fewest) 1)) $given (kindIs "invalid" $given) }}
   {{- end }}
+  minReadySeconds: {{ $delay }}
   selector:
     matchLabels:
       {{- include "ketstream.selector" . | nindent 6 }}
@@ -30,10 +37,15 @@ spec:
       automountServiceAccountToken: false
       # Their variables, such as KETSTREAM_PORT, share the prefix of the server's flags.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.shutdownGraceSeconds 10 }}
+      terminationGracePeriodSeconds: {{ add $delay .Values.shutdownGraceSeconds 10 }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
+      {{- if and $local (or $claimed (gt (int .Values.gpu.count) 0)) (not (or .Values.nodeSelector .Values.affinity)) }}
+      affinity:
+        {{- include "ketstream.gpuNodes" . | nindent 8 }}
+      {{- else }}
       affinity: {{ toJson .Values.affinity }}
+      {{- end }}
       tolerations: {{ toJson .Values.tolerations }}
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
@@ -41,6 +53,10 @@ spec:
       {{- with .Values.gpu.claim }}
       resourceClaims:
         - { name: gpu, resourceClaimName: {{ quote . }} }
+      {{- end }}
+      {{- with .Values.gpu.claimTemplate }}
+      resourceClaims:
+        - { name: gpu, resourceClaimTemplateName: {{ quote . }} }
       {{- end }}
       securityContext:
         runAsNonRoot: true
@@ -68,6 +84,10 @@ spec:
           {{- include "ketstream.image" . | nindent 10 }}
           args:
             {{- include "ketstream.flags" . | trim | nindent 12 }}
+          env: {{ toJson .Values.env }}
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, {{ quote $delay }}] }
           ports:
             - { name: grpc, containerPort: 50051 }
             - { name: health, containerPort: 50052 }
