@@ -15,6 +15,8 @@ from ketstream._files.reader import read, read_batches
 from ketstream._pipeline.stream import Stream
 from ketstream._shared.cuda_array import CudaArray
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Circuit",
     "Client",

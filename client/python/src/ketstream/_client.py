@@ -22,7 +22,7 @@ from ketstream._pipeline.session import Session, check_engine, gpu_of
 from ketstream._pipeline.state_sender import StateSender
 from ketstream._pipeline.stream import Stream
 from ketstream._pipeline.window import batches_of
-from ketstream._settings import DEFAULT_ADDRESS, File, Settings, check_count
+from ketstream._settings import File, Settings, check_count, default_address
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._transport.batch import Batch
 from ketstream._types import Array
@@ -31,6 +31,9 @@ from ketstream.v1 import encoder_pb2 as pb
 
 class Client:
     """Talks to the server at "host:port" or "unix:path", which it connects to on first use.
+
+    The address "local" starts a private server, which all of this process's clients share and
+    which ends with the process. The default is $KETSTREAM_SERVER, or else 127.0.0.1:50051.
 
     It keeps its calls to the server open between uses. Threads may share a client.
     A copy of it in another process makes its own connections.
@@ -47,7 +50,7 @@ class Client:
 
     def __init__(
         self,
-        address: str = DEFAULT_ADDRESS,
+        address: str | None = None,
         *,
         connect_timeout: float = 5,
         connections: int = 4,
@@ -63,7 +66,7 @@ class Client:
         token_file: File = None,
     ) -> None:
         self._settings = Settings(
-            address,
+            default_address() if address is None else address,
             connect_timeout,
             connections,
             shared_memory,

@@ -1,5 +1,6 @@
 """The package's exceptions, and how the server's errors become them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -123,4 +124,9 @@ def from_call(error: grpc.RpcError, address: str) -> Error:
     trailers: Any = error.trailing_metadata()
     if details := dict(trailers or ()).get("ketstream-error-bin"):
         return from_message(pb.Error.FromString(details))
+    if re.search("Connection refused|No such file or directory", error.details() or ""):
+        return Unavailable(
+            f"no server is running at {address}; start one with `ketstream serve`, "
+            'or use the address "local" for a private one'
+        )
     return _CLASSES.get(error.code().value[0], Error)(f"{address}: {error.details()}")

@@ -8,8 +8,13 @@ from ketstream._deadline import check_seconds
 from ketstream._errors import InvalidInput
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
+LOCAL = "local"
 
 File = str | os.PathLike[str] | None
+
+
+def default_address() -> str:
+    return os.environ.get("KETSTREAM_SERVER") or DEFAULT_ADDRESS
 
 
 def is_text(value: object) -> bool:
@@ -40,7 +45,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not is_text(self.address):
-            raise InvalidInput(f'the address must be "host:port" or "unix:path": {self.address!r}')
+            raise InvalidInput(
+                f'the address must be "host:port", "unix:path" or "local": {self.address!r}'
+            )
         check_seconds("connect_timeout", self.connect_timeout)
         check_count("connections", self.connections)
         check_count("shared_host_bytes", self.shared_host_bytes, 0)
@@ -51,6 +58,10 @@ class Settings:
             raise InvalidInput("a client certificate takes both its cert file and its key file")
         if self.token is not None and self.token_file is not None:
             raise InvalidInput("give a token or a token file, not both")
+
+    @property
+    def is_unix(self) -> bool:
+        return self.address == LOCAL or self.address.startswith("unix:")
 
     @property
     def patience(self) -> float:

@@ -1,16 +1,16 @@
 """The ketstream command."""
 
 import argparse
-import importlib.metadata
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
+from ketstream import __version__
 from ketstream._client import Client
-from ketstream._command import encode, expect, gram, info
+from ketstream._command import encode, expect, gram, info, serve
 from ketstream._errors import Error
-from ketstream._settings import DEFAULT_ADDRESS
+from ketstream._settings import DEFAULT_ADDRESS, default_address
 
 _FILES = {
     "ca_file": "use TLS, and trust these authorities",
@@ -21,9 +21,10 @@ _FILES = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("ketstream", description="Client for a Ketstream server.")
+    parser = argparse.ArgumentParser("ketstream", description="Encodes data into quantum states.")
     parser.add_argument("--version", action="store_true", help="print the package's version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    commands.add_parser("serve", help=serve.__doc__)
     for module in (encode, expect, gram, info):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
@@ -32,9 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         server = command.add_argument_group("server")
         server.add_argument(
             "--server",
-            default=os.environ.get("KETSTREAM_SERVER") or DEFAULT_ADDRESS,
+            default=default_address(),
             metavar="ADDRESS",
-            help=f"host:port or unix:path; by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
+            help=f"host:port, unix:path or local; by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
         )
         server.add_argument(
             "--timeout",
@@ -53,20 +54,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(words: Sequence[str] | None = None) -> int:
+def _run(words: Sequence[str]) -> None:
+    if list(words[:1]) == ["serve"]:
+        serve.run(words[1:])
     parser = _parser()
     arguments = parser.parse_args(words)
     if arguments.version:
-        print(importlib.metadata.version("ketstream"))
-        return 0
+        print(__version__)
+        return
     if "run" not in arguments:
         parser.error("name a command")
     # An exception, unlike the signal's own action, lets a draft of the output be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    files = {option: getattr(arguments, option) for option in _FILES}
+    with Client(arguments.server, tls=arguments.tls, **files) as client:
+        arguments.run(client, arguments)
+
+
+def main(words: Sequence[str] | None = None) -> int:
     try:
-        files = {option: getattr(arguments, option) for option in _FILES}
-        with Client(arguments.server, tls=arguments.tls, **files) as client:
-            arguments.run(client, arguments)
+        _run(sys.argv[1:] if words is None else words)
     except (Error, OSError) as error:
         note = " (rows count from 0)" if getattr(error, "row", None) is not None else ""
         text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))

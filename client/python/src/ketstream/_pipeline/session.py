@@ -53,7 +53,7 @@ class Session:
         self.connection = Connection(settings)
         self.threads = Threads(settings.copy_threads)
         self.wants_host_regions = settings.shared_memory or (
-            settings.shared_memory is None and settings.address.startswith("unix:")
+            settings.shared_memory is None and settings.is_unix
         )
         self.description = pb.DescribeResponse()
         # What batches are cut to: the most rows, and the least memory that an engine gives one.

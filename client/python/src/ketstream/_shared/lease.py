@@ -126,7 +126,7 @@ class Lease:
 
     @contextmanager
     def _descriptor_socket(self, deadline: Deadline) -> Iterator[socket.socket]:
-        address = self._connection.address
+        address = self._channel.address
         if address.startswith("unix:"):
             name = address.removeprefix("unix:").removeprefix("//") + ".fd"
         else:

@@ -11,8 +11,8 @@ import grpc
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
-from ketstream._settings import Settings
-from ketstream._transport import credentials, fork
+from ketstream._settings import LOCAL, Settings
+from ketstream._transport import credentials, fork, local
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
@@ -44,7 +44,7 @@ _SECOND_TRY = {
 }
 # Calls take turns among those of a name's addresses that are serving.
 _REPLICAS = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
-_ONE_ADDRESS = re.compile(r"unix:.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
+_ONE_ADDRESS = re.compile(r"local|unix:.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
 
 
 def _is_loopback(address: str) -> bool:
@@ -62,10 +62,10 @@ class Channel:
         self._settings = settings
         self.certificates = certificates
         self.made = time.monotonic()
-        address = settings.address
+        address = self.address = local.address() if settings.address == LOCAL else settings.address
         config = {
             "methodConfig": [_SECOND_TRY],
-            **({} if address.startswith("unix:") else _REPLICAS),
+            **({} if settings.is_unix else _REPLICAS),
         }
         options = [
             *_CHANNEL_OPTIONS,

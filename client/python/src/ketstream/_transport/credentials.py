@@ -39,7 +39,7 @@ def _read(file: File) -> bytes | None:
 
 def certificates(settings: Settings) -> Certificates | None:
     """None if the connection has no TLS, as a Unix socket never has."""
-    if settings.address.startswith("unix:"):
+    if settings.is_unix:
         return None
     files = [settings.ca_file, settings.key_file, settings.cert_file]
     contents = [_read(file) for file in files]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ketstream._client import Client
 from ketstream._inputs.encoding import Encoding, fewest_qubits
-from ketstream._settings import DEFAULT_ADDRESS
+from ketstream._settings import default_address
 from ketstream._types import Array
 
 # A search makes an estimator for each fit, and these share their connections.
@@ -20,7 +20,7 @@ class FeatureMap:
     encoding: Encoding = "qiskit-zz"
     qubits: int | None = None
     _: KW_ONLY
-    server: str | Client = DEFAULT_ADDRESS
+    server: str | Client | None = None
     pad_with: complex | None = None
     rotation: str | None = None
     reps: int | None = None
@@ -32,7 +32,8 @@ class FeatureMap:
     timeout: float | None = None
 
     def _client(self) -> Client:
-        return self.server if isinstance(self.server, Client) else _client_of(self.server)
+        server = default_address() if self.server is None else self.server
+        return server if isinstance(server, Client) else _client_of(server)
 
     def _qubits_for(self, columns: int) -> int:
         return fewest_qubits(self.encoding, columns) if self.qubits is None else self.qubits

@@ -1,0 +1,13 @@
+"""Run a server. `ketstream serve --help` lists its flags."""
+
+import os
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ketstream._transport import local
+
+
+def run(flags: Sequence[str]) -> NoReturn:
+    """This process becomes the server, so signals and the exit status are the server's own."""
+    program = local.program()
+    os.execv(program, [program, *flags])
