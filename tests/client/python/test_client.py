@@ -65,7 +65,12 @@ def test_large_array_is_split_and_errors_keep_its_row_numbers(client):
         ([1, 2], "angle", {"qubits": 2.0}, "must be an integer"),
         ([1, 2], "angle", {"dtype": "float64"}, "complex64 or complex128"),
         ([1, 2], "angle", {"reps": 2}, "angle has no option reps"),
-        ([1, 2], "qiskit-zz", {"repeats": 2}, "unknown option 'repeats'"),
+        (
+            [1, 2],
+            "qiskit-zz",
+            {"repeats": 2},
+            "no option 'repeats'; it takes reps, alpha, entanglement$",
+        ),
         ([1, 2], "qiskit-zz", {"reps": 1.5}, "reps must be an integer"),
         ([1, 2], "qiskit-zz", {"entanglement": [(0, 1, 2)]}, "list of pairs"),
         ([1, 2], "angle", {"engine": "cuda:9"}, 'no device "cuda:9"'),

@@ -21,7 +21,8 @@ def state(client=ketstream.Client("local")):
     return client.encode([3, 4], "amplitude").real.tolist()
 def servers():
     from pathlib import Path
-    return [pid for each in Path("/proc/self/task").glob("*/children") for pid in each.read_text().split()]
+    lists = Path("/proc/self/task").glob("*/children")
+    return " ".join(each.read_text() for each in lists).split()
 """
 
 
@@ -115,7 +116,8 @@ def test_joblib_workers_and_a_stored_model_start_their_own(folder, tmp_path):
 import pickle, numpy, ketstream.sklearn, sklearn.svm, sklearn.model_selection
 x = numpy.linspace(0, 1, 12)[:, None]
 model = sklearn.svm.SVC(kernel=ketstream.sklearn.Kernel("angle", server="local"))
-search = sklearn.model_selection.GridSearchCV(model, {{"C": [1, 9]}}, cv=2, n_jobs=2, error_score="raise")
+options = dict(cv=2, n_jobs=2, error_score="raise")
+search = sklearn.model_selection.GridSearchCV(model, {{"C": [1, 9]}}, **options)
 pickle.dump(search.fit(x, x[:, 0] > 0.5), open({str(tmp_path / "model")!r}, "wb"))
 """
     python(text)

@@ -6,27 +6,49 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput, prefixed
-from ketstream._inputs.encoding import MAX_WIDE_QUBITS, Encoding, Template, template_for
-from ketstream._inputs.rows import as_host_rows, as_rows, layout_of
+from ketstream._inputs.catalogue import (
+    CallOptions,
+    Encoding,
+    Options,
+    StreamOptions,
+    fewest_qubits,
+    index_bits,
+    lists_encodings,
+)
+from ketstream._inputs.encoding import MAX_QUBITS, MAX_WIDE_QUBITS, Template, template_for
+from ketstream._inputs.names import names_of
+from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, layout_of
 from ketstream._memory import array_at, new_array
 from ketstream._pipeline import whole
 from ketstream._pipeline.gram_sender import GramSender, Seat, own_copy
 from ketstream._pipeline.matrix import Matrix, check_out
 from ketstream._pipeline.session import Session, check_engine, gpu_of
 from ketstream._pipeline.state_sender import StateSender
-from ketstream._pipeline.stream import Stream
+from ketstream._pipeline.stream import LateStream, Stream
 from ketstream._pipeline.window import batches_of
 from ketstream._settings import File, Settings, check_count, default_address
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._transport.batch import Batch
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) -> int | None:
+    if qubits is not None or not isinstance(encoding, str):
+        return qubits
+    if encoding != "basis":
+        return fewest_qubits(encoding, table.shape[1], most)
+    return index_bits([table]) if isinstance(table, np.ndarray) else fewest_qubits("basis", 1, 0)
 
 
 class Client:
@@ -91,7 +113,7 @@ class Client:
         qubits: int | None = None,
         *,
         device: Literal["cpu"] | None = None,
-        **options: Any,
+        **options: "Unpack[CallOptions]",
     ) -> Array: ...
 
     @overload
@@ -102,9 +124,10 @@ class Client:
         qubits: int | None = None,
         *,
         device: object,
-        **options: Any,
+        **options: "Unpack[CallOptions]",
     ) -> Any: ...
 
+    @lists_encodings
     def encode(
         self,
         rows: object,
@@ -115,19 +138,23 @@ class Client:
         device: object = None,
         engine: str = "",
         timeout: float | None = None,
-        **options: Any,
+        **options: "Unpack[Options]",
     ) -> Array | CudaArray:
         """Returns the rows' states, as an array of shape (rows, 2**qubits).
 
         A flat array is one row, except for `basis`, where it is one index for each row. With
         `device="cuda"` or "cuda:N" the result is a CudaArray on that GPU. `engine` is the name or
         UUID of the server's device to use. `timeout` is in seconds, for the whole call. `options`
-        are the encoding's own. A Circuit needs no `qubits`, and its one option is `weights`.
+        are the encoding's own. `qubits` defaults to the fewest that fit the rows.
         """
         deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        table = as_rows(rows, encoding, gpu)
+        qubits = _qubits_for(encoding, qubits, table, MAX_QUBITS)
         template = template_for(encoding, qubits, dtype, options)
-        return self._run(template, rows, gpu_of(device), engine, deadline)
+        return self._run(template, table, gpu, engine, deadline)
 
+    @lists_encodings
     def expect(
         self,
         rows: object,
@@ -139,17 +166,20 @@ class Client:
         device: object = None,
         engine: str = "",
         timeout: float | None = None,
-        **options: Any,
+        **options: "Unpack[Options]",
     ) -> Any:
         """Returns each observable's expectation in each row's state, as (rows, observables).
 
         An observable is text such as "Z0" or "X1 Y4 - 0.5 Z2", a dict of such texts and their
         coefficients, Qiskit's SparsePauliOp or a PennyLane operator. The result is float64, or
-        float32 for `dtype="complex64"`. The other arguments are those of `encode`.
+        with `dtype="float32"` or "complex64" float32. The other arguments are those of `encode`.
         """
         deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        table = as_rows(rows, encoding, gpu)
+        qubits = _qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
-        return self._run(template.measuring(observables), rows, gpu_of(device), engine, deadline)
+        return self._run(template.measuring(observables), table, gpu, engine, deadline)
 
     @overload
     def stream(
@@ -159,7 +189,7 @@ class Client:
         qubits: int | None = None,
         *,
         device: Literal["cpu"] | None = None,
-        **options: Any,
+        **options: "Unpack[StreamOptions]",
     ) -> Stream[Array]: ...
 
     @overload
@@ -170,9 +200,10 @@ class Client:
         qubits: int | None = None,
         *,
         device: object,
-        **options: Any,
+        **options: "Unpack[StreamOptions]",
     ) -> Stream[Any]: ...
 
+    @lists_encodings
     def stream(
         self,
         batches: Iterable[object],
@@ -184,7 +215,7 @@ class Client:
         engine: str = "",
         timeout: float | None = None,
         prefetch: int = 32,
-        **options: Any,
+        **options: "Unpack[Options]",
     ) -> Stream[Any]:
         """Iterates over each batch's states, with up to `prefetch` batches in flight.
 
@@ -194,11 +225,19 @@ class Client:
         """
         check_count("prefetch", prefetch)
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options)
         gpu = gpu_of(device)
-        source = batches_of(batches, template.name, gpu)
-        sender = StateSender(self._ready(engine, deadline), template, gpu, engine, deadline)
-        return Stream(sender, source, prefetch, deadline)
+
+        def start(qubits: int | None, source: Iterator[Batch]) -> Stream[Any]:
+            template, wait = template_for(encoding, qubits, dtype, options), deadline.again()
+            sender = StateSender(self._ready(engine, wait), template, gpu, engine, wait)
+            return Stream(sender, source, prefetch, wait)
+
+        source = batches_of(batches, encoding, gpu)
+        if qubits is not None or not isinstance(encoding, str):
+            return start(qubits, source)
+        return LateStream(
+            source, lambda width, rest: start(fewest_qubits(encoding, width, MAX_QUBITS), rest)
+        )
 
     def empty(
         self,
@@ -222,6 +261,7 @@ class Client:
         slot = workspace.lasting_slot(math.prod(sizes) * kind.itemsize, deadline)
         return array_at(slot, slot.pointer, sizes, kind)
 
+    @lists_encodings
     def gram(
         self,
         rows: object,
@@ -235,22 +275,25 @@ class Client:
         device: object = None,
         engine: str = "",
         timeout: float | None = None,
-        **options: Any,
+        **options: "Unpack[Options]",
     ) -> Any:
         """Returns K[i, j] = |<state of rows[i] | state of against[j]>|^2.
 
         Without `against` it is the symmetric matrix of `rows`, of which half is computed. It is
-        float64, or float32 for `dtype="complex64"`. Blocks are written to `out`, such as a memory
-        map, as they arrive. `progress` is called now and then with the entries done and their
-        total. A large matrix for the host uses every engine and replica, unless `engine` names
-        one. The other arguments are those of `encode`.
+        float64, or with `dtype="float32"` or "complex64" float32. Two tables' columns are matched
+        by name. Blocks are written to `out`, such as a memory map, as they arrive. `progress` is
+        called now and then with the entries done and their total. A large matrix for the host uses
+        every engine and replica, unless `engine` names one. The other arguments are those of
+        `encode`.
         """
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         if not (progress is None or callable(progress)):
             raise InvalidInput(f"progress must be a function, not {progress!r}")
         gpu = gpu_of(device)
-        table = as_rows(rows, template.name, gpu)
+        table = as_rows(in_order(rows, names_of(against)), encoding, gpu)
+        if qubits is None and isinstance(encoding, str):
+            qubits = fewest_qubits(encoding, table.shape[1], MAX_WIDE_QUBITS)
+        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         reference = None
         if against is not None and against is not rows:
             # Real rows are made complex on the host, if they have to be.
@@ -270,6 +313,7 @@ class Client:
         matrix = Matrix(session, template, table, reference, deadline, report)
         return whole.on_current_server(lambda: matrix.compute(engine, gpu, out), session, deadline)
 
+    @lists_encodings
     def gram_stream(
         self,
         batches: Iterable[object],
@@ -282,7 +326,7 @@ class Client:
         engine: str = "",
         timeout: float | None = None,
         prefetch: int = 4,
-        **options: Any,
+        **options: "Unpack[Options]",
     ) -> Stream[Any]:
         """Iterates over each batch's matrix against the same rows, which are sent only once.
 
@@ -290,13 +334,16 @@ class Client:
         """
         check_count("prefetch", prefetch)
         deadline = Deadline(timeout, self._settings.address)
-        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         gpu = gpu_of(device)
-        reference = own_copy(as_host_rows(against, template.name, "against: "))
+        reference = own_copy(as_host_rows(against, encoding, "against: "))
+        if qubits is None and isinstance(encoding, str):
+            qubits = fewest_qubits(encoding, reference.shape[1], MAX_WIDE_QUBITS)
+        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         session = self._ready(engine, deadline)
         sender = GramSender(session, Seat(engine, gpu, session.shares_matrices), template)
         sender.refer_to(reference)
-        return Stream(sender, batches_of(batches, template.name, gpu), prefetch, deadline)
+        source = batches_of(batches, encoding, gpu, names_of(against))
+        return Stream(sender, source, prefetch, deadline)
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
@@ -323,9 +370,8 @@ class Client:
         return f"Client({self._settings.address!r})"
 
     def _run(
-        self, template: Template, rows: object, gpu: int | None, engine: str, deadline: Deadline
+        self, template: Template, table: Rows, gpu: int | None, engine: str, deadline: Deadline
     ) -> Array | CudaArray:
-        table = as_rows(rows, template.name, gpu)
         session = self._ready(engine, deadline)
 
         def attempt() -> Array | CudaArray:

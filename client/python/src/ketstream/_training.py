@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 from ketstream._client import Client
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.encoding import MAX_WIDE_QUBITS, Encoding, Template, template_for
+from ketstream._inputs.catalogue import Encoding, fewest_qubits
+from ketstream._inputs.encoding import MAX_QUBITS, MAX_WIDE_QUBITS, Template, template_for
 from ketstream._inputs.rows import as_rows
 from ketstream._pipeline import whole
 from ketstream._pipeline.gradient_sender import GradientSender, Share
@@ -48,16 +49,22 @@ class Function:
         self.observables, self.dtype, self.options = observables, dtype, options
         self.engine, self.timeout = engine, timeout
 
-    def template(self, weights: object) -> Template:
+    def template(self, weights: object, columns: int) -> Template:
         options = {**self.options, "weights": weights}
-        if self.observables is None:
-            return template_for(self.encoding, self.qubits, self.dtype, options)
-        template = template_for(self.encoding, self.qubits, self.dtype, options, MAX_WIDE_QUBITS)
-        return template.measuring(self.observables)
+        most = MAX_QUBITS if self.observables is None else MAX_WIDE_QUBITS
+        qubits = self.qubits
+        if qubits is None and isinstance(self.encoding, str):
+            qubits = fewest_qubits(
+                self.encoding, columns, MAX_QUBITS if self.encoding == "basis" else most
+            )
+        template = template_for(self.encoding, qubits, self.dtype, options, most)
+        return template if self.observables is None else template.measuring(self.observables)
 
     def values(self, template: Template, rows: object, gpu: int | None) -> States:
         deadline = self._deadline()
-        return self.client._run(template, rows, self._shared(gpu, deadline), self.engine, deadline)
+        gpu = self._shared(gpu, deadline)
+        table = as_rows(rows, template.name, gpu)
+        return self.client._run(template, table, gpu, self.engine, deadline)
 
     def gradient(
         self, template: Template, rows: object, cotangents: object, of_rows: bool, gpu: int | None

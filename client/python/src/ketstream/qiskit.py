@@ -5,7 +5,7 @@ from typing import Any
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, needs_extra
-from ketstream._inputs.encoding import Encoding, fewest_qubits
+from ketstream._inputs.catalogue import Encoding, fewest_qubits
 from ketstream._types import Array
 
 with needs_extra("qiskit", "ketstream.qiskit"):

@@ -35,7 +35,8 @@ def _parser() -> argparse.ArgumentParser:
             "--server",
             default=default_address(),
             metavar="ADDRESS",
-            help=f"host:port, unix:path or local; by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
+            help="host:port, unix:path, or local for a private one; "
+            f"by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
         )
         server.add_argument(
             "--timeout",

@@ -13,7 +13,7 @@ from ketstream._types import Array
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_arguments(parser, ".npy or .csv")
+    shared.add_arguments(parser, ".npy or .csv", reals=True)
     parser.add_argument(
         "--observables",
         type=lambda text: [each.strip() for each in text.split(",")],

@@ -12,12 +12,13 @@ from ketstream._files.output import Output
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table
-from ketstream._inputs.encoding import fewest_qubits
+from ketstream._inputs.catalogue import fewest_qubits
+from ketstream._inputs.names import order_for
 from ketstream._types import Array
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_arguments(parser, ".npy")
+    shared.add_arguments(parser, ".npy", reals=True)
     parser.add_argument(
         "--against",
         metavar="FILE",
@@ -31,15 +32,6 @@ def _read(path: str, options: Options) -> tuple[Array, tuple[Source, Table]]:
         return np.concatenate(list(table.parts)), (source, table)
 
 
-def _in_order_of(other: Table, rows: Array, table: Table) -> tuple[Array, Table]:
-    """Where two files name the same columns, they are matched by name."""
-    wanted, own = [[name.casefold() for name in each.names] for each in (other, table)]
-    if len(set(own)) != rows.shape[1] or sorted(own) != sorted(wanted):
-        return rows, table
-    order = [own.index(name) for name in wanted]
-    return rows[:, order], table._replace(names=[table.names[i] for i in order])
-
-
 def run(client: Client, arguments: argparse.Namespace) -> None:
     output = Output(arguments.output, shared.inputs_of(arguments), [".npy"])
     encoding, encoding_options = shared.chosen_encoding(client, arguments)
@@ -48,12 +40,13 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     against, origin = rows, (source, table)
     if arguments.against is not None:
         against, origin = _read(arguments.against, options)
+        if order := order_for(table.names, origin[1].names, (source.name, origin[0].name)):
+            rows, table = rows[:, order], table._replace(names=[table.names[at] for at in order])
         if against.shape[1] != rows.shape[1]:
             raise InvalidInput(
                 f"{source.name} has {rows.shape[1]} values a row, "
                 f"but {origin[0].name} has {against.shape[1]}"
             )
-        rows, table = _in_order_of(origin[1], rows, table)
     qubits = arguments.qubits
     if qubits is None:
         qubits = fewest_qubits(encoding, rows.shape[1])

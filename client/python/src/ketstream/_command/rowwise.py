@@ -4,21 +4,14 @@ import argparse
 import itertools
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from ketstream._client import Client
 from ketstream._command import shared
-from ketstream._errors import Error, InvalidInput
+from ketstream._errors import Error
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
-from ketstream._inputs.encoding import Template, fewest_qubits, template_for
+from ketstream._inputs.catalogue import fewest_qubits, index_bits
+from ketstream._inputs.encoding import Template, template_for
 from ketstream._types import Array
-
-
-def _index_bits(parts: Iterator[Array]) -> int:
-    # The server names the row of a value that is no index.
-    largest = max(int(part.real.max(initial=1, where=np.isfinite(part))) for part in parts)
-    return min(largest.bit_length(), 30)
 
 
 def run(
@@ -37,13 +30,9 @@ def run(
         first = next(table.parts)
         width = first.shape[1]
         if qubits is None and encoding == "basis":
-            qubits = _index_bits(open_table(source, file_options).parts)
+            qubits = index_bits(open_table(source, file_options).parts)
         elif qubits is None:
-            qubits = fewest_qubits(encoding, width)
-            if qubits > max_qubits:
-                raise InvalidInput(
-                    f"{width} columns need {qubits} qubits, but the most is {max_qubits}"
-                )
+            qubits = fewest_qubits(encoding, width, max_qubits)
         template = adapt(template_for(encoding, qubits, arguments.dtype, options, max_qubits))
         parts = itertools.chain([first], table.parts)
         stream = client._stream_parts(parts, template, arguments.engine, arguments.timeout)

@@ -15,7 +15,7 @@ from ketstream._errors import Error, InvalidInput
 from ketstream._files.reader import FORMATS, read
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table
-from ketstream._inputs.encoding import Encoding
+from ketstream._inputs.catalogue import Encoding
 from ketstream._types import Array
 
 _ENCODING_OPTIONS = ["pad_with", "rotation", "reps", "alpha", "entanglement"]
@@ -40,7 +40,7 @@ def _delimiter(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
 
 
-def add_arguments(parser: argparse.ArgumentParser, outputs: str) -> None:
+def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = False) -> None:
     parser.add_argument("input", help="a file, or an s3:// or gs:// URI")
     parser.add_argument("-o", "--output", required=True, help=f"a {outputs} file")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
@@ -53,7 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str) -> None:
     add("--weights", metavar="FILE", help="the circuit's, in any format that the input may have")
     add("--weight-names", type=_names, metavar="A,B", help="which of a .qpy's or .qasm's they are")
     add("--qubits", type=int, help="by default the fewest that fit the rows")
-    add("--dtype", choices=["complex128", "complex64"], default="complex128")
+    add(
+        "--dtype",
+        choices=["complex128", "complex64"] + ["float64", "float32"] * reals,
+        default="complex128",
+    )
     add("--pad-with", type=_number, metavar="NUMBER", help="what fills a short amplitude row")
     add("--rotation", type=str.upper, choices=["X", "Y", "Z"])
     add("--reps", type=int, help="how many times the circuit's layer is applied")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ketstream._errors import InvalidInput
 from ketstream._files.table import Columns, Options
+from ketstream._inputs.names import fold, sample_of
 
 
 def listed(columns: Columns | None) -> list[str | int]:
@@ -26,14 +27,6 @@ def choose(
     if not chosen:
         raise _bad_column("no columns are left" if count else "the rows have no columns")
     return chosen
-
-
-def fold(name: str) -> str:
-    return name.strip().casefold()
-
-
-def sample_of(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
 
 
 def _find(column: str | int, count: int, names: Sequence[str]) -> Sequence[int]:

@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ketstream._files import csv_cells
-from ketstream._files.columns import fold, listed
+from ketstream._files.columns import listed
 from ketstream._files.table import Options, bad_file
+from ketstream._inputs.names import fold
 
 # A space stands for any run of spaces and tabs. The first of equally good ones wins.
 _DELIMITERS = ",;\t| "

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from ketstream._errors import needs_extra
 from ketstream._files.arrays import table_of
-from ketstream._files.columns import choose, sample_of
+from ketstream._files.columns import choose
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table, bad_file, reading
 from ketstream._inputs.frameworks import unwrap
+from ketstream._inputs.names import sample_of
 
 with needs_extra("torch", "reading a PyTorch file"):
     import torch

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, bad_rows, prefixed
+from ketstream._inputs.catalogue import OPTIONS, Encoding
 from ketstream._inputs.frameworks import unwrap
 from ketstream._inputs.observables import observables_of
 from ketstream._settings import is_text
@@ -19,8 +20,16 @@ from ketstream._transport.definition import Definition
 from ketstream._types import DATA_TYPES, DType
 from ketstream.v1 import encoder_pb2 as pb
 
-# What makes a state of a row.
-Encoding = str | Circuit
+
+def _pairs_in(blocks: Mapping[Any, Any], qubits: int) -> Any:
+    """Qiskit's form lists the gates on one qubit and those on two: {1: [(0,), ...], 2: [...]}."""
+    each = [(qubit,) for qubit in range(qubits)]
+    if set(blocks) - {1, 2} or sorted(map(tuple, blocks.get(1, each))) != each:
+        raise _invalid(
+            "an entanglement dict takes each qubit once under 1, and pairs under 2; "
+            "for any other, use Circuit.from_qiskit"
+        )
+    return blocks.get(2, [])
 
 
 def _complex(value: Any) -> pb.Complex:
@@ -46,6 +55,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 
 _EXPECT = pb.Batch(role=pb.ROLE_EXPECT).SerializeToString()
 
+MAX_QUBITS = 30
 # For matrices and expectations. The server states each encoding's own.
 MAX_WIDE_QUBITS = 4096
 
@@ -54,14 +64,16 @@ def _invalid(message: str) -> InvalidInput:
     return InvalidInput(message, cause="bad_encoding")
 
 
-def state_type(dtype: DTypeLike) -> np.dtype[Any]:
+def state_type(dtype: DTypeLike, for_reals: bool = False) -> np.dtype[Any]:
+    """If the results are real, `dtype` may be their own type too."""
     try:
         result = np.dtype(dtype)
     except (SyntaxError, TypeError, ValueError):
         result = None
-    if result is None or result not in (np.complex64, np.complex128):
-        raise _invalid(f"dtype must be complex64 or complex128, not {dtype!r}")
-    return result
+    names = ["float32", "float64"] * for_reals + ["complex64", "complex128"]
+    if result is None or result not in names:
+        raise _invalid(f"dtype must be {', '.join(names[:-1])} or {names[-1]}, not {dtype!r}")
+    return np.promote_types(result, np.complex64)
 
 
 def real_type(states: DType) -> DType:
@@ -115,7 +127,7 @@ def _weights(circuit: Circuit, given: object) -> list[float]:
 def _circuit_template(
     circuit: Circuit,
     qubits: int | None,
-    dtype: DTypeLike,
+    dtype: DType,
     /,
     weights: object = None,
     **options: Any,
@@ -128,12 +140,13 @@ def _circuit_template(
     # A server that has no circuits refuses the name.
     named = pb.Encoding(name="circuit", qubits=circuit.qubits, circuit_number=definition.number)
     header = pb.Batch(encoding=named, weights=_weights(circuit, weights))
-    return Template(header, state_type(dtype), definition)
+    return Template(header, dtype, definition)
 
 
 def _new_template(
     name: Encoding, qubits: int | None, dtype: DTypeLike, max_qubits: int, /, **options: Any
 ) -> Template:
+    dtype = state_type(dtype, for_reals=max_qubits == MAX_WIDE_QUBITS)
     if isinstance(name, Circuit):
         if name.qubits > max_qubits:
             raise _invalid(
@@ -151,21 +164,26 @@ def _new_template(
     encoding = pb.Encoding(name=name, qubits=int(qubits))
     for option, value in options.items():
         if option not in _OPTIONS:
-            raise _invalid(f"unknown option {option!r}; there are {', '.join(_OPTIONS)}")
+            own = ", ".join(OPTIONS.get(name, _OPTIONS)) or "none"
+            raise _invalid(f"{name} has no option {option!r}; it takes {own}")
         convert, expected = _OPTIONS[option]
         try:
+            if option == "entanglement" and isinstance(value, Mapping):
+                value = _pairs_in(value, int(qubits))
             if value is not None:
                 encoding.MergeFrom(pb.Encoding(**{option: convert(value)}))
+        except InvalidInput:
+            raise
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise _invalid(f"{option} must be {expected}, not {value!r}") from error
-    return Template(pb.Batch(encoding=encoding), state_type(dtype))
+    return Template(pb.Batch(encoding=encoding), dtype)
 
 
 _known_template = functools.lru_cache(maxsize=256, typed=True)(_new_template)
 # Arguments of these types can't change between two calls, as a list or a tensor can.
 _CONSTANT = frozenset(
     [str, int, float, complex, type, type(None), np.int64, np.float64]
-    + [type(np.dtype(each)) for each in ("c8", "c16")]
+    + [type(np.dtype(each)) for each in ("f4", "f8", "c8", "c16")]
 )
 
 
@@ -173,26 +191,10 @@ def template_for(
     name: Encoding,
     qubits: int | None,
     dtype: DTypeLike,
-    options: dict[str, Any],
-    max_qubits: int = 30,
+    options: Mapping[str, Any],
+    max_qubits: int = MAX_QUBITS,
 ) -> Template:
     """Checks what the client itself depends on. The server checks the rest."""
     constant = _CONSTANT.issuperset(map(type, (name, qubits, dtype, *options.values())))
     make: Callable[..., Template] = _known_template if constant else _new_template
     return make(name, qubits, dtype, max_qubits, **options)
-
-
-def fewest_qubits(encoding: Encoding, width: int) -> int:
-    """For rows of `width` values. Those of `basis` don't tell, so it gets enough for any index."""
-    if isinstance(encoding, Circuit):
-        return encoding.qubits
-    if encoding == "amplitude":
-        return max((width - 1).bit_length(), 1)
-    if encoding == "basis":
-        return 63
-    if encoding != "iqp":
-        return width
-    qubits = math.isqrt(2 * width)
-    if qubits * (qubits + 1) // 2 != width:
-        raise InvalidInput(f"iqp takes n(n + 1)/2 values for n qubits, but the rows have {width}")
-    return qubits

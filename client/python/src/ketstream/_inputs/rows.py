@@ -2,12 +2,14 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ketstream import _errors
 from ketstream._inputs.frameworks import GpuRows, is_a, plain_tensor, unwrap
+from ketstream._inputs.names import names_of, order_for
 from ketstream._memory import too_large
 from ketstream._types import DATA_TYPES, Array, DType
 
@@ -46,6 +48,12 @@ def as_host_rows(values: Any, encoding: object, prefix: str = "") -> Array:
         rows = as_rows(values, encoding, None)
     assert isinstance(rows, np.ndarray)
     return rows
+
+
+def in_order(table: object, names: Sequence[str]) -> object:
+    """A table that has these columns in another order, as an array in this one. Else as it is."""
+    order = order_for(names_of(table), names) if names else None
+    return table if order is None else as_host_rows(table, "")[:, order]
 
 
 def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType]:

@@ -1,8 +1,9 @@
 """The iterator that `stream` and `gram_stream` return."""
 
+import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ketstream._deadline import Deadline
@@ -60,3 +61,34 @@ class Stream(Iterator[StatesT]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class LateStream(Stream[StatesT]):
+    """Opens its stream when the first batch has shown how wide the rows are."""
+
+    def __init__(
+        self, batches: Iterator[Batch], start: Callable[[int, Iterator[Batch]], Stream[StatesT]]
+    ) -> None:
+        self._batches, self._start = batches, start
+        self._first: list[Batch] = []
+        self._stream: Stream[StatesT] | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def __next__(self) -> StatesT:
+        with self._lock:
+            if self._stream is None and not self._closed:
+                # It is kept for another try if the server is away.
+                first = self._first = self._first or [next(self._batches)]
+                batches = itertools.chain(iter(first), self._batches)
+                self._stream, self._first = self._start(first[0].rows.shape[1], batches), []
+                del first, batches
+        if self._closed or self._stream is None:
+            self.close()
+            raise StopIteration
+        return next(self._stream)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._stream is not None:
+            self._stream.close()

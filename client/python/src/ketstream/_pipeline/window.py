@@ -3,19 +3,23 @@
 import functools
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
-from ketstream._inputs.rows import as_rows
+from ketstream._inputs.rows import as_rows, in_order
 from ketstream._pipeline.sender import Sender
 from ketstream._transport.batch import Batch
 
 
-def batches_of(arrays: Iterable[object], encoding: str, gpu: int | None) -> Iterator[Batch]:
+def batches_of(
+    arrays: Iterable[object], encoding: object, gpu: int | None, names: Sequence[str] = ()
+) -> Iterator[Batch]:
+    """Tables' columns are put in the order of `names`."""
+
     def batch(number: int, array: object) -> Batch:
         try:
-            return Batch(number, as_rows(array, encoding, gpu))
+            return Batch(number, as_rows(in_order(array, names) if names else array, encoding, gpu))
         except Error as error:
             error.args = (f"batch {number}: {error}",)
             raise

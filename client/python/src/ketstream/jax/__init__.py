@@ -9,7 +9,8 @@ import numpy as np
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._errors import needs_extra
-from ketstream._inputs.encoding import Encoding, check_weight_shape, real_type, state_type
+from ketstream._inputs.catalogue import Encoding
+from ketstream._inputs.encoding import check_weight_shape, real_type, state_type
 from ketstream._inputs.observables import as_list
 from ketstream._training import Function, table_shape
 

@@ -54,14 +54,15 @@ def on_host(call: Callable[..., Any], result: object, *arrays: Any) -> Any:
 
 
 def _run_values(rows: Any, weights: Any, *, function: Function) -> Any:
-    return beside(rows, function.values(function.template(given(weights)), rows, gpu_of(rows)))
+    template = function.template(given(weights), rows.shape[1])
+    return beside(rows, function.values(template, rows, gpu_of(rows)))
 
 
 def _run_gradient(
     rows: Any, weights: Any, cotangents: Any, *, function: Function, of_rows: bool
 ) -> list[Any]:
     # JAX's cotangents are the conjugates of the server's.
-    template = function.template(given(weights))
+    template = function.template(given(weights), rows.shape[1])
     shares = function.gradient(template, rows, cotangents.conj(), of_rows, gpu_of(rows))
     first, *rest = [unwrap(share.weights) for share in shares]
     results = [beside(weights, sum(rest, first)[0].astype(_real_like(weights)))]
@@ -78,7 +79,7 @@ def _real_like(weights: Any) -> Any:
 
 
 def _values_shape(rows: Any, weights: Any, *_: Any, function: Function, **__: Any) -> Any:
-    template = function.template(given(np.zeros(weights.shape)))
+    template = function.template(given(np.zeros(weights.shape)), rows.shape[1])
     return jax.core.ShapedArray((rows.shape[0], template.state_size[0]), template.state_type)
 
 

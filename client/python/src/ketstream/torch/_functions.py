@@ -8,7 +8,7 @@ import torch
 
 from ketstream._client import Client
 from ketstream._errors import bad_rows
-from ketstream._inputs.encoding import Encoding
+from ketstream._inputs.catalogue import Encoding
 from ketstream._inputs.observables import as_list
 from ketstream._training import Function, second_derivative, table_shape
 
@@ -32,7 +32,7 @@ def _plain(tensor: Any) -> Any:
 class _Values(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, function: Function, rows: Any, weights: Any) -> Any:
-        template = function.template(_plain(weights))
+        template = function.template(_plain(weights), rows.shape[1])
         context.call = function, template
         context.save_for_backward(rows, weights)
         return _tensor_of(function.values(template, rows.detach(), _gpu_of(rows))).to(rows.device)

@@ -8,7 +8,7 @@ import torch
 
 from ketstream._client import Client
 from ketstream._errors import InvalidInput
-from ketstream._inputs.encoding import Encoding
+from ketstream._inputs.catalogue import Encoding
 
 
 class EncodedLoader:
