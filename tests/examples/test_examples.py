@@ -37,3 +37,7 @@ def test_training_ends_as_in_pennylane(server, name):
 def test_dask_writes_the_matrix_of_its_states(server):
     pytest.importorskip("zarr")
     assert last_number("dask_gram.py", server.tcp) < 1e-12
+
+
+def test_nystrom_features_separate_what_no_line_does(server):
+    assert last_number("nystrom.py", server.unix) > 0.95

@@ -103,5 +103,7 @@ def test_tables_are_matched_by_column_name(client, library):
         (streamed,) = client.gram_stream([test], "qiskit-zz", against=train)
         for matrix in [client.gram(test, "qiskit-zz", against=train), streamed]:
             np.testing.assert_allclose(matrix, expected, atol=1e-14)
-    with pytest.raises(ketstream.InvalidInput, match="only rows has 'i', and only against has 'c'"):
+    with pytest.raises(
+        ketstream.InvalidInput, match="this table has 'i', and only the other has 'c'"
+    ):
         client.gram(table("iab"), "qiskit-zz", against=train)

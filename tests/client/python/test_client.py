@@ -206,7 +206,7 @@ def test_any_argument_works_or_raises_the_packages_own_error(server):
             ketstream.Client(server.tcp, **{name: value}) as odd,
         ):
             assert odd.encode(1, "basis", 1).argmax() == 1
-    for address in ["unix:\udc80", b"unix:a", None]:
+    for address in ["unix:\udc80", b"unix:a", 5]:
         with pytest.raises(ketstream.InvalidInput, match="address"):
             ketstream.Client(address)
 

@@ -67,7 +67,7 @@ def test_torch(encode):
     assert encode(torch.tensor([3j, 4]).conj()) == [[-0.6j, 0.8]]
     learned = tensor.float().requires_grad_()
     for rows in [learned, learned * 2, [*learned]]:
-        with pytest.raises(ketstream.InvalidInput, match=r"requires a gradient.*detach"):
+        with pytest.raises(ketstream.InvalidInput, match=r"requires a gradient.*ketstream.torch"):
             encode(rows)
     with pytest.raises(ketstream.InvalidInput, match="grad"):
         encode([[learned[0, 0], learned[0, 1]]])

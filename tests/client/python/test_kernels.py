@@ -6,20 +6,14 @@ import numpy as np
 import pytest
 from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone
-from sklearn.datasets import load_wine
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import minmax_scale
 from sklearn.svm import SVC
 
 import ketstream
 from ketstream.sklearn import Expectations, Kernel, ProjectedKernel
-
-
-def wine():
-    x, y = load_wine(return_X_y=True)
-    return minmax_scale(x[::2, [0, 6, 9, 12]], (0, 0.5)), y[::2]
+from tests.support.tables import wine
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -98,23 +92,6 @@ def test_estimators_that_pass_one_pair_of_rows_at_a_time(client):
     assert model.predict([[0.33]]).item() == pytest.approx(np.cos(0.66), abs=1e-6)
 
 
-def test_qsvc_predicts_as_with_qiskits_own_kernel(server):
-    learning = pytest.importorskip("qiskit_machine_learning")
-    from qiskit_machine_learning.algorithms import QSVC
-
-    import ketstream.qiskit
-
-    ours = ketstream.qiskit.Kernel("qiskit-zz", 4, server=server.tcp, entanglement="linear")
-    assert isinstance(ours, learning.kernels.BaseKernel)
-    assert ours.num_features == 4
-    theirs = learning.kernels.FidelityStatevectorKernel(feature_map=ours.feature_map)
-    x, y = wine()
-    models = [QSVC(quantum_kernel=each).fit(x[::2], y[::2]) for each in (ours, theirs)]
-    models[0] = pickle.loads(pickle.dumps(models[0]))
-    np.testing.assert_allclose(*[each.decision_function(x[1::2]) for each in models], atol=1e-8)
-    assert ours.evaluate(x[0], x[1]).shape == (1, 1)
-
-
 def test_stored_client_keeps_only_its_arguments():
     client = pickle.loads(pickle.dumps(ketstream.Client("unix:/a", retries=9)))
     assert client.__getstate__()["retries"] == 9
@@ -131,30 +108,3 @@ def test_projected_kernel_is_an_rbf_on_the_expectations(client):
     model = SVC(kernel=ProjectedKernel("angle", server=client)).set_params(kernel__gamma=2)
     model = pickle.loads(pickle.dumps(clone(model).fit(x, y)))
     np.testing.assert_allclose(model.decision_function(x[:9]), steps.decision_function(x[:9]))
-
-
-def test_qiskits_trainer_finds_the_same_weights_as_with_its_own_kernel(client):
-    kernels = pytest.importorskip("qiskit_machine_learning.kernels")
-    from qiskit.circuit.library import real_amplitudes, zz_feature_map
-    from qiskit_machine_learning.kernels.algorithms import QuantumKernelTrainer
-    from qiskit_machine_learning.optimizers import NELDER_MEAD
-
-    from ketstream.qiskit import TrainableKernel
-
-    first = real_amplitudes(4, reps=0)
-    arguments = {
-        "feature_map": first.compose(zz_feature_map(4, reps=1)),
-        "training_parameters": list(first.parameters),
-    }
-    ours = TrainableKernel(**arguments, server=client)
-    x, y = (each[:60:5] for each in wine())
-    with pytest.raises(Exception, match="not been bound"):
-        ours.evaluate(x)
-    results = [
-        QuantumKernelTrainer(each, optimizer=NELDER_MEAD(maxfev=12), initial_point=[1] * 4).fit(
-            x, y
-        )
-        for each in (ours, kernels.TrainableFidelityStatevectorKernel(**arguments))
-    ]
-    np.testing.assert_allclose(*[each.optimal_point for each in results], atol=1e-9)
-    np.testing.assert_allclose(*[each.quantum_kernel.evaluate(x) for each in results], atol=1e-9)

@@ -28,7 +28,7 @@ def names_of(table: Any) -> list[str]:
 
 
 def order_for(
-    own: Sequence[str], wanted: Sequence[str], tables: tuple[str, str] = ("rows", "against")
+    own: Sequence[str], wanted: Sequence[str], tables: tuple[str, str] = ("this table", "the other")
 ) -> list[int] | None:
     """Where each wanted column is among `own`, or None if they go by position.
 

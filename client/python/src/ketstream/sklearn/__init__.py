@@ -3,7 +3,13 @@
 from ketstream._errors import needs_extra
 
 with needs_extra("sklearn", "ketstream.sklearn"):
-    from ketstream.sklearn._kernels import Kernel, ProjectedKernel
-    from ketstream.sklearn._transformers import Expectations
+    from ketstream.sklearn._kernels import GaussianProcessKernel, Kernel, ProjectedKernel
+    from ketstream.sklearn._transformers import Expectations, KernelTransformer
 
-__all__ = ["Expectations", "Kernel", "ProjectedKernel"]
+__all__ = [
+    "Expectations",
+    "GaussianProcessKernel",
+    "Kernel",
+    "KernelTransformer",
+    "ProjectedKernel",
+]

@@ -1,17 +1,30 @@
 """Kernels that an estimator calls."""
 
+import sys
 from dataclasses import KW_ONLY, dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
+from sklearn.gaussian_process import kernels
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils import check_array
 
 from ketstream._errors import prefixed
+from ketstream._inputs.names import names_of
 from ketstream._inputs.observables import on_each_qubit
-from ketstream._inputs.rows import as_host_rows
+from ketstream._inputs.rows import as_host_rows, in_order
 from ketstream._types import Array
 from ketstream.sklearn._feature_map import FeatureMap
+
+
+def _is_samples(flat: Any, other: Any, caller: FrameType) -> bool:
+    """Whether a flat array is an estimator's whole X, which SVC hands over unchecked."""
+    if flat is other:
+        return isinstance(caller.f_locals.get("self"), BaseEstimator)
+    return np.ndim(other) == 2 and np.shape(other)[1] != len(flat)
 
 
 class Kernel(FeatureMap, BaseEstimator):  # type: ignore[misc]
@@ -25,11 +38,14 @@ class Kernel(FeatureMap, BaseEstimator):  # type: ignore[misc]
 
     def __call__(self, x: Any, y: object = None) -> Any:
         """The matrix of `x` against `y`. Two single rows, as KernelRidge passes, give a number."""
+        is_flat = np.ndim(x) == 1
+        if is_flat and self.encoding != "basis" and _is_samples(x, y, sys._getframe(1)):
+            check_array(x)  # It advises how to reshape.
         matrix = self.matrix(x, y)
-        return matrix.item() if matrix.size == 1 and np.ndim(x) == 1 else matrix
+        return matrix.item() if matrix.size == 1 and (is_flat or issparse(x)) else matrix
 
     def matrix(self, x: object, y: object = None) -> Array:
-        rows = as_host_rows(x, self.encoding)
+        rows = as_host_rows(in_order(x, names_of(y)), self.encoding)
         against = rows if y is None else as_host_rows(y, self.encoding, "against: ")
         return self._matrix(rows, None if np.array_equal(rows, against) else against)
 
@@ -61,3 +77,22 @@ class ProjectedKernel(Kernel):
             return np.empty((len(rows), len(rows if against is None else against)))
         matrix: Array = rbf_kernel(features, others, self.gamma)
         return matrix
+
+
+class GaussianProcessKernel(FeatureMap, kernels.NormalizedKernelMixin, kernels.Kernel):  # type: ignore[misc]
+    """For Gaussian processes. It has nothing to fit, and adds to and multiplies their own kernels.
+
+    Its parameters are Kernel's.
+    """
+
+    __module__ = "ketstream.sklearn"
+
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
+        matrix = Kernel(**self.get_params(deep=False)).matrix(X, Y)
+        return (matrix, np.empty((*matrix.shape, 0))) if eval_gradient else matrix
+
+    def is_stationary(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return type(self).__name__ + repr(Kernel(**self.get_params(deep=False)))[len("Kernel") :]
