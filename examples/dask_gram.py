@@ -41,7 +41,7 @@ def write_matrix(client: ketstream.Client, rows: Any, path: Path) -> None:
     da.block(grid).to_zarr(path)
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     client = ketstream.Client(address)  # Each worker gets a copy, which connects by itself.
     with (
         tempfile.TemporaryDirectory() as name,

@@ -28,7 +28,7 @@ def gates(x: Any, weights: Any) -> None:
             qml.CRZ(links[wire], [wire, (wire + 1) % QUBITS])
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     x, y = map(torch.tensor, make_moons(100, noise=0.1, random_state=0))
     target = torch.outer(2 * y - 1, 2 * y - 1).double()
     client = ketstream.Client(address)

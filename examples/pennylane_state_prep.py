@@ -15,7 +15,7 @@ import ketstream
 WIRES = range(4)
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     random = np.random.default_rng(0)
     rows = random.uniform(0, np.pi, (8, len(WIRES)))
     weights = random.normal(size=(2, len(WIRES), 3))

@@ -32,7 +32,7 @@ def in_qiskit(rows: Any) -> Any:
     return job.result()[0].data.evs
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     x, y = load_wine(return_X_y=True)
     x = minmax_scale(x[::3, :QUBITS], (0, 0.2))
     x_train, x_test, y_train, y_test = train_test_split(x, y[::3], random_state=0)

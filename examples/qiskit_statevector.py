@@ -14,7 +14,7 @@ import ketstream
 QUBITS = 4
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     random = np.random.default_rng(0)
     row = random.uniform(0, np.pi, QUBITS)
     ansatz = real_amplitudes(QUBITS)

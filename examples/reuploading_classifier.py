@@ -31,7 +31,7 @@ def in_pennylane(inputs: Any, weight: Any) -> list[Any]:
     return [qml.expval(qml.Z(wire)) for wire in range(3)]
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     x, y = load_wine(return_X_y=True)
     x, y = torch.tensor(scale(x)), torch.tensor(y)
     torch.manual_seed(0)

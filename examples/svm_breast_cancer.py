@@ -20,7 +20,7 @@ from ketstream.sklearn import Kernel
 QUBITS = 8
 
 
-def main(address: str = "127.0.0.1:50051") -> None:
+def main(address: str = "local") -> None:
     x, y = load_breast_cancer(return_X_y=True)
     x_train, x_test, y_train, y_test = train_test_split(x, y, random_state=0)
     # Over a wide range of angles, all states would be nearly orthogonal.

@@ -31,7 +31,7 @@ class Classifier(torch.nn.Module):  # type: ignore[misc]
         return self.read_out(probabilities * 2**QUBITS)
 
 
-def main(address: str = "127.0.0.1:50051", device: str = "cpu") -> None:
+def main(address: str = "local", device: str = "cpu") -> None:
     torch.manual_seed(0)
     digits = TensorDataset(*map(torch.tensor, load_digits(return_X_y=True)))
     model = Classifier().to(device)
