@@ -1,6 +1,7 @@
 """Writes a result so that its path has either all of it, or what it had before."""
 
 import json
+import mmap
 import os
 import re
 import secrets
@@ -85,17 +86,19 @@ class Output(Replacement):
 
     @contextmanager
     def mapped(self, shape: tuple[int, int], dtype: DType) -> Iterator[Array]:
-        """For a .npy file that is filled in any order."""
+        """For a .npy file that is filled in any order. The array is invalid afterwards."""
         with self.draft() as file:
             file.write(_npy_header(shape, dtype))
-            file.flush()
+            size = _NPY_HEADER_BYTES + shape[0] * shape[1] * dtype.itemsize
+            file.truncate(size)
             # Or a full disk would end the process, with a signal, part of the way through.
             if hasattr(os, "posix_fallocate"):
-                size = _NPY_HEADER_BYTES + shape[0] * shape[1] * dtype.itemsize
                 os.posix_fallocate(file.fileno(), 0, size)
-            matrix = np.memmap(file, dtype, "r+", _NPY_HEADER_BYTES, shape)
-            yield matrix
-            matrix.flush()
+            mapping = mmap.mmap(file.fileno(), size)
+            yield np.ndarray(shape, dtype, mapping, _NPY_HEADER_BYTES)
+            mapping.flush()
+            # Windows renames no file that is mapped. After an error, a thread may still be writing.
+            mapping.close()
 
 
 def _write_npy(file: IO[bytes], parts: Iterable[Array]) -> None:
