@@ -1,6 +1,6 @@
 """Copies programs into a folder that runs from anywhere.
 
-`python -m scripts.stage FOLDER` stages the release build, for the container image.
+`python -m scripts.stage FOLDER image|wheel` stages the release build.
 """
 
 import os
@@ -11,6 +11,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from scripts import licences
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -18,8 +20,8 @@ def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def stage(programs: Sequence[Path], folder: Path) -> None:
-    """Fills bin/, and lib/ with all of their libraries but the C library and the driver."""
+def stage(programs: Sequence[Path], folder: Path, more_paths: str = "") -> list[Path]:
+    """Fills bin/, and lib/ with all libraries but the C library and the driver. Returns those."""
     needed = {Path(path) for path in re.findall(r"=> (/\S+)", run("ldd", *programs))}
     libraries = [path for path in needed if path.is_relative_to(ROOT)]
     for name, files in [("bin", programs), ("lib", libraries)]:
@@ -27,16 +29,24 @@ def stage(programs: Sequence[Path], folder: Path) -> None:
         for file in files:
             copy = shutil.copy(file, folder / name)
             run(os.environ["STRIP"], copy)
-            run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", copy)
+            run("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/../lib{more_paths}", copy)
+    return libraries
 
 
-def main(folder: Path) -> None:
-    stage([ROOT / f"build-release/bin/ketstream-{name}" for name in ("server", "health")], folder)
-    # The server loads these by name. NVIDIA's licence lets them be passed on only unchanged.
-    for name in ["libcublas.so.13", "libcublasLt.so.13"]:
-        shutil.copy(Path(sys.prefix, "lib", name), folder / "lib")
+def main(folder: Path, purpose: str) -> None:
+    server, health = (ROOT / f"build-release/bin/ketstream-{name}" for name in ("server", "health"))
+    if purpose == "wheel":
+        # Where NVIDIA's wheel puts cuBLAS.
+        libraries = stage([server], folder, ":$ORIGIN/../../nvidia/cu13/lib")
+    else:
+        libraries = stage([server, health], folder)
+        # The server loads these by name. NVIDIA's licence lets them be passed on only unchanged.
+        for name in ["libcublas.so.13", "libcublasLt.so.13"]:
+            libraries.append(Path(sys.prefix, "lib", name))
+            shutil.copy(libraries[-1], folder / "lib")
+    licences.collect(libraries, folder / "licenses")
     shutil.copy(ROOT / "LICENSE", folder)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])

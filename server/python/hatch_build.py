@@ -1,0 +1,28 @@
+"""Builds the server into the package ketstream_server whenever a wheel is built."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+def add_server(repository: Path, build_data: dict[str, Any]) -> None:
+    folder = repository / "build-release/ketstream_server"
+    shutil.rmtree(folder, ignore_errors=True)
+    architectures = os.environ.get("KETSTREAM_CUDA_ARCHITECTURES", "")
+    command = ["bash", "dev", "--environment=default", "stage", str(folder), architectures, "wheel"]
+    subprocess.run(command, check=True, cwd=repository)
+    (folder / "__init__.py").write_text(
+        '"""Holds bin/ketstream-server, for `ketstream serve`."""\n'
+    )
+    build_data["force_include"][str(folder)] = folder.name
+    # The toolchain's glibc is 2.28, and every other library is in the folder.
+    build_data.update(pure_python=False, tag="py3-none-manylinux_2_28_x86_64")
+
+
+class BuildServer(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        add_server(Path(self.root).resolve().parents[1], build_data)
