@@ -5,6 +5,7 @@ python examples/kernel_alignment.py [ADDRESS]
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import pennylane as qml
@@ -39,7 +40,7 @@ def main(address: str = "local") -> None:
         return qml.state()
 
     node = qml.QNode(states, qml.device("default.qubit", wires=QUBITS))
-    kernels = {
+    kernels: dict[str, Callable[[Any], Any]] = {
         "Ketstream": lambda w: ketstream.torch.gram(client, x, circuit, weights=w),
         "PennyLane": lambda w: ((s := node(w)) @ s.mH).abs().square(),
     }

@@ -84,7 +84,8 @@ class Drafter {
     if (reps * (layer_.size() + circuit_.qubits) > circuit::kMaxGates) return std::nullopt;
     std::vector<Gate>& gates = circuit_.gates;
     for (int rep = 0; rep < reps + (final_hadamard ? 1 : 0); ++rep) {
-      for (uint32_t k = 0; k < circuit_.qubits; ++k) gates.push_back({Gate::Kind::kH, {k}});
+      for (uint32_t k = 0; std::cmp_less(k, circuit_.qubits); ++k)
+        gates.push_back({Gate::Kind::kH, {k}});
       if (rep < reps) gates.insert(gates.end(), layer_.begin(), layer_.end());
     }
     return std::move(circuit_);

@@ -80,13 +80,13 @@ Loop SumChains(const Tile& tile, ThreadPool& pool) {
   constexpr double kFlopsInNanosecond = 20;
   const double each =
       (pieces->front().rows + 1) * kColumns * 32.0 * bond * bond * bond / kFlopsInNanosecond;
-  const int round = std::min({qubits, 256, static_cast<int>(4e6 / each)});
-  return Repeat(CeilDiv(qubits, round), [=, &pool](int64_t number) {
-    const int begin = static_cast<int>(number) * round;
+  const int unit = std::min({qubits, 256, static_cast<int>(4e6 / each)});
+  return Repeat(CeilDiv(qubits, unit), [=, &pool](int64_t number) {
+    const int begin = static_cast<int>(number) * unit;
     return Only(
-        Parallel(pool, std::ssize(*pieces), each * round, [=](int64_t i, Reporter /*report*/) {
+        Parallel(pool, std::ssize(*pieces), each * unit, [=](int64_t i, Reporter /*report*/) {
           chain::VisitBond(bond, [&](auto constant) {
-            Contract<constant.value>(tile, (*pieces)[i], begin, std::min(begin + round, qubits));
+            Contract<constant.value>(tile, (*pieces)[i], begin, std::min(begin + unit, qubits));
           });
         }));
   });

@@ -46,11 +46,12 @@ struct Library {
 
 absl::StatusOr<Library> Load() {
   const auto failure = [] {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one message for each thread.
+    const char* reason = dlerror();
     return Error(Cause::kInternal,
-                 // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one message for each thread.
                  absl::StrCat("Gram matrices on a GPU need cuBLAS 13 on the server, which pip "
                               "install 'ketstream[cublas]' brings: ",
-                              dlerror()));
+                              reason));
   };
   void* file = dlopen("libcublas.so.13", RTLD_NOW);
   if (file == nullptr) return failure();

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kTeamThreads)
   const auto column = static_cast<int>(blockIdx.y);
   if (tile.diagonal && column <= first_row) return;
   const int row = min(first_row + static_cast<int>(team), tile.rows - 1);
-  const bool exists = first_row + team < tile.rows;
+  const bool exists = first_row + static_cast<int>(team) < tile.rows;
   Number* sums =
       static_cast<Number*>(tile.sums) + member * kBond * tile.size() + row * tile.columns + column;
   std::array<Number, kBond> overlaps = {{{member == 0 ? 1.0 : 0.0, 0}}};

@@ -87,7 +87,7 @@ __device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
 
 // threadIdx.x, but what is made of it isn't kept in registers from round to round.
 __device__ __forceinline__ uint32_t ThreadNumber() {
-  uint32_t number = 0;
+  uint32_t number = 0;  // NOLINT(misc-const-correctness): the assembly sets it.
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
   return number;
 }

@@ -71,7 +71,11 @@ __device__ T LoadLast(const T* from) {
 }
 template <typename T>
 __device__ void StoreLast(T* to, T value) {
+#ifdef __NVCC__
   __stcs(reinterpret_cast<Hintable<T>*>(to), std::bit_cast<Hintable<T>>(value));
+#else  // clang-tidy's headers lack it.
+  *to = value;
+#endif
 }
 
 // This leaves the L1 cache to other data.

@@ -69,6 +69,7 @@ Features Kernels::FeaturesFor(const Plan& plan) const {
   return residues.moduli > 0 && is_quicker ? residues : plain;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): residues are made from plain features, and those from none.
 uint64_t Kernels::FeatureScratchBytes(const Plan& plan, const Features& features) const {
   uint64_t bytes = 0;
   if (features.moduli > 0) {
@@ -131,7 +132,8 @@ Loops Kernels::WriteTile(const Tile& tile) const {
     // after which a small batch's kernel can have the GPU.
     const bool single =
         features.type == ScalarType::kFloat32 || features.type == ScalarType::kComplex64;
-    const uint64_t longest = features.moduli > 0 ? 32768 : (single ? 1024 : 4096);
+    const uint64_t of_floats = single ? 1024 : 4096;
+    const uint64_t longest = features.moduli > 0 ? 32768 : of_floats;
     const uint64_t round = std::clamp<uint64_t>(
         std::bit_floor(static_cast<uint64_t>(launch_seconds_ / 2 / seconds)), 64, longest);
     loops.push_back(InRounds(depth, static_cast<int64_t>(round), seconds,

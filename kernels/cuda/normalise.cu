@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kThreads)
 
   const In* own = input + row * shape.columns;
   const Share<kSumBits, In> share(shape, own, start, true);
-  uint64_t signal = threadIdx.x << kSumBits < shape.columns ? 0 : kSign;
+  uint64_t signal = int64_t{threadIdx.x << kSumBits} < shape.columns ? 0 : kSign;
   while (signal == 0)
     signal = sums[(row << piece_bits) + threadIdx.x].load(::cuda::memory_order_relaxed);
   __syncthreads();  // Every thread has read its own piece's sum.

@@ -84,8 +84,9 @@ struct ProbingThread {
 
   __device__ __forceinline__ void AddSigned(circuit::ProbeRange probes, Real sum) const {
     // After a Walsh-Hadamard transform, member m has the total for the signs of m's bits.
-    for (int distance = 1; distance < crew.size(); distance *= 2)
-      sum = __shfl_xor_sync(~0U, sum, distance) + ((crew.member() & distance) != 0 ? -sum : sum);
+    for (uint32_t distance = 1; distance < crew.size(); distance *= 2)
+      sum = __shfl_xor_sync(~0U, sum, static_cast<int>(distance)) +
+            ((crew.member() & distance) != 0 ? -sum : sum);
     for (uint32_t first = probes.begin; first < probes.end; first += crew.size()) {
       const uint32_t probe = first + crew.member();
       const uint32_t mask = probe < probes.end ? masks[probe] : 0;

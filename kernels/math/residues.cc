@@ -37,7 +37,7 @@ Residues::Modulus ModulusFor(int p, int rest) {
 
 Residues ResiduesFor(int count) {
   Residues residues = {.count = count};
-  long double product = 1;
+  long double product = 1;  // NOLINT(google-runtime-float): so that it is rounded only once.
   for (int k = 0; k < count; ++k) {
     int rest = 1;
     for (const int other : std::span(kModuli).first(count)) {

@@ -6,6 +6,7 @@
 namespace ketstream::kernels::training {
 namespace {
 
+// NOLINTBEGIN(bugprone-unchecked-optional-access): it is made only for observables in a chain.
 class ChainExpectations : public Procedure {
  public:
   ChainExpectations(const Kernels& kernels, Task task, uint64_t group_bytes)
@@ -88,6 +89,7 @@ class ChainExpectations : public Procedure {
     uint64_t terms, letters, first_terms, sites, surroundings, passing, parts;
   } at_ = {};
 };
+// NOLINTEND(bugprone-unchecked-optional-access)
 
 }  // namespace
 

@@ -218,7 +218,7 @@ struct WriteRowGradient {
                  (1 / projections[2 * row + 1]);
     }
     const int64_t slope = group.adjoint.slopes.columns + column;
-    if (slope < group.adjoint.slopes.end) gradient.re += group.Row(row).slopes[slope];
+    if (slope < int64_t{group.adjoint.slopes.end}) gradient.re += group.Row(row).slopes[slope];
     out.Set(i, gradient);
   }
 };

@@ -117,7 +117,7 @@ class TrainingTest : public KernelTest {
     Observable observable(terms);
     for (auto& term : observable) {
       term.coefficient = RandomValues(1, false)[0].real();
-      for (uint32_t q = 0; q < qubits; ++q) {
+      for (uint32_t q = 0; std::cmp_less(q, qubits); ++q) {
         if (Between(random(), 0, qubits) > 2) continue;
         term.paulis += "IXYZZ"[Between(random(), 0, 4)];
         term.qubits.push_back(q);

@@ -81,9 +81,10 @@ def lists_encodings(function: Function) -> Function:
         if name not in signature.parameters
     ]
     vars(function)["__signature__"] = signature.replace(parameters=own + options)
+    table: dict[str, dict[str, object]] = {**OPTIONS, "a Circuit": {"weights": None}}
     lines = [
         f"  {name:17}{', '.join(f'{option}={value!r}' for option, value in defaults.items())}"
-        for name, defaults in {**OPTIONS, "a Circuit": {"weights": None}}.items()
+        for name, defaults in table.items()
     ]
     heading = [inspect.getdoc(function) or "", "", "The encodings, and their options' defaults:"]
     function.__doc__ = "\n".join(heading + [line.rstrip() for line in lines])

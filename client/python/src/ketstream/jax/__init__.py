@@ -119,7 +119,7 @@ def _matrix(function: Function, x: Any, y: Any, weights: Any) -> Any:
     return _primitives.on_host(call, result, x, y, weights)
 
 
-@_matrix.defjvp
+@_matrix.defjvp  # type: ignore[untyped-decorator]
 def _matrix_tangent(function: Function, primals: Any, tangents: Any) -> Any:
     def from_states(x: Any, y: Any, weights: Any) -> Any:
         left = _primitives.values.bind(x, weights, function=function)
