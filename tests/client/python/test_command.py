@@ -32,7 +32,7 @@ def run(words, status=0, **options):
 
 
 def test_info():
-    assert "qiskit-zz" in run("info")
+    assert {"qiskit-zz", "max_connection_age_seconds"} < set(run("info").split())
     assert len(json.loads(run("info --json"))["encodings"]) == 11
 
 
@@ -40,7 +40,10 @@ def test_parquet_to_npy_and_back_to_parquet(server):
     rows = np.random.default_rng(0).normal(size=(3000, 784))
     pq.write_table(pa.table({"pixels": list(rows), "label": range(3000)}), "in.parquet")
     text = run("encode in.parquet --encoding amplitude --exclude LABEL -o out.npy")
-    assert text == "out.npy: 3000 rows of 784 values, as complex128 states of 10 qubits\n"
+    assert (
+        text == "out.npy: 3000 rows of 784 values, as complex128 states of 10 qubits; "
+        "used column 'pixels'; left out 'label'\n"
+    )
     states = np.load("out.npy")
     assert np.abs(states - np.pad(normalised(rows), [(0, 0), (0, 240)])).max() <= 1e-15
 
@@ -102,7 +105,7 @@ def test_failure_names_its_cause_and_leaves_the_earlier_file_whole(tmp_path):
     assert sorted(os.listdir()) == ["in.parquet", "out.npy", "wide.npy"]
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, None])
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, None])
 def test_interrupted_run_leaves_the_earlier_file_whole(tmp_path, interruption):
     np.save("in.npy", np.ones((100_000, 16)))
     (tmp_path / "out.npy").write_text("earlier")
@@ -137,7 +140,10 @@ def test_gram(client):
     np.savetxt("test.csv", x[:5, ::-1], delimiter=";", header="C;B;A", comments="")
     pytest.importorskip("duckdb")
     words = "--encoding qiskit-zz --reps 1 -o k.npy"
-    assert run(f"gram train.csv {words}") == "k.npy: 1100 by 1100 float64 entries\n"
+    assert run(f"gram train.csv {words}") == (
+        "k.npy: 1100 by 1100 float64 entries; "
+        "train.csv: used columns 'a', 'b', 'c'; left out none; header on line 1\n"
+    )
     expected = client.gram(x, "qiskit-zz", 3, reps=1)
     assert np.array_equal(np.load("k.npy"), expected)
     run(f"gram test.csv --against train.csv --dtype complex64 {words}")
@@ -160,6 +166,48 @@ def test_gram_that_fails_names_the_file_and_leaves_the_earlier_output():
         assert text in run(f"gram --encoding angle -o k.npy {words}", 1)
     assert np.load("k.npy") == [7]
     assert len(os.listdir()) == 4
+
+
+def test_gram_matches_two_tables_by_name(tmp_path):
+    pytest.importorskip("duckdb")
+    for name, text in [
+        ("train", "p,q,y\n1,2,0\n2,1,1"),
+        ("test", "Q,p\n2,1"),
+        ("ids", "n,p,q\n7,1,2"),
+    ]:
+        (tmp_path / f"{name}.csv").write_text(text)
+    words = "--against train.csv --encoding angle -o k.npy"
+    run(f"gram test.csv --exclude y --dtype float32 {words}")
+    assert np.load("k.npy")[0].tolist() == pytest.approx([1, np.cos(1) ** 4], abs=1e-6)
+    assert "only ids.csv has 'n', and only train.csv has 'y'" in run(f"gram ids.csv {words}", 1)
+    assert "neither file has a column 'z'" in run(f"gram test.csv --exclude y,z {words}", 1)
+
+
+def test_large_indices_in_a_file_are_not_rounded():
+    np.save("in.npy", np.array([2**60, 2**60 + 1], np.uint64))
+    run("gram in.npy --encoding basis -o k.npy")
+    assert np.load("k.npy").tolist() == [[1, 0], [0, 1]]
+
+
+def test_vector_in_a_column_is_refused_until_it_is_one_row(tmp_path):
+    pytest.importorskip("duckdb")
+    (tmp_path / "v.txt").write_text("3\n4\n\n")
+    words = "encode v.txt --encoding amplitude -q -o out.npy"
+    assert "--one-row" in run(words, 1)
+    assert run(f"{words} --one-row").startswith(
+        "ketstream: warning: v.txt: passed over an empty row"
+    )
+    assert np.load("out.npy").tolist() == [[0.6, 0.8]]
+
+
+def test_odd_names_stay_text():
+    np.save("~in.npy", [[3, 4]])
+    assert run("encode ~in.npy --encoding amplitude -o ~\x1b[2J.npy").startswith(
+        "~\\x1b[2J.npy: 1 rows"
+    )
+    os.symlink("loop.npy", "loop.npy")
+    assert "loop of symbolic links" in run("encode ~in.npy --encoding amplitude -o loop.npy", 1)
+    assert "symbolic links" in run("encode loop.npy --encoding amplitude -o out.npy", 1)
 
 
 def write_large_file(name, block, count):

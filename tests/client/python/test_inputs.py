@@ -86,3 +86,21 @@ def test_pennylane_tensor(encode):
     assert encode(qml.numpy.array(ROWS, dtype=float)) == STATES
     with pytest.raises(ketstream.InvalidInput, match="no gradient flows"):
         qml.grad(encode)(qml.numpy.ones(2))
+
+
+def test_list_of_masked_rows_hides_nothing(client):
+    rows = np.ma.masked_array([[1.0, 2], [3, 4]], [[0, 0], [0, 1]])
+    with pytest.raises(ketstream.InvalidInput, match="row 1, column 1: the value is missing"):
+        client.encode(list(rows), "amplitude")
+    with pytest.raises(ketstream.InvalidInput, match="row 0, column 1: the value is missing"):
+        client.encode(list(rows[1]), "amplitude")
+
+
+def test_numpys_bfloat16(client):
+    rows = np.array([[3, 4]], pytest.importorskip("ml_dtypes").bfloat16)
+    assert client.encode(rows, "amplitude").tolist() == [[0.6, 0.8]]
+
+
+def test_unsigned_indices_are_not_rounded(client):
+    indices = np.array([2**53, 2**53 + 1], np.uint64)
+    assert client.gram(indices, "basis", 60).tolist() == [[1, 0], [0, 1]]

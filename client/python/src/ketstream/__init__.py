@@ -4,6 +4,7 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._errors import (
     Error,
+    FileWarning,
     InvalidInput,
     MissingExtra,
     Timeout,
@@ -22,6 +23,7 @@ __all__ = [
     "Client",
     "CudaArray",
     "Error",
+    "FileWarning",
     "InvalidInput",
     "MissingExtra",
     "Stream",

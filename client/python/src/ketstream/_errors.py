@@ -59,6 +59,10 @@ class MissingExtra(Error, ImportError):
     """An optional dependency isn't installed. The message names the extra that brings it."""
 
 
+class FileWarning(UserWarning):
+    """A line of a file that could have been a row was passed over."""
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Surrounds the imports of an optional dependency."""

@@ -30,3 +30,10 @@ def wire_type(dtype: DType) -> DType:
         return np.dtype("<f4")
     # The largest uint64 values would wrap in int64.
     return np.dtype("<i8" if np.can_cast(dtype, np.int64) else "<f8")
+
+
+def filled(values: Array, gaps: Array, fill: float) -> Array:
+    """The result has at least float64's precision, and integers that this would round stay so."""
+    if values.dtype.kind in "iu" and values.max(initial=0) >= 2**53 and fill in range(256):
+        return np.where(gaps, values.dtype.type(fill), values)
+    return np.where(gaps, np.array([fill], np.float64), values)

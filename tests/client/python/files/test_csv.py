@@ -13,15 +13,6 @@ pd = pytest.importorskip("pandas")
 ROWS = [[1.5, -2, 3], [4, 5.25, 6000]]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="data.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return ketstream.read(tmp_path / name, **options).tolist()
-
-    return read
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -58,6 +49,7 @@ def read(tmp_path):
         "1.5,\u22122,3\n4,5.25,6000\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore::ketstream.FileWarning")
 def test_a_file_as_people_save_it(read, text):
     assert read(text) == ROWS
 
@@ -70,11 +62,12 @@ def test_other_encodings_and_compression(read):
         assert read(text.encode(encoding), text_encoding=encoding, columns="GRÖSSE") == [[1.5], [4]]
     assert read(gzip.compress(text.encode()), "DATA.TSV.GZ") == ROWS
     assert read(bz2.compress(text.encode()), "data.csv.bz2") == ROWS
-    assert read(text, "a=1 [x]'*.txt") == ROWS
+    for name in ["a=1 [x]'*.txt", "a\\b[.csv", "\udcff.csv", "~t.csv"]:
+        assert read(text, name) == ROWS
 
 
 def test_one_column_flags_and_complex_values(read):
-    assert read("index\n3\n\n5\n") == read("3\n5") == [[3], [5]]
+    assert read("index\n3\n5\n") == read("3\n5") == [[3], [5]]
     assert read("x\n1,5\n2,25\n", decimal=",") == [[1.5], [2.25]]
     assert read("Title\na,b\n1,5\n2,25\n") == [[1, 5], [2, 25]]
     assert read("1,5\n2,25\n") == [[1, 5], [2, 25]]

@@ -95,7 +95,7 @@ class Circuit:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Circuit":
         with prefixed(f"{os.fspath(path)}: "):
-            return cls.from_json(Path(path).expanduser().read_bytes())
+            return cls.from_json(Path(os.path.expanduser(path)).read_bytes())
 
     def to_json(self) -> str:
         return text.to_json(self.to_message())

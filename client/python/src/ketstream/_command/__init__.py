@@ -4,11 +4,13 @@ import argparse
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ketstream import __version__
 from ketstream._client import Client
 from ketstream._command import encode, expect, gram, info, serve
+from ketstream._command.report import say
 from ketstream._errors import Error
 from ketstream._settings import DEFAULT_ADDRESS, default_address
 
@@ -65,8 +67,12 @@ def _run(words: Sequence[str]) -> None:
         return
     if "run" not in arguments:
         parser.error("name a command")
-    # An exception, unlike the signal's own action, lets a draft of the output be removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # An exception, unlike the signal's own action, lets a draft of the output be removed. A signal
+    # that is ignored, as under nohup, stays so.
+    for each in signal.Signals:
+        if each.name in ("SIGHUP", "SIGQUIT", "SIGTERM") and not signal.getsignal(each):
+            signal.signal(each, lambda number, _: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *_, **__: say(f"ketstream: warning: {message}")
     files = {option: getattr(arguments, option) for option in _FILES}
     with Client(arguments.server, tls=arguments.tls, **files) as client:
         arguments.run(client, arguments)
@@ -77,8 +83,7 @@ def main(words: Sequence[str] | None = None) -> int:
         _run(sys.argv[1:] if words is None else words)
     except (Error, OSError) as error:
         note = " (rows count from 0)" if getattr(error, "row", None) is not None else ""
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        print(f"ketstream: {text}{note}", file=sys.stderr)
+        say(f"ketstream: {error}{note}")
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,11 +1,11 @@
 """Encode a file's rows into state vectors."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
+from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._files.source import Source
 from ketstream._types import Array
@@ -28,7 +28,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     def write(parts: Iterator[Array], qubits: int) -> None:
         output.write(parts, _description(arguments, qubits))
 
-    read, qubits = rowwise.run(client, arguments, 30, lambda template: template, write)
+    read, about, qubits = rowwise.run(client, arguments, 30, lambda template: template, write)
     if not arguments.quiet:
         summary = f"{read}, as {arguments.dtype} states of {qubits} qubits"
-        print(f"{arguments.output}: {summary}", file=sys.stderr)
+        say(f"{arguments.output}: {summary}; {about}")

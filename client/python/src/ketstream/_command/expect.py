@@ -1,11 +1,11 @@
 """Compute expectation values in the states of a file's rows."""
 
 import argparse
-import sys
 from collections.abc import Iterator, Sequence
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
+from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._inputs.encoding import MAX_WIDE_QUBITS
 from ketstream._inputs.observables import on_each_qubit
@@ -32,7 +32,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     def write(parts: Iterator[Array], qubits: int) -> None:
         output.write(parts, names=chosen(qubits))
 
-    read, qubits = rowwise.run(
+    read, about, qubits = rowwise.run(
         client,
         arguments,
         MAX_WIDE_QUBITS,
@@ -41,4 +41,4 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     )
     if not arguments.quiet:
         summary = f"{read}, as {len(chosen(qubits))} expectations on {qubits} qubits"
-        print(f"{arguments.output}: {summary}", file=sys.stderr)
+        say(f"{arguments.output}: {summary}; {about}")

@@ -27,7 +27,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         print(f"  {encoding.name:18}{encoding.row}{options}")
     print("\nLimits")
     for field, value in server.limits.ListFields():
-        print(f"  {field.name:24}{_size(value) if 'bytes' in field.name else f'{value:.15g}'}")
+        print(f"  {field.name:27} {_size(value) if 'bytes' in field.name else f'{value:.15g}'}")
 
 
 def _size(count: int) -> str:

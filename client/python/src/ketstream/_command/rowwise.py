@@ -20,8 +20,8 @@ def run(
     max_qubits: int,
     adapt: Callable[[Template], Template],
     write: Callable[[Iterator[Array], int], None],
-) -> tuple[str, int]:
-    """`write` takes the results and the qubits. Returns what was read, and those qubits."""
+) -> tuple[str, str, int]:
+    """`write` takes the results and the qubits. Returns what was read, how, and those qubits."""
     file_options, qubits = shared.file_options(arguments), arguments.qubits
     encoding, options = shared.chosen_encoding(client, arguments)
 
@@ -29,6 +29,7 @@ def run(
         table = open_table(source, file_options)
         first = next(table.parts)
         width = first.shape[1]
+        shared.check_not_a_vector(arguments, source, first)
         if qubits is None and encoding == "basis":
             qubits = index_bits(open_table(source, file_options).parts)
         elif qubits is None:
@@ -52,4 +53,4 @@ def run(
         except Error as error:
             shared.name_file(error, r"batch \d+", source, table)
             raise
-    return f"{rows} rows of {width} values", qubits
+    return f"{rows} rows of {width} values", table.about, qubits

@@ -41,9 +41,9 @@ def _delimiter(text: str) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = False) -> None:
-    parser.add_argument("input", help="a file, or an s3:// or gs:// URI")
+    parser.add_argument("input", help="a file, a folder of Parquet parts, or an s3:// or gs:// URI")
     parser.add_argument("-o", "--output", required=True, help=f"a {outputs} file")
-    parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only errors and warnings")
 
     group = parser.add_argument_group("encoding")
     add = group.add_mutually_exclusive_group(required=True).add_argument
@@ -70,6 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = F
     many: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "A,B"}
     add("--columns", **many, help="names, positions from 0, or ranges such as 2-5")
     add("--exclude", **many, help="columns to leave out; write the last as --exclude=-1")
+    add("--array", metavar="NAME", help="which one, in a .npz, HDF5 or .pt file")
+    add("--one-row", action="store_true", help="the file's single column is one row")
     add("--fill", type=float, metavar="NUMBER", help="what to put for a null or NaN")
 
     add = parser.add_argument_group("CSV, if its layout isn't found by itself").add_argument
@@ -77,15 +79,29 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = F
     add("--skip", type=int, metavar="LINES", help="lines to pass over at the top")
     add("--delimiter", type=_delimiter, help="a character, tab or space")
     add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    add("--keep-empty-rows", action="store_const", const=True, help="read them as nulls")
     add("--text-encoding", metavar="NAME", help="such as utf-16 or cp1252; by default UTF-8")
 
 
 def file_options(arguments: argparse.Namespace) -> Options:
-    names = [field.name for field in dataclasses.fields(Options) if field.name != "flat"]
+    names = [field.name for field in dataclasses.fields(Options) if field.name in arguments]
     return Options(
         flat="column" if arguments.encoding == "basis" else "row",
         **{name: getattr(arguments, name) for name in names},
     )
+
+
+def check_not_a_vector(arguments: argparse.Namespace, source: Source, rows: Array) -> None:
+    """Normalised, single values all give the same state, so that is hardly what was meant."""
+    if (
+        arguments.encoding == "amplitude"
+        and arguments.pad_with is None
+        and len(rows) > rows.shape[1] == 1
+    ):
+        raise InvalidInput(
+            f"{source.name}: each row has one value; read the column as a single row with "
+            "--one-row, or give --pad-with to encode each value"
+        )
 
 
 def encoding_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -5,24 +5,30 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ketstream._files.columns import choose
+from ketstream._files.columns import choose, describe
 from ketstream._files.table import Options, Table, rows_per_part
 from ketstream._types import Array
 
 
 def table_of(
-    shape: Sequence[int], item_bytes: int, take: Callable[[int, int], Array], options: Options
+    shape: Sequence[int],
+    item_bytes: int,
+    take: Callable[[int, int], Array],
+    options: Options,
+    name: str = "",
+    by_columns: bool = False,
 ) -> Table:
     """`take(start, stop)` reads a range of the first dimension. The others make up a row."""
     length = shape[0] if shape else 1
     one_row = len(shape) < 2 and options.flat == "row"
     rows, width = (1, length) if one_row else (length, math.prod(shape[1:]))
     chosen = choose(options, width)
-    step = length if one_row else rows_per_part(width * item_bytes)
+    step = length if one_row else rows_per_part(width * item_bytes, by_columns)
 
     def parts() -> Iterator[Array]:
         for start in range(0, length, step):
             part = take(start, min(start + step, length)).reshape(-1, width)
             yield part if chosen == range(width) else part[:, np.asarray(chosen)]
 
-    return Table(parts(), rows)
+    about = f"array {name!r}; " * bool(name) + describe(chosen, width)
+    return Table(parts(), rows, about=about)

@@ -1,12 +1,14 @@
-"""Parquet, and Arrow's file (Feather) and stream formats."""
+"""Parquet files and folders, and Arrow's file (Feather) and stream formats."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ketstream._errors import needs_extra
-from ketstream._files.columns import choose
+from ketstream._files.columns import choose, describe, without_index
 from ketstream._files.source import Source
-from ketstream._files.table import Options, Table, reading, rows_per_part
+from ketstream._files.table import Options, Table, bad_file, reading, rows_per_part
+from ketstream._inputs.names import sample_of
 from ketstream._types import Array
 
 with needs_extra("arrow", "reading Parquet and Arrow files"):
@@ -17,45 +19,91 @@ from ketstream._inputs.arrow import Converter, data_columns, is_list
 
 
 def read_parquet(source: Source, options: Options) -> Table:
+    if folder := source.folder():
+        return _read_folder(*folder, options)
     with reading("Parquet", pa.ArrowException):
         # By default a whole row group would be read at once.
         file = pq.ParquetFile(source.open(), buffer_size=64 << 10, pre_buffer=False)
-    schema, metadata = file.schema_arrow, file.metadata
+    schema, names = file.schema_arrow, file.schema_arrow.names
     chosen = _choose(schema, options)
-    values = sum(
-        metadata.row_group(0).column(at).num_values // max(metadata.row_group(0).num_rows, 1)
-        for at in range(metadata.num_columns if metadata.num_row_groups else 0)
-    )
     # Columns are asked for by name, so if two share one, all are read.
-    unique = len(set(schema.names)) == len(schema.names)
-    names = [schema.names[at] for at in chosen]
-    wanted = list(dict.fromkeys(names)) if unique else None
-    batches = file.iter_batches(rows_per_part(values * 8), columns=wanted, use_threads=False)
-    parts = _parts("Parquet", batches, names if unique else chosen, options)
-    return Table(parts, metadata.num_rows, _names(schema, chosen))
+    unique = len(set(names)) == len(names)
+    own = [names[at] for at in chosen]
+    wanted = list(dict.fromkeys(own)) if unique else None
+    size = _batch_size(file.metadata, len(chosen))
+    batches = file.iter_batches(size, columns=wanted, use_threads=False)
+    parts = _parts("Parquet", batches, own if unique else chosen, options)
+    return _table(parts, file.metadata.num_rows, schema, chosen)
+
+
+def _read_folder(system: Any, path: str, options: Options) -> Table:
+    """Its parts go in the order of their names, with part-2 before part-10."""
+    import pyarrow.dataset as ds
+
+    with reading("a folder of Parquet parts", pa.ArrowException):
+        files = ds.dataset(path, pa.schema([]), filesystem=system).files
+        files = [file for file in files if file.lower().endswith((".parquet", ".pq"))] or files
+        if not files:
+            raise bad_file("the folder has no Parquet files")
+        files.sort(key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file))
+        found = ds.dataset(files, filesystem=system, partitioning="hive", partition_base_dir=path)
+        fragments = list(found.get_fragments())
+        schemas = [each.physical_schema for each in fragments]
+        for file, own in zip(files, schemas, strict=True):
+            if other := sorted(set(own.names) ^ set(schemas[0].names)):
+                raise bad_file(f"only one of {files[0]!r} and {file!r} has {sample_of(other)}")
+        schema = pa.unify_schemas([found.schema, *schemas], promote_options="permissive")
+        chosen = _choose(schema, options)
+        own = [schema.field(at).name for at in chosen]
+        settings = {"columns": list(dict.fromkeys(own)), "batch_readahead": 0, "use_threads": False}
+        batches = (
+            batch
+            for each in fragments
+            for batch in each.to_batches(
+                schema, batch_size=_batch_size(each.metadata, len(chosen)), **settings
+            )
+        )
+        rows = sum(each.metadata.num_rows for each in fragments)
+    table = _table(_parts("Parquet", batches, own, options), rows, schema, chosen)
+    return table._replace(about=f"{len(files)} parts; {table.about}")
 
 
 def read_arrow(source: Source, options: Options) -> Table:
     file = source.open()
-    is_stream = file.read(6) != b"ARROW1"
+    magic = file.read(6)
     file.seek(0)
+    if magic.startswith(b"FEA1"):
+        raise bad_file(
+            "this is Feather's first version; save it as the second, which is the default of "
+            "pandas' to_feather and of write_feather in R's arrow package"
+        )
     with reading("an Arrow file", pa.ArrowException, OSError):
-        if is_stream:
-            reader = batches = pa.ipc.open_stream(file)
-        else:
+        if magic == b"ARROW1":
             reader = pa.ipc.open_file(file)
             batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            reader = batches = pa.ipc.open_stream(file)
     chosen = _choose(reader.schema, options)
-    parts = _parts("an Arrow file", batches, chosen, options)
-    return Table(parts, None, _names(reader.schema, chosen))
+    return _table(_parts("an Arrow file", batches, chosen, options), None, reader.schema, chosen)
+
+
+def _batch_size(metadata: Any, columns: int) -> int:
+    if not metadata.num_row_groups:
+        return 1
+    group = metadata.row_group(0)
+    values = sum(group.column(at).num_values for at in range(metadata.num_columns))
+    return rows_per_part(8 * values // max(group.num_rows, 1), columns > 1)
 
 
 def _choose(schema: Any, options: Options) -> Sequence[int]:
-    return choose(options, len(schema.names), schema.names, data_columns(schema))
+    usual = sorted(set(data_columns(schema)) & set(without_index(schema.names)))
+    return choose(options, len(schema), schema.names, usual)
 
 
-def _names(schema: Any, chosen: Sequence[int]) -> list[str]:
-    return [] if is_list(schema.field(chosen[0]).type) else [schema.names[at] for at in chosen]
+def _table(parts: Iterator[Array], rows: int | None, schema: Any, chosen: Sequence[int]) -> Table:
+    names = schema.names
+    own = [] if is_list(schema.field(chosen[0]).type) else [names[at] for at in chosen]
+    return Table(parts, rows, own, describe(chosen, len(names), names), names)
 
 
 def _parts(
@@ -65,6 +113,6 @@ def _parts(
     with reading(kind, pa.ArrowException):
         for whole in batches:
             batch = whole.select(list(columns))
-            step = rows_per_part(batch.nbytes // max(len(batch), 1))
+            step = rows_per_part(batch.nbytes // max(len(batch), 1), len(columns) > 1)
             for start in range(0, len(batch), step):
                 yield converter.rows_of(batch.slice(start, step))

@@ -1,5 +1,7 @@
 """What the text in a CSV cell means."""
 
+import enum
+import functools
 import re
 from collections.abc import Iterable
 
@@ -36,14 +38,45 @@ def value_of(cell: str, decimal: str | None) -> complex | None:
         return float(text.translate(_TO_PLAIN[decimal]))
     if re.fullmatch(r"\(?[-+.e0-9]*[.0-9]j\)?", text):  # As NumPy and pandas write them.
         try:
-            return complex(text)
+            return complex(text.replace("+-", "-"))
         except ValueError:
             return None
     return _WORDS.get(text)
 
 
+@functools.lru_cache(maxsize=4096)
 def is_number(cell: str) -> bool:
     return value_of(cell, ".") is not None or value_of(cell, ",") is not None
+
+
+class Kind(enum.Enum):
+    NULL = enum.auto()
+    INTEGER = enum.auto()
+    FRACTION = enum.auto()
+    # A spreadsheet's, such as #DIV/0!.
+    ERROR = enum.auto()
+    # Text that starts like a number, such as <0.1 or 400nm, but not the unit 1/s.
+    MIXED = enum.auto()
+    WORD = enum.auto()
+
+
+NUMBERS = {Kind.INTEGER, Kind.FRACTION}
+
+
+def kind_of(cell: str) -> Kind:
+    if is_missing(cell):
+        return Kind.NULL
+    if is_number(cell):
+        return Kind.FRACTION if re.search(r"[.,]|\de", cell) else Kind.INTEGER
+    if re.fullmatch(r"#\S+[!?]|###+|Err:\d+", cell):
+        return Kind.ERROR
+    return Kind.MIXED if re.match(r"\W*\d+(?![\d/])", cell) else Kind.WORD
+
+
+def is_comment(first_cell: str, unspaced: bool = True) -> bool:
+    """With `unspaced`, no space has to follow the #."""
+    marked = first_cell.startswith("#") and (unspaced or not first_cell[1:2].strip())
+    return marked and kind_of(first_cell) not in (Kind.NULL, Kind.ERROR)
 
 
 def find_decimal(cells: Iterable[str]) -> str | None:

@@ -43,5 +43,4 @@ def read(source: Source, options: Options) -> Table:
             stored = np.stack([values(at * shape[0] + start, stop - start) for at in range(width)])
         return stored.reshape(*shape[:0:-1], stop - start).T
 
-    # Each part of a file in column order costs a read for every column, so parts are larger.
-    return table_of(shape, max(dtype.itemsize // (8 if by_columns else 1), 1), take, options)
+    return table_of(shape, dtype.itemsize, take, options, by_columns=by_columns and len(shape) > 1)

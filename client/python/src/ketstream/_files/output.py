@@ -27,13 +27,18 @@ class Replacement:
     """Checks the path at once, so that no work is done for a result that can't be saved."""
 
     def __init__(self, path: str, inputs: Iterable[str] = ()) -> None:
-        self._path = Path(path).expanduser().resolve()
+        self._path = Path(os.path.realpath(os.path.expanduser(path)))
+        if self._path.is_symlink():
+            raise InvalidInput(f"the output {path!r} is a loop of symbolic links")
         if not self._path.parent.is_dir():
             raise InvalidInput(f"there is no folder {str(self._path.parent)!r} for the output")
         if self._path.exists():
             if not self._path.is_file():
                 raise InvalidInput(f"the output {path!r} is not a regular file")
-            if any(os.path.exists(each) and self._path.samefile(each) for each in inputs):
+            if any(
+                os.path.exists(each) and self._path.samefile(each)
+                for each in map(os.path.expanduser, inputs)
+            ):
                 raise InvalidInput(f"the output {path!r} would replace the input")
 
     @contextmanager

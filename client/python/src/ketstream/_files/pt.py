@@ -2,12 +2,12 @@
 
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ketstream._errors import needs_extra
 from ketstream._files.arrays import table_of
-from ketstream._files.columns import choose
+from ketstream._files.columns import choose, choose_array
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table, bad_file, reading
 from ketstream._inputs.frameworks import unwrap
@@ -22,11 +22,16 @@ def read(source: Source, options: Options) -> Table:
     # What the loader raises for a damaged file depends on where the damage is.
     with reading("a PyTorch file", Exception, reason=_reason):
         loaded = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    names: list[str] = []
     if isinstance(loaded, Mapping | list | tuple):
         entries = dict(loaded if isinstance(loaded, Mapping) else enumerate(loaded))
         names, values = list(map(str, entries)), list(entries.values())
         tensors = [at for at, value in enumerate(values) if isinstance(value, torch.Tensor)]
-        chosen = choose(options, len(names), names, tensors) if tensors else []
+        chosen: Sequence[int] = []
+        if options.array is not None:
+            loaded = values[choose_array(names, options)[0]]
+        elif tensors:
+            chosen = choose(options, len(names), names, tensors)
         if len(chosen) > 1:
             choices = sample_of([names[at] for at in chosen])
             raise bad_file(f"there are several tensors; set columns to one of {choices}")
@@ -35,9 +40,8 @@ def read(source: Source, options: Options) -> Table:
     if not isinstance(loaded, torch.Tensor):
         raise bad_file(f"it holds a {type(loaded).__name__}, not a tensor")
     tensor = torch.atleast_1d(loaded.detach().to_dense())
-    return table_of(
-        tensor.shape, tensor.element_size(), lambda start, stop: unwrap(tensor[start:stop]), options
-    )
+    table = table_of(tensor.shape, tensor.element_size(), lambda i, j: unwrap(tensor[i:j]), options)
+    return table._replace(all_names=names)
 
 
 def _reason(error: Exception) -> str:

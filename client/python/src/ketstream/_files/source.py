@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ketstream._errors import needs_extra
 from ketstream._files.table import PART_BYTES, bad_file
@@ -35,7 +36,7 @@ class Source(ExitStack):
 
     def path(self) -> Path:
         """A regular file on this machine, which is a copy if the source is remote or a pipe."""
-        local = Path(self._location).expanduser()
+        local = Path(os.path.expanduser(self._location))
         if not self._remote and local.is_file():
             return local.absolute()
         if self._copy is None:
@@ -48,15 +49,27 @@ class Source(ExitStack):
             self._copy = copy
         return self._copy
 
+    def folder(self) -> tuple[Any, str] | None:
+        """PyArrow's file system, or None for this machine's, and the path in it."""
+        if not self._remote:
+            local = os.path.abspath(os.path.expanduser(self._location))
+            return (None, local) if os.path.isdir(local) else None
+        with self._remote_system() as (system, path):
+            return (system, path) if system.get_file_info(path).type.name == "Directory" else None
+
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ketstream-")), "copy")
 
     def _open_remote(self) -> IO[bytes]:
+        with self._remote_system() as (system, path):
+            file: IO[bytes] = system.open_input_file(path)
+        return file
+
+    @contextmanager
+    def _remote_system(self) -> Iterator[tuple[Any, str]]:
         with needs_extra("arrow", "reading from a URI"):
             import pyarrow.fs
         try:
-            system, path = pyarrow.fs.FileSystem.from_uri(self._location)
-            file: IO[bytes] = system.open_input_file(path)
+            yield pyarrow.fs.FileSystem.from_uri(self._location)
         except (OSError, pyarrow.ArrowException) as error:
             raise bad_file(str(error).replace(self._location, self.name)) from None
-        return file

@@ -7,11 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from ketstream._errors import Error, InvalidInput
 from ketstream._types import Array
 
 # About the size of the parts that a file is read in.
 PART_BYTES = 4 << 20
+
+LIBSVM_ADVICE = "load it with sklearn.datasets.load_svmlight_file, and save its rows as .npy"
 
 Columns = Sequence[str | int] | str | int
 
@@ -23,12 +27,19 @@ class Options:
     exclude: Columns | None = None
     fill: float | None = None
     flat: Literal["row", "column"] = "row"
+    # For a file that holds several arrays.
+    array: str | None = None
+    # For one of two files, of which only the other may have an excluded name.
+    exclude_if_present: bool = False
+    # Whether a table of one column is really a single row.
+    one_row: bool = False
     # These are for CSV. None means to find out from the file.
     header: bool | None = None
     skip: int | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     text_encoding: str | None = None
+    keep_empty_rows: bool | None = None
 
     def __post_init__(self) -> None:
         fill, skip, delimiter = self.fill, self.skip, self.delimiter
@@ -36,6 +47,7 @@ class Options:
             ("fill", isinstance(fill, numbers.Real) and math.isfinite(fill), "a finite number"),
             ("flat", self.flat in ("row", "column"), '"row" or "column"'),
             ("header", isinstance(self.header, bool), "True or False"),
+            ("keep_empty_rows", isinstance(self.keep_empty_rows, bool), "True or False"),
             ("skip", isinstance(skip, int) and skip >= 0, "a number of lines"),
             ("delimiter", isinstance(delimiter, str) and len(delimiter) == 1, "one character"),
             ("decimal", self.decimal in (".", ","), '"." or ","'),
@@ -50,10 +62,27 @@ class Table(NamedTuple):
     parts: Iterator[Array]
     rows: int | None = None
     names: Sequence[str] = ()
+    # How it was read, in a few words, and the names of all of its columns.
+    about: str = ""
+    all_names: Sequence[str] = ()
 
 
-def rows_per_part(row_bytes: int) -> int:
-    return max(PART_BYTES // max(row_bytes, 1), 1)
+def rows_per_part(row_bytes: int, by_columns: bool = False) -> int:
+    """A part that is read column by column has a cost for each, so it can't be only a few rows."""
+    return max(PART_BYTES // max(row_bytes, 1), 256 if by_columns else 1)
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """Parts of a CSV file are int64 only where float64 would round, so the others follow them."""
+    if len({part.dtype for part in parts}) > 1 and all(map(_fits_int64, parts)):
+        return np.concatenate(parts, dtype=np.int64, casting="unsafe")
+    return np.concatenate(parts)
+
+
+def _fits_int64(part: Array) -> bool:
+    return part.dtype.kind == "i" or (
+        part.dtype.kind == "f" and bool(np.all((part == part.round()) & (abs(part) < 2**53)))
+    )
 
 
 def bad_file(message: str) -> InvalidInput:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ketstream import _errors
-from ketstream._types import Array
+from ketstream._types import Array, filled
 
 with _errors.needs_extra("arrow", "reading Arrow data"):
     import pyarrow as pa
@@ -16,7 +16,8 @@ with _errors.needs_extra("arrow", "reading Arrow data"):
 def data_columns(schema: Any) -> list[int]:
     """The positions of the columns that aren't the index of a table that came from pandas."""
     index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
-    return [position for position, name in enumerate(schema.names) if name not in index]
+    names = enumerate(schema.names)
+    return [at for at, name in names if name not in index and not name.startswith("__index_level_")]
 
 
 def values_of(data: Any) -> Array:
@@ -69,7 +70,7 @@ class Converter:
             raise _errors.missing_value(self._first_row + row, column, name)
         self._first_row += len(rows)
         if np.ma.is_masked(rows):
-            return np.where(np.ma.getmaskarray(rows), np.float64(self._fill), np.ma.getdata(rows))
+            return filled(np.ma.getdata(rows), np.ma.getmaskarray(rows), self._fill or 0)
         return np.asarray(rows)
 
     def _unnest(self, array: Any, name: str) -> Array:
@@ -117,7 +118,10 @@ def _numbers(array: Any, name: str) -> Array:
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         subject = f"column {name!r}" if name else "the array"
         raise _errors.bad_rows(f"{subject} holds {kind}, not numbers")
-    values: Array = array.to_numpy(zero_copy_only=False)
+    # With nulls, Arrow would round integers to floats.
+    values: Array = (
+        array.fill_null(0) if pa.types.is_integer(kind) and array.null_count else array
+    ).to_numpy(zero_copy_only=False)
     if array.null_count:
         return np.ma.masked_array(values, array.is_null().to_numpy(zero_copy_only=False))
     return values

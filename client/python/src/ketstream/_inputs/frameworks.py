@@ -105,7 +105,8 @@ def _from_torch(tensor: Any, gpu: int | None) -> Any:
         tensor = tensor.float()
     elif tensor.is_complex() and tensor.element_size() < 8:
         tensor = tensor.cfloat()
-    if not tensor.is_cuda or tensor.device.index != gpu:
+    # Only the values of uint64 tell which type holds them.
+    if not tensor.is_cuda or tensor.device.index != gpu or tensor.dtype == torch.uint64:
         return tensor.cpu().numpy()
     dtype = wire_type(np.dtype(str(tensor.dtype).removeprefix("torch.")))
     tensor = tensor.to(getattr(torch, dtype.name)).contiguous()
@@ -115,7 +116,7 @@ def _from_torch(tensor: Any, gpu: int | None) -> Any:
 
 def _from_cupy(array: Any, gpu: int | None) -> Any:
     cupy = sys.modules["cupy"]
-    if array.device.id != gpu:
+    if array.device.id != gpu or array.dtype == np.uint64:
         return array.get()
     with array.device:
         array = array.astype(wire_type(array.dtype), order="C", copy=False)
@@ -130,7 +131,7 @@ def _from_jax(array: Any, gpu: int | None) -> Any:
         array = array.astype(dtype)
     here = [(each.platform, each.local_hardware_id) for each in array.devices()] == [("gpu", gpu)]
     # By default JAX has no 64-bit types, so its int32 is widened on the host.
-    if not here or jax.dtypes.canonicalize_dtype(dtype) != dtype:
+    if not here or array.dtype == np.uint64 or jax.dtypes.canonicalize_dtype(dtype) != dtype:
         return np.asarray(array)
     array = array.astype(dtype).block_until_ready()
     return GpuRows(array, array.unsafe_buffer_pointer(), array.shape, dtype)

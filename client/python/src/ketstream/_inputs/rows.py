@@ -24,6 +24,12 @@ def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
     if rows.dtype.kind == "O":
         assert isinstance(rows, np.ndarray)
         rows = _from_objects(rows)
+    if isinstance(rows, np.ndarray):
+        if rows.dtype.kind == "V" and np.can_cast(rows.dtype, np.float32):  # bfloat16 and float8.
+            rows = rows.astype(np.float32)
+        # uint64 is otherwise sent as float64, which would round an index.
+        if rows.dtype.name == "uint64" and np.asarray(rows).max(initial=0) < 2**63:
+            rows = rows.astype(np.int64)
     if rows.dtype.kind not in "biufc":
         raise _errors.bad_rows(f"rows must hold numbers, not {rows.dtype}")
     if len(rows.shape) > 2:
@@ -98,8 +104,9 @@ def _as_array(values: Any, gpu: int | None) -> Rows:
 
 
 def _from_sequence(values: Any) -> Array:
+    masked = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
     try:
-        return np.asarray(values)
+        return np.ma.stack(values) if masked else np.asarray(values)
     except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         if isinstance(values, list | tuple):
             lengths = [len(row) if hasattr(row, "__len__") else 1 for row in values]

@@ -31,8 +31,8 @@ def _system_roots() -> bytes | None:
 
 def _read(file: File) -> bytes | None:
     try:
-        return None if file is None else Path(file).expanduser().read_bytes()
-    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        return None if file is None else Path(os.path.expanduser(file)).read_bytes()
+    except (OSError, TypeError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise InvalidInput(f"can't read {str(file)!r}: {reason}") from None
 

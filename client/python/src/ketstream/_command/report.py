@@ -1,0 +1,8 @@
+"""What the command says on standard error."""
+
+import sys
+
+
+def say(text: str) -> None:
+    """On one line, whatever a file's or a column's name holds."""
+    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), file=sys.stderr)
