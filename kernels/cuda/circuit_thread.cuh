@@ -96,7 +96,8 @@ __device__ __forceinline__ uint32_t ThreadNumber() {
 __device__ __forceinline__ void AwaitTeam(int qubits) {
   if (qubits <= circuit::kWarpQubits) return __syncwarp();
   const int bits = min(qubits - circuit::kWindowBits, circuit::kThreadBits);
-  asm volatile("bar.sync %0, %1;" ::"r"(ThreadNumber() >> bits), "r"(1U << bits) : "memory");
+  // Barrier 0 is that of __syncthreads, which another team may have reached already.
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + (ThreadNumber() >> bits)), "r"(1U << bits) : "memory");
 }
 
 // Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
