@@ -39,10 +39,11 @@ class CudaLane : public Lane {
 
   absl::Status Open(bool urgent) {
     KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
-    KETSTREAM_TRY(
-        CudaStatus(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, urgent ? -1 : 0),
-                   "cudaStreamCreate"));
-    context_.stream = stream_;
+    // A failed call may leave anything in its result.
+    KETSTREAM_TRY(CudaStatus(
+        cudaStreamCreateWithPriority(&context_.stream, cudaStreamNonBlocking, urgent ? -1 : 0),
+        "cudaStreamCreate"));
+    stream_ = context_.stream;
     for (cudaEvent_t& event : events_) {
       const unsigned flags = &event == &events_.back() ? cudaEventBlockingSync : cudaEventDefault;
       KETSTREAM_TRY(CudaStatus(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate"));
