@@ -18,7 +18,7 @@ def test_classifier_learns(server, device):
 
 @pytest.mark.parametrize("name", ["pennylane_state_prep.py", "qiskit_statevector.py"])
 def test_circuit_gives_what_its_own_feature_map_does(server, name):
-    pytest.importorskip(name.partition("_")[0])
+    pytest.importorskip("qiskit" if "qiskit" in name else "pennylane_lightning")
     assert last_number(name, server.tcp) < 1e-12
 
 

@@ -75,7 +75,9 @@ print(*servers(), flush=True); sys.stdin.read()
         (own,) = folder.iterdir()
         assert stat.S_IMODE(own.stat().st_mode) == 0o700
         sockets = sockets_of(pid)
-        assert {words[-1] for words in sockets.pop("unix") if len(words) > 7} == {
+        names = {words[-1] for words in sockets.pop("unix") if len(words) > 7}
+        # NVIDIA's driver has one of its own in every process.
+        assert {name for name in names if not name.startswith("@cuda-")} == {
             f"{own}/grpc.sock",
             f"{own}/grpc.sock.fd",
         }
