@@ -7,6 +7,7 @@ method.
 import functools
 import importlib.util
 import os
+import sys
 import time
 
 import numpy as np
@@ -48,6 +49,11 @@ def jax_state(x, weights):
 def pennylane_gates(x, weights):
     import pennylane as qml
 
+    if hasattr(x, "device") and str(x.device) != "cpu":  # Or the state would start on the host.
+        start = x.new_zeros(1 << x.shape[1]) + 0j
+        start[0] = 1
+        qml.StatePrep(start, range(x.shape[1]), validate_norm=False)
+
     qubits = x.shape[-1]
     for w, b in weights:
         for q in range(qubits):
@@ -82,7 +88,7 @@ def with_pennylane(rows, weights, on_gpu):
     return len(rows), lambda: (states_of(*tensors), torch.cuda.synchronize())[0]
 
 
-def compare(client, on_gpu, qubits):
+def compare(client, on_gpu, qubits, peers):
     circuit = layers(qubits)
     weights = weights_for(circuit)
     rows = np.random.default_rng(1).normal(size=(1 << (26 if on_gpu else 22) - qubits, qubits))
@@ -92,7 +98,7 @@ def compare(client, on_gpu, qubits):
     )
     contenders = {"Ketstream": (len(rows), own)}
     for name, make in [("jax", with_jax), ("pennylane", with_pennylane)]:
-        if importlib.util.find_spec(name):
+        if name in peers and importlib.util.find_spec(name):
             contenders[name] = make(rows, weights, on_gpu)
     rates = {}
     for name, (count, call) in contenders.items():
@@ -117,15 +123,15 @@ def time_compiler(client):
         print(f"{circuit!r} is sent and compiled in {time.perf_counter() - start:.3f} s")
 
 
-def main():
+def main(peers):
     with LocalServer() as server, ketstream.Client(server.unix) as client:
         engine = client.describe().devices[0]
         on_gpu = bool(engine.uuid)
         print(f"{engine.model}\nqubits {'':10}{'ms':>10}{'rows a second':>14}{'x slower':>10}")
         for qubits in [10, 12, 16, 20] if on_gpu else [10, 16]:
-            compare(client, on_gpu, qubits)
+            compare(client, on_gpu, qubits, peers)
         time_compiler(client)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["jax", "pennylane"])
