@@ -74,7 +74,9 @@ class Tiles {
  private:
   // It gains nothing from wide vectors, so it needn't be compiled for each.
   [[gnu::noinline]] void Cook(int64_t row, int first, int sharers) {
-    const circuit::Strided values = {run_.values + row, static_cast<uint32_t>(run_.shape.rows)};
+    // A circuit with no angle that varies has no values, and may have no scratch.
+    const circuit::Strided values = {run_.values == nullptr ? nullptr : run_.values + row,
+                                     static_cast<uint32_t>(run_.shape.rows)};
     for (uint32_t i = pass_.begin_recipe; i < pass_.end_recipe; ++i) {
       circuit::Cook<Real>(code_, values, code_.recipes[i], [&](uint32_t word, const auto& four) {
         for (int k = 0; k < 4; ++k) {
