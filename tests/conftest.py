@@ -1,5 +1,6 @@
 import ctypes
 import functools
+import sys
 
 import pytest
 
@@ -39,3 +40,11 @@ def server(device):
 def client(server):
     with ketstream.Client(server.tcp) as connected:
         yield connected
+
+
+@pytest.fixture(autouse=True)
+def _drop_the_estimators_clients():
+    """They would keep workspaces on the shared server, which other tests count."""
+    yield
+    if module := sys.modules.get("ketstream.sklearn._feature_map"):
+        module._client_of.cache_clear()

@@ -28,12 +28,14 @@ def test_svm_predicts_as_with_qiskit(server, name):
     assert last_number(name, server.tcp) == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["reuploading_classifier.py", "kernel_alignment.py"])
 def test_training_ends_as_in_pennylane(server, name):
     pytest.importorskip("pennylane")
     assert last_number(name, server.unix) < 1e-8
 
 
+@pytest.mark.long
 def test_dask_writes_the_matrix_of_its_states(server):
     pytest.importorskip("zarr")
     assert last_number("dask_gram.py", server.tcp) < 1e-12

@@ -218,7 +218,7 @@ def test_what_is_no_unitary_is_named(add, text):
     ("arguments", "text"),
     [
         ({"circuit": "zz"}, "takes a QuantumCircuit"),
-        ({"circuit": QuantumCircuit(31)}, "1 to 30 qubits"),
+        ({"circuit": QuantumCircuit(4097)}, "1 to 4096 qubits"),
         ({"weights": [0.5]}, "must be Qiskit parameters"),
         ({"weights": qc.ParameterVector("x", 1)}, "has none of the weights"),
         ({"weights": [X[0], X[0]]}, "named twice"),
