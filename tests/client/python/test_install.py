@@ -107,8 +107,8 @@ def test_wheels_are_all_that_the_first_example_needs(run):
             name.split("/")[2] for name in package.namelist() if "/licenses/" in name
         }
     run("uv", "venv", "--quiet", "--seed", "--python", sys.executable, "venv")
-    links = ["--find-links", ROOT / "dist"]
-    run("uv", "pip", "install", "--quiet", "--python", "venv", *links, "ketstream[server]")
+    (client,) = (ROOT / "dist").glob("ketstream-*.whl")
+    run("uv", "pip", "install", "--quiet", "--python", "venv", f"{client}[server]", wheel)
     assert_first_example_gives_states(run)
 
 
