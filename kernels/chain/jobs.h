@@ -165,18 +165,18 @@ struct MeasureTerms {
     const int64_t row = i / bond % rows;
     const Term term = terms[i / bond / rows];
     const int qubit = letters[term.begin].qubit + step;
+    const auto own = static_cast<uint32_t>(qubit);
     uint32_t letter = term.begin;
     for (uint32_t end = term.end; end - letter > 1;) {
       const uint32_t middle = (letter + end) / 2;
-      (static_cast<int>(letters[middle].qubit) <= qubit ? letter : end) = middle;
+      (letters[middle].qubit <= own ? letter : end) = middle;
     }
     const auto turn = [&](int number) {
       return passing + (i / bond * 2 + number % 2) * bond * bond;
     };
-    const Passage passage = {
-        all.sites.At(row, qubit), bond, false,
-        step == 0 ? all.At(row, qubit - 1, false) : turn(step),
-        static_cast<int>(letters[letter].qubit) == qubit ? letters[letter].pauli : 'I'};
+    const Passage passage = {all.sites.At(row, qubit), bond, false,
+                             step == 0 ? all.At(row, qubit - 1, false) : turn(step),
+                             letters[letter].qubit == own ? letters[letter].pauli : 'I'};
     if (letter + 1 < term.end) return passage.Write(column, turn(step + 1));
     const std::array<Complex<double>, kMaxBond> past = passage.Column(column);
     const Complex<double>* rest = all.At(row, qubit + 1, true);
