@@ -16,6 +16,9 @@ namespace {
 // It takes some milliseconds to compile.
 constexpr uint64_t kLongestShortText = uint64_t{64} << 10U;
 
+// Of a millisecond each, for room that a batch which has just ended still holds.
+constexpr int kMostWaits = 100;
+
 std::string DigestOf(const std::string& text) {
   std::string digest(SHA256_DIGEST_LENGTH, 0);
   SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(),
@@ -113,7 +116,15 @@ Circuits::Result Circuits::FindOrCompile(Text text, Form form) {
   metrics_.CountCompiled();
   const uint64_t bytes = BytesOf(*program);
   const absl::MutexLock lock(mutex_);
-  KETSTREAM_TRY(Charge(bytes));
+  absl::Status charged = Charge(bytes);
+  // A lane lets go of a program only after its reply, which this circuit may follow at once.
+  for (int waited = 0;
+       waited < kMostWaits && !charged.ok() && DetailsOf(charged).cause == Cause::kOutOfMemory;
+       ++waited) {
+    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Milliseconds(1))) break;
+    charged = Charge(bytes);
+  }
+  KETSTREAM_TRY(charged);
   by_digest_[digest] = entries_.insert(entries_.end(), {digest, program, bytes});
   return program;
 }

@@ -100,7 +100,7 @@ def test_circuit_that_the_server_has_dropped_is_sent_again(address):
         LocalServer("--devices=cpu", "--circuit_memory=9KiB") as server,
         ketstream.Client(getattr(server, address), retries=0) as client,
     ):
-        for circuit in circuits * 3:
+        for circuit in circuits * 100:
             weights = weights_for(circuit)
             found = client.encode(ROWS[:1, :2], circuit, weights=weights)
             assert np.abs(found - layers_states(ROWS[:1, :2], weights)).max() < 1e-13
