@@ -21,6 +21,7 @@ from ketstream._inputs.catalogue import (
     fewest_qubits,
     index_bits,
     lists_encodings,
+    qubits_from_width,
 )
 from ketstream._inputs.encoding import MAX_QUBITS, MAX_WIDE_QUBITS, Template, template_for
 from ketstream._inputs.names import names_of
@@ -46,9 +47,9 @@ if TYPE_CHECKING:
 def _qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) -> int | None:
     if qubits is not None or not isinstance(encoding, str):
         return qubits
-    if encoding != "basis":
-        return fewest_qubits(encoding, table.shape[1], most)
-    return index_bits([table]) if isinstance(table, np.ndarray) else fewest_qubits("basis", 1, 0)
+    if encoding == "basis" and isinstance(table, np.ndarray):
+        return index_bits([table])
+    return qubits_from_width(encoding, table.shape[1], most)
 
 
 class Client:
@@ -236,7 +237,7 @@ class Client:
         if qubits is not None or not isinstance(encoding, str):
             return start(qubits, source)
         return LateStream(
-            source, lambda width, rest: start(fewest_qubits(encoding, width, MAX_QUBITS), rest)
+            source, lambda width, rest: start(qubits_from_width(encoding, width, MAX_QUBITS), rest)
         )
 
     def empty(

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from ketstream._client import Client
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.catalogue import Encoding, fewest_qubits
+from ketstream._inputs.catalogue import Encoding, qubits_from_width
 from ketstream._inputs.encoding import MAX_QUBITS, MAX_WIDE_QUBITS, Template, template_for
 from ketstream._inputs.rows import as_rows
 from ketstream._pipeline import whole
@@ -54,9 +54,7 @@ class Function:
         most = MAX_QUBITS if self.observables is None else MAX_WIDE_QUBITS
         qubits = self.qubits
         if qubits is None and isinstance(self.encoding, str):
-            qubits = fewest_qubits(
-                self.encoding, columns, MAX_QUBITS if self.encoding == "basis" else most
-            )
+            qubits = qubits_from_width(self.encoding, columns, most)
         template = template_for(self.encoding, qubits, self.dtype, options, most)
         return template if self.observables is None else template.measuring(self.observables)
 

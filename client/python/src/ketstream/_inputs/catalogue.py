@@ -97,8 +97,6 @@ def fewest_qubits(encoding: Encoding, width: int, most: int | None = None) -> in
         return encoding.qubits
     qubits = width
     if encoding == "basis":
-        if most is not None and most < 63:
-            raise InvalidInput("basis needs qubits here, since no index tells how large others are")
         return 63
     if encoding == "amplitude":
         qubits = max((width - 1).bit_length(), 1)
@@ -113,6 +111,13 @@ def fewest_qubits(encoding: Encoding, width: int, most: int | None = None) -> in
     if most is not None and qubits > most:
         raise InvalidInput(f"{width} columns need {qubits} qubits, but the most is {most}")
     return qubits
+
+
+def qubits_from_width(encoding: Encoding, width: int, most: int) -> int:
+    """The same for states and expectations, where `basis` can't take enough for any index."""
+    if encoding == "basis":
+        raise InvalidInput("basis needs qubits here, since no index tells how large others are")
+    return fewest_qubits(encoding, width, most)
 
 
 def index_bits(parts: Iterable[Array]) -> int:
