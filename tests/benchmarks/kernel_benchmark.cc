@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
+#include "kernels/training/task.h"
 #include "tests/benchmarks/floors.h"
 #include "tests/support/circuits.h"
 #include "tests/support/cuda_batch.h"
@@ -18,6 +19,7 @@ namespace {
 
 using kernels::Request;
 using kernels::ScalarType;
+using kernels::training::Task;
 
 constexpr uint64_t kOutputBytes = uint64_t{1} << 30U;
 
@@ -159,6 +161,35 @@ void AddCircuit(std::string_view name, const kernels::circuit::Circuit& circuit,
       ->Unit(benchmark::kMillisecond);
 }
 
+// One of a training step's two calls: 256 rows through the reference circuit, to Z on each qubit.
+void RunTraining(benchmark::State& state, int qubits, ScalarType output, Task::Result result) {
+  const kernels::cuda::Kernels gpu = *kernels::cuda::Kernels::Create({});
+  Random random(1);
+  Batch batch = BatchFor(LayersCircuit(qubits, 4), {.rows = 256, .output = output}, random);
+  batch.request.purpose = kernels::Purpose::kGradient;
+  std::vector<kernels::training::Observable> observables;
+  for (uint32_t q = 0; std::cmp_less(q, qubits); ++q) observables.push_back({{1, "Z", {q}}});
+  const Task task = *Task::From(*MakePlan(batch.request), observables, result);
+  const auto procedure = kernels::training::Procedure::For(gpu, task, gpu.executor().group_bytes());
+  CHECK_EQ(procedure->group_rows(), task.plan.shape.rows);
+  CudaBatch memory(batch.Bytes(), task.input_bytes(), task.output_bytes(),
+                   procedure->scratch_bytes());
+  const kernels::Loops loops = procedure->GroupAt(0, memory.arrays());
+  while (state.KeepRunning())
+    state.SetIterationTime(Time([&] { CHECK_OK(RunWhole(loops, memory.context())); }) / 1000);
+}
+
+void AddTraining(int qubits, ScalarType output) {
+  for (const auto& [name, result] : {std::pair("expect", Task::Result::kExpectations),
+                                     {"gradient", Task::Result::kWholeGradient}}) {
+    benchmark::RegisterBenchmark(std::format("training+{}/{}/{}", name, NameOf(output), qubits),
+                                 RunTraining, qubits, output, result)
+        ->UseManualTime()
+        ->Iterations(1)
+        ->Unit(benchmark::kMillisecond);
+  }
+}
+
 void AddCircuits() {
   for (const ScalarType output : {ScalarType::kComplex128, ScalarType::kComplex64}) {
     const double share = output == ScalarType::kComplex64 ? 0.65 : 1;
@@ -172,6 +203,7 @@ void AddCircuits() {
       AddCircuit("100_layers", LayersCircuit(qubits, 100), output);
       AddCircuit("zz", ZzCircuit(qubits), output, 2, "qiskit-zz");
     }
+    for (const int qubits : {10, 16}) AddTraining(qubits, output);
   }
 }
 
