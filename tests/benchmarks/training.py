@@ -16,6 +16,8 @@ from tests.benchmarks.circuits import jax_state, median_seconds, pennylane_gates
 from tests.support.circuits import layers, weights_for
 
 ROWS = 256
+TURNS = 7
+TURN_SECONDS = 0.4
 
 
 def torch_step(values_of, rows, weights, device):
@@ -73,23 +75,31 @@ def compare(server, client, device, qubits, peers):
         return ketstream.torch.expect(client, x, circuit, observables=observables, weights=w)
 
     step = torch_step(ours, rows, weights, device)
-    expected, own = step()[0].cpu().numpy(), median_seconds(step, 100 if qubits < 16 else 20)
+    contenders, expected = {"Ketstream": (ROWS, step)}, step()[0].cpu().numpy()
     held = server.metric("memory_bytes", space="device" if device == "cuda" else "host")
-    print(f"{qubits:6} {'Ketstream':10}{own * 1e3:10.2f}, in {held / 2**20:.0f} MiB")
     for name in peers:
-        count, step = {"jax": with_jax, "pennylane": with_pennylane}[name](rows, weights, device)
+        make = {"jax": with_jax, "pennylane": with_pennylane}[name]
+        count, step = contenders[name] = make(rows, weights, device)
         # lightning.qubit's gradient is good to only about 1e-7.
         assert np.abs(np.array(step()[0].tolist()) - expected[:count]).max() < 1e-6
-        seconds = median_seconds(step, 20 if name == "jax" else 2) * ROWS / count
-        print(f"{qubits:6} {name:10}{seconds * 1e3:10.2f}{seconds / own:10.1f}")
-        torch.cuda.empty_cache()
+    # A host's speed drifts, so they take turns.
+    turns = {name: [] for name in contenders}
+    for _ in range(TURNS):
+        for name, (count, step) in contenders.items():
+            runs = max(int(TURN_SECONDS / median_seconds(step, 1)), 1)
+            turns[name].append(median_seconds(step, runs) * 1e3 * ROWS / count)
+    for name, times in turns.items():
+        ms, own = np.median(times), np.median(turns["Ketstream"])
+        print(f"{qubits:6} {name:10}{ms:10.2f}{min(times):10.2f}{max(times):10.2f}{ms / own:10.2f}")
+    print(f"{qubits:6} the server holds {held / 2**20:.0f} MiB")
 
 
 def main(peers):
     with LocalServer() as server, ketstream.Client(server.unix) as client:
         engine = client.describe().devices[0]
         device = "cuda" if engine.uuid else "cpu"
-        print(f"{engine.model}\nqubits {'':10}{'ms':>10}{'x slower':>10}")
+        heads = "".join(f"{each:>10}" for each in ["ms", "least", "most", "x slower"])
+        print(f"{engine.model}\nqubits {'':10}{heads}")
         for qubits in [10, 16] if engine.uuid else [10]:
             compare(server, client, device, qubits, peers)
 
