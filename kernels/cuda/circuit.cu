@@ -90,8 +90,9 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
   const Thread<Real> thread = {words + min(place >> place_bits, rows - 1) * pass.words, place};
   typename Interpreter::Window window = {};
   if (pass.loads) {
-    ForAmplitudes(pass.first, pass.mask, tile, qubits, rows << qubits,
-                  [&](int i, uint32_t index) { window[i] = LoadPastL1(states + index); });
+    const Loader loader(pass, tile, qubits, rows << qubits);
+#pragma unroll
+    for (int i = 0; i < circuit::kWindowSize; ++i) window[i] = loader.From(states, i);
   }
   uint32_t round = pass.begin_round;
   uint32_t own = code.rounds[round].AddressOf(threadIdx.x);

@@ -79,6 +79,29 @@ __device__ __forceinline__ void ForAmplitudes(const circuit::Order& order, uint3
   }
 }
 
+// Reads the thread's amplitudes for a pass's first round. Any that it lacks are zero.
+class Loader {
+ public:
+  __device__ __forceinline__ Loader(const circuit::Pass& pass, uint32_t tile, int qubits,
+                                    uint32_t total) {
+    ForAmplitudes(pass.first, pass.mask, tile, qubits, total, [&](int i, uint32_t index) {
+      indices_[i] = index;
+      present_ |= 1U << i;
+    });
+  }
+
+  // Under a condition, the loads would wait for each other.
+  template <typename Real>
+  __device__ __forceinline__ Complex<Real> From(const Complex<Real>* array, int i) const {
+    const Complex<Real> amplitude = LoadPastL1(array + indices_[i]);
+    return (present_ >> i & 1U) != 0 ? amplitude : Complex<Real>{};
+  }
+
+ private:
+  std::array<uint32_t, circuit::kWindowSize> indices_ = {};
+  uint32_t present_ = 0;
+};
+
 template <typename Real>
 __device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
   const uint32_t bytes = address / (circuit::kAddressStep / sizeof(Complex<Real>));

@@ -157,10 +157,12 @@ __global__ void __launch_bounds__(kTileThreads, std::is_same_v<Real, double> ? 1
   auto* const cotangents = static_cast<Complex<Real>*>(job.group.cotangents.data);
 
   Sides<Real> sides;
-  ForAmplitudes(pass.first, pass.mask, tile, qubits, rows << qubits, [&](int i, uint32_t index) {
-    sides.Set(0, i, LoadPastL1(states + index));
-    sides.Set(1, i, LoadPastL1(cotangents + index));
-  });
+  const Loader loader(pass, tile, qubits, rows << qubits);
+#pragma unroll
+  for (int i = 0; i < circuit::kWindowSize; ++i) {
+    sides.Set(0, i, loader.From(states, i));
+    sides.Set(1, i, loader.From(cotangents, i));
+  }
   uint32_t round = pass.begin_round;
   uint32_t own = code.rounds[round].AddressOf(threadIdx.x);
   Exchanged<Real>(own).re = WarmWords(thread, min(place_bits, circuit::kThreadBits), pass.words);
