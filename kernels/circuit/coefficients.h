@@ -118,8 +118,9 @@ struct Split {
 
 template <typename Real>
 KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other) {
-  // It is lost in rounding, and yet its fourth power and that one's inverse are normal numbers.
-  constexpr double kLeast = std::is_same_v<Real, float> ? 0x1p-30 : 0x1p-100;
+  // It is lost in rounding. A layer scales by up to its fourth power or that one's inverse, which
+  // in single precision leaves room for cotangents from about 1e-8 to 1e7.
+  constexpr double kLeast = std::is_same_v<Real, float> ? 0x1p-26 : 0x1p-100;
   if (Square(diagonal) < kLeast * kLeast) return {other * kLeast, {1 / kLeast, 0}};
   return {diagonal, other * Complex<double>{diagonal.re, -diagonal.im} * (1 / Square(diagonal))};
 }

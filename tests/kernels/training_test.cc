@@ -195,6 +195,32 @@ TEST_P(TrainingTest, LayersAndLongCircuits) {
   for (const int qubits : {2, 5, 7}) CheckCircuit(RandomCircuit(qubits, 2500, random()), 2, 2);
 }
 
+// A layer of gates with nothing on their diagonals scales its amplitudes far up and down again.
+TEST_P(TrainingTest, FlipsKeepLargeAndSmallCotangents) {
+  for (const auto& [flip, size] : {std::pair(Gate::Kind::kY, 0x1p16),
+                                   {Gate::Kind::kY, 0x1p-20},
+                                   {Gate::Kind::kX, 0x1p16},
+                                   {Gate::Kind::kX, 0x1p-20}}) {
+    CircuitBuilder builder(4);
+    for (uint32_t q = 0; q < 4; ++q) builder.Rotate("X", {q}, builder.NewWeight());
+    for (uint32_t q = 0; q < 4; ++q) builder.Cx(q, (q + 1) % 4);
+    for (uint32_t q = 0; q < 4; ++q) {
+      builder.Add(flip, {q});
+      builder.Rotate("Z", {q}, builder.NewWeight());
+    }
+    Problem problem = ProblemOf(
+        BatchFor(builder.circuit, {.rows = 1, .output = ScalarType::kComplex64}, random()), 0);
+    const Task task = problem.TaskFor(Task::Result::kWeightGradient);
+    std::vector<std::byte> plain = backend().Train(task, problem.Input(), kLargeGroups);
+    for (Value& each : problem.cotangents) each *= size;
+    std::vector<std::byte> scaled = backend().Train(task, problem.Input(), kLargeGroups);
+    const std::vector<Value> expected = ValuesIn(plain, ScalarType::kFloat64);
+    const std::vector<Value> found = ValuesIn(scaled, ScalarType::kFloat64);
+    for (size_t i = 0; i < found.size(); ++i)
+      EXPECT_NEAR(found[i].real() / size, expected[i].real(), 1e-5) << size;
+  }
+}
+
 TEST_P(TrainingTest, EveryEncodingButTheBases) {
   for (const kernels::Encoding& encoding : kernels::Encodings()) {
     if (encoding.name.ends_with("basis")) continue;
