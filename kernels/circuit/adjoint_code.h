@@ -2,7 +2,7 @@
 //
 // The inverse is applied to two arrays: the state psi, and its cotangent lambda, for which a change
 // of the loss is Re <lambda|d psi>. For a factor exp(iaP) of the inverse, the loss's slope in a is
-// then Im <lambda|P|psi>, taken where that factor stands. Before each op, probes take such sums,
+// then Im <lambda|P|psi>, taken where that factor stands. Around each op, probes take such sums,
 // the torques. Those of a gate's qubit serve for all of its factors. A slope is finally handed down
 // through the expressions, to the row's values and the weights.
 #pragma once
@@ -15,7 +15,8 @@ namespace ketstream::kernels::circuit {
 inline constexpr uint32_t kNoProbes = ~uint32_t{0};
 
 // A matrix on a qubit has four probes: for |0><0|, |1><1|, X and Y. A table has one for each of a
-// thread's amplitudes, and a term has one.
+// thread's amplitudes, and a term has one. In a mirror layer, that of Y is taken after the op,
+// since it commutes with a rotation about Y, and that of X isn't needed.
 inline constexpr uint32_t kProbesOfQubit = 4;
 
 struct ProbeRange {

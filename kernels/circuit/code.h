@@ -84,12 +84,13 @@ struct Factor {
 
 struct Recipe {
   enum class Kind : uint8_t {
-    kMatrix,     // The factors' product: 8 words.
-    kColumn,     // Its first column: 4.
-    kLayer,      // The a and b of each of the window's qubits, and then a table: 48.
-    kRealLayer,  // The same with only their real parts: 40.
-    kTurns,      // For each i, the sum of the angles, signed by the parity of i & entry: `sums`.
-    kTable,      // The phasors of 16 such sums: 32.
+    kMatrix,       // The factors' product: 8 words.
+    kColumn,       // Its first column: 4.
+    kLayer,        // The a and b of each of the window's qubits, and then a table: 48.
+    kRealLayer,    // The same with only their real parts: 40.
+    kMirrorLayer,  // As that, for a table that is applied first.
+    kTurns,        // For each i, the sum of the angles, signed by the parity of i & entry: `sums`.
+    kTable,        // The phasors of 16 such sums: 32.
   };
   Kind kind;
   // Only for those last two.
@@ -132,6 +133,8 @@ struct alignas(16) Op {
     kFiveClasses = 11,
     // Multiplies each of a thread's amplitudes by a number of its own.
     kTable = 12,
+    // A real layer whose table comes first, as in the inverse of one.
+    kMirrorLayer = 13,
   };
   uint16_t code;
   // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those

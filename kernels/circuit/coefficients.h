@@ -110,7 +110,8 @@ KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& ne
   return m;
 }
 
-// A row of a layer's matrix: its entry on the diagonal, and the other one over that.
+// A row of a layer's matrix: its entry on the diagonal, and the other one over that. If the table
+// comes first, it is a column.
 struct Split {
   Complex<double> diagonal;
   Complex<double> ratio;
@@ -129,18 +130,22 @@ KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other)
 template <typename Real, typename Reals>
 KETSTREAM_INLINE void CookLayer(const Code& code, Strided values, const Recipe& recipe,
                                 Reals reals) {
-  const bool is_real = recipe.kind == Recipe::Kind::kRealLayer;
+  const bool is_real = recipe.kind != Recipe::Kind::kLayer;
+  const bool is_mirror = recipe.kind == Recipe::Kind::kMirrorLayer;
+  const auto split = [&](const Matrix& m) {
+    const Split zero = SplitRow<Real>(m[0], is_mirror ? m[2] : m[1]);
+    const Split one = SplitRow<Real>(m[3], is_mirror ? m[1] : m[2]);
+    return is_mirror
+               ? std::array<Split, 2>{{{zero.diagonal, one.ratio}, {one.diagonal, zero.ratio}}}
+               : std::array{zero, one};
+  };
   // The diagonals of the window's lower two qubits together, and of its upper two.
   Matrix lower = {};
   Matrix upper = {};
   uint32_t next = recipe.begin;
   for (int bit = 0; bit < kWindowBits; bit += 2) {
-    const Matrix first = ProductOf(code, values, next, recipe.end, bit);
-    const Split a = SplitRow<Real>(first[0], first[1]);
-    const Split b = SplitRow<Real>(first[3], first[2]);
-    const Matrix second = ProductOf(code, values, next, recipe.end, bit + 1);
-    const Split c = SplitRow<Real>(second[0], second[1]);
-    const Split d = SplitRow<Real>(second[3], second[2]);
+    const auto [a, b] = split(ProductOf(code, values, next, recipe.end, bit));
+    const auto [c, d] = split(ProductOf(code, values, next, recipe.end, bit + 1));
     if (is_real) {
       reals(2 * bit, a.ratio.re, b.ratio.re, c.ratio.re, d.ratio.re);
     } else {
@@ -188,7 +193,7 @@ KETSTREAM_INLINE void Cook(const Code& code, Strided values, const Recipe& recip
   const auto reals = [&](uint32_t offset, auto... each) {
     write(recipe.word + offset, Four{std::bit_cast<Turns<Real>>(static_cast<Real>(each))...});
   };
-  if (recipe.kind == Kind::kLayer || recipe.kind == Kind::kRealLayer)
+  if (recipe.kind >= Kind::kLayer && recipe.kind <= Kind::kMirrorLayer)
     return CookLayer<Real>(code, values, recipe, reals);
   if (recipe.kind == Kind::kTurns || recipe.kind == Kind::kTable) {
     const std::array<uint64_t, kWindowSize> sums = SignedSums(code, values, recipe);

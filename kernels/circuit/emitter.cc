@@ -18,6 +18,12 @@ bool HasRealRatios(const Run& run) {
                      std::mem_fn(&Local::is_diagonal));
 }
 
+// Whether it is diagonal matrices and then at most one real one.
+bool IsMirrored(const Run& run) {
+  const auto rest = std::ranges::find_if_not(run, &Local::is_diagonal);
+  return rest == run.end() || (rest + 1 == run.end() && IsReal(*rest));
+}
+
 bool FitsLayer(const Primitive& gate) {
   return gate.kind == Primitive::Kind::kDense && gate.reads() == 0;
 }
@@ -132,18 +138,22 @@ class PassEmitter {
     std::array<const Run*, kWindowBits> runs = {};
     uint32_t bits = 0;
     bool is_real = true;
+    bool is_mirror = true;
     for (const Primitive& gate : gates) {
       const uint32_t own = InWindow(gate.target);
       if (!FitsLayer(gate) || (bits & own) != 0) break;
       bits |= own;
       runs[std::countr_zero(own)] = &gate.run;
       is_real = is_real && HasRealRatios(gate.run);
+      is_mirror = is_mirror && IsMirrored(gate.run);
     }
-    tables_.ops.push_back(
-        {is_real ? Op::kRealLayer : Op::kLayer, static_cast<uint16_t>(bits), words_});
-    gates_ += is_real ? 1.5 : 2.5;
-    AddRecipe(is_real ? Recipe::Kind::kRealLayer : Recipe::Kind::kLayer,
-              (is_real ? 2 : 4) * kWindowBits + 2 * kWindowSize);
+    auto kinds = std::pair(Op::kLayer, Recipe::Kind::kLayer);
+    if (is_mirror) kinds = {Op::kMirrorLayer, Recipe::Kind::kMirrorLayer};
+    if (is_real) kinds = {Op::kRealLayer, Recipe::Kind::kRealLayer};
+    const bool is_complex = kinds.first == Op::kLayer;
+    tables_.ops.push_back({kinds.first, static_cast<uint16_t>(bits), words_});
+    gates_ += is_complex ? 2.5 : 1.5;
+    AddRecipe(kinds.second, (is_complex ? 4 : 2) * kWindowBits + 2 * kWindowSize);
     for (uint32_t bit = 0; bit < kWindowBits; ++bit) {
       if (runs[bit] != nullptr) AddRun(*runs[bit], bit);
     }

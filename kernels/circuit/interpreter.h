@@ -50,6 +50,7 @@ class Interpreter {
 
   KETSTREAM_INTERPRETER void Run(const Op& op) {
     if (op.code == Op::kRealLayer) return Layer<true>(op);
+    if (op.code == Op::kMirrorLayer) return MirrorLayer(op);
     if (op.code == Op::kLayer) return Layer<false>(op);
     if (op.code == Op::kTerms) return Terms(op);
     if (op.code == Op::kFiveClasses) return FiveClasses(op);
@@ -98,10 +99,20 @@ class Interpreter {
 
   template <bool kReal>
   KETSTREAM_INTERPRETER void Layer(const Op& op) {
+    MixAll<kReal>(op);
+    Table(size_t{op.word} + (kReal ? 2 : 4) * kWindowBits);
+  }
+
+  KETSTREAM_INTERPRETER void MirrorLayer(const Op& op) {
+    Table(size_t{op.word} + 2 * kWindowBits);
+    MixAll<true>(op);
+  }
+
+  template <bool kReal>
+  KETSTREAM_INTERPRETER void MixAll(const Op& op) {
     // Two qubits at a time leave a GPU's registers as they were, so that none has to be moved.
     if (op.amplitudes % 4 != 0) Mix<kReal, 0>(op.word);
     if (op.amplitudes / 4 != 0) Mix<kReal, 2>(op.word);
-    Table(size_t{op.word} + (kReal ? 2 : 4) * kWindowBits);
   }
 
   // On kBit and the next.

@@ -1,4 +1,4 @@
-// Takes the torques before an op, on either engine. Beside what interpreter.h lists, a Thread
+// Takes the torques around an op, on either engine. Beside what interpreter.h lists, a Thread
 // gives:
 //
 //   Add(probe, sums, fours, op)   Of 16 sums, adds the fours that have their bit to the probes from
@@ -16,16 +16,30 @@ class Prober {
  public:
   using Number = Thread::Number;
   using Window = Interpreter<Thread>::Window;
+  // For each qubit of the window, the torques of |0><0| and |1><1|.
+  using Diagonals = std::array<std::array<Number, 2>, kWindowBits>;
 
   KETSTREAM_INTERPRETER Prober(const Thread& thread, const AdjointCode& code, const Window& state,
                                const Window& cotangent)
       : thread_(thread), code_(code), state_(state), cotangent_(cotangent) {}
 
-  // `number` is the op's.
-  KETSTREAM_INTERPRETER void Run(const Op& op, uint32_t number) const {
-    const uint32_t probe = code_.op_probes[number];
-    if (probe == kNoProbes) return;
-    if (op.has_terms()) return Terms(op);
+  // `probe` is the op's first. The result goes to After.
+  KETSTREAM_INTERPRETER Diagonals Before(const Op& op, uint32_t probe) const {
+    if (probe == kNoProbes) return {};
+    if (op.code == Op::kMirrorLayer) return OfDiagonals();
+    op.has_terms() ? Terms(op) : Matrices(op, probe);
+    return {};
+  }
+
+  KETSTREAM_INTERPRETER void After(const Op& op, uint32_t probe, const Diagonals& before) const {
+    if (probe == kNoProbes || op.code != Op::kMirrorLayer) return;
+    thread_.Add(probe, OfLayer<false>(op.targets(), before), op.targets(), op);
+  }
+
+ private:
+  using Sixteen = std::array<Number, kWindowSize>;
+
+  KETSTREAM_INTERPRETER void Matrices(const Op& op, uint32_t probe) const {
     Sixteen sums = {};
     if (op.code < Op::kFlip) {
       if ((op.code & 2U) == 0) {
@@ -37,17 +51,19 @@ class Prober {
       }
       return thread_.Add(probe, sums, 1, op);
     }
-    KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) sums[i] = Torque(i);
-    if (op.code != Op::kTable) OfLayer(op.targets(), sums);
+    sums = op.code == Op::kTable ? Torques() : OfLayer<true>(op.targets(), OfDiagonals());
     thread_.Add(probe, sums, op.code == Op::kTable ? 15 : op.targets(), op);
   }
 
- private:
-  using Sixteen = std::array<Number, kWindowSize>;
-
   KETSTREAM_INTERPRETER Number Torque(int i) const {
     return cotangent_[i].re * state_[i].im - cotangent_[i].im * state_[i].re;
+  }
+
+  KETSTREAM_INTERPRETER Sixteen Torques() const {
+    Sixteen each;
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kWindowSize; ++i) each[i] = Torque(i);
+    return each;
   }
 
   // The torques of X and of Y, over the pairs that differ in `bit` and whose first is `chosen`.
@@ -80,8 +96,8 @@ class Prober {
     sums[3] = y;
   }
 
-  // Turns each amplitude's torque into each qubit's four.
-  KETSTREAM_INTERPRETER void OfLayer(uint32_t targets, Sixteen& sums) const {
+  KETSTREAM_INTERPRETER Diagonals OfDiagonals() const {
+    const Sixteen sums = Torques();
     // By the window's lower two bits, and by its upper two.
     std::array<std::array<Number, 4>, 2> fours;
     KETSTREAM_UNROLL_ON_GPU
@@ -89,17 +105,30 @@ class Prober {
       fours[0][k] = (sums[k] + sums[k + 4]) + (sums[k + 8] + sums[k + 12]);
       fours[1][k] = (sums[4 * k] + sums[4 * k + 1]) + (sums[4 * k + 2] + sums[4 * k + 3]);
     }
+    Diagonals diagonals;
     KETSTREAM_UNROLL_ON_GPU
     for (int bit = 0; bit < kWindowBits; ++bit) {
       const auto& own = fours[bit / 2];
+      diagonals[bit] = {own[0] + own[2 - bit % 2], own[3] + own[1 + bit % 2]};
+    }
+    return diagonals;
+  }
+
+  // Each qubit's four.
+  template <bool kWithX>
+  KETSTREAM_INTERPRETER Sixteen OfLayer(uint32_t targets, const Diagonals& diagonals) const {
+    Sixteen sums = {};
+    KETSTREAM_UNROLL_ON_GPU
+    for (int bit = 0; bit < kWindowBits; ++bit) {
       Number* four = sums.data() + kProbesOfQubit * bit;
-      four[0] = own[0] + own[2 - bit % 2];
-      four[1] = own[3] + own[1 + bit % 2];
+      four[0] = diagonals[bit][0];
+      four[1] = diagonals[bit][1];
       if ((targets >> bit & 1U) == 0) continue;
       const auto [x, y] = Across(bit, 0xFFFF);
-      four[2] = x;
+      if (kWithX) four[2] = x;
       four[3] = y;
     }
+    return sums;
   }
 
   KETSTREAM_INTERPRETER void Terms(const Op& op) const {

@@ -68,7 +68,7 @@ struct RowSlopes {
         slopes[i] = OfTable(probe, code.factors[i].entry);
         ++i;
       } else {
-        i = OfRun(probe, i, recipe.end);
+        i = OfRun(probe, i, recipe);
         probe += kProbesOfQubit;
       }
     }
@@ -103,7 +103,7 @@ struct RowSlopes {
 
   // For the factors on one qubit, from `next` on. Returns where they end. With the Hermitian matrix
   // t, the torque of P is tr(Pt), and a factor F turns t into F t F^-1.
-  KETSTREAM_INLINE uint32_t OfRun(uint32_t probe, uint32_t next, uint32_t end) const {
+  KETSTREAM_INLINE uint32_t OfRun(uint32_t probe, uint32_t next, const Recipe& recipe) const {
     const double x = torques[probe + 2] / 2;
     const double y = torques[probe + 3] / 2;
     Matrix t = {{{torques[probe], 0}, {x, -y}, {x, y}, {torques[probe + 1], 0}}};
@@ -113,7 +113,9 @@ struct RowSlopes {
       if (factor.axis == Axis::kX) slope = 2 * t[2].re;
       if (factor.axis == Axis::kY) slope = 2 * t[2].im;
       slopes[next] = slope;
-      if (next + 1 == end || code.factors[next + 1].entry != entry) return next + 1;
+      if (next + 1 == recipe.end || code.factors[next + 1].entry != entry) return next + 1;
+      // Its diagonal factors keep t's diagonal, and its torque of Y was taken beyond them.
+      if (recipe.kind == Recipe::Kind::kMirrorLayer) continue;
       const Matrix f = MatrixOf(code, values, factor);
       t = Times(Times(f, t), Inverse(f));
     }

@@ -171,6 +171,7 @@ class Tiles {
   }
 
   void RunRounds() {
+    const auto adjoint = sides_ > 1 ? run_.unwind->group.adjoint : circuit::AdjointCode();
     uint32_t begin = pass_.first_op;
     for (uint32_t r = pass_.begin_round; r < pass_.end_round; ++r) {
       const Round& round = code_.rounds[r];
@@ -187,11 +188,13 @@ class Tiles {
                                 [&](int i, uint32_t at) { windows[side][i] = At(side, at); });
         }
         for (uint32_t i = begin; i < round.end; ++i) {
-          if (run_.unwind != nullptr)
-            circuit::Prober(own, run_.unwind->group.adjoint, windows[0], windows[1])
-                .Run(code_.ops[i], i);
+          const circuit::Op& op = code_.ops[i];
+          const circuit::Prober prober(own, adjoint, windows[0], windows[1]);
+          const uint32_t probe = sides_ > 1 ? adjoint.op_probes[i] : circuit::kNoProbes;
+          const auto before = prober.Before(op, probe);
           for (int side = 0; side < sides_; ++side)
-            Interpreter(own, code_.terms, windows[side]).Run(code_.ops[i]);
+            Interpreter(own, code_.terms, windows[side]).Run(op);
+          prober.After(op, probe, before);
         }
         for (int side = 0; side < sides_; ++side) {
           circuit::ForAddresses(round.columns, address,

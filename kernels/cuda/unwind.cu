@@ -169,8 +169,18 @@ __global__ void __launch_bounds__(kTileThreads, std::is_same_v<Real, double> ? 1
   for (uint32_t next = pass.first_op;;) {
     for (const uint32_t end = code.rounds[round].end; next < end; ++next) {
       const circuit::Op op = code.ops[next];
-      circuit::Prober(probing, job.group.adjoint, sides.Of(0), sides.Of(1)).Run(op, next);
-      circuit::Interpreter(thread, code.terms, sides.both).Run(op);
+      const circuit::AdjointCode& adjoint = job.group.adjoint;
+      const uint32_t probe = adjoint.op_probes[next];
+      // In a branch of its own, a mirror layer's sums take no registers from the other ops.
+      if (op.code == circuit::Op::kMirrorLayer) {
+        const auto before =
+            circuit::Prober(probing, adjoint, sides.Of(0), sides.Of(1)).Before(op, probe);
+        circuit::Interpreter(thread, code.terms, sides.both).Run(op);
+        circuit::Prober(probing, adjoint, sides.Of(0), sides.Of(1)).After(op, probe, before);
+      } else {
+        circuit::Prober(probing, adjoint, sides.Of(0), sides.Of(1)).Before(op, probe);
+        circuit::Interpreter(thread, code.terms, sides.both).Run(op);
+      }
     }
     if (++round == pass.end_round) break;
     // The two take turns, since some GPUs have shared memory for only one.

@@ -20,8 +20,9 @@ std::string Refusal(const circuit::Circuit& source) {
 }
 
 // Without their targets.
-std::vector<int> OpsOf(const circuit::Circuit& source) {
-  const Compiled compiled = *Compiled::From(source);
+std::vector<int> OpsOf(const circuit::Circuit& source,
+                       circuit::Direction direction = circuit::Direction::kForward) {
+  const Compiled compiled = *Compiled::From(source, direction);
   const circuit::Code code = compiled.At(compiled.tables().data(), nullptr);
   std::vector<int> kinds;
   for (const Op& op :
@@ -127,6 +128,13 @@ TEST(CompilerTest, FirstLayerIsTheStartAndLaterRunsAreFused) {
   EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kRealLayer));
   run("X");
   EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kLayer));
+}
+
+TEST(CompilerTest, InverseOfARealLayerIsItsMirror) {
+  const circuit::Circuit layers = LayersCircuit(4, 2);
+  EXPECT_THAT(OpsOf(layers), ElementsAre(Op::kRealLayer));
+  EXPECT_THAT(OpsOf(layers, circuit::Direction::kBackward),
+              ElementsAre(Op::kMirrorLayer, Op::kMirrorLayer));
 }
 
 TEST(CompilerTest, DiagonalLayersAreMerged) {

@@ -195,6 +195,32 @@ TEST_P(TrainingTest, LayersAndLongCircuits) {
   for (const int qubits : {2, 5, 7}) CheckCircuit(RandomCircuit(qubits, 2500, random()), 2, 2);
 }
 
+void AddRealGate(CircuitBuilder& builder, uint32_t q, int64_t kind) {
+  if (kind == 0) builder.Add(Gate::Kind::kH, {q});
+  if (kind == 1) builder.Add(Gate::Kind::kX, {q});
+  if (kind > 1) builder.Rotate("Y", {q}, kind == 2 ? builder.Input(0) : builder.NewWeight());
+}
+
+void AddLayer(CircuitBuilder& builder, bool real_first, Random& random) {
+  const auto qubits = static_cast<uint32_t>(builder.circuit.qubits);
+  for (uint32_t q = 0; q < qubits; ++q) {
+    if (real_first) AddRealGate(builder, q, Between(random, 0, 4));
+    if (Between(random, 0, 1) == 0) builder.Phase(builder.NewWeight(), {q});
+    if (Between(random, 0, 2) > 0) builder.Rotate("Z", {q}, builder.NewWeight());
+    if (!real_first) AddRealGate(builder, q, Between(random, 0, 4));
+  }
+  for (uint32_t q = 0; q < qubits; ++q) builder.Cx(q, (q + 1) % qubits);
+}
+
+// In one order the layers are real and their inverses are mirrors, and in the other the reverse.
+TEST_P(TrainingTest, RealGatesBesideDiagonalOnes) {
+  for (int i = 0; i < 24; ++i) {
+    CircuitBuilder builder(static_cast<int>(Between(random(), 2, 7)));
+    for (int layer = 0; layer < 3; ++layer) AddLayer(builder, i % 2 == 0, random());
+    ASSERT_NO_FATAL_FAILURE(CheckCircuit(builder.circuit, 2, i / 2 % 2 * int64_t{3}));
+  }
+}
+
 // A layer of gates with nothing on their diagonals scales its amplitudes far up and down again.
 TEST_P(TrainingTest, FlipsKeepLargeAndSmallCotangents) {
   for (const auto& [flip, size] : {std::pair(Gate::Kind::kY, 0x1p16),
