@@ -55,8 +55,8 @@ def plain_tensor(values: Any, gpu: int | None) -> Array | GpuRows | None:
         return None
     if values.is_conj() or values.is_neg():
         return None
-    if values.is_cpu:
-        return cast(Array, values.numpy())
+    if values.is_cpu or (gpu is None and values.is_cuda):
+        return cast(Array, values.numpy(force=True))
     if not (values.is_cuda and values.get_device() == gpu and values.is_contiguous()):
         return None
     stream = torch.cuda.current_stream(gpu).cuda_stream
@@ -71,7 +71,8 @@ def is_a(value: object, module: str, *classes: str) -> bool:
 def unwrap(values: Any, gpu: int | None = None) -> Any:
     """Returns GpuRows for an array on that GPU, and otherwise something that NumPy can read."""
     if is_a(values, "torch", "Tensor"):
-        return _from_torch(values, gpu)
+        plain = plain_tensor(values, gpu)
+        return _from_torch(values, gpu) if plain is None else plain
     if is_a(values, "cupy", "ndarray"):
         return _from_cupy(values, gpu)
     if is_a(values, "jax.core", "Tracer"):
