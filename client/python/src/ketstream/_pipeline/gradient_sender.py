@@ -14,6 +14,7 @@ from ketstream._memory import new_array
 from ketstream._pipeline.form import Form, form_of
 from ketstream._pipeline.session import Session
 from ketstream._pipeline.state_sender import States, StateSender
+from ketstream._pipeline.whole import run_alone
 from ketstream._pipeline.window import Window
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._transport.batch import Batch
@@ -78,7 +79,10 @@ class GradientSender(StateSender):
         """The two are both on the host, or both on the GPU. It closes the sender."""
         try:
             step = max(self.rows_per_batch(rows) // 2, 1)
-            starts = range(0, max(len(rows), 1), step)
+            if len(rows) <= step:
+                words = run_alone(self, self._batch(0, rows, cotangents), None, deadline)
+                return [self._share(words, rows)]
+            starts = range(0, len(rows), step)
 
             def batches() -> Iterator[Batch]:
                 for number, start in enumerate(starts):

@@ -34,9 +34,8 @@ def on_current_server(attempt: Callable[[], T], session: Session, deadline: Dead
         restarts += 1
 
 
-def run_alone(sender: Sender, rows: Rows, into: Any, deadline: Deadline) -> Any:
-    """One batch, without the cost of a window."""
-    batch = Batch(0, rows)
+def run_alone(sender: Sender, batch: Batch, into: Any, deadline: Deadline) -> Any:
+    """A call's only batch, without the cost of a window."""
     batch.into, batch.stable, batch.last = into, True, True
     sender.persist(functools.partial(sender.send, batch), deadline)
     sender.wait((batch,), deadline)
@@ -47,7 +46,7 @@ def run_in_parts(sender: Sender, rows: Rows, into: States, step: int, deadline: 
     """Each part is copied while those before it are encoded."""
     # With no rows there is still one batch, so that the server checks the encoding.
     if len(rows) <= step:
-        run_alone(sender, rows, into, deadline)
+        run_alone(sender, Batch(0, rows), into, deadline)
         return
 
     def parts() -> Iterator[Batch]:
@@ -66,7 +65,7 @@ def encode(sender: StateSender, rows: Rows, deadline: Deadline) -> States:
         step = sender.rows_per_batch(rows)
         states: States
         if sender.gpu is not None and len(rows) <= step:
-            states = run_alone(sender, rows, None, deadline)
+            states = run_alone(sender, Batch(0, rows), None, deadline)
         else:
             states = sender.persist(functools.partial(sender.new_states, rows), deadline)
             run_in_parts(sender, rows, states, step, deadline)
