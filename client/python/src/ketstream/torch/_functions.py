@@ -39,11 +39,14 @@ class _Values(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, cotangents: Any) -> tuple[Any, ...]:
-        return None, *_Gradient.apply(context, cotangents, *context.saved_tensors)
+        arguments = context, cotangents, *context.saved_tensors
+        if torch.is_grad_enabled():
+            return None, *_Gradient.apply(*arguments)
+        return None, *_Gradient.forward(None, *arguments)
 
 
 class _Gradient(torch.autograd.Function):  # type: ignore[misc]
-    """It is in the graph too, so that a second derivative fails instead of being zero."""
+    """Under create_graph it joins the graph, so that a second derivative fails and isn't zero."""
 
     @staticmethod
     def forward(_: Any, origin: Any, cotangents: Any, rows: Any, weights: Any) -> tuple[Any, Any]:
