@@ -24,9 +24,9 @@ KEY = "doorbell"
 MAX_UNANSWERED = 128
 # A socket has no keepalive pings. After this much silence, the server is asked whether it lives.
 SILENCE_SECONDS = 10.0
-# Most replies come sooner than a thread falls asleep and wakes. With few cores, a thread that polls
-# only delays the one that it waits for.
-_SPIN_SECONDS = 3e-4 if cores() > 4 else 0
+# A small batch's reply comes within this, even if the GPU must first turn to the server. Sleeping
+# would add to that. With few cores, a thread that polls only delays the one that it waits for.
+_SPIN_SECONDS = 1e-3 if cores() > 4 else 0
 
 
 class Doorbell(Link):
