@@ -1,5 +1,6 @@
 """What a caller may leave out, and what editors and `help` show."""
 
+import functools
 import inspect
 import pydoc
 import typing
@@ -87,6 +88,27 @@ def test_real_results_take_a_real_dtype(client):
     assert client.expect(x, "angle", observables="Z0", dtype=np.float64).dtype == np.float64
     with pytest.raises(ketstream.InvalidInput, match="complex64 or complex128"):
         client.encode(x, "angle", dtype="float32")
+
+
+def test_frameworks_take_a_real_dtype_for_real_results(client):
+    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+    import ketstream.jax
+    import ketstream.torch
+
+    x = [[0.1, 0.2], [0.3, 0.4]]
+    for name, options in [("gram", {}), ("expect", {"observables": "Z0"})]:
+        options = {"encoding": "angle", "dtype": "float32", **options}
+        tensor = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+        values = getattr(ketstream.torch, name)(client, tensor, **options)
+        values.sum().backward()
+        assert values.dtype == torch.float32
+        call = functools.partial(getattr(ketstream.jax, name), client, **options)
+        own, pull_back = jax.vjp(call, jax.numpy.array(x))
+        assert own.dtype == jax.jit(call)(jax.numpy.array(x)).dtype == np.float32
+        np.testing.assert_allclose(pull_back(own * 0 + 1)[0], tensor.grad, atol=1e-5)
+    for module in (ketstream.torch, ketstream.jax):
+        with pytest.raises(ketstream.InvalidInput, match="complex64 or complex128"):
+            module.encode(client, x, "angle", dtype="float32")
 
 
 @pytest.mark.parametrize("library", ["pandas", "pyarrow"])

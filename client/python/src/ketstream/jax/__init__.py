@@ -23,11 +23,11 @@ with needs_extra("jax", "ketstream.jax"):
 __all__ = ["encode", "expect", "gram"]
 
 
-def _dtype_for(rows: Any, dtype: Any) -> Any:
+def _dtype_for(rows: Any, dtype: Any, for_reals: bool = False) -> Any:
     if dtype is None:
         single = jnp.issubdtype(rows.dtype, jnp.inexact) and jnp.finfo(rows.dtype).bits < 64
         dtype = "complex64" if single else "complex128"
-    return jax.dtypes.canonicalize_dtype(state_type(dtype))
+    return jax.dtypes.canonicalize_dtype(state_type(dtype, for_reals))
 
 
 def _table(rows: Any, encoding: Encoding) -> tuple[Any, tuple[int, ...]]:
@@ -81,7 +81,7 @@ def expect(
 ) -> Any:
     """Client.expect, in the same way as `encode`."""
     table, leading = _table(rows, encoding)
-    dtype = _dtype_for(table, dtype)
+    dtype = _dtype_for(table, dtype, for_reals=True)
     function = Function(client, encoding, qubits, as_list(observables), dtype, **options)
     return _apply(function, table, leading, weights)
 
@@ -103,7 +103,8 @@ def gram(
     """
     x = _table(rows, encoding)[0]
     y = None if against is None or against is rows else _table(against, encoding)[0]
-    function = Function(client, encoding, qubits, None, _dtype_for(x, dtype), **options)
+    dtype = _dtype_for(x, dtype, for_reals=True)
+    function = Function(client, encoding, qubits, None, dtype, **options)
     return _matrix(function, x, y, _flat(weights, encoding))
 
 

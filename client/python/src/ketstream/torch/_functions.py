@@ -9,6 +9,7 @@ import torch
 from ketstream._client import Client
 from ketstream._errors import bad_rows
 from ketstream._inputs.catalogue import Encoding
+from ketstream._inputs.encoding import state_type
 from ketstream._inputs.observables import as_list
 from ketstream._training import Function, second_derivative, table_shape
 
@@ -155,7 +156,8 @@ def gram(
     if against is not None and against is not rows:
         y = _table(_as_tensor(against, "against"), encoding)[0].to(x.device)
     weights = _as_tensor(weights, "weights")
-    function = Function(client, encoding, qubits, None, _dtype_for(x, dtype), **options)
+    dtype = state_type(_dtype_for(x, dtype), for_reals=True)
+    function = Function(client, encoding, qubits, None, dtype, **options)
     tracked = any(each is not None and each.requires_grad for each in (x, y, weights))
     if not (tracked and torch.is_grad_enabled()):
         matrix = function.matrix(x.detach(), _plain(y), _plain(weights), _gpu_of(x))
