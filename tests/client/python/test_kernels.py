@@ -108,3 +108,13 @@ def test_projected_kernel_is_an_rbf_on_the_expectations(client):
     model = SVC(kernel=ProjectedKernel("angle", server=client)).set_params(kernel__gamma=2)
     model = pickle.loads(pickle.dumps(clone(model).fit(x, y)))
     np.testing.assert_allclose(model.decision_function(x[:9]), steps.decision_function(x[:9]))
+
+
+def test_basis_gets_the_qubits_that_its_indices_need(client):
+    fitted = Expectations("basis", server=client).fit([[1], [5]])
+    assert fitted.transform([[1]]).tolist() == [[0, 0, -1, 0, 0, 1, 0, 0, 1]]
+    assert len(fitted.get_feature_names_out()) == 9
+    with pytest.raises(ketstream.InvalidInput, match="row 0"):
+        fitted.transform([[8]])
+    kernel = ProjectedKernel("basis", server=client, gamma=0.25)
+    np.testing.assert_allclose(kernel.matrix([[0], [1]], [[1], [6]]), np.exp([[-1, -2], [0, -3]]))

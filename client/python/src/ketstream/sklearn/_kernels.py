@@ -67,8 +67,9 @@ class ProjectedKernel(Kernel):
     gamma: float = 1.0
 
     def _matrix(self, rows: Array, against: Array | None) -> Array:
-        arguments = self._arguments(rows)
-        arguments["observables"] = on_each_qubit("XYZ", arguments["qubits"])
+        qubits = self._qubits_to_measure(rows, rows if against is None else against)
+        observables = on_each_qubit("XYZ", qubits)
+        arguments = {**self._arguments(rows), "qubits": qubits, "observables": observables}
         features, others = self._client().expect(**arguments), None
         if against is not None:
             with prefixed("against: "):

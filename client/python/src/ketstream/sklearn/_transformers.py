@@ -62,11 +62,11 @@ class Expectations(_Transformer):
     observables: object = None
 
     def fit(self, X: Any, y: object = None) -> "Expectations":
-        self._checked(X, reset=True)
+        self.qubits_ = self._qubits_to_measure(self._checked(X, reset=True))
         return self
 
     def transform(self, X: Any) -> Array:
-        arguments = self._arguments(self._checked(X, reset=False))
+        arguments = {**self._arguments(self._checked(X, reset=False)), "qubits": self.qubits_}
         values: Array = self._client().expect(observables=self._observables(), **arguments)
         return values
 
@@ -79,4 +79,4 @@ class Expectations(_Transformer):
     def _observables(self) -> tuple[object, ...]:
         if self.observables is not None:
             return as_list(self.observables)
-        return on_each_qubit("XYZ", self._qubits_for(self.n_features_in_))
+        return on_each_qubit("XYZ", self.qubits_)
