@@ -105,8 +105,8 @@ def test_accepted_matrix_is_finished_after_sigterm(device):
 @needs("compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_gram_kernels_are_clean_under_compute_sanitizer(tool):
-    # The filter leaves out cuBLAS's own kernels.
-    launcher = ["compute-sanitizer", f"--tool={tool}", "--kernel-name=kns=ketstream"]
+    # Racecheck crashes in cuBLAS's int8 kernels if a filter leaves them out.
+    launcher = ["compute-sanitizer", f"--tool={tool}"]
     x = np.random.default_rng(0).normal(size=(37, 9))
     with LocalServer("--devices=0", launcher=launcher) as server:
         with Workspace(server.tcp) as workspace, ketstream.Client(server.tcp) as client:
