@@ -1,5 +1,6 @@
 """The address "local", `ketstream serve`, and a server that isn't there."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -20,9 +21,14 @@ import os, sys, ketstream
 def state(client=ketstream.Client("local")):
     return client.encode([3, 4], "amplitude").real.tolist()
 def servers():
-    from pathlib import Path
-    lists = Path("/proc/self/task").glob("*/children")
-    return " ".join(each.read_text() for each in lists).split()
+    import contextlib, pathlib
+    children = []
+    # Threads' lists of children would do, but a thread that ends hands its list to another.
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if b"PPid:\\t%d\\n" % os.getpid() in pathlib.Path("/proc", pid, "status").read_bytes():
+                children.append(pid)
+    return children
 """
 
 
@@ -41,7 +47,10 @@ def python(text):
 
 def sockets_of(pid):
     """The lines of /proc/net that list the process's sockets, by kind."""
-    own = {os.readlink(each) for each in Path(f"/proc/{pid}/fd").iterdir()}
+    own = set()
+    for each in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # It has been closed since.
+            own.add(os.readlink(each))
     return {
         kind: [
             words
@@ -139,8 +148,10 @@ def test_log_is_in_the_error_if_it_cannot_start(folder, monkeypatch):
 def test_serve_becomes_the_server(folder):
     address = f"unix:{folder}/s"
     words = ["serve", "--listen", address, "--metrics_listen="]
-    with background(sys.executable, "-m", "ketstream", *words) as process:
-        assert eventually(lambda: (folder / "s").exists() and is_serving(address))
+    with background(sys.executable, "-m", "ketstream", *words, stderr=subprocess.PIPE) as process:
+        # The socket's file appears a moment before it takes connections.
+        assert any(b"listening on" in line for line in process.stderr)
+        assert is_serving(address)
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 0
 
