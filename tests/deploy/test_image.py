@@ -75,6 +75,19 @@ def test_image_has_cublas_and_no_compiler(buildah):
     assert "not found" not in run(*buildah, "run", *preload, "server", "ldd", library)
 
 
+def test_server_loads_the_driver_from_where_gke_mounts_it(buildah, tmp_path):
+    # Any library can stand in for the driver: the loader's log says which file it opened.
+    root = Path(run(*buildah, "mount", "server").strip())
+    shutil.copy(root / "opt/ketstream/lib/libz.so.1", tmp_path / "libcuda.so.1")
+    tmp_path.chmod(0o755)
+    folder = "/usr/local/nvidia/lib64"
+    inside = [*buildah, "run", f"--volume={tmp_path}:{folder}:ro", "--env=LD_DEBUG=libs"]
+    inside += [f"--env=KETSTREAM_{name}LISTEN=127.0.0.1:0" for name in ["", "HEALTH_", "METRICS_"]]
+    command = [*inside, "server", "ketstream-server", "--devices=0"]
+    log = subprocess.run(command, capture_output=True, text=True).stderr
+    assert f"calling init: {folder}/libcuda.so.1" in log
+
+
 def test_image_serves_on_a_cpu_without_root_or_writing_and_stops_cleanly(buildah):
     config = json.loads(run(*buildah, "inspect", "--type=image", "ketstream"))["Docker"]["config"]
     addresses = {name: f"127.0.0.1:{free_port()}" for name in ["", "HEALTH_", "METRICS_"]}
