@@ -61,7 +61,8 @@ def test_calls_beyond_the_buffers_limit_are_cut_and_the_server_goes_on():
     with flooded("--buffer_memory=64MiB") as (server, blockers, calls):
         assert eventually(lambda: any(call.responses.done() for call in calls))
         assert has_stopped_growing(server)
-        assert server.status("VmHWM") <= (100 + 2 * 64) * MIB
+        # The blockers are cut too, and then the calls that are left use the host's budget.
+        assert server.status("VmHWM") <= (100 + 128 + 64) * MIB
         codes = {call.responses.code() for call in calls if call.responses.done()}
         assert codes <= {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED}
         for call in calls + blockers:
