@@ -316,6 +316,18 @@ def test_loopback_goes_past_a_proxy(language, monkeypatch):
             use(client)
 
 
+@contextlib.contextmanager
+def mock_server(handlers):
+    generic = grpc.method_handlers_generic_handler("ketstream.v1.Encoder", handlers)
+    mock = grpc.server(ThreadPoolExecutor(8), [generic])
+    port = mock.add_insecure_port("127.0.0.1:0")
+    mock.start()
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        mock.stop(0).wait()
+
+
 def test_reply_to_another_batch_is_an_error(language):
     def answer(requests, _):
         for request in requests:
@@ -331,14 +343,7 @@ def test_reply_to_another_batch_is_an_error(language):
     handlers["Describe"] = grpc.unary_unary_rpc_method_handler(
         lambda *_: description.SerializeToString()
     )
-    generic = grpc.method_handlers_generic_handler("ketstream.v1.Encoder", handlers)
-    mock = grpc.server(ThreadPoolExecutor(4), [generic])
-    port = mock.add_insecure_port("127.0.0.1:0")
-    mock.start()
-    try:
-        with client_in(language, f"127.0.0.1:{port}") as client:
-            for action in [client.encode, client.gram]:
-                with pytest.raises(ketstream.Error, match="replies don't match"):
-                    action()
-    finally:
-        mock.stop(0).wait()
+    with mock_server(handlers) as address, client_in(language, address) as client:
+        for action in [client.encode, client.gram]:
+            with pytest.raises(ketstream.Error, match="replies don't match"):
+                action()
