@@ -347,3 +347,44 @@ def test_reply_to_another_batch_is_an_error(language):
         for action in [client.encode, client.gram]:
             with pytest.raises(ketstream.Error, match="replies don't match"):
                 action()
+
+
+@contextlib.contextmanager
+def server_that_cancels(name, count):
+    """Ends so many calls of a method as gRPC ends those that arrive while it shuts down."""
+    left = [name] * count
+
+    def relay(own, kind):
+        def answer(request, context):
+            if own in left:
+                left.pop()
+                context.abort(grpc.StatusCode.CANCELLED, "CANCELLED")
+            return getattr(channel, kind)(f"/ketstream.v1.Encoder/{own}")(request)
+
+        return getattr(grpc, f"{kind}_rpc_method_handler")(answer)
+
+    kinds = {"Describe": "unary_unary", "Encode": "stream_stream", "Gram": "stream_stream"}
+    with (
+        LocalServer("--devices=cpu") as real,
+        grpc.insecure_channel(real.tcp) as channel,
+        mock_server({own: relay(own, kind) for own, kind in kinds.items()}) as address,
+    ):
+        yield address, left
+
+
+@pytest.mark.parametrize("name", ["Describe", "Encode", "Gram"])
+def test_call_that_the_server_cancels_is_made_again(language, name):
+    with server_that_cancels(name, 1) as (address, left), client_in(language, address) as client:
+        use(client)
+        assert not left
+
+
+@pytest.mark.parametrize("name", ["Encode", "Gram"])
+def test_server_that_keeps_cancelling_is_unavailable(language, name):
+    with (
+        server_that_cancels(name, 9) as (address, left),
+        client_in(language, address, retries=1) as client,
+        pytest.raises(ketstream.Unavailable),
+    ):
+        use(client)
+    assert len(left) == 7

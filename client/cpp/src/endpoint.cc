@@ -15,12 +15,13 @@ namespace {
 constexpr std::string_view kErrorPayload = "type.googleapis.com/ketstream.v1.Error";
 
 // A server closes an aged connection as its last call ends, which now and then loses that reply.
+// One that is shutting down cancels the calls that still reach it.
 constexpr std::string_view kSecondTry = R"("methodConfig": [{
   "name": [{"service": "ketstream.v1.Encoder", "method": "Describe"},
            {"service": "ketstream.v1.Encoder", "method": "AllocateRegion"},
            {"service": "ketstream.v1.Encoder", "method": "OpenDoorbell"}],
   "retryPolicy": {"maxAttempts": 2, "initialBackoff": "0.01s", "maxBackoff": "0.01s",
-                  "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}])";
+                  "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]}}])";
 // Calls take turns among those of a name's addresses that are serving.
 constexpr std::string_view kReplicas =
     R"(, "loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""})";
@@ -154,7 +155,10 @@ absl::Status Endpoint::Outcome(const grpc::Status& status,
     return StatusOf(error);
   }
   if (status.error_code() == grpc::StatusCode::UNAVAILABLE) interrupted_ = true;
-  return {static_cast<absl::StatusCode>(status.error_code()),
+  // A server's gRPC cancels the calls that reach it while it shuts down. The client cancels only
+  // those whose status it no longer needs.
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  return {code == absl::StatusCode::kCancelled ? absl::StatusCode::kUnavailable : code,
           absl::StrCat(address_, ": ", status.error_message())};
 }
 

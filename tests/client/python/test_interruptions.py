@@ -10,11 +10,13 @@ import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import ketstream
 from scripts.local_server import LocalServer
-from tests.support.wire import eventually
+from tests.support.tools import background
+from tests.support.wire import MIB, Call, eventually, header
 
 
 @pytest.fixture(params=["tcp", "unix"])
@@ -186,6 +188,35 @@ def test_program_exits_with_a_stream_still_open(own):
         with script(leave, own[1]) as program:
             assert program.communicate() == ("", "")
         assert program.returncode == 0
+
+
+def test_call_that_an_exit_cancels_is_not_made_again():
+    leave = """
+        import atexit, sys, threading
+        def work():
+            try:
+                ketstream.Client(sys.argv[1]).encode([1], "basis", 18)
+            except ketstream.Error as error:
+                print(error.cause)
+        thread = threading.Thread(target=work, daemon=True)
+        atexit.register(thread.join)  # It runs after the client's own handler.
+        import ketstream
+        thread.start()
+        input()
+    """
+    with (
+        LocalServer("--devices=cpu", "--host_memory=128MiB") as server,
+        Call(server.tcp) as first,
+        Call(server.tcp) as second,
+    ):
+        for blocker in (first, second):
+            blocker.start(header(np.empty((15, 1)), "basis", 18), b"part")
+        assert eventually(lambda: server.metric("memory_bytes", use="batches") == 128 * MIB)
+        command = [sys.executable, "-c", textwrap.dedent(leave), server.tcp]
+        pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+        with background(*command, text=True, **pipes) as program:
+            assert eventually(lambda: server.metric("memory_waiters") == 1)
+            assert program.communicate("\n", timeout=60)[0] == "cancelled\n"
 
 
 def test_forked_children_work_and_leave_the_parent_alone(own):

@@ -133,4 +133,6 @@ def from_call(error: grpc.RpcError, address: str) -> Error:
             f"no server is running at {address}; start one with `ketstream serve`, "
             'or use the address "local" for a private one'
         )
-    return _CLASSES.get(error.code().value[0], Error)(f"{address}: {error.details()}")
+    # A server's gRPC cancels the calls that reach it while it shuts down.
+    classes: dict[int, type[Error]] = {**_CLASSES, grpc.StatusCode.CANCELLED.value[0]: Unavailable}
+    return classes.get(error.code().value[0], Error)(f"{address}: {error.details()}")

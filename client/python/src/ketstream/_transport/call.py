@@ -173,7 +173,10 @@ class Call(Link):
             # A server that ends an idle call may be shutting down.
             self._connection.interrupted |= not self._finished
         except grpc.RpcError as error:
-            failure = self._in_context(self._connection.failure(error, self._channel))
+            if self._cancelled:
+                failure = _errors.Error("the call was cancelled", cause="cancelled")
+            else:
+                failure = self._in_context(self._connection.failure(error, self._channel))
             # The error is gRPC's own call object, so its traceback would make a cycle.
             error.__traceback__ = None
         except _errors.Error as error:

@@ -29,6 +29,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
 ]
 # A server closes an aged connection as its last call ends, which now and then loses that reply.
+# One that is shutting down cancels the calls that still reach it.
 _SECOND_TRY = {
     "name": [
         {"service": "ketstream.v1.Encoder", "method": m}
@@ -39,7 +40,7 @@ _SECOND_TRY = {
         "initialBackoff": "0.01s",
         "maxBackoff": "0.01s",
         "backoffMultiplier": 1,
-        "retryableStatusCodes": ["UNAVAILABLE"],
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
     },
 }
 # Calls take turns among those of a name's addresses that are serving.
