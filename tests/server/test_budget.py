@@ -10,7 +10,7 @@ import pytest
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
-from tests.support.wire import MIB, Call, Workspace, error_of, eventually, header
+from tests.support.wire import MIB, Call, Workspace, budget_held, error_of, eventually, header
 
 REFERENCE = {"role": pb.ROLE_REFERENCE}
 
@@ -61,10 +61,7 @@ def test_references_that_waited_together_do_not_both_keep_their_states():
     flags = ["--devices=cpu", "--host_memory=64MiB"]
     with LocalServer(*flags) as server, contextlib.ExitStack() as stack:
         calls = [stack.enter_context(Call(server.tcp, "Gram")) for _ in range(2)]
-        blockers = [stack.enter_context(Call(server.tcp)) for _ in range(2)]
-        for blocker in blockers:
-            blocker.start(header(np.empty((7, 1)), "basis", 18), b"part")
-        assert eventually(lambda: server.metric("memory_bytes", use="batches") == 64 * MIB)
+        blockers = stack.enter_context(budget_held(server, 64))
         for call in calls:
             call.send(np.ones((23, 16)), "qiskit-zz", 16, **REFERENCE)
         assert eventually(lambda: server.metric("memory_waiters") == 2)

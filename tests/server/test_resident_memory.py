@@ -8,7 +8,7 @@ import pytest
 
 import ketstream
 from scripts.local_server import LocalServer
-from tests.support.wire import MIB, Call, eventually, header
+from tests.support.wire import MIB, Call, budget_held, eventually, header
 
 # A sanitizer has an allocator of its own.
 pytestmark = pytest.mark.native
@@ -21,10 +21,7 @@ def flooded(*flags):
     """Each stream sends three batches of 15 MiB, at a server whose budget two others hold."""
     flags = ["--devices=cpu", "--host_memory=128MiB", "--keep_idle_memory=100ms", *flags]
     with LocalServer(*flags) as server, contextlib.ExitStack() as stack:
-        blockers = [stack.enter_context(Call(server.tcp)) for _ in range(2)]
-        for blocker in blockers:
-            blocker.start(header(np.empty((15, 1)), "basis", 18), b"part")
-        assert eventually(lambda: server.metric("memory_bytes", use="batches") == 128 * MIB)
+        blockers = stack.enter_context(budget_held(server, 128))
         calls = [stack.enter_context(Call(server.tcp)) for _ in range(STREAMS)]
         data = ROWS.tobytes()
         for call in calls * 3:

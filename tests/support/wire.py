@@ -1,5 +1,6 @@
 """The protocol as any stock gRPC client speaks it, with default limits."""
 
+import contextlib
 import mmap
 import queue
 import socket
@@ -98,6 +99,17 @@ class Call:
     def __exit__(self, *_):
         self._requests.put(None)
         self._channel.close()
+
+
+@contextlib.contextmanager
+def budget_held(server, mebibytes):
+    """Two calls whose unfinished batches hold all of a host budget of that size."""
+    rows = np.empty((mebibytes // 8 - 1, 1))
+    with Call(server.tcp) as first, Call(server.tcp) as second:
+        for blocker in (first, second):
+            blocker.start(header(rows, "basis", 18), b"part")
+        assert eventually(lambda: server.metric("memory_bytes", use="batches") == mebibytes * MIB)
+        yield [first, second]
 
 
 class Doorbell(socket.socket):

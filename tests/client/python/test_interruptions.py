@@ -10,13 +10,12 @@ import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import ketstream
 from scripts.local_server import LocalServer
 from tests.support.tools import background
-from tests.support.wire import MIB, Call, eventually, header
+from tests.support.wire import budget_held, eventually
 
 
 @pytest.fixture(params=["tcp", "unix"])
@@ -204,14 +203,7 @@ def test_call_that_an_exit_cancels_is_not_made_again():
         thread.start()
         input()
     """
-    with (
-        LocalServer("--devices=cpu", "--host_memory=128MiB") as server,
-        Call(server.tcp) as first,
-        Call(server.tcp) as second,
-    ):
-        for blocker in (first, second):
-            blocker.start(header(np.empty((15, 1)), "basis", 18), b"part")
-        assert eventually(lambda: server.metric("memory_bytes", use="batches") == 128 * MIB)
+    with LocalServer("--devices=cpu", "--host_memory=128MiB") as server, budget_held(server, 128):
         command = [sys.executable, "-c", textwrap.dedent(leave), server.tcp]
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
         with background(*command, text=True, **pipes) as program:
