@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,10 +21,15 @@ def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def stage(programs: Sequence[Path], folder: Path, more_paths: str = "") -> list[Path]:
-    """Fills bin/, and lib/ with all libraries but the C library and the driver. Returns those."""
+def libraries_of(programs: Sequence[Path]) -> list[Path]:
+    """All that the programs are linked to, apart from the C library."""
     needed = {Path(path) for path in re.findall(r"=> (/\S+)", run("ldd", *programs))}
-    libraries = [path for path in needed if path.is_relative_to(ROOT)]
+    return [path for path in needed if path.is_relative_to(ROOT)]
+
+
+def stage(programs: Sequence[Path], folder: Path, more_paths: str = "") -> list[Path]:
+    """Fills bin/ with the programs and lib/ with their libraries, and returns the libraries."""
+    libraries = libraries_of(programs)
     for name, files in [("bin", programs), ("lib", libraries)]:
         (folder / name).mkdir(parents=True)
         for file in files:
@@ -42,7 +48,7 @@ def main(folder: Path, purpose: str) -> None:
         libraries = stage([server, health], folder)
         # The server loads these by name. NVIDIA's licence lets them be passed on only unchanged.
         for name in ["libcublas.so.13", "libcublasLt.so.13"]:
-            libraries.append(Path(sys.prefix, "lib", name))
+            libraries.append(Path(sysconfig.get_path("purelib"), "nvidia/cu13/lib", name))
             shutil.copy(libraries[-1], folder / "lib")
     licences.collect(libraries, folder / "licenses")
     shutil.copy(ROOT / "LICENSE", folder)
