@@ -13,7 +13,8 @@ gpu:
   count: 1
   resource: nvidia.com/gpu
   # The name of a ResourceClaim to use instead, with `count` GPUs. The replicas share it, each with
-  # an equal part of its memory, and so may other pods of the namespace. It needs Kubernetes 1.31.
+  # an equal part of its memory, and so may other pods of the namespace. It needs Kubernetes 1.34,
+  # or from 1.31 the feature DynamicResourceAllocation.
   claim: ""
   # Or the name of a ResourceClaimTemplate, from which each pod gets a claim of its own.
   claimTemplate: ""

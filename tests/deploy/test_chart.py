@@ -75,13 +75,28 @@ def test_contradictory_values_are_refused(values, text, capfd):
 
 
 @needs("helm")
-def test_replicas_that_share_a_claim_name_its_gpu_and_divide_its_memory(capfd):
+def test_replicas_that_share_a_claim_name_its_gpu_and_divide_its_memory():
     server = server_of(objects(VARIANTS["shared"])["Deployment"])
     assert {"--devices=0", "--device_share=0.5"} <= set(server["args"])
     assert server["env"] == [{"name": "A", "value": "b"}]
-    with pytest.raises(subprocess.CalledProcessError):
-        render(VARIANTS["shared"], "--kube-version=1.30.4")
-    assert "needs Kubernetes 1.31" in capfd.readouterr().err
+
+
+@needs("helm")
+@pytest.mark.parametrize("variant", ["shared", "local"])
+def test_claim_is_refused_on_a_cluster_that_would_drop_it(variant, capfd):
+    def accepts(version, *apis):
+        flags = [f"--kube-version={version}", *[f"--api-versions={each}" for each in apis]]
+        try:
+            return "resourceClaims" in render(VARIANTS[variant], *flags)
+        except subprocess.CalledProcessError:
+            assert "needs Kubernetes 1.34" in capfd.readouterr().err
+            return False
+
+    assert not any(accepts(version) for version in ["1.30.4", "1.31.0", "1.33.9-gke.100"])
+    assert accepts("1.34.0")
+    # A cluster serves this kind only if its operator has turned the feature on.
+    assert accepts("1.32.3", "resource.k8s.io/v1beta1/ResourceClaim")
+    assert accepts("1.31.3", "resource.k8s.io/v1alpha3/ResourceClaim")
 
 
 @needs("helm")

@@ -26,9 +26,13 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if and .Values.gpu.claim .Values.gpu.claimTemplate -}}
   {{- fail "set gpu.claim or gpu.claimTemplate, not both" -}}
 {{- end -}}
-{{- /* An older cluster would drop the field without a word. */ -}}
-{{- if and (or .Values.gpu.claim .Values.gpu.claimTemplate) (semverCompare "<1.31.0-0" .Capabilities.KubeVersion.Version) -}}
-  {{- fail (printf "a GPU claim needs Kubernetes 1.31, and this is %s" .Capabilities.KubeVersion.Version) -}}
+{{- /* A cluster without dynamic resource allocation drops a pod's claims without a word. It is on by default from 1.34. */ -}}
+{{- $allocates := semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version -}}
+{{- range list "v1alpha3" "v1beta1" "v1beta2" -}}
+  {{- $allocates = or $allocates ($.Capabilities.APIVersions.Has (printf "resource.k8s.io/%s/ResourceClaim" .)) -}}
+{{- end -}}
+{{- if and (or .Values.gpu.claim .Values.gpu.claimTemplate) (not $allocates) -}}
+  {{- fail (printf "a GPU claim needs Kubernetes 1.34, or from 1.31 the feature DynamicResourceAllocation, and this is %s without it" .Capabilities.KubeVersion.Version) -}}
 {{- end -}}
 {{- if and .Values.gpu.claim .Values.nodeLocal.enabled (not (hasKey .Values.nodeSelector "kubernetes.io/hostname")) -}}
   {{- fail "only one node can have gpu.claim: with nodeLocal use gpu.claimTemplate, or select that node by kubernetes.io/hostname" -}}
