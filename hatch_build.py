@@ -9,11 +9,16 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.core import load_toml
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
+HAS_SERVER = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+
 
 class ClientsMetadata(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         client = load_toml(f"{self.root}/client/python/pyproject.toml")["project"]
         client["optional-dependencies"]["server"] = []
+        if HAS_SERVER:
+            server = load_toml(f"{self.root}/server/python/pyproject.toml")["project"]
+            client["license"] = server["license"]
         metadata.update({name: client[name] for name in metadata["dynamic"] if name in client})
 
 
@@ -22,5 +27,5 @@ class BuildBoth(BuildHookInterface):
         root = Path(self.root).resolve()
         client, server = root / "client/python", root / "server/python"
         runpy.run_path(str(client / "hatch_build.py"))["generate"](client)
-        if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+        if HAS_SERVER:
             runpy.run_path(str(server / "hatch_build.py"))["add_server"](root, build_data)

@@ -3,11 +3,12 @@
 import os
 import shutil
 import sys
+import tomllib
 
 import pytest
 
 from scripts.local_server import ROOT, LocalServer
-from tests.support.tools import run
+from tests.support.tools import TOOLCHAIN, run
 
 pytestmark = pytest.mark.checkout
 
@@ -44,3 +45,15 @@ def test_plain_cmake_builds_without_cuda(tmp_path):
     run(*cmake, "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DKETSTREAM_CUDA=OFF")
     run(*cmake, "--build", tmp_path)
     assert "[  PASSED  ]" in run(tmp_path / "bin/ketstream-client-tests")
+
+
+def test_server_wheel_declares_the_licence_of_all_that_it_holds():
+    listing = (
+        "from scripts import licences, stage\n"
+        "libraries = stage.libraries_of([stage.ROOT / 'build/bin/ketstream-server'])\n"
+        "print(*(each.licence for each in licences.packages_of(libraries)), sep='\\n')"
+    )
+    held = set(run(TOOLCHAIN / "bin/python", "-c", listing, cwd=ROOT).splitlines())
+    manifest = tomllib.loads((ROOT / "server/python/pyproject.toml").read_text())
+    assert len(held) > 3
+    assert held <= set(manifest["project"]["license"].split(" AND "))

@@ -7,6 +7,11 @@ import subprocess
 
 import pytest
 
+from scripts.local_server import ROOT
+
+# The environment that the server is built in, which has the compilers.
+TOOLCHAIN = ROOT / ".pixi/envs/default"
+
 
 def needs(*programs):
     missing = [each for each in programs if not shutil.which(each)]
