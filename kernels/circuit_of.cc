@@ -58,7 +58,8 @@ class Drafter {
     return Repeated(recipe.reps, recipe.final_hadamard);
   }
 
-  std::optional<circuit::Circuit> operator()(const auto& /*recipe*/) { return std::nullopt; }
+  std::optional<circuit::Circuit> operator()(const Basis& /*recipe*/) { return std::nullopt; }
+  std::optional<circuit::Circuit> operator()(const Interpreted& /*recipe*/) { return std::nullopt; }
 
  private:
   uint32_t Add(circuit::Node node) {

@@ -18,6 +18,33 @@ int64_t MostSlices(int64_t length) {
       std::clamp<uint64_t>(std::bit_floor(length / kShortestSlice), 1, 128));
 }
 
+// What stands for a row in each family. A new family doesn't compile until it has one of these.
+Features FeaturesFor(const Layered& /*recipe*/, const Shape& shape) {
+  return {Form::kStates, shape.output, shape.amplitudes()};
+}
+
+Features FeaturesFor(const Interpreted& /*recipe*/, const Shape& shape) {
+  return {Form::kStates, shape.output, shape.amplitudes()};
+}
+
+Features FeaturesFor(const Normalise& /*recipe*/, const Shape& shape) {
+  // Each slice then starts on a multiple of 16 bytes, even as residues.
+  const int64_t unit = 16 * MostSlices(shape.columns + 1);
+  return {Form::kUnitRows, IsComplex(shape.input) ? shape.output : EntryType(shape),
+          (shape.columns + unit) / unit * unit};
+}
+
+// A qubit without a column is |0> in every state, and needs no Bloch vector.
+Features FeaturesFor(const Product& /*recipe*/, const Shape& shape) {
+  return {Form::kBlochVectors, ScalarType::kFloat64, 3 * shape.columns};
+}
+
+// Nor do the qubits beyond an index's 63 bits.
+Features FeaturesFor(const Basis& recipe, const Shape& shape) {
+  return {Form::kBlochVectors, ScalarType::kFloat64,
+          3 * (recipe.from_bits ? shape.columns : shape.index_bits())};
+}
+
 }  // namespace
 
 Features FeaturesOf(const Plan& plan, double chain_slowness) {
@@ -29,21 +56,7 @@ Features FeaturesOf(const Plan& plan, double chain_slowness) {
         chain_slowness * FlopsOf(sites, 1) < std::ldexp(8, shape.qubits))
       return sites;
   }
-  if (std::holds_alternative<Layered>(plan.recipe()) ||
-      std::holds_alternative<Interpreted>(plan.recipe())) {
-    return {Form::kStates, shape.output, shape.amplitudes()};
-  }
-  if (std::holds_alternative<Normalise>(plan.recipe())) {
-    // Each slice then starts on a multiple of 16 bytes, even as residues.
-    const int64_t unit = 16 * MostSlices(shape.columns + 1);
-    return {Form::kUnitRows, IsComplex(shape.input) ? shape.output : EntryType(shape),
-            (shape.columns + unit) / unit * unit};
-  }
-  // A qubit without a column is |0> in every state, and the same goes for an index's 64th bit.
-  const auto* basis = std::get_if<Basis>(&plan.recipe());
-  const bool indexed = basis != nullptr && !basis->from_bits;
-  return {Form::kBlochVectors, ScalarType::kFloat64,
-          3 * (indexed ? shape.index_bits() : shape.columns)};
+  return std::visit([&](const auto& recipe) { return FeaturesFor(recipe, shape); }, plan.recipe());
 }
 
 int SlicesFor(const Features& features, int64_t entries) {

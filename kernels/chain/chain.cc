@@ -92,19 +92,34 @@ class Builder {
   // The gate's part on its last qubit. A global phase changes nothing that a chain is used for.
   void AddOn(const Member& member, const Gate& gate, Condition where, float sign = 1) {
     const uint32_t qubit = member.qubit;
-    if (gate.angle && member.pauli != 0)
-      return Rotate(qubit, static_cast<Axis>(member.pauli - 'X'), *gate.angle, -0.5F * sign, where);
-    if (gate.angle) {
-      const std::array copies = lines[qubit].copies;
-      if (member.is_open) Apply(qubit, kX);
-      Rotate(qubit, Axis::kPhase, *gate.angle, gate.kind == Gate::Kind::kPhase ? 1 : -0.5, where);
-      if (member.is_open) Apply(qubit, kX);
-      lines[qubit].copies = copies;
-      return;
+    switch (gate.kind) {
+      case Gate::Kind::kRotation:
+        if (member.pauli == 0) return AddPhase(member, gate, -0.5F, where);
+        return Rotate(qubit, static_cast<Axis>(member.pauli - 'X'), gate, -0.5F * sign, where);
+      case Gate::Kind::kPhase:
+        return AddPhase(member, gate, 1, where);
+      case Gate::Kind::kMatrix:
+        return Apply(qubit, Block(gate.matrix, 0, 2), where);
+      case Gate::Kind::kH:
+        return Apply(qubit, kH, where);
+      case Gate::Kind::kX:
+        return Apply(qubit, kX, where);
+      case Gate::Kind::kY:
+        return Apply(qubit, kY, where);
+      case Gate::Kind::kZ:
+        return Apply(qubit, kZ, where);
+      case Gate::Kind::kSwap:
+        break;  // Both of its qubits are targets, so it goes to AddMatrix.
     }
-    if (gate.kind == Gate::Kind::kMatrix) return Apply(qubit, Block(gate.matrix, 0, 2), where);
-    constexpr std::array kOfKind = {kH, kX, kY, kZ};
-    Apply(qubit, kOfKind[static_cast<int>(gate.kind) - static_cast<int>(Gate::Kind::kH)], where);
+  }
+
+  // Multiplies by exp(i `scale` angle) where the control is met.
+  void AddPhase(const Member& control, const Gate& gate, float scale, Condition where) {
+    const std::array copies = lines[control.qubit].copies;
+    if (control.is_open) Apply(control.qubit, kX);
+    Rotate(control.qubit, Axis::kPhase, gate, scale, where);
+    if (control.is_open) Apply(control.qubit, kX);
+    lines[control.qubit].copies = copies;
   }
 
   void AddPair(Member first, Member second, const Gate& gate) {
@@ -169,9 +184,9 @@ class Builder {
     AddStep(qubit, {.axis = Axis::kMatrix, .matrix = matrix}, where, is_diagonal);
   }
 
-  void Rotate(uint32_t qubit, Axis axis, uint32_t node, float scale, Condition where) {
-    AddStep(qubit, {.axis = axis, .angle = {{circuit::Source::Table::kValues, node}, scale}}, where,
-            axis >= Axis::kZ);
+  void Rotate(uint32_t qubit, Axis axis, const Gate& gate, float scale, Condition where) {
+    const circuit::Source node = {circuit::Source::Table::kValues, gate.angle.value_or(0)};
+    AddStep(qubit, {.axis = axis, .angle = {node, scale}}, where, axis >= Axis::kZ);
   }
 
   void AddStep(uint32_t qubit, Step step, Condition where, bool is_diagonal) {

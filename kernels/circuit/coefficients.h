@@ -47,7 +47,8 @@ KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput inpu
 #ifdef __CUDACC__
 __host__ __device__ __noinline__
 #endif
-    inline double WithinHalfATurn(double radians) {
+    inline double
+    WithinHalfATurn(double radians) {
   return std::atan2(std::sin(radians), std::cos(radians));
 }
 
@@ -73,9 +74,11 @@ KETSTREAM_INLINE Matrix Rotation(Axis axis, Complex<double> phasor) {
       return {{{c, 0}, {s, 0}, {-s, 0}, {c, 0}}};
     case Axis::kZ:
       return {{{c, s}, {0, 0}, {0, 0}, {c, -s}}};
-    default:
-      return {{{1, 0}, {0, 0}, {0, 0}, {c, s}}};
+    case Axis::kPhase:
+    case Axis::kMatrix:  // A constant matrix has no angle, so no caller asks for its rotation.
+      break;
   }
+  return {{{1, 0}, {0, 0}, {0, 0}, {c, s}}};
 }
 
 KETSTREAM_INLINE Matrix Rotation(Axis axis, uint64_t turns) {

@@ -10,7 +10,6 @@
 
 namespace ketstream::kernels::circuit {
 
-// Three leaves, five of two operands, and then those of one.
 enum class Function : uint8_t {
   kConstant,
   kInput,
@@ -36,15 +35,43 @@ enum class Function : uint8_t {
 };
 inline constexpr int kFunctionCount = static_cast<int>(Function::kSign) + 1;
 
+// Each switch over functions names them all, so a new one doesn't compile until every switch has
+// it.
 constexpr int OperandsOf(Function function) {
-  if (function <= Function::kWeight) return 0;
-  return function <= Function::kPower ? 2 : 1;
+  switch (function) {
+    case Function::kConstant:
+    case Function::kInput:
+    case Function::kWeight:
+      return 0;
+    case Function::kAdd:
+    case Function::kSubtract:
+    case Function::kMultiply:
+    case Function::kDivide:
+    case Function::kPower:
+      return 2;
+    case Function::kNegate:
+    case Function::kSin:
+    case Function::kCos:
+    case Function::kTan:
+    case Function::kArcsin:
+    case Function::kArccos:
+    case Function::kArctan:
+    case Function::kExp:
+    case Function::kLog:
+    case Function::kSqrt:
+    case Function::kTanh:
+    case Function::kAbs:
+    case Function::kSign:
+      break;
+  }
+  return 1;
 }
 
 inline constexpr std::array<std::string_view, kFunctionCount> kFunctionNames = {
     "constant", "input",  "weight", "add",  "subtract", "multiply", "divide",
     "power",    "negate", "sin",    "cos",  "tan",      "arcsin",   "arccos",
     "arctan",   "exp",    "log",    "sqrt", "tanh",     "abs",      "sign"};
+static_assert(!kFunctionNames.back().empty(), "a function has no name");
 
 constexpr std::string_view NameOf(Function function) {
   return kFunctionNames[static_cast<int>(function)];
@@ -87,9 +114,14 @@ KETSTREAM_INLINE double Apply(Function function, double a, double b) {
       return std::tanh(a);
     case Function::kAbs:
       return std::fabs(a);
-    default:
+    case Function::kSign:
       return a == 0 ? 0 : std::copysign(1.0, a);
+    case Function::kConstant:
+    case Function::kInput:
+    case Function::kWeight:
+      break;
   }
+  return NAN;
 }
 
 }  // namespace ketstream::kernels::circuit

@@ -43,9 +43,13 @@ KETSTREAM_INLINE double Derivative(Function function, bool by_a, double a, doubl
       return (1 - value) * (1 + value);
     case Function::kAbs:
       return a == 0 ? 0 : std::copysign(1.0, a);
-    default:
-      return 0;
+    case Function::kSign:
+    case Function::kConstant:
+    case Function::kInput:
+    case Function::kWeight:
+      break;
   }
+  return 0;
 }
 
 // One row's numbers, and the tables that relate them.

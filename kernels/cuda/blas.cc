@@ -147,10 +147,13 @@ absl::Status Blas::AddProducts(const Tile& tile, int first, int count, cudaStrea
     case ScalarType::kComplex64:
       return blas.Check(Multiply<cuComplex, float>(handle_, tile, first, count, blas.cublasCherk_v2,
                                                    blas.cublasCgemmStridedBatched));
-    default:
+    case ScalarType::kComplex128:
       return blas.Check(Multiply<cuDoubleComplex, double>(
           handle_, tile, first, count, blas.cublasZherk_v2, blas.cublasZgemmStridedBatched));
+    case ScalarType::kInt64:
+      break;
   }
+  return Error(Cause::kInternal, "a tile's features are never int64");
 }
 
 }  // namespace ketstream::kernels::cuda

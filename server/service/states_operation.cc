@@ -22,7 +22,7 @@ class States : public Operation {
   absl::StatusOr<std::shared_ptr<Work>> MakeWork(const v1::Batch& header,
                                                  const Definitions& definitions) const {
     const v1::Role role = header.role();
-    if (PurposeOf(role) == kernels::Purpose::kGram) {
+    if (role != v1::ROLE_UNSPECIFIED && role != v1::ROLE_EXPECT && role != v1::ROLE_GRADIENT) {
       return Error(Cause::kBadFraming, "an Encode batch's role is none, expect or gradient");
     }
     KETSTREAM_LET(plan, programs_.PlanOf(header, definitions));

@@ -62,9 +62,22 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
 }
 
 kernels::Purpose PurposeOf(v1::Role role) {
-  if (role == v1::ROLE_UNSPECIFIED) return kernels::Purpose::kStates;
-  if (role == v1::ROLE_EXPECT) return kernels::Purpose::kExpectations;
-  return role == v1::ROLE_GRADIENT ? kernels::Purpose::kGradient : kernels::Purpose::kGram;
+  switch (role) {
+    case v1::ROLE_EXPECT:
+      return kernels::Purpose::kExpectations;
+    case v1::ROLE_GRADIENT:
+      return kernels::Purpose::kGradient;
+    case v1::ROLE_REFERENCE:
+    case v1::ROLE_QUERY:
+    case v1::ROLE_SYMMETRIC:
+      return kernels::Purpose::kGram;
+    case v1::ROLE_UNSPECIFIED:
+    // Protocol Buffers adds these two. Each operation refuses a number that is no role.
+    case v1::Role_INT_MIN_SENTINEL_DO_NOT_USE_:
+    case v1::Role_INT_MAX_SENTINEL_DO_NOT_USE_:
+      break;
+  }
+  return kernels::Purpose::kStates;
 }
 
 uint64_t CompiledColumns(const v1::Batch& batch) {
