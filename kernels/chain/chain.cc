@@ -6,6 +6,7 @@
 
 #include "common/status_macros.h"
 #include "kernels/circuit/check.h"
+#include "kernels/circuit/unitary.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels::chain {
@@ -99,7 +100,7 @@ class Builder {
       case Gate::Kind::kPhase:
         return AddPhase(member, gate, 1, where);
       case Gate::Kind::kMatrix:
-        return Apply(qubit, Block(gate.matrix, 0, 2), where);
+        return Apply(qubit, Block(circuit::NearestUnitary(gate.matrix), 0, 2), where);
       case Gate::Kind::kH:
         return Apply(qubit, kH, where);
       case Gate::Kind::kX:
@@ -145,11 +146,11 @@ class Builder {
   void AddMatrix(uint32_t first, uint32_t second, const Gate& gate) {
     const uint32_t low = NewBit(first, second);
     const uint32_t mask = low | NewBit(first, second);
+    const bool swaps = gate.kind == Gate::Kind::kSwap;
+    const circuit::Entries matrix = swaps ? gate.matrix : circuit::NearestUnitary(gate.matrix);
     for (uint32_t k = 0; k < 4; ++k) {
       Apply(first, kOuter + k, {second, mask, k * low});
-      const bool swaps = gate.kind == Gate::Kind::kSwap;
-      Apply(second,
-            swaps ? kOuter + k % 2 * 2 + k / 2 : Block(gate.matrix, k / 2 * 8 + k % 2 * 2, 4),
+      Apply(second, swaps ? kOuter + k % 2 * 2 + k / 2 : Block(matrix, k / 2 * 8 + k % 2 * 2, 4),
             {first, mask, k * low});
     }
   }

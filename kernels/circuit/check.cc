@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/status_macros.h"
+#include "kernels/circuit/unitary.h"
 #include "kernels/error.h"
 #include "kernels/plan.h"
 
@@ -118,15 +119,7 @@ Complaint AboutMatrix(const Gate& gate) {
   if (gate.matrix.size() != size * size) {
     return std::format("its matrix has {} entries, not {}", gate.matrix.size(), size * size);
   }
-  for (size_t i = 0; i < size * size; ++i) {
-    std::complex<double> entry = i / size == i % size ? -1 : 0;
-    for (size_t k = 0; k < size; ++k) {
-      entry += gate.matrix[i / size * size + k] * std::conj(gate.matrix[i % size * size + k]);
-    }
-    // A matrix that was stored in single precision passes.
-    if (!(std::abs(entry) <= 1e-6)) return "its matrix is not unitary";
-  }
-  return {};
+  return IsNearlyUnitary(gate.matrix) ? "" : "its matrix is not unitary";
 }
 
 Complaint AboutGate(const Circuit& circuit, const Gate& gate) {

@@ -8,6 +8,7 @@
 #include "kernels/circuit/check.h"
 #include "kernels/circuit/coefficients.h"
 #include "kernels/circuit/fuser.h"
+#include "kernels/circuit/unitary.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels::circuit {
@@ -28,13 +29,6 @@ Matrix MatrixFrom(Number a, Number b, Number c, Number d) {
   return {{{a.real(), a.imag()}, {b.real(), b.imag()}, {c.real(), c.imag()}, {d.real(), d.imag()}}};
 }
 
-std::vector<Number> AdjointOf(const std::vector<Number>& m) {
-  const size_t size = m.size() == 4 ? 2 : 4;
-  std::vector<Number> adjoint(m.size());
-  for (size_t i = 0; i < m.size(); ++i) adjoint[i] = std::conj(m[i % size * size + i / size]);
-  return adjoint;
-}
-
 uint32_t LowestBit(uint32_t mask) { return mask & -mask; }
 
 class Lowering {
@@ -53,15 +47,16 @@ class Lowering {
     for (const uint32_t qubit : gate.open_controls) controls.mask |= Bit(qubit);
     const uint32_t first = gate.qubits.empty() ? 0 : Bit(gate.qubits.front());
     const uint32_t last = gate.qubits.empty() ? 0 : Bit(gate.qubits.back());
-    const std::vector<Number> m = inverts_ ? AdjointOf(gate.matrix) : gate.matrix;
     switch (gate.kind) {
       case Gate::Kind::kRotation:
         return Rotate(gate, controls);
       case Gate::Kind::kPhase:
         return Diagonal(0, AngleOf(gate), controls);
-      case Gate::Kind::kMatrix:
+      case Gate::Kind::kMatrix: {
+        const Entries m = NearestUnitary(inverts_ ? AdjointOf(gate.matrix) : gate.matrix);
         if (first != last) return TwoQubits(m, first, last, controls);
         return Apply(first, {.matrix = MatrixFrom(m[0], m[1], m[2], m[3])}, controls);
+      }
       case Gate::Kind::kH:
         return Apply(first, {.matrix = kHadamard}, controls);
       case Gate::Kind::kX:

@@ -1,0 +1,51 @@
+"""Results at the edges of the engines' arithmetic and of the stated limits."""
+
+import numpy as np
+import pytest
+
+import ketstream
+from ketstream.v1 import encoder_pb2 as pb
+
+
+def circuit_of(qubits, gates, inputs=1, **fields):
+    """Node k is input k."""
+    nodes = [pb.Node(function="input", index=k) for k in range(inputs)]
+    message = pb.Circuit(
+        version=1, qubits=qubits, inputs=inputs, nodes=nodes, gates=gates, **fields
+    )
+    return ketstream.Circuit(message)
+
+
+def matrix_gate(matrix, *qubits):
+    entries = pb.Vector(real=matrix.real.ravel(), imag=matrix.imag.ravel())
+    return pb.Gate(kind="matrix", qubits=qubits, matrix=entries)
+
+
+def rotation(paulis, qubits, angle=0):
+    return pb.Gate(kind="rotation", paulis=paulis, qubits=qubits, angle=angle)
+
+
+def test_error_of_a_matrix_typed_to_six_digits_does_not_add_up(client):
+    hadamard = 0.707107 * np.array([[1, 1], [1, -1]])
+    wide = circuit_of(4096, [matrix_gate(hadamard, q) for q in range(4096)] * 2)
+    assert client.expect([0], wide, observables="Z0") == pytest.approx(1, abs=1e-11)
+    long = circuit_of(1, [matrix_gate(hadamard, 0), rotation("Z", [0])] * 2000)
+    assert client.encode([0], long)[0] == pytest.approx([1, 0], abs=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_states_and_chains_both_apply_the_nearest_unitary(client, seed):
+    random = np.random.default_rng(seed)
+    gates, state = [], np.eye(4)[0]
+    for qubits in [(1,), (1, 0), (0,), (1, 0)]:
+        side = 2 * len(qubits)
+        exact, _ = np.linalg.qr(random.normal(size=(side, side, 2)) @ [1, 1j])
+        rounded = exact.round(7)
+        gates.append(matrix_gate(rounded, *qubits))
+        left, _, right = np.linalg.svd(rounded)
+        nearest = left @ right
+        whole = {(1,): np.kron(nearest, np.eye(2)), (0,): np.kron(np.eye(2), nearest)}
+        state = whole.get(qubits, nearest) @ state
+    assert client.encode([0], circuit_of(2, gates))[0] == pytest.approx(state, abs=1e-14)
+    in_chain = client.expect([0], circuit_of(40, gates), observables="Z0")
+    assert in_chain == pytest.approx(np.abs(state) ** 2 @ [1, -1, 1, -1], abs=1e-14)
