@@ -17,11 +17,12 @@
 namespace ketstream::kernels {
 
 using Job =
-    std::variant<training::Fold, training::Collect, training::Duplicate, training::Measure,
-                 training::Observe, training::WorkOut, training::Unwind, training::AddUpWeights,
-                 training::Project, training::WriteRowGradient, chain::Evaluate, chain::MakeSites,
-                 chain::Surround, chain::MeasureTerms, chain::AddUpTerms, CheckFactors<Product>,
-                 CheckFactors<Basis>, CheckFactors<Layered>, CheckAmplitudes>;
+    std::variant<training::Fold, training::Collect, training::SumCotangentSizes,
+                 training::ScaleCotangents, training::Measure, training::Observe, training::WorkOut,
+                 training::Unwind, training::AddUpWeights, training::Project,
+                 training::WriteRowGradient, chain::Evaluate, chain::MakeSites, chain::Surround,
+                 chain::MeasureTerms, chain::AddUpTerms, CheckFactors<Product>, CheckFactors<Basis>,
+                 CheckFactors<Layered>, CheckAmplitudes>;
 
 template <typename Own, typename Report>
 KETSTREAM_INLINE void RunIndex(const Own& job, int64_t index, Report report) {

@@ -122,8 +122,8 @@ struct Split {
 
 template <typename Real>
 KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other) {
-  // It is lost in rounding. A layer scales by up to its fourth power or that one's inverse, which
-  // in single precision leaves room for cotangents from about 1e-8 to 1e7.
+  // A diagonal entry below this is lost in rounding. A layer scales amplitudes by up to its fourth
+  // power or that one's inverse, which is why a gradient has CotangentScales.
   constexpr double kLeast = std::is_same_v<Real, float> ? 0x1p-26 : 0x1p-100;
   if (Square(diagonal) < kLeast * kLeast) return {other * kLeast, {1 / kLeast, 0}};
   return {diagonal, other * Complex<double>{diagonal.re, -diagonal.im} * (1 / Square(diagonal))};

@@ -55,6 +55,7 @@ class Gradient : public Procedure {
                             .rows = {const_cast<std::byte*>(rows), shape.input},
                             .states = {scratch + at_.states, shape.output},
                             .cotangents = {scratch + at_.cotangents, shape.output},
+                            .scales = {numbers(at_.sizes)},
                             .values = numbers(at_.values),
                             .torques = numbers(at_.torques),
                             .slopes = numbers(at_.slopes)};
@@ -103,12 +104,14 @@ class Gradient : public Procedure {
     piece_tiles_ = std::min(tiles, static_cast<int64_t>(std::bit_floor(kPieceBytes / tile_bytes)));
     const uint64_t projected = start_ != nullptr ? 2 * sizeof(double) * ProjectedParts() : 0;
 
-    const std::array<std::pair<uint64_t*, uint64_t>, 8> of_row = {
+    const std::array<std::pair<uint64_t*, uint64_t>, 9> of_row = {
         {{&at_.states, shape.state_bytes()},
          {&at_.cotangents, shape.state_bytes()},
          {&at_.values, sizeof(double) * size_.values},
          {&at_.words, SizeOf(shape.output) / 2 * size_.pass_words},
-         {&at_.parts, std::max(piece_tiles_ * tile_bytes, projected)},
+         {&at_.parts,
+          std::max({piece_tiles_ * tile_bytes, projected, sizeof(double) * SizeParts()})},
+         {&at_.sizes, sizeof(double)},
          {&at_.torques, sizeof(double) * probes},
          {&at_.slopes, sizeof(double) * adjoint_.slopes().end},
          {&at_.projections, 2 * sizeof(double)}}};
@@ -128,6 +131,13 @@ class Gradient : public Procedure {
 
   int64_t ProjectedParts() const { return CeilDiv<int64_t>(task_.plan.shape.amplitudes(), 32); }
 
+  // What a row's SumCotangentSizes adds up, and in how many parts.
+  int64_t SizeSummands() const {
+    return task_.observables != nullptr ? std::ssize(task_.observables->terms)
+                                        : 2 * task_.plan.shape.amplitudes();
+  }
+  int64_t SizeParts() const { return CeilDiv<int64_t>(SizeSummands(), 64); }
+
   void AddTables(std::byte* scratch, Sequence& sequence) const {
     const Plan& plan = task_.plan;
     sequence.Upload(plan.program, adjoint_.inverse().tables(), scratch + at_.code);
@@ -141,20 +151,35 @@ class Gradient : public Procedure {
   void AddCotangents(const Backward& group, const std::byte* given, std::byte* scratch,
                      Sequence& sequence) const {
     const Shape& shape = group.shape;
+    const auto* terms = reinterpret_cast<const PauliTerm*>(scratch + at_.terms);
+    AddSizes(shape, given, task_.observables != nullptr ? terms : nullptr, scratch, sequence);
     if (task_.observables == nullptr) {
-      using Word = Complex<double>;
-      return sequence.Add(Duplicate{reinterpret_cast<const Word*>(given),
-                                    static_cast<Word*>(group.cotangents.data)},
-                          static_cast<int64_t>(shape.output_bytes() / sizeof(Word)),
-                          {2 * sizeof(Word), 0});
+      const AnyArray from = {const_cast<std::byte*>(given), shape.output};
+      return sequence.Add(ScaleCotangents{from, group.cotangents, shape.qubits, group.scales},
+                          shape.rows << shape.qubits,
+                          {2 * static_cast<double>(SizeOf(shape.output)), 10});
     }
     for (const Observables::Chunk& chunk : task_.observables->chunks) {
-      const OnStates on = {reinterpret_cast<const PauliTerm*>(scratch + at_.terms) + chunk.begin,
-                           chunk.end - chunk.begin, shape.qubits, group.states};
-      sequence.Add(
-          Observe{on, given, task_.observables->count, chunk.begin > 0, group.cotangents.data},
-          shape.rows << on.share_bits(), EffortOf(chunk, shape.output));
+      const OnStates on = {terms + chunk.begin, chunk.end - chunk.begin, shape.qubits,
+                           group.states};
+      sequence.Add(Observe{on, given, task_.observables->count, group.scales, chunk.begin > 0,
+                           group.cotangents.data},
+                   shape.rows << on.share_bits(), EffortOf(chunk, shape.output));
     }
+  }
+
+  void AddSizes(const Shape& shape, const std::byte* given, const PauliTerm* terms,
+                std::byte* scratch, Sequence& sequence) const {
+    const ScalarType real = EntryType(shape);
+    const auto in_row = static_cast<int64_t>(task_.value_bytes() / SizeOf(real));
+    // A row's only part is its total, which saves a launch.
+    const bool is_one_part = SizeParts() == 1;
+    const Parts parts = {reinterpret_cast<double*>(scratch + (is_one_part ? at_.sizes : at_.parts)),
+                         SizeParts(), 1};
+    sequence.Add(SumCotangentSizes{{given, real}, in_row, terms, SizeSummands(), parts},
+                 shape.rows * parts.in_row, {64.0 * static_cast<double>(SizeOf(real)), 400});
+    if (!is_one_part)
+      AddTotals(sequence, {parts, {scratch + at_.sizes, ScalarType::kFloat64}, 1, 1}, shape.rows);
   }
 
   void AddSlopes(const Backward& group, std::byte* scratch, Sequence& sequence) const {
@@ -245,7 +270,7 @@ class Gradient : public Procedure {
   Offsets offsets_;
   struct {
     uint64_t code, adjoint, weights, terms, weight_parts;
-    uint64_t states, cotangents, values, words, parts, torques, slopes, projections;
+    uint64_t states, cotangents, values, words, parts, sizes, torques, slopes, projections;
   } at_ = {};
 };
 

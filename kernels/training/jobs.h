@@ -1,6 +1,8 @@
 // The jobs that expectations and gradients are made of. kernels/executor.h says what a job is.
 #pragma once
 
+#include <bit>
+
 #include "common/sizes.h"
 #include "kernels/circuit/slopes.h"
 #include "kernels/plan.h"
@@ -58,11 +60,55 @@ struct Collect {
   }
 };
 
-struct Duplicate {
-  const Complex<double>* from;
-  Complex<double>* to;
+// A layer of gates multiplies amplitudes by up to 2^104 or its inverse before it multiplies them
+// back, which single precision has room for only if they are of moderate size. So the backward pass
+// takes each row's cotangent times a power of two, and the gradient is divided by that. Both are
+// exact.
+struct CotangentScales {
+  // For each row, the total from SumCotangentSizes.
+  const double* sizes;
 
-  KETSTREAM_INLINE void operator()(int64_t i) const { to[i] = from[i]; }
+  // Brings the row's size to between 2^15 and 2^16, or with `power` -1 takes that back.
+  KETSTREAM_INLINE double Of(int64_t row, int power = 1) const {
+    constexpr int kBias = 1023;
+    const auto biased = static_cast<int>(std::bit_cast<uint64_t>(sizes[row]) >> 52U) % 2048;
+    const int exponent = sizes[row] == 0 ? 0 : 15 - std::clamp(biased - kBias, -1000, 1000);
+    return std::bit_cast<double>(static_cast<uint64_t>(kBias + power * exponent) << 52U);
+  }
+};
+
+// Bounds the norm of each row's cotangent from above: by the sum of the given numbers' magnitudes,
+// each times its terms' coefficients if they belong to observables. An index is a row and a part.
+struct SumCotangentSizes {
+  RealInput given;
+  // The real numbers that a row has in `given`.
+  int64_t in_row;
+  // Null if the cotangents are those of states.
+  const PauliTerm* terms;
+  // The number of terms, or else `in_row`.
+  int64_t summands;
+  Parts parts;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i / parts.in_row;
+    double sum = 0;
+    for (int64_t k = i % parts.in_row; k < summands; k += parts.in_row) {
+      sum += std::fabs(terms != nullptr
+                           ? terms[k].coefficient * given[row * in_row + terms[k].observable]
+                           : given[row * in_row + k]);
+    }
+    parts.At(row, i % parts.in_row, 0) = sum;
+  }
+};
+
+// Copies the cotangents of states, times their rows' scales. An index is an amplitude.
+struct ScaleCotangents {
+  AnyArray from;
+  AnyArray to;
+  int qubits;
+  CotangentScales scales;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const { to.Set(i, from[i] * scales.Of(i >> qubits)); }
 };
 
 // Some terms, and the states that they act on. An index is one PauliShare.
@@ -93,6 +139,7 @@ struct Observe {
   // Real, and of the states' precision.
   const void* weights;
   int64_t observables;
+  CotangentScales scales;
   bool adds;
   void* out;
 
@@ -104,9 +151,8 @@ struct Observe {
     const int64_t row = i >> on.share_bits();
     const Real* own = static_cast<const Real*>(weights) + row * observables;
     on.ShareOf(static_cast<const Complex<Real>*>(on.states.data), i)
-        .Apply(
-            on.terms, on.count, [=](uint32_t observable) { return 2 * own[observable]; }, adds,
-            static_cast<Complex<Real>*>(out) + (row << on.qubits));
+        .Apply(on.terms, on.count, own, 2 * scales.Of(row), adds,
+               static_cast<Complex<Real>*>(out) + (row << on.qubits));
   }
 };
 
@@ -118,6 +164,7 @@ struct Backward {
   AnyArray rows;
   AnyArray states;
   AnyArray cotangents;
+  CotangentScales scales;
   double* values;
   double* torques;
   double* slopes;
@@ -173,7 +220,8 @@ struct AddUpWeights {
     double& part = parts.At(0, (first_row + i % reached) % parts.in_row, weight);
     double sum = first_row + i % reached < parts.in_row ? 0 : part;
     for (int64_t row = i % reached; row < group.shape.rows; row += parts.in_row)
-      sum += group.Row(row).slopes[group.adjoint.slopes.weights + weight];
+      sum +=
+          group.Row(row).slopes[group.adjoint.slopes.weights + weight] * group.scales.Of(row, -1);
     part = sum;
   }
 };
@@ -211,14 +259,16 @@ struct WriteRowGradient {
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t row = i / group.shape.columns;
     const int64_t column = i % group.shape.columns;
+    const double unscale = group.scales.Of(row, -1);
     Complex<double> gradient = {};
     if (projections != nullptr) {
       const int64_t at = (row << group.shape.qubits) + column;
-      gradient = (group.cotangents[at] - group.states[at] * projections[2 * row]) *
+      gradient = (group.cotangents[at] - group.states[at] * projections[2 * row]) * unscale *
                  (1 / projections[2 * row + 1]);
     }
     const int64_t slope = group.adjoint.slopes.columns + column;
-    if (slope < int64_t{group.adjoint.slopes.end}) gradient.re += group.Row(row).slopes[slope];
+    if (slope < int64_t{group.adjoint.slopes.end})
+      gradient.re += group.Row(row).slopes[slope] * unscale;
     out.Set(i, gradient);
   }
 };

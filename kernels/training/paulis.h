@@ -65,17 +65,16 @@ class PauliShare {
   }
 
   // Sets its amplitudes of `out` to the terms' sum applied to the state, or `adds` that. Each term
-  // is multiplied by `weight_of(observable)`.
-  template <typename WeightOf>
-  KETSTREAM_INLINE void Apply(const PauliTerm* terms, int count, WeightOf weight_of, bool adds,
-                              Complex<Real>* out) const {
+  // is multiplied by its observable's entry of `weights`, and by `scale`.
+  KETSTREAM_INLINE void Apply(const PauliTerm* terms, int count, const Real* weights, double scale,
+                              bool adds, Complex<Real>* out) const {
     std::array<Complex<Real>, kSize> sums = {};
     if (adds) ForEach([&](int k, uint32_t index) { sums[k] = out[index]; });
     std::array<Real, kSize> factors = {};
     for (int t = 0; t < count; ++t) {
       const PauliTerm term = terms[t];
       std::array<Real, kSize> own = {
-          static_cast<Real>(OwnCoefficient(term) * weight_of(term.observable))};
+          static_cast<Real>(OwnCoefficient(term) * weights[term.observable] * scale)};
       KETSTREAM_UNROLL_ON_GPU
       for (int bit = 0; bit < circuit::kWindowBits; ++bit) {
         KETSTREAM_UNROLL_ON_GPU

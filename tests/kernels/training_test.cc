@@ -222,28 +222,47 @@ TEST_P(TrainingTest, RealGatesBesideDiagonalOnes) {
 }
 
 // A layer of gates with nothing on their diagonals scales its amplitudes far up and down again.
-TEST_P(TrainingTest, FlipsKeepLargeAndSmallCotangents) {
-  for (const auto& [flip, size] : {std::pair(Gate::Kind::kY, 0x1p16),
-                                   {Gate::Kind::kY, 0x1p-20},
-                                   {Gate::Kind::kX, 0x1p16},
-                                   {Gate::Kind::kX, 0x1p-20}}) {
-    CircuitBuilder builder(4);
-    for (uint32_t q = 0; q < 4; ++q) builder.Rotate("X", {q}, builder.NewWeight());
-    for (uint32_t q = 0; q < 4; ++q) builder.Cx(q, (q + 1) % 4);
-    for (uint32_t q = 0; q < 4; ++q) {
-      builder.Add(flip, {q});
-      builder.Rotate("Z", {q}, builder.NewWeight());
+kernels::circuit::Circuit CircuitWithFlips(int qubits, Gate::Kind flip) {
+  CircuitBuilder builder(qubits);
+  const auto count = static_cast<uint32_t>(qubits);
+  for (uint32_t q = 0; q < count; ++q) builder.Rotate("X", {q}, builder.NewWeight());
+  for (uint32_t q = 0; q < count; ++q) builder.Rotate("Y", {q}, builder.Input(0));
+  for (uint32_t q = 0; q < count; ++q) builder.Cx(q, (q + 1) % count);
+  for (uint32_t q = 0; q < count; ++q) {
+    builder.Add(flip, {q});
+    builder.Rotate("Z", {q}, builder.NewWeight());
+  }
+  return builder.circuit;
+}
+
+TEST_P(TrainingTest, GradientIsProportionalToCotangentsOfAnySize) {
+  const auto gradient_of = [&](const Problem& problem, double size) {
+    std::vector<std::byte> output = backend().Train(problem.TaskFor(Task::Result::kWholeGradient),
+                                                    problem.Input(), kLargeGroups);
+    std::vector<Value> values = ValuesIn(output, ScalarType::kFloat64);
+    for (Value& each : values) each /= size;
+    return values;
+  };
+  for (int i = 0; i < 24; ++i) {
+    const ScalarType output = kOutputs[i % 2];
+    const auto circuit =
+        CircuitWithFlips(i % 3 == 0 ? 9 : 4, i / 2 % 2 == 0 ? Gate::Kind::kY : Gate::Kind::kX);
+    const Problem plain = ProblemOf(BatchFor(circuit, {.rows = 3, .output = output}, random()),
+                                    i / 4 % 3 * int64_t{3});
+    const std::vector<Value> expected = gradient_of(plain, 1);
+    const int exponent = output == ScalarType::kComplex64 ? 100 : 900;
+    for (const double size : {std::ldexp(1, exponent), std::ldexp(1, -exponent)}) {
+      Problem scaled = plain;
+      // With six observables their coefficients have the size, and otherwise the cotangents do.
+      if (plain.observables.size() == 6) {
+        for (Observable& observable : scaled.observables) {
+          for (auto& term : observable) term.coefficient *= size;
+        }
+      } else {
+        for (Value& each : scaled.cotangents) each *= size;
+      }
+      ASSERT_EQ(gradient_of(scaled, size), expected) << i << ", times " << size;
     }
-    Problem problem = ProblemOf(
-        BatchFor(builder.circuit, {.rows = 1, .output = ScalarType::kComplex64}, random()), 0);
-    const Task task = problem.TaskFor(Task::Result::kWeightGradient);
-    std::vector<std::byte> plain = backend().Train(task, problem.Input(), kLargeGroups);
-    for (Value& each : problem.cotangents) each *= size;
-    std::vector<std::byte> scaled = backend().Train(task, problem.Input(), kLargeGroups);
-    const std::vector<Value> expected = ValuesIn(plain, ScalarType::kFloat64);
-    const std::vector<Value> found = ValuesIn(scaled, ScalarType::kFloat64);
-    for (size_t i = 0; i < found.size(); ++i)
-      EXPECT_NEAR(found[i].real() / size, expected[i].real(), 1e-5) << size;
   }
 }
 

@@ -5,6 +5,7 @@ import pytest
 
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
+from tests.support.wire import Call
 
 
 def circuit_of(qubits, gates, inputs=1, **fields):
@@ -49,3 +50,24 @@ def test_states_and_chains_both_apply_the_nearest_unitary(client, seed):
     assert client.encode([0], circuit_of(2, gates))[0] == pytest.approx(state, abs=1e-14)
     in_chain = client.expect([0], circuit_of(40, gates), observables="Z0")
     assert in_chain == pytest.approx(np.abs(state) ** 2 @ [1, -1, 1, -1], abs=1e-14)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e-14, 1e8, 1e30])
+def test_gradient_in_single_precision_takes_cotangents_of_any_size(server, size):
+    """The row's first value is turned by RY, and then each qubit is flipped by RX of pi."""
+    gates = [rotation("Y", [0])] + [pb.Gate(kind="x", qubits=[q], controls=[0]) for q in (1, 2, 3)]
+    gates += [rotation("X", [q], 1) for q in range(4)]
+    header = pb.Batch(
+        encoding=pb.Encoding(circuit=circuit_of(4, gates, 2).to_message()),
+        rows=2,
+        columns=2,
+        output_type=pb.DATA_TYPE_COMPLEX64,
+        role=pb.ROLE_GRADIENT,
+        row_gradient=True,
+        observables=[pb.Observable(terms=[pb.PauliTerm(paulis="Z", qubits=[0])])],
+    )
+    cotangents = np.float32([size, 1])
+    with Call(server.tcp) as call:
+        call.start(header, np.array([[0.4, np.pi]] * 2).tobytes() + cotangents.tobytes())
+        gradient = call.receive()[1].view(float).reshape(2, 2)
+    assert gradient[:, 0] / cotangents == pytest.approx([np.sin(0.4)] * 2, abs=1e-6)
