@@ -1,28 +1,22 @@
-"""Traces a PennyLane function with symbols, and lowers it to the protocol's gates."""
+"""Lowers the operations of a PennyLane function to the protocol's gates."""
 
 import functools
 import itertools
 import math
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 from ketstream._circuits import gates, synthesis
 from ketstream._circuits.gates import Gate, Qubits, phase, rotation
+from ketstream._circuits.pennylane_tracing import has_symbols, reason, trace
 from ketstream._circuits.symbols import Symbol, symbols
 from ketstream._errors import Error, bad_circuit, needs_extra, prefixed
 from ketstream.v1 import encoder_pb2 as pb
 
 with needs_extra("pennylane", "a PennyLane function"):
-    import autoray
     import pennylane as qml
-
-# So that qml.math takes a symbol as it takes a NumPy scalar.
-autoray.register_backend(Symbol, "numpy")
 
 _FIXED = {qml.Hadamard: "h", qml.X: "x", qml.Y: "y", qml.Z: "z", qml.SWAP: "swap"}
 _ABOUT = {
@@ -33,59 +27,6 @@ _TURNS = {qml.S: 1 / 4, qml.T: 1 / 8}
 _NOTHING = qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot
 # The simulators take these by their matrices, and their decompositions are inexact.
 _LITERAL = qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary, qml.ops.Pow
-
-_patching = threading.RLock()
-
-
-def _has_symbols(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_has_symbols, value))
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return any(map(_has_symbols, value.flat))
-    return isinstance(value, Symbol)
-
-
-@contextmanager
-def _unchecked_states() -> Iterator[None]:
-    """Two embeddings check their values as they are made. With numbers, they still do."""
-    preprocess, check_bits = qml.StatePrep._preprocess, qml.BasisState.__init__
-
-    def amplitudes(state: Any, *others: Any, **named: Any) -> Any:
-        return np.array(state) if _has_symbols(state) else preprocess(state, *others, **named)
-
-    def bits(self: Any, state: Any, wires: Any, id: str | None = None) -> None:
-        if _has_symbols(state):
-            qml.operation.StatePrepBase.__init__(self, np.array(state), wires=wires, id=id)
-        else:
-            check_bits(self, state, wires, id)
-
-    with (
-        _patching,
-        mock.patch.object(qml.StatePrep, "_preprocess", staticmethod(amplitudes)),
-        mock.patch.object(qml.BasisState, "__init__", bits),
-    ):
-        yield
-
-
-def _trace(function: Callable[..., object], arguments: list[Any]) -> list[Any]:
-    try:
-        with _unchecked_states():
-            tape = qml.tape.make_qscript(
-                function.func if isinstance(function, qml.QNode) else function
-            )(*arguments)
-    except Exception as error:
-        # NumPy puts a message of its own in front of a symbol's.
-        raise bad_circuit(f"the function can't be traced: {_reason(error)}") from error
-    for each in tape.measurements:
-        if type(each) is not qml.measurements.StateMP:
-            name = repr(each).partition("(")[0]
-            raise bad_circuit(f"{name} is a measurement; return qml.state(), or nothing")
-    return list(tape.operations)
-
-
-def _reason(error: BaseException) -> str:
-    own = error.__cause__ if isinstance(error.__cause__, Error) else error
-    return str(own) if isinstance(own, Error) else f"{type(error).__name__}: {error}"
 
 
 class _Importer:
@@ -129,11 +70,11 @@ class _Importer:
             )
         if isinstance(op, qml.ops.Adjoint):
             return gates.inverse(self.lower(op.base))
-        if isinstance(op, qml.ops.Pow) and not _has_symbols(op.z) and op.z == int(op.z):
+        if isinstance(op, qml.ops.Pow) and not has_symbols(op.z) and op.z == int(op.z):
             return gates.power(self.lower(op.base), int(op.z))
         if isinstance(op, qml.ops.Exp):
             return self._evolution(op, 1j * op.coeff, qubits)
-        if isinstance(op, qml.BasisState) and _has_symbols(op.data):
+        if isinstance(op, qml.BasisState) and has_symbols(op.data):
             return _bits(op.data[0], qubits)
         if kind is qml.SelectPauliRot:
             return _selected(op.hyperparameters["rot_axis"], op.data[0], qubits)
@@ -144,7 +85,7 @@ class _Importer:
             raise bad_circuit("a circuit can't measure, reset or branch on a measurement")
         if isinstance(op, qml.operation.Channel):
             raise bad_circuit("a circuit can't have noise")
-        symbolic = _has_symbols([op.data, *op.hyperparameters.values()])
+        symbolic = has_symbols([op.data, *op.hyperparameters.values()])
         if isinstance(op, qml.StatePrep) and symbolic:
             raise bad_circuit("amplitudes must be the whole row, and come first")
         literal = isinstance(op, _LITERAL) or not op.has_decomposition
@@ -228,9 +169,9 @@ def _first(op: Any, importer: _Importer, message: pb.Circuit) -> list[Gate]:
     if not isinstance(op, qml.StatePrep):
         return importer.lower(op)
     places = importer.places(op.wires)
-    if _has_symbols(op.data) and _is_row(op.data[0], message.inputs):
+    if has_symbols(op.data) and _is_row(op.data[0], message.inputs):
         return _amplitude_start(op, places, message)
-    if _has_symbols(op.data) or len(places) > synthesis.MAX_STATE_QUBITS:
+    if has_symbols(op.data) or len(places) > synthesis.MAX_STATE_QUBITS:
         return importer.lower(op)
     return synthesis.state(op.state_vector(), places)
 
@@ -249,14 +190,14 @@ def lower(
     importer = _Importer(qubits)
     lowered: list[Gate] = []
     with qml.QueuingManager.stop_recording():
-        for count, op in enumerate(_trace(function, arguments)):
+        for count, op in enumerate(trace(function, arguments)):
             with prefixed(f"operation {count} ({op.name}): "):
                 try:
                     own = importer.lower(op) if count else _first(op, importer, message)
                 except Error:
                     raise
                 except Exception as error:
-                    raise bad_circuit(f"it can't be decomposed: {_reason(error)}") from error
+                    raise bad_circuit(f"it can't be decomposed: {reason(error)}") from error
             lowered += gates.labelled(own, op.name)
             gates.check_count(len(lowered))
     gates.add_gates(message, lowered)
