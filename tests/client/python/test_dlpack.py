@@ -43,7 +43,9 @@ def test_view_describes_its_rows_and_device():
 
 
 def test_gpu_is_named_as_the_server_names_it_under_mig(monkeypatch):
-    module = pytest.importorskip("ketstream._shared.gpu")
+    pytest.importorskip("cuda.bindings")
+    from ketstream._shared import gpu as module
+
     uuid_of = lambda byte: lambda _: (0, types.SimpleNamespace(bytes=byte * 16))  # noqa: E731
     names = ["cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDevicePrimaryCtxRetain"]
     # As in cuda-bindings 12.9, where the plain name gives the whole card's.
