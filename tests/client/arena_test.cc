@@ -61,7 +61,7 @@ Arena::AddRegion Budget(uint64_t left) {
 TEST(ArenaTest, SlotsNeverOverlapOrComeBackBeforeTheGpuIsDone) {
   testing::Random random(3);
   const auto gpu = std::make_shared<SlowGpu>();
-  Arena arena(Budget(64 * kMiB), gpu);
+  Arena arena(Budget(64 * kMiB), gpu, [](uint64_t /*region*/) {});
   std::vector<Slot> held;
   // Slots that were given back, each with the first fence that can cover it.
   std::vector<std::pair<Slot, int>> in_use;
@@ -107,7 +107,7 @@ TEST(ArenaTest, OnlyARegionThatWasUnusedForAWholePeriodIsReleased) {
 }
 
 TEST(ArenaTest, UsesTheWholeBudgetThenFailsThenRecovers) {
-  Arena arena(Budget(40 * kMiB), nullptr);
+  Arena arena(Budget(40 * kMiB), nullptr, [](uint64_t /*region*/) {});
   std::vector<Slot> held;
   for (auto slot = arena.Take(kMiB); slot.ok(); slot = arena.Take(kMiB)) held.push_back(*slot);
   EXPECT_EQ(held.size(), 40);

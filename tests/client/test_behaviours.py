@@ -349,6 +349,18 @@ def test_reply_to_another_batch_is_an_error(language):
                 action()
 
 
+def test_server_from_before_circuits_and_expectations_is_refused_as_too_old(language):
+    with LocalServer("--devices=cpu") as real, grpc.insecure_channel(real.tcp) as channel:
+        description = method(channel, "Describe")(pb.DescribeRequest())
+    description.limits.ClearField("max_pauli_terms")
+    describe = grpc.unary_unary_rpc_method_handler(lambda *_: description.SerializeToString())
+    with mock_server({"Describe": describe}) as address, client_in(language, address) as client:
+        for action in [client.encode, client.gram]:
+            with pytest.raises(ketstream.Error, match=r"too old.*Upgrade the server") as refused:
+                action()
+            assert refused.value.cause == "old_server"
+
+
 @contextlib.contextmanager
 def server_that_cancels(name, count):
     """Ends so many calls of a method as gRPC ends those that arrive while it shuts down."""

@@ -87,6 +87,7 @@ _ERRORS = {
     "RESOURCE_EXHAUSTED": ketstream.TooLarge,
     "UNAUTHENTICATED": ketstream.Unauthenticated,
     "UNAVAILABLE": ketstream.Unavailable,
+    "FAILED_PRECONDITION": ketstream.Error,
     "INTERNAL": ketstream.Error,
 }
 

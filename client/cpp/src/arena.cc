@@ -80,7 +80,6 @@ std::vector<uint64_t> Arena::FreeRegions() const {
 }
 
 bool Arena::Release(const std::vector<uint64_t>& regions) {
-  if (!release_region_) return false;
   for (const uint64_t id : regions) {
     total_bytes_ -= free_.extract({id, 0}).mapped().bytes;
     regions_.erase(std::ranges::find(regions_, id, &MappedRegion::id));

@@ -35,8 +35,7 @@ class Arena {
   using ReleaseRegion = std::function<void(uint64_t id)>;
 
   // With a `gpu`, a slot is reused only after the work that was queued when it came back.
-  // Without `release_region`, all regions are kept.
-  Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu, ReleaseRegion release_region = nullptr);
+  Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu, ReleaseRegion release_region);
   // Waits for the process's work on the GPU, if it has regions there.
   ~Arena();
 
@@ -69,7 +68,7 @@ class Arena {
   absl::Status Collect(uint64_t min_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeOldestFenced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<uint64_t> FreeRegions() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Returns whether there were any, and they could be released.
+  // Returns whether there were any.
   bool Release(const std::vector<uint64_t>& regions) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Grow(uint64_t bytes, absl::Time deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

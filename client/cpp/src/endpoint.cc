@@ -82,12 +82,16 @@ absl::Status WithMessage(const absl::Status& status, std::string_view message) {
   return Recast(status, status.code(), message);
 }
 
-absl::Status TooLarge(std::string_view message) {
+absl::Status WithCause(absl::StatusCode code, std::string_view cause, std::string_view message) {
   v1::Error error;
-  error.set_code(static_cast<int>(absl::StatusCode::kResourceExhausted));
+  error.set_code(static_cast<int>(code));
   error.set_message(message);
-  error.set_cause("too_large");
+  error.set_cause(cause);
   return StatusOf(error);
+}
+
+absl::Status TooLarge(std::string_view message) {
+  return WithCause(absl::StatusCode::kResourceExhausted, "too_large", message);
 }
 
 bool IsUnreached(const absl::Status& status) {
@@ -135,6 +139,15 @@ absl::Status Endpoint::Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::Clien
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(Limit(deadline)));
   return Outcome(call(*stub(), Authorised(context)), context);
+}
+
+absl::StatusOr<v1::DescribeResponse> Endpoint::Describe(absl::Time deadline) const {
+  KETSTREAM_LET(server, Call(&Stub::Describe, v1::DescribeRequest(), deadline));
+  if (server.limits().max_pauli_terms() > 0) return server;
+  return WithCause(absl::StatusCode::kFailedPrecondition, "old_server",
+                   absl::StrCat("the server at ", address_,
+                                " is too old for this client: it is an early 0.1.0, without "
+                                "circuits or expectations. Upgrade the server"));
 }
 
 grpc::ClientContext* Endpoint::Authorised(grpc::ClientContext& context) const {

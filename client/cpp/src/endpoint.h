@@ -21,6 +21,9 @@ namespace ketstream::client {
 
 absl::Status StatusOf(const v1::Error& error);
 
+// An error of the client's own that has an ErrorInfo::cause.
+absl::Status WithCause(absl::StatusCode code, std::string_view cause, std::string_view message);
+
 // The client's own refusal of an array that no memory holds.
 absl::Status TooLarge(std::string_view message);
 
@@ -92,9 +95,8 @@ class Endpoint {
     return response;
   }
 
-  absl::StatusOr<v1::DescribeResponse> Describe(absl::Time deadline) const {
-    return Call(&Stub::Describe, v1::DescribeRequest(), deadline);
-  }
+  // Fails with the cause "old_server" if the server lacks what this client needs.
+  absl::StatusOr<v1::DescribeResponse> Describe(absl::Time deadline) const;
 
  private:
   Endpoint(std::string address, ClientOptions options,

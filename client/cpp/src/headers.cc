@@ -14,8 +14,6 @@ v1::Encoding MessageOf(const Encoding& encoding) {
   message.set_name(encoding.name);
   message.set_qubits(encoding.qubits);
   if (encoding.circuit) {
-    // A server that has no circuits refuses the name.
-    if (encoding.name.empty()) message.set_name("circuit");
     if (encoding.qubits == 0) message.set_qubits(encoding.circuit->qubits());
     message.set_circuit_number(Definition::Of(encoding)->number());
   }

@@ -77,7 +77,6 @@ absl::Status Workspace::Start(const std::string& device, absl::Time deadline) {
 
 void Workspace::MakeArenas() {
   const absl::Duration idle = absl::Seconds(opened_.idle_region_seconds());
-  const bool releases = idle > absl::ZeroDuration();
   const Arena::ReleaseRegion release_on_gpu = std::bind_front(&Workspace::Release, this);
   const Arena::ReleaseRegion release_on_host = [this](uint64_t region) {
     host_sizes_.erase(region);
@@ -85,10 +84,9 @@ void Workspace::MakeArenas() {
     Release(region);
   };
   host_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddHostRegion, this), nullptr,
-                                  releases ? release_on_host : nullptr);
+                                  release_on_host);
   device_ = std::make_unique<Arena>(std::bind_front(&Workspace::AddDeviceRegion, this), gpu_,
-                                    releases ? release_on_gpu : nullptr);
-  if (!releases) return;
+                                    release_on_gpu);
   trimmer_ = std::jthread([this, idle] {
     if (gpu_ != nullptr) gpu_->AllowCaptures();
     while (!closing_.WaitForNotificationWithTimeout(idle / 2)) {

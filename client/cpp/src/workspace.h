@@ -28,7 +28,7 @@ class Workspace {
 
   Arena& arena(bool on_gpu) { return on_gpu ? *device_ : *host_; }
 
-  // Zero if there are no doorbells.
+  // Zero if the descriptor socket, and so a doorbell, can't be reached.
   size_t max_packet_bytes() const {
     return descriptor_access_.ok() ? opened_.max_packet_bytes() : 0;
   }

@@ -84,7 +84,14 @@ class Session:
     def describe(self, deadline: Deadline) -> pb.DescribeResponse:
         if self._everyone.closed:
             raise _errors.closed()
-        server = self.description = self.connection.describe(deadline)
+        server = self.connection.describe(deadline)
+        if not server.limits.max_pauli_terms:
+            raise Error(
+                f"the server at {self.settings.address} is too old for this client: it is an early "
+                "0.1.0, without circuits or expectations. Upgrade the server",
+                cause="old_server",
+            )
+        self.description = server
         limits = [device.batch_limit for device in server.devices]
         self.max_rows = server.limits.max_rows
         self.max_host_bytes = min(each.host for each in limits)
@@ -96,7 +103,7 @@ class Session:
 
     @property
     def shares_matrices(self) -> bool:
-        return bool(self.wants_host_regions and self.description.instance)
+        return bool(self.wants_host_regions)
 
     def replicas(self, deadline: Deadline) -> int:
         """How many servers answer to the address."""

@@ -40,7 +40,7 @@ class Arena:
     def __init__(
         self,
         add_region: Callable[[int, Deadline], Span],
-        release_region: Callable[[int], None] | None = None,
+        release_region: Callable[[int], None],
         new_fence: Callable[[], Fence] | None = None,
         min_growth: int = 2 << 20,
         max_growth: int = 1 << 62,
@@ -154,9 +154,7 @@ class Arena:
                 self._spare[span.size].append(span)
 
     def _remove(self, regions: Collection[Span]) -> Collection[Span]:
-        """Takes wholly free regions out, if they can be released. Returns those that it took."""
-        if not self._release_region:
-            return ()
+        """Takes wholly free regions out of the arena, and returns them."""
         for region in regions:
             self._free.remove(region)
             self._regions.remove(region)
@@ -167,7 +165,6 @@ class Arena:
 
     def _release(self, regions: Collection[Span]) -> bool:
         for region in regions:
-            assert self._release_region
             self._release_region(region.region)
         return bool(regions)
 

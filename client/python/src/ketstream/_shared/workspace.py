@@ -48,7 +48,7 @@ class Workspace:
         self.max_packet_bytes = 0 if lease.no_descriptors else lease.opened.max_packet_bytes
         self.regions = regions = Regions(lease, connection.settings.shared_host_bytes, cleanup)
         idle_seconds = min(lease.opened.idle_region_seconds, threading.TIMEOUT_MAX)
-        release = regions.release if idle_seconds else None
+        release = regions.release
         self.host = Arena(regions.add_host_if_offered, release)
         # It starts larger, since each quarter of it that is reused costs a fence.
         self._device = Arena(regions.add_gpu, release, regions.fence, min_growth=64 << 20)
@@ -57,12 +57,11 @@ class Workspace:
         cleanup.callback(self._device.close)
         cleanup.callback(pool.close)
         fork.gate.watchers.add(self)
-        if idle_seconds:
-            is_open = threading.Lock()
-            is_open.acquire()
-            cleanup.callback(is_open.release)
-            arguments = weakref.WeakMethod(self._trim), is_open, idle_seconds / 2
-            start_safely(threading.Thread(None, _repeat, "ketstream-regions", arguments))
+        is_open = threading.Lock()
+        is_open.acquire()
+        cleanup.callback(is_open.release)
+        arguments = weakref.WeakMethod(self._trim), is_open, idle_seconds / 2
+        start_safely(threading.Thread(None, _repeat, "ketstream-regions", arguments))
 
     def is_ready(self) -> bool:
         """True if the workspace is known to be usable. It sends no message."""
@@ -125,8 +124,7 @@ class Workspace:
     def place_of(self, rows: Array) -> bytes | None:
         """The serialized input place of dense rows, if they lie in a lasting slot."""
         start = rows.ctypes.data
-        # Only a server with doorbells takes rows at any value's boundary.
-        if start % (rows.itemsize if self.max_packet_bytes else 16) == 0:
+        if start % rows.itemsize == 0:
             for each in self.lasting.copy():
                 if (slot := each()) and 0 <= start - slot.pointer <= slot.size - rows.nbytes:
                     return slot.place("input", start)
