@@ -48,6 +48,8 @@ class Driver {
     if (given.contains("retries")) options_.retries = std::stoi(given["retries"]);
     if (given.contains("connect_timeout"))
       options_.timeout = absl::Seconds(std::stod(given["connect_timeout"]));
+    circuit_file_ = given["circuit"];
+    if (given.contains("weights")) weights_ = std::stoi(given["weights"]);
     if (given["device"] == "cuda") stream_options_.gpu = 0;
   }
 
@@ -66,6 +68,7 @@ class Driver {
     if (command == "gram") return Gram(indices, qubits, timeout);
     StreamOptions options = stream_options_;
     options.timeout = timeout;
+    if (command == "weighted") return Weighted(count, options);
     KETSTREAM_LET(states, client_->Encode(Rows::Of(indices, 1), {"basis", qubits}, options));
     return Check(states, indices);
   }
@@ -85,6 +88,18 @@ class Driver {
     KETSTREAM_LET(matrix, client_->Gram(Rows::Of(indices, 1), {"basis", qubits},
                                         {.against = Rows::Of(kTwo, 1), .timeout = timeout}));
     return CheckMatrix(matrix, indices);
+  }
+
+  // Measures Z0 with zeros for the circuit's rows and weights, which must then do nothing.
+  absl::Status Weighted(size_t count, const StreamOptions& options) {
+    KETSTREAM_LET(circuit, Circuit::Load(circuit_file_));
+    const std::vector<double> rows(count * circuit.inputs());
+    const Encoding encoding = {.circuit = circuit, .weights = std::vector<double>(weights_)};
+    const Observable z0 = {PauliTerm{"Z", {0}}};
+    KETSTREAM_LET(found,
+                  client_->Expect(Rows::Of(rows, circuit.inputs()), encoding, {z0}, options));
+    const auto is_right = [](double value) { return std::abs(value - 1) < 1e-9; };
+    return std::ranges::all_of(found.values<double>(), is_right) ? absl::OkStatus() : Wrong();
   }
 
   absl::Status Take(int count, absl::Duration timeout) {
@@ -108,6 +123,8 @@ class Driver {
   }
 
   std::string address_;
+  std::string circuit_file_;
+  int weights_ = 0;
   ClientOptions options_;
   StreamOptions stream_options_;
   absl::StatusOr<Client> client_;

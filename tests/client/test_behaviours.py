@@ -16,6 +16,7 @@ import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.clients import LANGUAGES, client_in
+from tests.support.relay import mock_server, relay, server_that_fails
 from tests.support.tools import free_port
 from tests.support.wire import MIB, Call, Workspace, eventually, method
 
@@ -316,18 +317,6 @@ def test_loopback_goes_past_a_proxy(language, monkeypatch):
             use(client)
 
 
-@contextlib.contextmanager
-def mock_server(handlers):
-    generic = grpc.method_handlers_generic_handler("ketstream.v1.Encoder", handlers)
-    mock = grpc.server(ThreadPoolExecutor(8), [generic])
-    port = mock.add_insecure_port("127.0.0.1:0")
-    mock.start()
-    try:
-        yield f"127.0.0.1:{port}"
-    finally:
-        mock.stop(0).wait()
-
-
 def test_reply_to_another_batch_is_an_error(language):
     def answer(requests, _):
         for request in requests:
@@ -361,32 +350,28 @@ def test_server_from_before_circuits_and_expectations_is_refused_as_too_old(lang
             assert refused.value.cause == "old_server"
 
 
-@contextlib.contextmanager
-def server_that_cancels(name, count):
-    """Ends so many calls of a method as gRPC ends those that arrive while it shuts down."""
-    left = [name] * count
+def test_large_header_shares_its_message_with_nothing(language, tmp_path):
+    """So it passes no limit on a message that it doesn't pass by itself."""
+    seen = []
 
-    def relay(own, kind):
-        def answer(request, context):
-            if own in left:
-                left.pop()
-                context.abort(grpc.StatusCode.CANCELLED, "CANCELLED")
-            return getattr(channel, kind)(f"/ketstream.v1.Encoder/{own}")(request)
+    def note(raw):
+        seen.append(pb.EncodeRequest.FromString(raw))
+        return raw
 
-        return getattr(grpc, f"{kind}_rpc_method_handler")(answer)
-
-    kinds = {"Describe": "unary_unary", "Encode": "stream_stream", "Gram": "stream_stream"}
+    circuit = pb.Circuit(qubits=1, inputs=1, weight_shape=[100_000])
+    ketstream.Circuit(circuit).save(file := tmp_path / "circuit.json")
     with (
-        LocalServer("--devices=cpu") as real,
-        grpc.insecure_channel(real.tcp) as channel,
-        mock_server({own: relay(own, kind) for own, kind in kinds.items()}) as address,
+        relay(lambda name, sent, _: map(note, sent) if name == "Encode" else sent) as address,
+        client_in(language, address, circuit=file, weights=100_000) as client,
     ):
-        yield address, left
+        client.weighted(200_000)
+    assert sum(len(each.data) for each in seen) == 200_000 * 8
+    assert {(len(each.batches), len(each.data)) for each in seen if each.batches} == {(1, 0)}
 
 
 @pytest.mark.parametrize("name", ["Describe", "Encode", "Gram"])
 def test_call_that_the_server_cancels_is_made_again(language, name):
-    with server_that_cancels(name, 1) as (address, left), client_in(language, address) as client:
+    with server_that_fails(name, 1) as (address, left), client_in(language, address) as client:
         use(client)
         assert not left
 
@@ -394,7 +379,7 @@ def test_call_that_the_server_cancels_is_made_again(language, name):
 @pytest.mark.parametrize("name", ["Encode", "Gram"])
 def test_server_that_keeps_cancelling_is_unavailable(language, name):
     with (
-        server_that_cancels(name, 9) as (address, left),
+        server_that_fails(name, 9) as (address, left),
         client_in(language, address, retries=1) as client,
         pytest.raises(ketstream.Unavailable),
     ):

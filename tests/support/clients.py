@@ -17,7 +17,10 @@ FOREVER = 1e6
 
 
 def client_in(language, address, **options):
-    """A context manager. `options` are Client's, and `device` for the states."""
+    """A context manager. `options` are Client's, and `device` for the states.
+
+    `weighted` needs `circuit`, which is a file, and the number of its `weights`.
+    """
     kind = PythonClient if language == "python" else CppClient
     return contextlib.closing(kind(address, **options))
 
@@ -33,8 +36,9 @@ def _check(states, indices):
 
 
 class PythonClient:
-    def __init__(self, address, device="cpu", **options):
+    def __init__(self, address, device="cpu", circuit=None, weights=0, **options):
         self._client = ketstream.Client(address, **options)
+        self._circuit, self._weights = circuit and ketstream.Circuit.load(circuit), weights
         self._device = device
         self._stream = None
 
@@ -49,6 +53,12 @@ class PythonClient:
         indices = _indices(count, qubits, bad)
         matrix = self._client.gram(indices, "basis", qubits, against=[0, 1], timeout=timeout)
         assert np.array_equal(matrix, indices[:, None] == [0, 1])
+
+    def weighted(self, count=1, timeout=FOREVER):
+        """Measures Z0 with zeros for the circuit's rows and weights, which must then do nothing."""
+        rows = np.zeros((count, self._circuit.inputs))
+        options = {"weights": np.zeros(self._weights), "observables": "Z0", "timeout": timeout}
+        assert np.allclose(self._client.expect(rows, self._circuit, **options), 1)
 
     def take(self, count, timeout=FOREVER):
         """Takes so many results of an endless stream, and one of an endless Gram stream.
@@ -104,6 +114,9 @@ class CppClient:
 
     def gram(self, count=1, qubits=2, bad=-1, timeout=FOREVER):
         self._run("gram", count, qubits, bad, timeout)
+
+    def weighted(self, count=1, timeout=FOREVER):
+        self._run("weighted", count, 0, 0, timeout)
 
     def take(self, count, timeout=FOREVER):
         self._run("take", count, 0, 0, timeout)

@@ -7,7 +7,6 @@
 namespace ketstream::client {
 namespace {
 
-constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
 constexpr size_t kMaxDirectBytes = size_t{16} << 10U;
 
 size_t InlineBytes(const Pending& batch) {
@@ -135,9 +134,12 @@ void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
       return true;
     };
     circuits_.Complete(batch->circuit.get(), define);
+    const size_t own_bytes = batch->header.ByteSizeLong();
+    if (own_bytes > kMaxHeaderBytes && header_bytes > 0) flush(false);
     *request_.add_batches() = batch->header;
-    header_bytes += batch->header.ByteSizeLong();
+    header_bytes += own_bytes;
     std::string_view rest(static_cast<const char*>(batch->input.data()), InlineBytes(*batch));
+    if (own_bytes > kMaxHeaderBytes && !rest.empty()) flush(false);
     // A batch that is done by now has been refused.
     while (!rest.empty() && !batch->done) {
       const std::string_view chunk = rest.substr(0, kChunkBytes);

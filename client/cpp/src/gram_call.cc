@@ -194,6 +194,9 @@ absl::Status GramCall::Send(const Part& part, v1::Role role) {
   header.set_columns(rows.columns);
   header.set_input_type(static_cast<v1::DataType>(rows.type));
   std::string_view rest(static_cast<const char*>(rows.data), rows.values * SizeOf(rows.type));
+  if (header.ByteSizeLong() > kMaxHeaderBytes && !rest.empty()) {
+    KETSTREAM_TRY(link_->Write(std::exchange(request, {}), deadline_));
+  }
   do {
     request.set_data(absl::Cord(std::string(rest.substr(0, kChunkBytes))));
     rest.remove_prefix(request.data().size());

@@ -7,8 +7,10 @@
 
 namespace ketstream::client {
 
-// A chunk and the headers before it stay within the 2 MiB that every server accepts.
+// A chunk and the headers before it stay within 2 MiB, which is the least --max_message_size.
 inline constexpr size_t kChunkBytes = size_t{1} << 20U;
+// A header of more than this has a message to itself, so that only its own size can pass a limit.
+inline constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
 
 inline int QubitsOf(const Encoding& encoding) {
   return encoding.circuit && encoding.qubits == 0 ? encoding.circuit->qubits() : encoding.qubits;

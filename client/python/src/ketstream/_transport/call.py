@@ -20,8 +20,9 @@ from ketstream._transport.link import Link, Pool, Unheard
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
-# A chunk and the headers before it stay within the 2 MiB that every server accepts.
+# A chunk and the headers before it stay within 2 MiB, which is the least --max_message_size.
 _CHUNK_BYTES = 1 << 20
+# A header of more than this has a message to itself, so that only its own size can pass a limit.
 _MAX_HEADER_BYTES = 128 << 10
 
 
@@ -134,8 +135,15 @@ class Call(Link):
     def _requests(self) -> Iterator[bytes]:
         message = b""
         while unsent := self._unsent.get():
+            is_large = len(unsent.start) > _MAX_HEADER_BYTES
+            if message and is_large:
+                yield message
+                message = b""
             message += unsent.start
             if unsent.inline_rows is not None and unsent.inline_rows.size:
+                if is_large:
+                    yield message
+                    message = b""
                 yield from self._chunks(message, unsent)
                 message = b""
             # Headers that have queued up share a message.
