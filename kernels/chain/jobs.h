@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/chain/sites.h"
+#include "kernels/training/bounds.h"
 
 namespace ketstream::kernels::chain {
 
@@ -193,6 +194,7 @@ struct AddUpTerms {
   int bond;
   // For each observable, and one more.
   const uint32_t* first_terms;
+  const training::Bounds* bounds;
   int64_t observables;
   AnyArray out;
 
@@ -202,7 +204,7 @@ struct AddUpTerms {
     for (uint32_t term = own[0]; term < own[1]; ++term) {
       for (int k = 0; k < bond; ++k) sum += parts[(term * rows + i / observables) * bond + k];
     }
-    out.Set(i, {sum, 0});
+    out.Set(i, {bounds[i % observables].Clamp(sum), 0});
   }
 };
 

@@ -26,6 +26,7 @@ class ChainExpectations : public Procedure {
     at_.terms = offsets_.Add(std::span(terms.terms).size_bytes());
     at_.letters = offsets_.Add(std::span(terms.letters).size_bytes());
     at_.first_terms = offsets_.Add(std::span(terms.first_terms).size_bytes());
+    at_.bounds = offsets_.Add(std::span(task_.observables->bounds).size_bytes());
     for (const auto& [offset, bytes] : of_row) *offset = offsets_.Add(rows_ * bytes);
   }
 
@@ -46,6 +47,7 @@ class ChainExpectations : public Procedure {
       sequence.Upload(task_.observables, terms.terms, scratch + at_.terms);
       sequence.Upload(task_.observables, terms.letters, scratch + at_.letters);
       sequence.Upload(task_.observables, terms.first_terms, scratch + at_.first_terms);
+      sequence.Upload(task_.observables, task_.observables->bounds, scratch + at_.bounds);
     }
     // So that an encoding's bad value has the same error as it has for states.
     sequence.Add(CheckValues(kernels_.executor(), plan, own));
@@ -72,6 +74,7 @@ class ChainExpectations : public Procedure {
                           shape.rows,
                           bond_,
                           reinterpret_cast<uint32_t*>(scratch + at_.first_terms),
+                          reinterpret_cast<Bounds*>(scratch + at_.bounds),
                           count,
                           {arrays.output + first_row * task_.value_bytes(), EntryType(shape)}},
         shape.rows * count, {8 + 8 * each, 50 + 4 * each});
@@ -86,7 +89,7 @@ class ChainExpectations : public Procedure {
   // The scratch starts with that of WriteSites.
   Offsets offsets_;
   struct {
-    uint64_t terms, letters, first_terms, sites, surroundings, passing, parts;
+    uint64_t terms, letters, first_terms, bounds, sites, surroundings, passing, parts;
   } at_ = {};
 };
 // NOLINTEND(bugprone-unchecked-optional-access)

@@ -21,6 +21,7 @@ class Expectations : public Procedure {
     rows_ = RowsInGroup(shape, group_bytes, shape.state_bytes() + part_bytes);
     offsets_.Add(kernels.ScratchBytes(task_.plan.WithRows(rows_)));
     terms_ = offsets_.Add(sizeof(PauliTerm) * task_.observables->terms.size());
+    bounds_ = offsets_.Add(std::span(task_.observables->bounds).size_bytes());
     states_ = offsets_.Add(rows_ * state_bytes);
     parts_ = offsets_.Add(rows_ * part_bytes);
   }
@@ -35,8 +36,10 @@ class Expectations : public Procedure {
     Arrays own = {arrays.input + first_row * shape.row_bytes(), arrays.scratch + states_,
                   arrays.scratch};
     Sequence sequence(kernels_.executor());
-    if (first_row == 0)
-      sequence.Upload(task_.observables, task_.observables->terms, arrays.scratch + terms_);
+    if (first_row == 0) {
+      sequence.Upload(task_.observables, observables.terms, arrays.scratch + terms_);
+      sequence.Upload(task_.observables, observables.bounds, arrays.scratch + bounds_);
+    }
     if (!on_chip_) sequence.Add(kernels_.WriteStates(plan, own));
     for (const Observables::Chunk& chunk : observables.chunks) {
       const Measure measure = {
@@ -53,10 +56,20 @@ class Expectations : public Procedure {
         sequence.Add(measure, shape.rows << measure.on.share_bits(), EffortOf(chunk, shape.output));
       }
       const uint32_t first = observables.terms[chunk.begin].observable;
-      const bool goes_on =
-          chunk.begin > 0 && observables.terms[chunk.begin - 1].observable == first;
+      // A long observable's terms may begin in an earlier chunk, or end in a later one.
+      const auto is_split_at = [&](int term) {
+        return term > 0 && term < std::ssize(observables.terms) &&
+               observables.terms[term - 1].observable == observables.terms[term].observable;
+      };
       const AnyArray out = {arrays.output + first_row * task_.value_bytes(), EntryType(shape)};
-      AddTotals(sequence, {measure.parts, out.From(first), observables.count, 1, goes_on ? 1 : 0},
+      AddTotals(sequence,
+                {.parts = measure.parts,
+                 .out = out.From(first),
+                 .row_step = observables.count,
+                 .slot_step = 1,
+                 .added = is_split_at(chunk.begin) ? 1 : 0,
+                 .bounds = reinterpret_cast<const Bounds*>(arrays.scratch + bounds_) + first,
+                 .bounded = chunk.observables - (is_split_at(chunk.end) ? 1 : 0)},
                 shape.rows);
     }
     return std::move(sequence).Finish();
@@ -71,6 +84,7 @@ class Expectations : public Procedure {
   // The scratch starts with that of WriteStates.
   Offsets offsets_;
   uint64_t terms_;
+  uint64_t bounds_;
   uint64_t states_;
   uint64_t parts_;
 };

@@ -6,6 +6,7 @@
 #include "common/sizes.h"
 #include "kernels/circuit/slopes.h"
 #include "kernels/plan.h"
+#include "kernels/training/bounds.h"
 #include "kernels/training/paulis.h"
 
 namespace ketstream::kernels::training {
@@ -51,12 +52,16 @@ struct Collect {
   int64_t row_step;
   int64_t slot_step;
   int64_t added = 0;
+  // The first `bounded` slots are finished expectations, with these bounds.
+  const Bounds* bounds = nullptr;
+  int64_t bounded = 0;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t slot = i % parts.slots;
     const int64_t row = i / parts.slots;
     const int64_t at = row * row_step + slot * slot_step;
-    out.Set(at, {parts.Sum(row, 0, parts.left(), slot) + (slot < added ? out[at].re : 0), 0});
+    const double total = parts.Sum(row, 0, parts.left(), slot) + (slot < added ? out[at].re : 0);
+    out.Set(at, {slot < bounded ? bounds[slot].Clamp(total) : total, 0});
   }
 };
 

@@ -6,6 +6,7 @@
 #include <format>
 #include <numeric>
 
+#include "absl/container/inlined_vector.h"
 #include "kernels/chain/chain.h"
 #include "kernels/error.h"
 
@@ -44,6 +45,49 @@ PauliTerm TermOf(const PauliString& given, uint32_t observable, const Program& p
     if (pauli == 'Y' && term.imaginary) term.coefficient = -term.coefficient;
   }
   return term;
+}
+
+// The least and the greatest eigenvalue of a sum of Z strings on a few qubits, such as a projector.
+std::optional<Bounds> ExactBoundsOf(const Observable& observable) {
+  constexpr size_t kMostQubits = 8;
+  absl::InlinedVector<uint32_t, kMostQubits> qubits;
+  std::array<double, size_t{1} << kMostQubits> diagonal = {};
+  for (const PauliString& term : observable) {
+    size_t mask = 0;
+    for (size_t i = 0; i < term.qubits.size(); ++i) {
+      if (term.paulis[i] == 'I') continue;
+      const size_t bit = std::ranges::find(qubits, term.qubits[i]) - qubits.begin();
+      if (term.paulis[i] != 'Z' || bit == kMostQubits) return std::nullopt;
+      if (bit == qubits.size()) qubits.push_back(term.qubits[i]);
+      mask |= size_t{1} << bit;
+    }
+    diagonal[mask] += term.coefficient;
+  }
+  // A Walsh-Hadamard transform turns the coefficients into the diagonal's entries.
+  const std::span entries = std::span(diagonal).first(size_t{1} << qubits.size());
+  for (size_t bit = 1; bit < entries.size(); bit *= 2) {
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if ((i & bit) == 0)
+        entries[i] += std::exchange(entries[i | bit], entries[i] - entries[i | bit]);
+    }
+  }
+  const auto [least, most] = std::ranges::minmax(entries);
+  return Bounds{least, most};
+}
+
+// Each Pauli string but the identity has the eigenvalues -1 and 1.
+Bounds BoundsOf(const Observable& observable) {
+  if (observable.size() > 2) {
+    if (const std::optional<Bounds> exact = ExactBoundsOf(observable)) return *exact;
+  }
+  double centre = 0;
+  double radius = 0;
+  for (const PauliString& term : observable) {
+    const bool is_identity = term.paulis.find_first_not_of('I') == std::string::npos;
+    centre += is_identity ? term.coefficient : 0;
+    radius += is_identity ? 0 : std::abs(term.coefficient);
+  }
+  return {centre - radius, centre + radius};
 }
 
 ChainTerms InChain(std::span<const Observable> given) {
@@ -116,6 +160,7 @@ absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
     }
   }
   Observables out = {.count = std::ssize(given)};
+  if (!needs_states) std::ranges::transform(given, std::back_inserter(out.bounds), BoundsOf);
   if (program.chain != nullptr && !needs_states) {
     if (IsCheaper(out.in_chain.emplace(InChain(given)), program)) return out;
     out.in_chain.reset();
@@ -132,8 +177,10 @@ absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
 }
 
 uint64_t Observables::bytes() const {
-  if (!in_chain) return std::span(terms).size_bytes();
-  return std::span(in_chain->terms).size_bytes() + std::span(in_chain->letters).size_bytes();
+  const uint64_t common = std::span(bounds).size_bytes();
+  if (!in_chain) return common + std::span(terms).size_bytes();
+  return common + std::span(in_chain->terms).size_bytes() +
+         std::span(in_chain->letters).size_bytes();
 }
 
 }  // namespace ketstream::kernels::training

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/chain/jobs.h"
 #include "kernels/plan.h"
+#include "kernels/training/bounds.h"
 #include "kernels/training/paulis.h"
 
 namespace ketstream::kernels::training {
@@ -54,6 +55,8 @@ struct Observables {
   uint64_t bytes() const;
 
   int64_t count = 0;
+  // For each observable. A gradient needs none.
+  std::vector<Bounds> bounds;
   // If set, it takes the place of the rest.
   std::optional<ChainTerms> in_chain;
 

@@ -71,3 +71,23 @@ def test_gradient_in_single_precision_takes_cotangents_of_any_size(server, size)
         call.start(header, np.array([[0.4, np.pi]] * 2).tobytes() + cotangents.tobytes())
         gradient = call.receive()[1].view(float).reshape(2, 2)
     assert gradient[:, 0] / cotangents == pytest.approx([np.sin(0.4)] * 2, abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("qubits", [3, 40])
+def test_rounding_takes_no_expectation_past_its_eigenvalues(client, qubits, dtype):
+    """Each qubit is turned away from |0> and back, about two axes."""
+    gates = [rotation(axis, [q], q) for axis in "YX" for q in range(3)]
+    gates += [pb.Gate(kind="z", qubits=[1], controls=[q]) for q in (0, 2, 2, 0)]
+    gates += [rotation(axis, [q], 3 + q) for axis in "XY" for q in range(3)]
+    angles = np.random.default_rng(0).uniform(-3, 3, (500, 3))
+    observables = [
+        "Z0",
+        "3 - 2 Z1",
+        "0.25 - 0.25 Z0 - 0.25 Z2 + 0.25 Z0 Z2",
+        " + ".join(["Z2"] * 600),
+    ]
+    rows, circuit = np.hstack([angles, -angles]), circuit_of(qubits, gates, 6)
+    values = client.expect(rows, circuit, observables=observables, dtype=dtype)
+    assert np.allclose(values, [1, 1, 0, 600], 1e-5, 1e-5)
+    assert (values * [1, -1, -1, 1] <= [1, -1, 0, 600]).all()
