@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ketstream._deadline import Deadline
-from ketstream._errors import InvalidInput, prefixed
+from ketstream._errors import InvalidInput, Unauthenticated, prefixed
 from ketstream._inputs.catalogue import (
     CallOptions,
     Encoding,
@@ -36,6 +36,8 @@ from ketstream._pipeline.stream import LateStream, Stream
 from ketstream._pipeline.window import batches_of
 from ketstream._settings import File, Settings, check_count, default_address
 from ketstream._shared.cuda_array import CudaArray
+from ketstream._token import Token
+from ketstream._transport import credentials
 from ketstream._transport.batch import Batch
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
@@ -69,6 +71,9 @@ class Client:
     `tls` trusts the system's authorities, and `ca_file` those in a PEM file. `cert_file` and
     `key_file` are for mutual TLS. `token` is a bearer token, and `token_file` holds one. Files are
     read again for each call, so they can be renewed.
+
+    A pickled client doesn't hold its `token`. Workers on this machine get the token from this
+    process while it runs. A later program names a file with one in $KETSTREAM_CLIENT_TOKEN_FILE.
     """
 
     def __init__(
@@ -88,8 +93,9 @@ class Client:
         token: str | None = None,
         token_file: File = None,
     ) -> None:
+        address = default_address() if address is None else address
         self._settings = Settings(
-            default_address() if address is None else address,
+            address,
             connect_timeout,
             connections,
             shared_memory,
@@ -100,7 +106,7 @@ class Client:
             ca_file,
             cert_file,
             key_file,
-            token,
+            credentials.token_for(address, token),
             token_file,
         )
         # By process, so that a forked child never touches or drops what it has inherited.
@@ -348,7 +354,11 @@ class Client:
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
-        return copy.copy(self._session().describe(Deadline(timeout, self._settings.address)))
+        try:
+            return copy.copy(self._session().describe(Deadline(timeout, self._settings.address)))
+        except Unauthenticated as error:
+            credentials.explain_refusal(error, self._settings)
+            raise
 
     def close(self) -> None:
         """Cancels any open streams. Results that were handed out stay valid."""
@@ -361,11 +371,21 @@ class Client:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The constructor's own arguments, so that a stored client opens in any later version."""
-        return dataclasses.asdict(self._settings)
+        """The constructor's own arguments, so that a stored client opens in any later version.
 
-    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        A ticket, which is no secret, takes the token's place.
+        """
+        token = self._settings.token
+        ticket = {"token_ticket": token.ticket()} if token else {}
+        return {**vars(self._settings), "token": None, **ticket}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arguments = dict(state)
+        ticket = arguments.pop("token_ticket", None)
         Client.__init__(self, **arguments)
+        if ticket:
+            token = Token.redeemed(self._settings.address, ticket)
+            self._settings = dataclasses.replace(self._settings, token=token)
 
     def __repr__(self) -> str:
         return f"Client({self._settings.address!r})"
@@ -409,5 +429,9 @@ class Client:
         if type(engine) is not str or engine:
             check_engine(engine)
         session = self._session()
-        session.prepare(deadline)
+        try:
+            session.prepare(deadline)
+        except Unauthenticated as error:
+            credentials.explain_refusal(error, self._settings)
+            raise
         return session

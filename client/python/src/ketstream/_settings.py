@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ketstream._deadline import check_seconds
 from ketstream._errors import InvalidInput
+from ketstream._token import Token
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 LOCAL = "local"
@@ -40,7 +41,7 @@ class Settings:
     ca_file: File
     cert_file: File
     key_file: File
-    token: str | None = field(repr=False)
+    token: Token | None
     token_file: File
 
     def __post_init__(self) -> None:

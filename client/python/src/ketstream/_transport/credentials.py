@@ -8,8 +8,12 @@ from typing import NamedTuple
 
 import grpc
 
-from ketstream._errors import InvalidInput
+from ketstream._errors import InvalidInput, Unauthenticated
 from ketstream._settings import File, Settings
+from ketstream._token import Token
+
+_TOKEN_FILE_VARIABLE = "KETSTREAM_CLIENT_TOKEN_FILE"
+_NOT_A_TOKEN = "a token is one word of printable ASCII characters"
 
 
 class Certificates(NamedTuple):
@@ -51,13 +55,47 @@ def certificates(settings: Settings) -> Certificates | None:
     )
 
 
+def token_for(address: str, text: object) -> Token | None:
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise InvalidInput(_NOT_A_TOKEN)
+    return Token.given(address, text)
+
+
+def _lacks_saved_token(settings: Settings) -> bool:
+    return settings.token is not None and settings.token.text is None
+
+
+def _token_file(settings: Settings) -> File:
+    """The environment's file serves only a loaded client that was saved with a token.
+
+    If the environment names a server too, then its token is for that server alone.
+    """
+    if not _lacks_saved_token(settings):
+        return settings.token_file
+    if (os.environ.get("KETSTREAM_SERVER") or settings.address) != settings.address:
+        return None
+    return os.environ.get(_TOKEN_FILE_VARIABLE) or None
+
+
+def explain_refusal(error: Unauthenticated, settings: Settings) -> None:
+    """Adds the remedy to the server's refusal of a loaded client that had no token to send."""
+    if _lacks_saved_token(settings) and _token_file(settings) is None:
+        error.args = (
+            f"{error}; this client was loaded from a pickle, which holds no token. Set "
+            f"${_TOKEN_FILE_VARIABLE} to a file with a token for {settings.address}, with "
+            "$KETSTREAM_SERVER unset or that address, or give the model a new Client",
+        )
+
+
 def metadata(settings: Settings) -> list[tuple[str, str]]:
-    token = settings.token
-    if (content := _read(settings.token_file)) is not None:
+    token = settings.token.text if settings.token else None
+    if (content := _read(_token_file(settings))) is not None:
         lines = map(str.strip, content.decode("utf-8-sig", "replace").splitlines())
         token = next((line for line in lines if line and not line.startswith("#")), "")
     if token is None:
         return []
-    if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
-        raise InvalidInput("a token is one word of printable ASCII characters")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise InvalidInput(_NOT_A_TOKEN)
     return [("authorization", f"Bearer {token.strip()}")]
