@@ -12,17 +12,17 @@
 #include "kernels/chain/jobs.h"
 #include "kernels/kernels.h"
 #include "kernels/math/checks.h"
+#include "kernels/training/basis_jobs.h"
 #include "kernels/training/jobs.h"
 
 namespace ketstream::kernels {
 
-using Job =
-    std::variant<training::Fold, training::Collect, training::SumCotangentSizes,
-                 training::ScaleCotangents, training::Measure, training::Observe, training::WorkOut,
-                 training::Unwind, training::AddUpWeights, training::Project,
-                 training::WriteRowGradient, chain::Evaluate, chain::MakeSites, chain::Surround,
-                 chain::MeasureTerms, chain::AddUpTerms, CheckFactors<Product>, CheckFactors<Basis>,
-                 CheckFactors<Layered>, CheckAmplitudes>;
+using Job = std::variant<
+    training::Fold, training::Collect, training::SumCotangentSizes, training::ScaleCotangents,
+    training::Measure, training::Observe, training::WorkOut, training::Unwind,
+    training::AddUpWeights, training::Project, training::WriteRowGradient, training::MeasureBasis,
+    chain::Evaluate, chain::MakeSites, chain::Surround, chain::MeasureTerms, chain::AddUpTerms,
+    CheckFactors<Product>, CheckFactors<Basis>, CheckFactors<Layered>, CheckAmplitudes>;
 
 template <typename Own, typename Report>
 KETSTREAM_INLINE void RunIndex(const Own& job, int64_t index, Report report) {

@@ -1,4 +1,5 @@
-// Expectations in chains. A term goes over its own qubits, between what surrounds them.
+// Expectations that need no state vector. In a chain, a term goes over its own qubits, between the
+// overlaps of what surrounds them. In a basis state it is read from the row's bits.
 #include "kernels/chain/loops.h"
 #include "kernels/row_check.h"
 #include "kernels/training/procedures.h"
@@ -10,19 +11,23 @@ namespace {
 class ChainExpectations : public Procedure {
  public:
   ChainExpectations(const Kernels& kernels, Task task, uint64_t group_bytes)
-      : kernels_(kernels), task_(std::move(task)), bond_(task_.plan.program->chain->bond()) {
+      : kernels_(kernels),
+        task_(std::move(task)),
+        basis_(std::get_if<Basis>(&task_.plan.recipe())),
+        bond_(basis_ != nullptr ? 1 : task_.plan.program->chain->bond()) {
     const Shape& shape = task_.plan.shape;
     const ChainTerms& terms = *task_.observables->in_chain;
-    const uint64_t site_bytes = 2 * sizeof(Complex<double>) * bond_ * bond_;
+    const chain::Chain* chain = task_.plan.program->chain.get();
+    const uint64_t site_bytes = chain != nullptr ? 2 * sizeof(Complex<double>) * bond_ * bond_ : 0;
     const std::array<std::pair<uint64_t*, uint64_t>, 4> of_row = {
         {{&at_.sites, site_bytes * shape.qubits},
          {&at_.surroundings, site_bytes * shape.qubits},
          {&at_.passing, site_bytes * terms.terms.size()},
          {&at_.parts, sizeof(double) * bond_ * terms.terms.size()}}};
-    uint64_t row_bytes = sizeof(double) * task_.plan.program->chain->angles()->size().values;
+    uint64_t row_bytes = sizeof(double) * (chain != nullptr ? chain->angles()->size().values : 1);
     for (const auto& [offset, bytes] : of_row) row_bytes += bytes;
     rows_ = RowsInGroup({.rows = shape.rows}, group_bytes, row_bytes);
-    offsets_.Add(chain::ScratchBytes(task_.plan.WithRows(rows_)));
+    offsets_.Add(chain != nullptr ? chain::ScratchBytes(task_.plan.WithRows(rows_)) : 0);
     at_.terms = offsets_.Add(std::span(terms.terms).size_bytes());
     at_.letters = offsets_.Add(std::span(terms.letters).size_bytes());
     at_.first_terms = offsets_.Add(std::span(terms.first_terms).size_bytes());
@@ -38,9 +43,6 @@ class ChainExpectations : public Procedure {
     const Shape& shape = plan.shape;
     const ChainTerms& terms = *task_.observables->in_chain;
     std::byte* const scratch = arrays.scratch;
-    const auto numbers = [&](uint64_t offset) {
-      return reinterpret_cast<Complex<double>*>(scratch + offset);
-    };
     const Arrays own = {arrays.input + first_row * shape.row_bytes(), scratch + at_.sites, scratch};
     Sequence sequence(kernels_.executor());
     if (first_row == 0) {
@@ -51,26 +53,13 @@ class ChainExpectations : public Procedure {
     }
     // So that an encoding's bad value has the same error as it has for states.
     sequence.Add(CheckValues(kernels_.executor(), plan, own));
-    sequence.Add(chain::WriteSites(kernels_.executor(), plan, own));
+    basis_ != nullptr ? MeasureInBasis(plan, own, sequence) : MeasureInChain(plan, own, sequence);
 
-    const chain::Surroundings all = {{numbers(at_.sites), shape.qubits, bond_},
-                                     numbers(at_.surroundings)};
-    const Effort effort = {64.0 * bond_, 100 + 64.0 * bond_ * bond_};
-    for (int step = 0; step + 1 < shape.qubits; ++step)
-      sequence.Add(chain::Surround{all, step}, shape.rows * 2 * bond_, effort);
-    auto* const parts = reinterpret_cast<double*>(scratch + at_.parts);
-    for (int step = 0; step < std::ssize(terms.unfinished); ++step) {
-      sequence.Add(
-          chain::MeasureTerms{all, shape.rows, reinterpret_cast<chain::Term*>(scratch + at_.terms),
-                              reinterpret_cast<chain::Letter*>(scratch + at_.letters), step,
-                              numbers(at_.passing), parts},
-          terms.unfinished[step] * shape.rows * bond_, effort);
-    }
     const int64_t count = task_.observables->count;
     const double each =
         static_cast<double>(terms.terms.size() * bond_) / static_cast<double>(count);
     sequence.Add(
-        chain::AddUpTerms{parts,
+        chain::AddUpTerms{reinterpret_cast<double*>(scratch + at_.parts),
                           shape.rows,
                           bond_,
                           reinterpret_cast<uint32_t*>(scratch + at_.first_terms),
@@ -82,8 +71,46 @@ class ChainExpectations : public Procedure {
   }
 
  private:
+  // These two leave each term's expectation in the scratch's parts.
+  void MeasureInChain(const Plan& plan, const Arrays& arrays, Sequence& sequence) const {
+    const Shape& shape = plan.shape;
+    const ChainTerms& terms = *task_.observables->in_chain;
+    std::byte* const scratch = arrays.scratch;
+    const auto numbers = [&](uint64_t offset) {
+      return reinterpret_cast<Complex<double>*>(scratch + offset);
+    };
+    sequence.Add(chain::WriteSites(kernels_.executor(), plan, arrays));
+    const chain::Surroundings all = {{numbers(at_.sites), shape.qubits, bond_},
+                                     numbers(at_.surroundings)};
+    const Effort effort = {64.0 * bond_, 100 + 64.0 * bond_ * bond_};
+    for (int step = 0; step + 1 < shape.qubits; ++step)
+      sequence.Add(chain::Surround{all, step}, shape.rows * 2 * bond_, effort);
+    for (int step = 0; step < std::ssize(terms.unfinished); ++step) {
+      sequence.Add(
+          chain::MeasureTerms{all, shape.rows, reinterpret_cast<chain::Term*>(scratch + at_.terms),
+                              reinterpret_cast<chain::Letter*>(scratch + at_.letters), step,
+                              numbers(at_.passing), reinterpret_cast<double*>(scratch + at_.parts)},
+          terms.unfinished[step] * shape.rows * bond_, effort);
+    }
+  }
+
+  void MeasureInBasis(const Plan& plan, const Arrays& arrays, Sequence& sequence) const {
+    const ChainTerms& terms = *task_.observables->in_chain;
+    const double letters =
+        static_cast<double>(terms.letters.size()) / static_cast<double>(terms.terms.size() + 1);
+    sequence.Add(MeasureBasis{plan.shape,
+                              *basis_,
+                              {arrays.input, plan.shape.input},
+                              reinterpret_cast<chain::Term*>(arrays.scratch + at_.terms),
+                              reinterpret_cast<chain::Letter*>(arrays.scratch + at_.letters),
+                              reinterpret_cast<double*>(arrays.scratch + at_.parts)},
+                 std::ssize(terms.terms) * plan.shape.rows, {8 + 8 * letters, 50 + 50 * letters});
+  }
+
   const Kernels& kernels_;
   const Task task_;
+  // Null if the program has a chain.
+  const Basis* const basis_;
   const int bond_;
   int64_t rows_;
   // The scratch starts with that of WriteSites.

@@ -161,6 +161,10 @@ absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
   }
   Observables out = {.count = std::ssize(given)};
   if (!needs_states) std::ranges::transform(given, std::back_inserter(out.bounds), BoundsOf);
+  if (std::holds_alternative<Basis>(program.recipe)) {
+    out.in_chain = InChain(given);
+    return out;
+  }
   if (program.chain != nullptr && !needs_states) {
     if (IsCheaper(out.in_chain.emplace(InChain(given)), program)) return out;
     out.in_chain.reset();

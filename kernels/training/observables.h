@@ -57,7 +57,7 @@ struct Observables {
   int64_t count = 0;
   // For each observable. A gradient needs none.
   std::vector<Bounds> bounds;
-  // If set, it takes the place of the rest.
+  // Set for a chain or a basis state, in the place of the terms and chunks below.
   std::optional<ChainTerms> in_chain;
 
   // In the order of their observables, each of which has at least one.

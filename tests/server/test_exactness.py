@@ -91,3 +91,23 @@ def test_rounding_takes_no_expectation_past_its_eigenvalues(client, qubits, dtyp
     values = client.expect(rows, circuit, observables=observables, dtype=dtype)
     assert np.allclose(values, [1, 1, 0, 600], 1e-5, 1e-5)
     assert (values * [1, -1, -1, 1] <= [1, -1, 0, 600]).all()
+
+
+@pytest.mark.parametrize("qubits", [5, 31, 63, 4096])
+def test_expectations_in_basis_states_of_any_width(client, qubits):
+    random = np.random.default_rng(qubits)
+    bits = random.integers(0, 2, (7, qubits))
+    chosen = [random.choice(qubits, 3, replace=False) for _ in range(20)]
+    observables = [f"2 Z{a} Z{b} - Z{c} + X{a} Z{c} + Y{b} + 0.5" for a, b, c in chosen]
+
+    def expected():
+        z = 1 - 2 * bits
+        return np.transpose([2 * z[:, a] * z[:, b] - z[:, c] + 0.5 for a, b, c in chosen]).tolist()
+
+    assert client.expect(bits, "pennylane-basis", observables=observables).tolist() == expected()
+    bits[:, 63:] = 0
+    indices = bits[:, :63] @ (1 << np.arange(min(qubits, 63)))
+    assert client.expect(indices, "basis", qubits, observables=observables).tolist() == expected()
+    bits[3, 4] = 2
+    with pytest.raises(ketstream.InvalidInput, match="row 3, column 4: 2 is not a bit"):
+        client.expect(bits, "pennylane-basis", observables="Z0")
