@@ -153,11 +153,17 @@ absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
     return Error(Cause::kTooLarge, std::format("the observables have {} terms and the limit is {}",
                                                total, kMaxPauliTerms));
   }
+  uint64_t paulis = 0;
   for (size_t i = 0; i < given.size(); ++i) {
     for (const PauliString& each : given[i]) {
+      paulis += each.paulis.size();
       if (const std::string complaint = ComplaintAbout(each, program.qubits); !complaint.empty())
         return Error(Cause::kBadObservable, std::format("observable {}: {}", i, complaint));
     }
+  }
+  if (paulis > kMaxPaulis) {
+    return Error(Cause::kTooLarge, std::format("the observables have {} Paulis and the limit is {}",
+                                               paulis, kMaxPaulis));
   }
   Observables out = {.count = std::ssize(given)};
   if (!needs_states) std::ranges::transform(given, std::back_inserter(out.bounds), BoundsOf);

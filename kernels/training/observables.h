@@ -15,6 +15,7 @@ namespace ketstream::kernels::training {
 
 // Of all of a batch's observables together.
 inline constexpr uint64_t kMaxPauliTerms = 16'384;
+inline constexpr uint64_t kMaxPaulis = 32 * kMaxPauliTerms;
 
 struct PauliString {
   double coefficient = 1;

@@ -10,6 +10,7 @@
 #include "common/status_macros.h"
 #include "kernels/circuit/check.h"
 #include "kernels/error.h"
+#include "kernels/plan.h"
 #include "ketstream/v1/encoder.pb.h"
 
 namespace ketstream::server {
@@ -44,10 +45,12 @@ absl::StatusOr<Enum> Named(std::span<const std::string_view> names, std::string_
                                                 Quoted(name), absl::StrJoin(names, ", ")));
 }
 
-// The compiler refuses a list that is this long too, so the rest needn't be copied.
+// The checks refuse a list with more numbers than a circuit can have qubits, so no more than one of
+// the rest is copied.
 template <typename List>
 List Listed(const google::protobuf::RepeatedField<uint32_t>& numbers) {
-  return {numbers.begin(), numbers.begin() + std::min(numbers.size(), 64)};
+  return {numbers.begin(),
+          numbers.begin() + std::min(numbers.size(), kernels::kMaxFactorQubits + 1)};
 }
 
 absl::StatusOr<circuit::Gate> GateOf(const v1::Gate& gate) {

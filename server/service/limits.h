@@ -12,8 +12,10 @@ namespace ketstream::server {
 inline constexpr uint64_t kChunkBytes = uint64_t{1} << 20U;
 // As plain numbers, this many amplitudes also fit in those 4 MiB.
 inline constexpr uint64_t kMaxPlainAmplitudes = uint64_t{1} << 17U;
-// The most in one request message, besides inline rows; and in one EncodeValues request.
-inline constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 20U;
+// The most in one request message, besides inline rows. That is room for a batch with the most
+// weights, Pauli terms and Paulis.
+inline constexpr uint64_t kMaxHeaderBytes = uint64_t{3} << 20U;
+// The most in one EncodeValues request.
 inline constexpr uint64_t kMaxPlainBytes = uint64_t{4} << 20U;
 // The most in one packet on a doorbell.
 inline constexpr uint64_t kMaxPacketBytes = uint64_t{64} << 10U;

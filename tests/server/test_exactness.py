@@ -53,10 +53,11 @@ def test_states_and_chains_both_apply_the_nearest_unitary(client, seed):
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e-14, 1e8, 1e30])
-def test_gradient_in_single_precision_takes_cotangents_of_any_size(server, size):
-    """The row's first value is turned by RY, and then each qubit is flipped by RX of pi."""
+@pytest.mark.parametrize("axis", "XY")
+def test_gradient_in_single_precision_takes_cotangents_of_any_size(server, axis, size):
+    """Qubit 0 is turned by the row's first value, and then each qubit by pi."""
     gates = [rotation("Y", [0])] + [pb.Gate(kind="x", qubits=[q], controls=[0]) for q in (1, 2, 3)]
-    gates += [rotation("X", [q], 1) for q in range(4)]
+    gates += [rotation(each, [q], 1) for each in axis + "Z" for q in range(4)]
     header = pb.Batch(
         encoding=pb.Encoding(circuit=circuit_of(4, gates, 2).to_message()),
         rows=2,
@@ -111,3 +112,32 @@ def test_expectations_in_basis_states_of_any_width(client, qubits):
     bits[3, 4] = 2
     with pytest.raises(ketstream.InvalidInput, match="row 3, column 4: 2 is not a bit"):
         client.expect(bits, "pennylane-basis", observables="Z0")
+
+
+def test_gate_may_name_every_qubit_of_a_wide_circuit(client):
+    for qubits in [100, 4096]:
+        paulis = "I" * (qubits - 2) + "XX"
+        circuit = circuit_of(qubits, [rotation(paulis, range(qubits))])
+        value = client.expect([0.4], circuit, observables=f"Z{qubits - 1}")
+        assert value == pytest.approx(np.cos(0.4), abs=1e-12)
+    with pytest.raises(ketstream.InvalidInput, match="joins 100 qubits"):
+        client.expect([0.4], circuit_of(100, [rotation("X" * 100, range(100))]), observables="Z0")
+
+
+def test_one_batch_takes_the_most_terms_paulis_and_weights_together(server):
+    circuit = pb.Circuit(qubits=160, inputs=1, weight_shape=[100_000])
+    term = pb.PauliTerm(coefficient=0.5, paulis="Z" * 32, qubits=range(128, 160))
+    header = pb.Batch(
+        encoding=pb.Encoding(circuit=circuit),
+        rows=1,
+        columns=1,
+        role=pb.ROLE_EXPECT,
+        weights=np.ones(100_000),
+        observables=[pb.Observable(terms=[term])] * 16_384,
+    )
+    with Call(server.tcp) as call:
+        call.start(header, bytes(8))
+        assert call.receive()[1].view(float).tolist() == [0.5] * 16_384
+        header.observables[0].terms[0].MergeFrom(pb.PauliTerm(paulis="Z" * 33, qubits=[0]))
+        call.start(header, bytes(8))
+        assert "524289 Paulis and the limit is 524288" in call.receive()[0].error.message
