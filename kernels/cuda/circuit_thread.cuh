@@ -115,12 +115,23 @@ __device__ __forceinline__ uint32_t ThreadNumber() {
   return number;
 }
 
+// The barrier's number is a constant: with one in a register, a block takes all 16 of a
+// multiprocessor's barriers, and on sm_120 then runs alone.
+template <int kBarrier>
+__device__ __forceinline__ void AwaitBarrier(uint32_t threads) {
+  asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(threads) : "memory");
+}
+
 // Waits for the threads that this one trades with, which are those of its row.
 __device__ __forceinline__ void AwaitTeam(int qubits) {
   if (qubits <= circuit::kWarpQubits) return __syncwarp();
   const int bits = min(qubits - circuit::kWindowBits, circuit::kThreadBits);
-  // Barrier 0 is that of __syncthreads, which another team may have reached already.
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + (ThreadNumber() >> bits)), "r"(1U << bits) : "memory");
+  // A team has at least two warps, so a block has up to four. Barrier 0 is that of __syncthreads,
+  // which another team may have reached already.
+  static_assert(circuit::kTileBits - (circuit::kWarpQubits + 1) == 2);
+  const uint32_t team = ThreadNumber() >> bits;
+  if (team < 2) return team == 0 ? AwaitBarrier<1>(1U << bits) : AwaitBarrier<2>(1U << bits);
+  team == 2 ? AwaitBarrier<3>(1U << bits) : AwaitBarrier<4>(1U << bits);
 }
 
 // Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
