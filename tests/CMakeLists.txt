@@ -32,7 +32,7 @@ function(ketstream_test name)
 endfunction()
 
 ketstream_test(ketstream-kernel-tests SOURCES
-  kernels/circuit_test.cc kernels/compiler_test.cc kernels/encodings_test.cc
+  kernels/blas_version_test.cc kernels/circuit_test.cc kernels/compiler_test.cc kernels/encodings_test.cc
   kernels/faults_test.cc kernels/large_test.cc kernels/layered_passes_test.cc
   kernels/residues_test.cc kernels/training_test.cc kernels/values_test.cc)
 

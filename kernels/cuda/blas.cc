@@ -6,6 +6,8 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "kernels/cuda/blas_version.h"
+#include "kernels/cuda/status.h"
 #include "kernels/error.h"
 
 namespace ketstream::kernels::cuda {
@@ -15,6 +17,7 @@ namespace {
   F(cublasCreate_v2)                \
   F(cublasDestroy_v2)               \
   F(cublasGetStatusString)          \
+  F(cublasGetProperty)              \
   F(cublasSetStream_v2)             \
   F(cublasSsyrk_v2)                 \
   F(cublasDsyrk_v2)                 \
@@ -68,6 +71,26 @@ absl::StatusOr<Library> Load() {
 const absl::StatusOr<Library>& Loaded() {
   static const absl::NoDestructor<absl::StatusOr<Library>> kLibrary(Load());
   return *kLibrary;
+}
+
+// For the current device.
+absl::Status CheckVersion(const Library& blas) {
+  int major = 0;
+  int minor = 0;
+  int patch = 0;
+  KETSTREAM_TRY(blas.Check(blas.cublasGetProperty(MAJOR_VERSION, &major)));
+  KETSTREAM_TRY(blas.Check(blas.cublasGetProperty(MINOR_VERSION, &minor)));
+  KETSTREAM_TRY(blas.Check(blas.cublasGetProperty(PATCH_LEVEL, &patch)));
+  int device = 0;
+  int capability = 0;
+  KETSTREAM_TRY(CudaStatus(cudaGetDevice(&device), "cudaGetDevice"));
+  KETSTREAM_TRY(
+      CudaStatus(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, device),
+                 "cudaDeviceGetAttribute"));
+  if (!IsFaultyBlas((major * 100 + minor) * 100 + patch, capability)) return absl::OkStatus();
+  return Error(Cause::kInternal, absl::StrCat("the server's cuBLAS ", major, ".", minor, ".", patch,
+                                              " can give wrong products on this GPU; pip install "
+                                              "'ketstream[cublas]' brings a mended one"));
 }
 
 // In BLAS's column-major terms the sums are right^H left, and their upper half is the lower one.
@@ -127,6 +150,7 @@ absl::Status Blas::AddProducts(const Tile& tile, int first, int count, cudaStrea
   KETSTREAM_TRY(Loaded().status());
   const Library& blas = *Loaded();
   if (handle_ == nullptr) {
+    KETSTREAM_TRY(CheckVersion(blas));
     cublasHandle_t created = nullptr;
     KETSTREAM_TRY(blas.Check(blas.cublasCreate_v2(&created)));
     handle_ = created;
