@@ -23,8 +23,15 @@ from ketstream._inputs.catalogue import (
     lists_encodings,
     qubits_from_width,
 )
-from ketstream._inputs.encoding import MAX_QUBITS, MAX_WIDE_QUBITS, Template, template_for
+from ketstream._inputs.encoding import (
+    MAX_QUBITS,
+    MAX_WIDE_QUBITS,
+    Template,
+    basis_qubits_to_measure,
+    template_for,
+)
 from ketstream._inputs.names import names_of
+from ketstream._inputs.observables import as_list
 from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, layout_of
 from ketstream._memory import array_at, new_array
 from ketstream._pipeline import whole
@@ -50,7 +57,7 @@ def _qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) 
     if qubits is not None or not isinstance(encoding, str):
         return qubits
     if encoding == "basis" and isinstance(table, np.ndarray):
-        return index_bits([table])
+        return index_bits([table], most)
     return qubits_from_width(encoding, table.shape[1], most)
 
 
@@ -179,11 +186,16 @@ class Client:
 
         An observable is text such as "Z0" or "X1 Y4 - 0.5 Z2", a dict of such texts and their
         coefficients, Qiskit's SparsePauliOp or a PennyLane operator. The result is float64, or
-        with `dtype="float32"` or "complex64" float32. The other arguments are those of `encode`.
+        with `dtype="float32"` or "complex64" float32. The other arguments are those of `encode`,
+        except that `basis` needs `qubits` for a PennyLane operator.
         """
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         table = as_rows(rows, encoding, gpu)
+        is_basis = isinstance(encoding, str) and encoding == "basis"
+        if qubits is None and is_basis and isinstance(table, np.ndarray):
+            observables = as_list(observables)  # An iterator can be read only once.
+            qubits = basis_qubits_to_measure([table], observables)
         qubits = _qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         return self._run(template.measuring(observables), table, gpu, engine, deadline)

@@ -33,6 +33,9 @@ Encoding = Name | str | Circuit
 Pairs = Sequence[Sequence[int]]
 Entanglement = Literal["full", "linear", "reverse_linear", "pairwise", "circular", "sca"]
 
+# An index of `basis` is an int64.
+MAX_INDEX_BITS = 63
+
 # Each encoding's options, with their defaults.
 OPTIONS: dict[str, dict[str, object]] = {
     "amplitude": {"pad_with": 0},
@@ -97,7 +100,7 @@ def fewest_qubits(encoding: Encoding, width: int, most: int | None = None) -> in
         return encoding.qubits
     qubits = width
     if encoding == "basis":
-        return 63
+        return MAX_INDEX_BITS
     if encoding == "amplitude":
         qubits = max((width - 1).bit_length(), 1)
     if encoding == "iqp":
@@ -120,7 +123,7 @@ def qubits_from_width(encoding: Encoding, width: int, most: int) -> int:
     return fewest_qubits(encoding, width, most)
 
 
-def index_bits(parts: Iterable[Array]) -> int:
+def index_bits(parts: Iterable[Array], most: int = MAX_INDEX_BITS) -> int:
     """The qubits for these rows of `basis`. The server names the row of what is no index."""
     largest = max(int(part.real.max(initial=1, where=np.isfinite(part))) for part in parts)
-    return min(largest.bit_length(), 30)
+    return min(largest.bit_length(), most, MAX_INDEX_BITS)

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, bad_rows, prefixed
-from ketstream._inputs.catalogue import OPTIONS, Encoding
-from ketstream._inputs.frameworks import unwrap
-from ketstream._inputs.observables import observables_of
+from ketstream._inputs.catalogue import OPTIONS, Encoding, index_bits
+from ketstream._inputs.frameworks import is_a, unwrap
+from ketstream._inputs.observables import as_list, observables_of
 from ketstream._settings import is_text
 from ketstream._transport.definition import Definition
-from ketstream._types import DATA_TYPES, DType
+from ketstream._types import DATA_TYPES, Array, DType
 from ketstream.v1 import encoder_pb2 as pb
 
 
@@ -101,6 +101,34 @@ class Template:
         template.state_size = count, template.state_type.itemsize
         template.header += serialized + _EXPECT
         return template
+
+
+def basis_qubits_to_measure(tables: Iterable[Array], observables: object) -> int:
+    """The qubits for expectations of `basis`, if the caller gave none.
+
+    A row's values must not depend on the other rows. Text counts qubits from the index's lowest
+    bit, so any number of qubits that covers the indices and the observables gives the same values.
+    Qiskit's operators state their width. PennyLane counts from the highest bit, which is unknown.
+    """
+    each = as_list(observables)
+    if any(is_a(one, "pennylane.operation", "Operator") for one in each):
+        raise _invalid(
+            "basis needs qubits with a PennyLane observable, whose wire 0 is the highest qubit"
+        )
+    for one in each:
+        if is_a(one, "qiskit.quantum_info", "SparsePauliOp", "Pauli"):
+            return int(one.num_qubits)  # type: ignore[attr-defined]
+    return max(
+        index_bits(tables), _width_of(observables_of(each, "basis", MAX_WIDE_QUBITS).serialized)
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _width_of(observables: bytes) -> int:
+    """The qubits that serialized observables span. The server names one that is past the limit."""
+    terms = [term for each in pb.Batch.FromString(observables).observables for term in each.terms]
+    highest: int = max((qubit for term in terms for qubit in term.qubits), default=0)
+    return min(highest + 1, MAX_WIDE_QUBITS)
 
 
 def check_weight_shape(circuit: Circuit, given: tuple[int, ...]) -> None:

@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from ketstream._client import Client
-from ketstream._inputs.catalogue import Encoding, fewest_qubits, index_bits
+from ketstream._inputs.catalogue import Encoding, fewest_qubits
+from ketstream._inputs.encoding import basis_qubits_to_measure
 from ketstream._settings import default_address
 from ketstream._types import Array
 
@@ -38,10 +39,10 @@ class FeatureMap:
     def _qubits_for(self, columns: int) -> int:
         return fewest_qubits(self.encoding, columns) if self.qubits is None else self.qubits
 
-    def _qubits_to_measure(self, *tables: Array) -> int:
+    def _qubits_to_measure(self, *tables: Array, observables: object = None) -> int:
         """Unlike a matrix, expectations of `basis` can't take enough qubits for any index."""
         if self.qubits is None and self.encoding == "basis":
-            return index_bits(tables)
+            return basis_qubits_to_measure(tables, "Z0" if observables is None else observables)
         return self._qubits_for(tables[0].shape[1])
 
     def _arguments(self, rows: Array) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from sklearn.gaussian_process import kernels
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils import check_array
 
-from ketstream._errors import prefixed
+from ketstream._errors import InvalidInput, prefixed
 from ketstream._inputs.names import names_of
 from ketstream._inputs.observables import on_each_qubit
 from ketstream._inputs.rows import as_host_rows, in_order
@@ -67,6 +67,8 @@ class ProjectedKernel(Kernel):
     gamma: float = 1.0
 
     def _matrix(self, rows: Array, against: Array | None) -> Array:
+        if self.gamma is None and self.qubits is None and self.encoding == "basis":
+            raise InvalidInput("basis needs qubits with gamma=None, which divides by their number")
         qubits = self._qubits_to_measure(rows, rows if against is None else against)
         observables = on_each_qubit("XYZ", qubits)
         arguments = {**self._arguments(rows), "qubits": qubits, "observables": observables}

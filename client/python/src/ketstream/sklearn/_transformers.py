@@ -62,7 +62,9 @@ class Expectations(_Transformer):
     observables: object = None
 
     def fit(self, X: Any, y: object = None) -> "Expectations":
-        self.qubits_ = self._qubits_to_measure(self._checked(X, reset=True))
+        self.qubits_ = self._qubits_to_measure(
+            self._checked(X, reset=True), observables=self.observables
+        )
         return self
 
     def transform(self, X: Any) -> Array:
