@@ -10,6 +10,7 @@ import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import ketstream
@@ -113,6 +114,72 @@ def test_interrupt_as_a_lock_is_taken_leaves_it_free(server, nth):
         finally:
             sys.setprofile(None)
         assert others.submit(client.encode, 1, "basis", 1, timeout=10).result().argmax() == 1
+
+
+@pytest.mark.parametrize("transport", ["tcp", "unix"])
+def test_callers_thread_never_runs_grpcs_code(server, transport):
+    """Ctrl-C comes to the main thread, and within grpcio it can leave a lock held for good."""
+    entered = set()
+
+    def hook(frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("grpc"):
+            entered.add(frame.f_code.co_name)
+
+    sys.setprofile(hook)
+    try:
+        with ketstream.Client(getattr(server, transport)) as client:
+            client.describe()
+            client.empty(5)
+            assert client.encode(1, "basis", 1).argmax() == 1
+            assert client.gram(np.ones((600, 1)), "angle", 1).min() > 0.99
+    finally:
+        sys.setprofile(None)
+    assert entered - {"__del__"} == set()
+
+
+def test_interrupts_in_a_clients_first_call_leave_it_usable(own):
+    storm = """
+        import random, signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        choose = random.Random(0)
+        for index in range(100):
+            with ketstream.Client(client._settings.address) as new:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, choose.uniform(1e-5, 6e-3))
+                    new.encode(index, "basis", 7)
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                except KeyboardInterrupt:
+                    pass
+                assert new.encode(index, "basis", 7, timeout=30).argmax() == index
+    """
+    with script(storm, own[1]) as program:
+        errors = program.communicate(timeout=120)[1]
+    assert program.returncode == 0, errors
+    assert eventually(lambda: own[0].metric("workspaces") == 0)
+
+
+def test_first_calls_import_nothing_that_a_fork_could_leave_half_imported(own):
+    calls = """
+        import sys, numpy as np
+        before = set(sys.modules)
+        client.encode([[1, 2]], "amplitude"), client.gram(np.ones((600, 1), "i2"), "angle")
+        client.expect([1.0], "angle", observables="Z0"), client.empty(3)
+        list(client.stream(iter([1]), "basis", 1))
+        print(sorted(set(sys.modules) - before))
+    """
+    with script(calls, own[1]) as program:
+        assert program.communicate() == ("[]\n", "")
+
+
+def test_region_that_comes_after_its_caller_has_left_is_given_back():
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        client.encode(1, "basis", 1)
+        before = server.metric("memory_bytes", use="regions")
+        with server.frozen(), pytest.raises(ketstream.Timeout):
+            client.empty(1 << 22, timeout=0.1)
+        kept = client.empty(1 << 21)
+        regions = lambda: server.metric("memory_bytes", use="regions")  # noqa: E731
+        assert eventually(lambda: regions() == before + kept.nbytes)
 
 
 def test_closing_from_another_thread_ends_a_wait(own):

@@ -180,7 +180,8 @@ class Session:
     def _open(self, ordinal: int | None, engine: str, deadline: Deadline) -> Workspace:
         gpu = None
         if ordinal is not None:
-            from ketstream._shared.gpu import Gpu
+            with fork.gate.briefly():
+                from ketstream._shared.gpu import Gpu
 
             gpu = Gpu(ordinal)
             self._check_shared(ordinal, gpu.uuid, engine)

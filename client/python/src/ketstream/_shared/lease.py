@@ -2,18 +2,17 @@
 
 import os
 import socket
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import grpc
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
-from ketstream._threads import start_safely
 from ketstream._transport import credentials, fork
 from ketstream._transport.connection import Channel, Connection
+from ketstream._transport.errand import Errand
 from ketstream.v1 import encoder_pb2 as pb
 
 _RELEASE_SECONDS = 4
@@ -24,7 +23,7 @@ def _end(channel: Channel, call: Any) -> None:
     # A call keeps its socket open until its end is read, which cancelling it would prevent.
     try:
         list(call)
-    except ValueError:  # Ctrl-C has left a read outstanding.
+    except ValueError:  # The channel was closed before the call's first read.
         pass
     except grpc.RpcError as error:
         error.__traceback__ = None  # The error is the call itself, so this would be a cycle.
@@ -37,8 +36,8 @@ class Lease:
         self, connection: Connection, engine: str, cleanup: ExitStack, deadline: Deadline
     ) -> None:
         self._connection = connection
-        with fork.gate.briefly():
-            self.opened = self._open(engine, cleanup, deadline)
+        self._releases: list[Errand[None]] = []
+        self.opened = self._open(engine, cleanup, deadline)
         self.id = self.opened.workspace_id
         # Why descriptors, and so host regions and doorbells, can't be had.
         self.no_descriptors: str | None = None
@@ -63,17 +62,29 @@ class Lease:
     def allocate(
         self, kind: pb.RegionKind, size: int, deadline: Deadline
     ) -> pb.AllocateRegionResponse:
+        """A region that comes after the caller has stopped waiting is released."""
+        while self._releases:  # They may make the room for this one.
+            with suppress(IndexError):  # Another thread was first.
+                self._releases.pop().result(deadline)
         request = pb.AllocateRegionRequest(workspace_id=self.id, kind=kind, bytes=size)
-        region: pb.AllocateRegionResponse = self._call("AllocateRegion", request, deadline)
+        region: pb.AllocateRegionResponse = self._call(
+            "AllocateRegion", request, deadline, lambda late: self._release_now(late.region_id)
+        )
         return region
 
     def release(self, region: int) -> None:
-        """It uses the workspace's own channel, which outlasts a closed client."""
+        """Doesn't wait for the server."""
+        self._releases.append(Errand(lambda: self._release_now(region), self._channel.close))
+
+    def _release_now(self, region: int) -> None:
+        """Uses the workspace's own channel, which outlasts a closed client.
+
+        If this fails, the workspace's end frees the region, unless it has already.
+        """
         request = pb.ReleaseRegionRequest(workspace_id=self.id, region_id=region)
         try:
-            with fork.gate.briefly():
-                self._channel.method("ReleaseRegion")(request, timeout=_RELEASE_SECONDS)
-        except grpc.RpcError as error:  # The workspace's end will free it, if that hasn't already.
+            self._channel.method("ReleaseRegion")(request, _RELEASE_SECONDS)
+        except (grpc.RpcError, _errors.Error) as error:
             error.__traceback__ = None
 
     def open_doorbell(self, deadline: Deadline) -> int:
@@ -94,9 +105,15 @@ class Lease:
         finally:
             os.close(descriptors[0])
 
-    def _call(self, name: str, request: object, deadline: Deadline) -> Any:
+    def _call(
+        self,
+        name: str,
+        request: object,
+        deadline: Deadline,
+        undo: Callable[[Any], object] = lambda _: None,
+    ) -> Any:
         try:
-            return self._connection.call(name, request, deadline)
+            return self._connection.call(name, request, deadline, undo=undo)
         except _errors.InvalidInput as error:
             raise _errors.in_workspace(error) from None
 
@@ -106,22 +123,26 @@ class Lease:
         # Its own, since closing the channel is the only public way to end the call for good.
         settings = self._connection.settings
         channel = self._channel = Channel(settings, credentials.certificates(settings))
-        call = channel.method("OpenWorkspace", "unary_stream")(
-            pb.OpenWorkspaceRequest(device=engine)
-        )
-        fork.guard(call, channel)
-        cleanup.callback(_end, channel, call)
+        start = channel.method("OpenWorkspace", "unary_stream")
+
         # The call lasts as long as the workspace, so it can have no deadline of its own.
-        timer = threading.Timer(deadline.left(), channel.close)
+        def exchange() -> tuple[Any, pb.OpenWorkspaceResponse]:
+            call = start(pb.OpenWorkspaceRequest(device=engine))
+            fork.guard(call, channel)
+            try:
+                return call, next(call)
+            except (grpc.RpcError, ValueError):  # The second, if the channel was closed meanwhile.
+                _end(channel, call)
+                raise
+
+        cleanup.callback(channel.close)
         try:
-            start_safely(timer)
-            opened: pb.OpenWorkspaceResponse = next(call)
+            errand = Errand(exchange, channel.close, lambda late: _end(channel, late[0]))
+            call, opened = errand.result(deadline)
         except grpc.RpcError as error:
             error.__traceback__ = None
-            deadline.check()
             raise self._connection.failure(error, channel) from None
-        finally:
-            timer.cancel()
+        cleanup.callback(_end, channel, call)
         return opened
 
     @contextmanager

@@ -39,7 +39,7 @@ class Workspace:
         self._closing = pool.everyone.closing
         # It closes in reverse, so a handle is closed before the server frees its memory.
         cleanup = ExitStack()
-        fork.when_dropped(self, cleanup.close)
+        fork.clean_up_when_dropped(self, cleanup.close)
 
         self._lease = lease = Lease(connection, engine, cleanup, deadline)
         self.engine = lease.opened.device

@@ -61,11 +61,11 @@ class Call(Link):
         # The reader's: the bytes that the latest reply's data have yet to fill.
         self._unfilled: memoryview | None = None
         self._channel: Any = connection.channel(key.channel)
-        start = self._channel.method(key.method, "stream_stream", raw=True)
+        self._start: Any = self._channel.method(key.method, "stream_stream", raw=True)
         self._responses: Any = None
         try:
             pool.everyone.add(self)
-            start_safely(threading.Thread(None, self._read, "ketstream-reader", [start]))
+            start_safely(threading.Thread(None, self._read, "ketstream-reader"))
         except BaseException:
             self.cancel()
             pool.everyone.forget(self)
@@ -169,11 +169,11 @@ class Call(Link):
             message, data = b"", data[_CHUNK_BYTES:]
         yield framing.with_data(message + unsent.end, data[:_CHUNK_BYTES])
 
-    def _read(self, start: Callable[[Iterator[bytes]], Any]) -> None:
+    def _read(self) -> None:
         failure: _errors.Error | None = _errors.Error("a reply could not be read", cause="internal")
         try:
             fork.gate.enter(self, self._finish, self._cancel_here)
-            self._responses = start(self._requests())
+            self._responses = self._start(self._requests())
             if self._cancelled:
                 self._cancel_here()
             self._take_responses()
@@ -192,7 +192,7 @@ class Call(Link):
         finally:
             self._cancel_here()
             # So that no forked child, and no exit, has to destroy them.
-            self._responses = self._channel = self._unfilled = None
+            self._responses = self._start = self._channel = self._unfilled = None
             self._unsent.put(None)
             with self._lock:
                 self._failure = self._outcome(failure)

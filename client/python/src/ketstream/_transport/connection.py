@@ -1,10 +1,11 @@
 """The channels to one server, and the unary calls on them."""
 
-import functools
 import ipaddress
 import json
 import re
+import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -13,6 +14,7 @@ from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._settings import LOCAL, Settings
 from ketstream._transport import credentials, fork, local
+from ketstream._transport.errand import Errand
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
@@ -57,7 +59,10 @@ def _is_loopback(address: str) -> bool:
 
 
 class Channel:
-    """Its sockets close when it is dropped, so each call on it must hold it."""
+    """Its sockets close when it is dropped, so each call on it must hold it.
+
+    Making one, and `method`, don't enter gRPC. Only the client's own threads may start a call.
+    """
 
     def __init__(self, settings: Settings, certificates: credentials.Certificates | None) -> None:
         self._settings = settings
@@ -68,7 +73,7 @@ class Channel:
             "methodConfig": [_SECOND_TRY],
             **({} if settings.is_unix else _REPLICAS),
         }
-        options = [
+        self._options = [
             *_CHANNEL_OPTIONS,
             # Despite its name, this is gRPC's limit on one attempt to connect.
             ("grpc.min_reconnect_backoff_ms", int(max(settings.patience, 0.1) * 1000)),
@@ -76,21 +81,45 @@ class Channel:
             # A proxy's loopback is not this host's.
             ("grpc.enable_http_proxy", int(not _is_loopback(address))),
         ]
-        if certificates:
-            self._channel = grpc.secure_channel(address, certificates.for_grpc(), options)
-        else:
-            self._channel = grpc.insecure_channel(address, options)
-        fork.guard(self._channel, self)
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+        self._closed = False
 
-    def method(self, name: str, kind: str = "unary_unary", raw: bool = False) -> Any:
-        """A `raw` one takes and gives serialized messages."""
+    def method(self, name: str, kind: str = "unary_unary", raw: bool = False) -> Callable[..., Any]:
+        """A function that starts the call. A `raw` one takes and gives serialized messages."""
         request, response = getattr(pb, f"{name}Request"), getattr(pb, f"{name}Response")
         codecs = () if raw else (request.SerializeToString, response.FromString)
-        method = getattr(self._channel, kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
-        return functools.partial(method, metadata=credentials.metadata(self._settings))
+        metadata = credentials.metadata(self._settings)
+
+        def start(sent: object, timeout: float | None = None) -> Any:
+            try:
+                method = getattr(self._opened(), kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
+                return method(sent, timeout, metadata)
+            except ValueError:
+                if self._closed:
+                    raise _errors.closed() from None
+                raise
+
+        return start
 
     def close(self) -> None:
-        self._channel.close()
+        with self._lock:
+            self._closed = True
+            if self._channel:
+                self._channel.close()
+
+    def _opened(self) -> grpc.Channel:
+        with self._lock:
+            if self._closed:
+                raise _errors.closed()
+            if self._channel is None:
+                if self.certificates:
+                    secrets = self.certificates.for_grpc()
+                    self._channel = grpc.secure_channel(self.address, secrets, self._options)
+                else:
+                    self._channel = grpc.insecure_channel(self.address, self._options)
+                fork.guard(self._channel, self)
+            return self._channel
 
 
 class Connection:
@@ -115,16 +144,24 @@ class Connection:
         deadline: Deadline,
         at_most: float = 3600,
         many: bool = False,
+        undo: Callable[[Any], object] = lambda _: None,
     ) -> Any:
-        """With `many`, the method is a stream of responses, and the result is their list."""
+        """With `many`, the method is a stream of responses, and the result is their list.
+
+        If the caller stops waiting, the call goes on for up to `at_most` seconds, and `undo` gets
+        its response.
+        """
         # A channel that has failed waits a while before it connects again, where a new one doesn't.
         may_be_waiting = 0 in self._channels
         channel = self.channel(0)
         method = channel.method(name, "unary_stream" if many else "unary_unary")
+
+        def exchange() -> Any:
+            response = method(request, at_most)
+            return list(response) if many else response
+
         try:
-            with fork.gate.briefly():
-                response = method(request, timeout=deadline.left(at_most))
-                return list(response) if many else response
+            return Errand(exchange, channel.close, undo).result(deadline)
         except grpc.RpcError as error:
             error.__traceback__ = None  # The error may be the call itself, which makes a cycle.
             deadline.check()
@@ -134,7 +171,7 @@ class Connection:
             )
             if not (may_be_waiting and unreached):
                 raise self.failure(error, channel) from None
-        return self.call(name, request, deadline, at_most, many)
+        return self.call(name, request, deadline, at_most, many, undo)
 
     def close(self) -> None:
         """Each channel closes once its calls have ended."""

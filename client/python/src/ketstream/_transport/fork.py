@@ -6,6 +6,9 @@ calls. The child inherits sockets and mappings too, and must leave them alone.
 
 At exit, and in a child, a thread may have stopped while it held a lock that gRPC's destructors wait
 for. So calls are cancelled before an exit, and neither an exit nor a child destroys a channel.
+
+A child also hangs on a module that another thread was importing at the fork. So what a call would
+import on first use is imported here, or else within `gate.briefly`.
 """
 
 import atexit
@@ -15,8 +18,13 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
+
+import grpc._channel  # noqa: F401
+import numpy.ma  # noqa: F401
+
+from ketstream._threads import start_safely
 
 # A server that doesn't answer holds up a fork no longer than this.
 _PATIENCE_SECONDS = 5
@@ -46,6 +54,16 @@ def when_dropped(owner: object, action: Callable[[], None]) -> Callable[[], obje
     return finalizer
 
 
+def clean_up_when_dropped(owner: object, action: Callable[[], None]) -> None:
+    """As `when_dropped`, but on a thread of its own, for an action that may wait or call gRPC."""
+
+    def start() -> None:
+        with suppress(RuntimeError):  # The interpreter is ending, which frees everything.
+            gate.start(action)
+
+    when_dropped(owner, start)
+
+
 class Watcher(Protocol):
     def before_fork(self) -> None: ...
 
@@ -57,17 +75,37 @@ class Gate:
     def enter(self, user: object, wind_up: Callable[[], None], cancel: Callable[[], None]) -> None:
         """Neither function may wait, and each must lead to `leave`."""
         with self._lock:
-            self._changed.wait_for(lambda: not self._forking)
+            self._changed.wait_for(lambda: not self.forking)
             self._users[user] = wind_up, cancel
 
     def leave(self, user: object) -> None:
         with self._lock:
             self._users.pop(user, None)
+            self._started.discard(user)
             self._changed.notify_all()
+
+    def start(self, work: Callable[[], object], cancel: Callable[[], None] = lambda: None) -> None:
+        """Runs `work` on a new thread, which a fork or an exit waits for. It takes no lock."""
+        user = object()
+
+        def run() -> None:
+            try:
+                self.enter(user, lambda: None, cancel)
+                work()
+            finally:
+                self.leave(user)
+
+        thread = threading.Thread(None, run, "ketstream-errand")
+        try:
+            self._started.add(user)
+            start_safely(thread)
+        except BaseException:
+            self._started.discard(user)
+            raise
 
     @contextmanager
     def briefly(self) -> Iterator[None]:
-        """For a call that ends by itself."""
+        """For work that ends by itself, and that a fork must not cut in two."""
         user = object()
         try:
             self.enter(user, lambda: None, lambda: None)
@@ -79,7 +117,7 @@ class Gate:
         with self._lock:
             for watcher in list(self.watchers):
                 watcher.before_fork()
-            self._forking += 1
+            self.forking.add(threading.get_ident())
             for wind_up, _ in self._users.values():
                 wind_up()
             self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
@@ -88,18 +126,20 @@ class Gate:
         with self._lock:
             for _, cancel in self._users.values():
                 cancel()
-            self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: not (self._users or self._started), _PATIENCE_SECONDS)
 
     def _open(self) -> None:
         with self._lock:
-            self._forking -= 1
+            self.forking.discard(threading.get_ident())
             self._changed.notify_all()
 
     def _reset(self) -> None:
         # Taking the lock itself is one step, where a Ctrl-C can come halfway into a Condition.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._forking = 0
+        # The threads that are about to fork. Ctrl-C in `_close` would put a count out of step.
+        self.forking: set[int] = set()
+        self._started: set[object] = set()
         self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
         self._users: dict[object, tuple[Callable[[], None], Callable[[], None]]] = {}
 

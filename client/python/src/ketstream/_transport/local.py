@@ -63,9 +63,15 @@ class _Server:
         process, give_up = None, time.monotonic() + _START_SECONDS
         try:
             # In a session of its own, it outlasts the Ctrl-C that ends one call.
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
+            # Popen would wait for a child that was forked meanwhile to close a pipe of Popen's.
+            with fork.gate.briefly():
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
             fork.guard(process, self)
             while not self.answers():
                 if process.poll() is not None:
