@@ -216,9 +216,21 @@ absl::StatusOr<Route> BatchStream::RouteOf(const v1::Route& route) const {
 }
 
 bool BatchStream::TakeDefinition() {
+  const auto retry = [stream = weak_from_this()] {
+    std::shared_ptr<BatchStream> self = stream.lock();
+    if (self == nullptr) return;
+    const StreamContext& context = self->context_;
+    context.later(absl::ZeroDuration(), [self = std::move(self)] {
+      const Event event(*self, Thread::kTransport);
+      self->state_.SetInput(Input::kReady, self->IsMidway());
+    });
+  };
+  const absl::StatusOr<bool> has_room =
+      definitions_.Expect(framing_.request().definition(), context_.circuits, retry);
+  if (has_room.ok() && !*has_room) return false;
   const std::unique_ptr<v1::Definition> piece(framing_.request().release_definition());
   absl::StatusOr<std::optional<Definitions::Whole>> whole =
-      definitions_.Take(*piece, context_.circuits);
+      has_room.ok() ? definitions_.Take(*piece) : has_room.status();
   if (whole.ok()) return Define(*std::move(whole));
   Submit(framing_.EndBatch());
   EndTake(Input::kClosed, whole.status());
@@ -227,6 +239,10 @@ bool BatchStream::TakeDefinition() {
 
 bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
   if (!whole) return true;
+  if (std::shared_ptr<const kernels::Program> known = context_.circuits.Find(*whole->text)) {
+    definitions_.Set(whole->number, std::move(known));
+    return true;
+  }
   const auto done = [stream = weak_from_this(), number = whole->number](Circuits::Result result) {
     const std::shared_ptr<BatchStream> self = stream.lock();
     if (self == nullptr) return;
@@ -234,7 +250,7 @@ bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
     self->definitions_.Set(number, std::move(result));
     self->state_.SetInput(Input::kReady, self->IsMidway());
   };
-  context_.circuits.Compile(std::move(whole->text), whole->form, weak_from_this(), done);
+  context_.circuits.Compile(std::move(whole->text), weak_from_this(), done);
   return false;
 }
 

@@ -1,10 +1,9 @@
 #include "server/service/circuits.h"
 
-#include <openssl/sha.h>
-
 #include <format>
 
 #include "absl/log/check.h"
+#include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "kernels/encodings.h"
 #include "server/service/circuit_wire.h"
@@ -16,44 +15,41 @@ namespace {
 // It takes some milliseconds to compile.
 constexpr uint64_t kLongestShortText = uint64_t{64} << 10U;
 
-// Of a millisecond each, for room that a batch which has just ended still holds.
-constexpr int kMostWaits = 100;
-
-std::string DigestOf(const std::string& text) {
-  std::string digest(SHA256_DIGEST_LENGTH, 0);
-  SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(),
-         reinterpret_cast<uint8_t*>(digest.data()));
-  return digest;
-}
-
-v1::Batch HeaderIn(const std::string& text) {
+v1::Batch HeaderIn(const CircuitText& text) {
   v1::Batch header;
-  CHECK(header.ParseFromString(text));
+  CHECK(header.ParseFromString(text.bytes()));
   return header;
 }
 
-bool IsShort(const std::string& text, Circuits::Form form) {
-  if (text.size() > kLongestShortText) return false;
-  if (form == Circuits::Form::kCircuit) return true;
+bool IsShort(const CircuitText& text) {
+  if (text.bytes().size() > kLongestShortText) return false;
+  if (text.form() == CircuitText::Form::kCircuit) return true;
   const v1::Encoding encoding = HeaderIn(text).encoding();
-  return encoding.reps() <= 8 && encoding.qubits() <= 256;
+  // The gates of an encoding that is too wide for states grow with its qubits and repetitions.
+  return encoding.reps() <= 8 && int64_t{std::max(encoding.reps(), 2)} * encoding.qubits() <= 2048;
 }
 
-absl::StatusOr<kernels::Request> RequestIn(const std::string& text, Circuits::Form form) {
-  if (form == Circuits::Form::kCircuit) {
-    KETSTREAM_LET(source, ParseCircuit(text));
-    return kernels::Request{
-        .circuit = std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
-  }
-  return RequestOf(HeaderIn(text));
+absl::StatusOr<kernels::Request> RequestIn(const CircuitText& text) {
+  if (text.form() == CircuitText::Form::kEncoding) return RequestOf(HeaderIn(text));
+  KETSTREAM_LET(source, ParseCircuit(text.bytes()));
+  return kernels::Request{.circuit =
+                              std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
+}
+
+absl::Status BeyondBudget(uint64_t bytes, uint64_t budget) {
+  return Error({.cause = Cause::kTooLarge, .bytes_needed = bytes, .bytes_limit = budget},
+               std::format("the circuit needs {} bytes and the limit is {} (--circuit_memory)",
+                           bytes, budget));
 }
 
 }  // namespace
 
 Circuits::Circuits(const Limits& limits, Metrics& metrics)
     : budget_(limits.circuit_bytes),
+      patience_(limits.stall_timeout),
       limits_(limits.plan),
       metrics_(metrics),
+      texts_(budget_ / 4, metrics),
       threads_{std::jthread(&Circuits::Serve, this, std::ref(short_texts_)),
                std::jthread(&Circuits::Serve, this, std::ref(long_texts_))} {}
 
@@ -62,30 +58,48 @@ Circuits::~Circuits() {
   stopping_ = true;
 }
 
-absl::StatusOr<Circuits::Text> Circuits::NewText(uint64_t bytes) {
+absl::Status Circuits::CheckSize(uint64_t bytes) const {
   if (bytes > kMaxCircuitBytes) {
     return Error(
         {.cause = Cause::kTooLarge, .bytes_needed = bytes, .bytes_limit = kMaxCircuitBytes},
         std::format("the circuit has {} bytes and the limit is {}", bytes, kMaxCircuitBytes));
   }
-  {
-    const absl::MutexLock lock(mutex_);
-    KETSTREAM_TRY(Charge(bytes));
+  return bytes > budget_ ? BeyondBudget(bytes, budget_) : absl::OkStatus();
+}
+
+absl::StatusOr<Circuits::Text> Circuits::NewText(uint64_t bytes, absl::AnyInvocable<void()> retry) {
+  KETSTREAM_TRY(CheckSize(bytes));
+  if (bytes <= kLongestShortText) {
+    texts_.Charge(bytes);
+  } else if (!texts_.TryCharge(bytes, std::move(retry))) {
+    return nullptr;
   }
-  Text text(new std::string, [this, bytes](const std::string* ended) {
-    delete ended;
-    const absl::MutexLock lock(mutex_);
-    SetUsed(used_ - bytes);
-  });
-  text->reserve(bytes);
+  return std::make_unique<CircuitText>(texts_, bytes, CircuitText::Form::kCircuit);
+}
+
+absl::StatusOr<Circuits::Text> Circuits::TextOf(std::string_view serialized,
+                                                CircuitText::Form form) {
+  KETSTREAM_TRY(CheckSize(serialized.size()));
+  texts_.Charge(serialized.size());
+  auto text = std::make_unique<CircuitText>(texts_, serialized.size(), form);
+  text->Append(serialized);
   return text;
 }
 
-void Circuits::Compile(Text text, Form form, std::weak_ptr<void> wanted,
-                       absl::AnyInvocable<void(Result)> done) {
-  std::deque<Order>& queue = IsShort(*text, form) ? short_texts_ : long_texts_;
+std::shared_ptr<const kernels::Program> Circuits::Find(CircuitText& text) {
+  const std::string& digest = text.Digest();
   const absl::MutexLock lock(mutex_);
-  queue.push_back({std::move(text), form, std::move(wanted), std::move(done)});
+  const auto found = by_digest_.find(digest);
+  if (found == by_digest_.end()) return nullptr;
+  entries_.splice(entries_.end(), entries_, found->second);
+  return found->second->program;
+}
+
+void Circuits::Compile(Text text, std::weak_ptr<void> wanted,
+                       absl::AnyInvocable<void(Result)> done) {
+  std::deque<Order>& queue = IsShort(*text) ? short_texts_ : long_texts_;
+  const absl::MutexLock lock(mutex_);
+  queue.push_back({std::move(text), std::move(wanted), std::move(done), absl::Now()});
 }
 
 void Circuits::Serve(std::deque<Order>& queue) {
@@ -97,65 +111,57 @@ void Circuits::Serve(std::deque<Order>& queue) {
     Order order = std::move(queue.front());
     queue.pop_front();
     lock.Release();
-    if (!order.wanted.expired()) order.done(FindOrCompile(std::move(order.text), order.form));
+    if (!order.wanted.expired()) order.done(FindOrCompile(order));
   }
 }
 
-Circuits::Result Circuits::FindOrCompile(Text text, Form form) {
-  const std::string digest = DigestOf(*text) + static_cast<char>(form);
-  {
-    const absl::MutexLock lock(mutex_);
-    if (const auto found = by_digest_.find(digest); found != by_digest_.end()) {
-      entries_.splice(entries_.end(), entries_, found->second);
-      return found->second->program;
-    }
-  }
-  KETSTREAM_LET(request, RequestIn(*text, form));
+Circuits::Result Circuits::FindOrCompile(Order& order) {
+  Text text = std::move(order.text);
+  // An equal text may have been ahead of this one in the queue.
+  if (std::shared_ptr<const kernels::Program> known = Find(*text)) return known;
+  const std::string digest = text->Digest();
+  KETSTREAM_LET(request, RequestIn(*text));
   text.reset();
   KETSTREAM_LET(program, kernels::Compile(request, limits_));
+  request = {};
   metrics_.CountCompiled();
   const uint64_t bytes = BytesOf(*program);
   const absl::MutexLock lock(mutex_);
-  absl::Status charged = Charge(bytes);
-  // A lane lets go of a program only after its reply, which this circuit may follow at once.
-  for (int waited = 0;
-       waited < kMostWaits && !charged.ok() && DetailsOf(charged).cause == Cause::kOutOfMemory;
-       ++waited) {
-    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Milliseconds(1))) break;
-    charged = Charge(bytes);
-  }
-  KETSTREAM_TRY(charged);
+  KETSTREAM_TRY(AwaitRoom(bytes, order));
+  used_ += bytes;
+  metrics_.AddCircuitBytes(static_cast<int64_t>(bytes));
+  last_added_ = absl::Now();
   by_digest_[digest] = entries_.insert(entries_.end(), {digest, program, bytes});
   return program;
 }
 
-absl::Status Circuits::Charge(uint64_t bytes) {
-  ErrorDetails details = {.cause = Cause::kTooLarge, .bytes_needed = bytes, .bytes_limit = budget_};
-  if (bytes > budget_) {
-    return Error(details,
-                 std::format("the circuit needs {} bytes and the limit is {} (--circuit_memory)",
-                             bytes, budget_));
+absl::Status Circuits::AwaitRoom(uint64_t bytes, const Order& order) {
+  if (bytes > budget_) return BeyondBudget(bytes, budget_);
+  // Streams and lanes let go of a program without telling anyone, so this polls.
+  while (!MakeRoom(bytes)) {
+    if (order.wanted.expired() || absl::Now() - std::max(order.placed, last_added_) > patience_ ||
+        mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Milliseconds(1))) {
+      return Error({.cause = Cause::kOutOfMemory, .bytes_needed = bytes, .bytes_limit = budget_},
+                   std::format("the circuit needs {} bytes, but those in use have held {} of {} "
+                               "(--circuit_memory) for {}",
+                               bytes, used_, budget_, absl::FormatDuration(patience_)));
+    }
   }
+  return absl::OkStatus();
+}
+
+bool Circuits::MakeRoom(uint64_t bytes) {
   for (auto entry = entries_.begin(); entry != entries_.end() && used_ + bytes > budget_;) {
     if (entry->program.use_count() > 1) {
       ++entry;
       continue;
     }
-    SetUsed(used_ - entry->bytes);
+    used_ -= entry->bytes;
+    metrics_.AddCircuitBytes(-static_cast<int64_t>(entry->bytes));
     by_digest_.erase(entry->digest);
     entry = entries_.erase(entry);
   }
-  if (used_ + bytes > budget_) {
-    details.cause = Cause::kOutOfMemory;
-    return Error(
-        details,
-        std::format("the circuit needs {} bytes, but those in use hold {} of {} (--circuit_memory)",
-                    bytes, used_, budget_));
-  }
-  SetUsed(used_ + bytes);
-  return absl::OkStatus();
+  return used_ + bytes <= budget_;
 }
-
-void Circuits::SetUsed(uint64_t bytes) { metrics_.SetCircuitBytes(used_ = bytes); }
 
 }  // namespace ketstream::server

@@ -2,7 +2,6 @@
 
 #include <format>
 
-#include "absl/log/check.h"
 #include "common/status_macros.h"
 #include "server/service/wire.h"
 
@@ -15,41 +14,47 @@ constexpr uint32_t kOwnNumber = UINT32_MAX;
 
 }  // namespace
 
-std::optional<Definitions::Whole> Definitions::Start(uint32_t number, uint64_t size,
-                                                     Circuits& circuits) {
+std::optional<Definitions::Whole> Definitions::Start(uint32_t number,
+                                                     absl::StatusOr<Circuits::Text> text) {
+  if (!text.ok()) {
+    Set(number, text.status());
+    return std::nullopt;
+  }
   Set(number,
       Error(Cause::kBadFraming, std::format("circuit {} lacks some of its pieces", number)));
-  absl::StatusOr<Circuits::Text> text = circuits.NewText(size);
-  if (text.ok()) return Whole{number, *std::move(text)};
-  Set(number, text.status());
-  return std::nullopt;
+  return Whole{number, *std::move(text)};
 }
 
-absl::StatusOr<std::optional<Definitions::Whole>> Definitions::Take(const v1::Definition& piece,
-                                                                    Circuits& circuits) {
+absl::StatusOr<bool> Definitions::Expect(const v1::Definition& piece, Circuits& circuits,
+                                         absl::AnyInvocable<void()> retry) {
   if (piece.number() > kMostDefinitions || (piece.number() == 0 && !is_partial())) {
     return Error(Cause::kBadFraming, std::format("a definition's number is from 1 to {}, not {}",
                                                  kMostDefinitions, piece.number()));
   }
-  if (piece.number() != 0) {
-    arriving_ = Start(piece.number(), missing_ = piece.size(), circuits);
-  }
+  if (piece.number() == 0) return true;
+  // A call never waits for the room that its own unfinished circuit holds.
+  arriving_.reset();
+  missing_ = 0;
+  absl::StatusOr<Circuits::Text> text = circuits.NewText(piece.size(), std::move(retry));
+  if (text.ok() && *text == nullptr) return false;
+  arriving_ = Start(piece.number(), std::move(text));
+  missing_ = piece.size();
+  return true;
+}
+
+absl::StatusOr<std::optional<Definitions::Whole>> Definitions::Take(const v1::Definition& piece) {
   if (piece.data().size() > missing_) {
     return Error(Cause::kBadFraming, "a definition's pieces have more bytes than its size");
   }
   missing_ -= piece.data().size();
-  if (arriving_) arriving_->text->append(piece.data());
+  if (arriving_) arriving_->text->Append(piece.data());
   return is_partial() ? std::nullopt : std::exchange(arriving_, {});
 }
 
 std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, Circuits& circuits) {
   v1::Encoding& encoding = *header.mutable_encoding();
-  const auto start = [&](const google::protobuf::Message& message, Circuits::Form form) {
-    std::optional<Whole> whole = Start(kOwnNumber, message.ByteSizeLong(), circuits);
-    if (!whole) return whole;
-    CHECK(message.AppendToString(whole->text.get()));
-    whole->form = form;
-    return whole;
+  const auto start = [&](const google::protobuf::Message& message, CircuitText::Form form) {
+    return Start(kOwnNumber, circuits.TextOf(message.SerializeAsString(), form));
   };
   std::optional<Whole> whole;
   if (!encoding.has_circuit()) {
@@ -62,12 +67,12 @@ std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, Circui
     wanted.mutable_encoding()->Swap(&encoding);
     wanted.set_columns(CompiledColumns(header));
     wanted.set_role(purpose == kernels::Purpose::kGram ? v1::ROLE_SYMMETRIC : header.role());
-    whole = start(wanted, Circuits::Form::kEncoding);
+    whole = start(wanted, CircuitText::Form::kEncoding);
   } else if (encoding.circuit_number() != 0) {
     Set(kOwnNumber,
         Error(Cause::kBadEncoding, "the encoding has both a circuit and a circuit's number"));
   } else {
-    whole = start(encoding.circuit(), Circuits::Form::kCircuit);
+    whole = start(encoding.circuit(), CircuitText::Form::kCircuit);
   }
   encoding.clear_circuit();
   encoding.set_circuit_number(kOwnNumber);

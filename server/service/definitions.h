@@ -15,11 +15,14 @@ class Definitions {
   struct Whole {
     uint32_t number;
     Circuits::Text text;
-    Circuits::Form form = Circuits::Form::kCircuit;
   };
 
-  // An error from this ends the stream.
-  absl::StatusOr<std::optional<Whole>> Take(const v1::Definition& piece, Circuits& circuits);
+  // Makes ready for a piece, which may start a circuit. Returns false if that has to wait for room,
+  // and `retry` is then called as TextBudget says.
+  absl::StatusOr<bool> Expect(const v1::Definition& piece, Circuits& circuits,
+                              absl::AnyInvocable<void()> retry);
+  // Takes the piece that is expected. An error from either of these ends the stream.
+  absl::StatusOr<std::optional<Whole>> Take(const v1::Definition& piece);
   // If the header has a circuit, or an encoding that may take as long to compile, this takes that
   // out and leaves a number in its place.
   std::optional<Whole> TakeOwn(v1::Batch& header, Circuits& circuits);
@@ -42,7 +45,8 @@ class Definitions {
     std::weak_ptr<const kernels::Program> asleep;
   };
 
-  std::optional<Whole> Start(uint32_t number, uint64_t size, Circuits& circuits);
+  // Empty if the text was refused. The batches that name the number then fail with the reason.
+  std::optional<Whole> Start(uint32_t number, absl::StatusOr<Circuits::Text> text);
 
   absl::flat_hash_map<uint32_t, Slot> slots_;
   // Empty while the pieces of a refused circuit are discarded.

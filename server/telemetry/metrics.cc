@@ -212,8 +212,8 @@ void Metrics::CountCall(CallKind kind) { series_->calls(kind).Increment(); }
 
 void Metrics::CountCompiled() { series_->compiled().Increment(); }
 
-void Metrics::SetCircuitBytes(uint64_t bytes) {
-  series_->circuit_bytes().Set(static_cast<double>(bytes));
+void Metrics::AddCircuitBytes(int64_t change) {
+  series_->circuit_bytes().Increment(static_cast<double>(change));
 }
 
 void Metrics::CountError(Cause cause) { series_->errors(cause).Increment(); }

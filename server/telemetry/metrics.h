@@ -25,7 +25,7 @@ class Metrics {
   void CountPart(const Engine& engine, const Work& work, const Output& output);
   void CountCall(CallKind kind);
   void CountCompiled();
-  void SetCircuitBytes(uint64_t bytes);
+  void AddCircuitBytes(int64_t change);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);
   void AddStreams(const Engine& engine, int change);

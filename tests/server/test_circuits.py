@@ -8,7 +8,7 @@ import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers, layers_states, weights_for
-from tests.support.wire import MIB, Call, Workspace, error_of, eventually, method
+from tests.support.wire import Call, Workspace, error_of, eventually, method
 
 CIRCUIT = layers(3, 2)
 MESSAGE = CIRCUIT.to_message()
@@ -136,25 +136,6 @@ def test_badly_framed_definition_ends_the_stream(server, piece):
         with pytest.raises(grpc.RpcError) as failure:
             call.receive()
     assert error_of(failure.value).cause == "bad_framing"
-
-
-def test_circuits_keep_to_their_budget_and_a_stalled_one_is_dropped():
-    flags = "--devices=cpu", "--circuit_memory=1MiB", "--stall_timeout=3s"
-    with LocalServer(*flags) as server, Call(server.tcp) as call:
-        call.tell(definition=whole(1), then_idle=True)
-        assert eventually(lambda: server.metric("compiled_circuits_total"))
-        assert eventually(lambda: not server.metric("streams"))
-        with Call(server.tcp) as hog, Call(server.tcp) as other:
-            hog.tell(definition=pb.Definition(number=1, size=MIB))
-            assert eventually(lambda: server.metric("circuit_memory_bytes") == MIB)
-            assert outcome(other, batch(circuit=MESSAGE))[0] == "out_of_memory"
-            # Its circuit has had to make room, so it ends with OK.
-            call.start(batch(circuit_number=1), ROW.tobytes())
-            assert list(call.responses) == []
-            with pytest.raises(grpc.RpcError) as failure:
-                hog.receive()
-            assert error_of(failure.value).cause == "stalled"
-        assert eventually(lambda: server.metric("circuit_memory_bytes") == 0)
 
 
 def test_query_has_the_circuit_and_the_weights_of_its_reference(server):

@@ -184,8 +184,8 @@ def test_fatal_device_error_fails_pending_batches_and_ends_the_process(device, n
 @pytest.mark.parametrize(
     ("name", "message", "cause"),
     [
-        ("Encode", b"\x12\x00" * MIB, "too_large"),
-        ("Gram", b"\x12\x00" * MIB, "too_large"),
+        ("Encode", b"\x12\x00" * 2 * MIB, "too_large"),
+        ("Gram", b"\x12\x00" * 2 * MIB, "too_large"),
         ("EncodeValues", b"\x12\x00" * 3 * MIB, "too_large"),
         ("Encode", b"\x12\x05a", "bad_framing"),
         ("EncodeValues", b"\x12\x05a", "bad_framing"),
