@@ -127,7 +127,8 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
   Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
                         source.qubit0_is_high};
   if (source.amplitude_pad) {
-    const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()}};
+    const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()},
+                             source.unit_rows};
     recipe.start = std::make_shared<const Program>(
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }

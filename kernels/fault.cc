@@ -60,6 +60,11 @@ absl::Status FaultStatus(Fault fault, const Plan& plan, const void* evidence, ui
                                CircuitOf(plan).Explain(column - circuit::kFirstInstructionColumn,
                                                        {evidence, shape.input},
                                                        plan.weight_values().data())));
+    case FaultKind::kNotUnit:
+      return Error({.cause = Cause::kOutOfDomain, .row = row},
+                   std::format("row {}: its norm is not 1, and the circuit doesn't normalise; "
+                               "normalise the rows, or give the embedding normalize=True",
+                               row));
     case FaultKind::kZeroNorm:
       break;
   }

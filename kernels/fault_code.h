@@ -11,7 +11,8 @@ enum class FaultKind : uint8_t {
   kBadIndex,
   kBadBit,
   kPhaseOverflow,
-  kOutOfDomain
+  kOutOfDomain,
+  kNotUnit
 };
 
 // Ordered by row, then column: a minimum over all threads is the batch's first fault.

@@ -44,6 +44,8 @@ struct Shape {
 // Normalise family: pad the row, then divide it by its norm.
 struct Normalise {
   Complex<double> pad = {0, 0};
+  // If set, the norm must be 1 already, and nothing is divided. Only a circuit's start has this.
+  bool unit_rows = false;
 };
 
 // Product family: column k gives qubit k a two-vector, and the state is their tensor product.

@@ -1,6 +1,7 @@
 #include "kernels/row_check.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/executor.h"
 
@@ -35,8 +36,8 @@ Loops CheckValues(const Executor& executor, const Plan& plan, const Arrays& arra
                                      reinterpret_cast<uint8_t*>(arrays.scratch),
                                      stage};
       const int64_t in_row = stage == Stage::kScan ? check.pieces() : 1;
-      const double values =
-          stage == Stage::kScan ? static_cast<double>(CeilDiv(shape.columns, in_row)) : 1;
+      const bool reads_row = stage == Stage::kScan || (stage == Stage::kJudge && recipe->unit_rows);
+      const double values = reads_row ? static_cast<double>(CeilDiv(shape.columns, in_row)) : 1;
       sequence.Add(check, shape.rows * in_row, {16 * values, 50 + 10 * values});
     }
   }
@@ -85,9 +86,13 @@ Fault RowCheck::ScanValues(const Shape& shape, const Normalise& recipe, const vo
         const auto value = Widen(values[i]);
         if (!IsFinite(value)) return MakeFault(row, i - start, FaultKind::kNotFinite);
         has_norm = has_norm || Square(value * Prescale(0)) != 0;
+        if (recipe.unit_rows) squares_ += Square(value);
       }
       const bool whole = stop == start + shape.columns;
       if (whole && !has_norm) return MakeFault(row, 0, FaultKind::kZeroNorm);
+      if (whole && recipe.unit_rows &&
+          !IsUnit(std::exchange(squares_, 0) + PadSquares(shape, recipe, 1)))
+        return MakeFault(row, 0, FaultKind::kNotUnit);
       values_ = stop;
       has_norm_ = has_norm && !whole;
     }

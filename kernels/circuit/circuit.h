@@ -50,6 +50,8 @@ struct Circuit {
   uint64_t weights = 0;
   // If set, the start is the row's amplitude encoding with this padding, and not |0...0>.
   std::optional<std::complex<double>> amplitude_pad;
+  // Whether that start takes rows of norm 1 as they are, and refuses others.
+  bool unit_rows = false;
   std::vector<Node> nodes;
   std::vector<Gate> gates;
 };

@@ -55,7 +55,7 @@ Loops FindNorm(const Task& task, const In* input, int64_t row,
       norm->squares = std::accumulate(norm->sums.begin(), norm->sums.end(), 0.0) +
                       PadSquares(shape, recipe, prescale);
       if (!again) norm->prescale = IsAccurate(norm->squares) ? 1 : Prescale(norm->squares);
-      if (again && norm->squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
+      if (again) norm->squares = JudgeSquares(recipe, norm->squares, prescale, row, report);
     };
     const int64_t pieces = std::ssize(norm->sums);
     loops.push_back(Parallel(*task.pool, pieces, kValueNanoseconds * kPiece, sum_piece));

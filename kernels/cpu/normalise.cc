@@ -47,12 +47,11 @@ class Rows {
       return sum + PadSquares(shape, recipe_, prescale);
     };
     double squares = sum_squares(1);
-    if (IsAccurate(squares)) return {squares, 1};
+    if (IsAccurate(squares)) return {JudgeSquares(recipe_, squares, 1, row, report), 1};
     const double prescale = Prescale(squares);
     squares = sum_squares(prescale);
-    if (squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
     if (!IsFinite(squares)) ReportNotFinite(Values(row), row, 0, shape.columns, report);
-    return {squares, prescale};
+    return {JudgeSquares(recipe_, squares, prescale, row, report), prescale};
   }
 
   void Write(int64_t row, Divisor divisor, int64_t begin, int64_t end) const {

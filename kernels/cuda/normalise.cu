@@ -47,7 +47,7 @@ struct Group {
 template <typename In>
 __device__ Divisor DivisorOf(const Shape& shape, const Normalise& recipe, const In* input,
                              int64_t row, double squares, Group group, Reporter report) {
-  if (IsAccurate(squares)) return {squares, 1};
+  if (IsAccurate(squares)) return {JudgeSquares(recipe, squares, 1, row, report), 1};
   const double prescale = Prescale(squares);
   double sum = 0;
   for (int64_t column = group.lane(); column < shape.columns && IsFinite(sum);
@@ -58,8 +58,7 @@ __device__ Divisor DivisorOf(const Shape& shape, const Normalise& recipe, const 
   }
   if (group.size > kWarp) __syncthreads();
   squares = group.Sum(sum) + PadSquares(shape, recipe, prescale);
-  if (squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
-  return {squares, prescale};
+  return {JudgeSquares(recipe, squares, prescale, row, report), prescale};
 }
 
 // 2^`group_bits` threads share a row, and each holds kCount of its values.
@@ -93,6 +92,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     }
     return;
   }
+  const double divided_by = JudgeSquares(recipe, squares, 1, row, report);
   const auto write = [&](Complex<Real> pad, auto divide) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -101,13 +101,14 @@ __global__ void __launch_bounds__(kMaxThreads)
   };
   if constexpr (std::is_same_v<In, float> && std::is_same_v<Real, float>) {
     // Converting to double and back would take longer than the memory does.
-    const double inverse = rsqrt(squares);
+    const double inverse = rsqrt(divided_by);
     const auto high = static_cast<float>(inverse);
     const auto low = static_cast<float>(inverse - high);
-    write(Cast<float>(recipe.pad * inverse),
-          [&](float value) { return Complex<float>{fmaf(value, high, value * low), 0}; });
+    write(Cast<float>(recipe.pad * inverse), [&](float value) {
+      return Complex<float>{fmaf(value, high, value * low), 0};
+    });
   } else {
-    const Divisor divisor(squares, 1);
+    const Divisor divisor(divided_by, 1);
     write(divisor.Apply<Real>(recipe.pad),
           [&](In value) { return divisor.Apply<Real>(Widen(value)); });
   }
@@ -226,9 +227,9 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = threadIdx.x; i < pieces; i += kThreads) sum += sums[row * pieces + i];
   const double squares = Group{kThreads}.Sum(sum) + PadSquares(shape, recipe, prescale);
   if (threadIdx.x != 0) return;
-  norms[row] = {squares, again || IsAccurate(squares) ? prescale : Prescale(squares)};
-  divisors[row] = {squares, prescale};
-  if (again && squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
+  const bool is_last_sum = again || IsAccurate(squares);
+  norms[row] = {squares, is_last_sum ? prescale : Prescale(squares)};
+  if (is_last_sum) divisors[row] = {JudgeSquares(recipe, squares, prescale, row, report), prescale};
 }
 
 // Few blocks take a row's pieces in turn, so that it costs little when no row needs it. The grid's

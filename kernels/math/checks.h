@@ -55,6 +55,7 @@ struct CheckAmplitudes {
   KETSTREAM_INLINE void operator()(int64_t i, Report report) const {
     if (stage == Stage::kClear) has_norm[i] = PadSquares(shape, recipe, Prescale(0)) != 0 ? 1 : 0;
     if (stage == Stage::kJudge && has_norm[i] == 0) report(MakeFault(i, 0, FaultKind::kZeroNorm));
+    if (stage == Stage::kJudge && recipe.unit_rows) JudgeUnit(i, report);
     if (stage != Stage::kScan) return;
     const int64_t row = i / pieces();
     const int64_t run = i % pieces() / kAbreast * kRun;
@@ -70,6 +71,17 @@ struct CheckAmplitudes {
 #else
     if (found) std::atomic_ref(has_norm[row]).store(1, std::memory_order_relaxed);
 #endif
+  }
+
+  template <typename Report>
+  KETSTREAM_INLINE void JudgeUnit(int64_t row, Report report) const {
+    double squares = PadSquares(shape, recipe, 1);
+    bool is_finite = true;
+    for (int64_t k = row * shape.columns; k < (row + 1) * shape.columns; ++k) {
+      squares += Square(input[k]);
+      is_finite = is_finite && IsFinite(input[k]);
+    }
+    if (is_finite && !IsUnit(squares)) report(MakeFault(row, 0, FaultKind::kNotUnit));
   }
 };
 

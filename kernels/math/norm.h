@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "kernels/complex.h"
+#include "kernels/fault_code.h"
 #include "kernels/plan.h"
 
 namespace ketstream::kernels {
@@ -48,6 +49,20 @@ KETSTREAM_INLINE bool IsAccurate(double squares) {
 // The prescale for the second sum. After it, only a row of zeros sums to zero, and only a row with
 // a NaN or an infinity has a sum that is not finite.
 KETSTREAM_INLINE double Prescale(double squares) { return squares < 1 ? 0x1p600 : 0x1p-600; }
+
+// PennyLane's tolerance, which is 1e-5 for the norm.
+KETSTREAM_INLINE bool IsUnit(double squares) { return std::fabs(squares - 1) <= 2.001e-5; }
+
+// Reports a row that the recipe can't take, by its last sum of squares. Returns the sum whose root
+// the row is to be divided by. Whoever took the sum reports the values that aren't finite.
+template <typename Report>
+KETSTREAM_INLINE double JudgeSquares(const Normalise& recipe, double squares, double prescale,
+                                     int64_t row, Report report) {
+  if (squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
+  if (!recipe.unit_rows || !IsFinite(squares)) return squares;
+  if (prescale != 1 || !IsUnit(squares)) report(MakeFault(row, 0, FaultKind::kNotUnit));
+  return 1;
+}
 
 // Divides one row's values by its norm.
 class Divisor {

@@ -243,14 +243,14 @@ class Gradient : public Procedure {
   void AddRowGradient(const Backward& group, std::byte* out, std::byte* scratch,
                       Sequence& sequence) const {
     const Shape& shape = group.shape;
-    auto* projections =
-        start_ != nullptr ? reinterpret_cast<double*>(scratch + at_.projections) : nullptr;
-    if (start_ != nullptr) {
+    const bool divides = start_ != nullptr && !start_->unit_rows;
+    auto* projections = divides ? reinterpret_cast<double*>(scratch + at_.projections) : nullptr;
+    if (divides) {
       const Parts parts = {reinterpret_cast<double*>(scratch + at_.parts), ProjectedParts(), 2};
       sequence.Add(Project{group, start_->pad, parts}, shape.rows * parts.in_row, {1500, 600});
       AddTotals(sequence, {parts, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
     }
-    sequence.Add(WriteRowGradient{group, projections, {out, shape.input}},
+    sequence.Add(WriteRowGradient{group, start_ != nullptr, projections, {out, shape.input}},
                  shape.rows * shape.columns, {48, 50});
   }
 

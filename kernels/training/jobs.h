@@ -257,7 +257,9 @@ struct Project {
 
 struct WriteRowGradient {
   Backward group;
-  // Project's totals, or null if the states don't start from the rows.
+  // Whether the states start from the rows.
+  bool has_start;
+  // Project's totals, or null if the rows aren't divided by their norms.
   const double* projections;
   AnyArray out;
 
@@ -266,10 +268,12 @@ struct WriteRowGradient {
     const int64_t column = i % group.shape.columns;
     const double unscale = group.scales.Of(row, -1);
     Complex<double> gradient = {};
+    const int64_t at = (row << group.shape.qubits) + column;
     if (projections != nullptr) {
-      const int64_t at = (row << group.shape.qubits) + column;
       gradient = (group.cotangents[at] - group.states[at] * projections[2 * row]) * unscale *
                  (1 / projections[2 * row + 1]);
+    } else if (has_start) {
+      gradient = group.cotangents[at] * unscale;
     }
     const int64_t slope = group.adjoint.slopes.columns + column;
     if (slope < int64_t{group.adjoint.slopes.end})

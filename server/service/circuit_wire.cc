@@ -82,9 +82,9 @@ absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized) {
   v1::Circuit& message = *google::protobuf::Arena::Create<v1::Circuit>(&arena);
   if (!message.ParseFromString(serialized))
     return Error(Cause::kBadEncoding, "the definition is not a valid circuit");
-  if (message.version() > 1) {
+  if (message.version() > 2) {
     return Error(Cause::kBadEncoding,
-                 std::format("the circuit has version {}, and this server reads version 1",
+                 std::format("the circuit has version {}, and this server reads 1 and 2",
                              message.version()));
   }
   circuit::Circuit out = {.qubits = message.qubits(),
@@ -96,6 +96,7 @@ absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized) {
   if (message.has_amplitude_start()) {
     const v1::Complex& pad = message.amplitude_start().pad_with();
     out.amplitude_pad.emplace(pad.real(), pad.imag());
+    out.unit_rows = message.amplitude_start().unit_rows();
   }
   out.nodes.reserve(message.nodes_size());
   for (const v1::Node& node : message.nodes()) {

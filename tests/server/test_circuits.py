@@ -86,7 +86,7 @@ def changed(**fields):
         (batch([0, np.nan] * 6, circuit_number=1), "not_finite", "weight 1: nan"),
         (batch([1], name="angle", qubits=3), "bad_shape", "angle takes 0 weights"),
         (batch(circuit=changed(inputs=4)), "bad_shape", "takes 4 values a row, not 3"),
-        (batch(circuit=changed(version=2)), "bad_encoding", "has version 2"),
+        (batch(circuit=changed(version=3)), "bad_encoding", "has version 3"),
         (batch(circuit=changed(weight_shape=[1 << 31] * 4)), "too_large", "weights and the limit"),
         (
             batch(circuit=changed(nodes=[pb.Node(function="erf")])),

@@ -1,11 +1,13 @@
 """Results at the edges of the engines' arithmetic and of the stated limits."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
-from tests.support.wire import Call
+from tests.support.wire import Call, normalised
 
 
 def circuit_of(qubits, gates, inputs=1, **fields):
@@ -141,3 +143,21 @@ def test_one_batch_takes_the_most_terms_paulis_and_weights_together(server):
         header.observables[0].terms[0].MergeFrom(pb.PauliTerm(paulis="Z" * 33, qubits=[0]))
         call.start(header, bytes(8))
         assert "524289 Paulis and the limit is 524288" in call.receive()[0].error.message
+
+
+@pytest.mark.parametrize("qubits", [1, 7, 13, 16, 21])
+def test_unit_rows_are_taken_as_they_are_and_others_refused(server, qubits):
+    start = pb.AmplitudeStart(unit_rows=True)
+    circuit = ketstream.Circuit(
+        pb.Circuit(version=2, qubits=qubits, inputs=1 << qubits, amplitude_start=start)
+    )
+    rows = normalised(np.random.default_rng(0).normal(size=(2, 1 << qubits))) * [[1], [1 + 9e-6]]
+    for address in [server.tcp, server.unix]:
+        with ketstream.Client(address) as client:
+            assert np.array_equal(client.encode(rows, circuit), rows)
+            assert client.gram(rows, circuit)[0, 1] == pytest.approx((rows[0] @ rows[1]) ** 2)
+            for factor, method in itertools.product(
+                [1 + 2e-6, 1e-200, 1e200], [client.encode, client.gram]
+            ):
+                with pytest.raises(ketstream.InvalidInput, match="row 1: its norm is not 1"):
+                    method(rows * [[1], [factor]], circuit)
