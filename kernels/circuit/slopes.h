@@ -89,10 +89,14 @@ struct RowSlopes {
         continue;
       }
       const Instruction reader = code.instructions[use.reader];
-      sum += slopes[adjoint.slopes.values + use.reader] *
-             Derivative(reader.function, use.as == Use::As::kFirstOperand,
-                        Read(code, values, reader.a), Read(code, values, reader.b),
-                        values[use.reader]);
+      const double derivative = Derivative(reader.function, use.as == Use::As::kFirstOperand,
+                                           Read(code, values, reader.a),
+                                           Read(code, values, reader.b), values[use.reader]);
+      // The derivative of sign, and of abs at 0, is zero by convention. So nothing passes back
+      // through them, not even the infinite slope of a square root at 0, which would make a NaN.
+      const bool is_flat = derivative == 0 && (reader.function == Function::kAbs ||
+                                               reader.function == Function::kSign);
+      if (!is_flat) sum += slopes[adjoint.slopes.values + use.reader] * derivative;
     }
     slopes[slope] = sum;
   }
