@@ -33,7 +33,7 @@ bool Stream::shares_host_memory() const { return state_->shares_host_memory(); }
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
   if (options.connections < 1) return absl::InvalidArgumentError("connections must be 1 or more");
   KETSTREAM_LET(endpoint, client::Endpoint::Create(address, options));
-  KETSTREAM_LET(description, endpoint->Describe(absl::InfiniteFuture()));
+  KETSTREAM_LET(description, endpoint->FirstDescription());
   return Client(std::make_shared<client::Session>(endpoint, std::move(description)));
 }
 

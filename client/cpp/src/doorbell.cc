@@ -86,7 +86,7 @@ bool Doorbell::Await(absl::Time deadline) {
     if (left < kSilence) return false;
     const absl::Status alive =
         endpoint_->Describe(std::min(deadline, absl::Now() + kSilence)).status();
-    if (IsUnreached(alive) && absl::Now() < deadline) {
+    if (IsUnreached(alive) && !IsOverload(alive) && absl::Now() < deadline) {
       End(absl::UnavailableError(alive.message()), true);
       return true;
     }

@@ -36,7 +36,7 @@ absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const 
   // Each part is copied while those before it are encoded.
   constexpr size_t kParts = 8;
   for (size_t first = 0; first < count || stream->in_flight() > 0;) {
-    if (first < count && stream->in_flight() < kParts) {
+    if (first < count && stream->in_flight() < kParts && !stream->throttled()) {
       const size_t size = std::min(step, count - first);
       absl::Status status =
           stream->Send(SliceOf(rows, first, size), {first, Storage::Slice(states, first, size)});

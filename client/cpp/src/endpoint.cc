@@ -4,8 +4,11 @@
 
 #include <regex>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/backoff.h"
 #include "client/cpp/src/credentials.h"
+#include "client/cpp/src/overload.h"
 #include "common/descriptors.h"
 #include "common/status_macros.h"
 
@@ -94,8 +97,10 @@ absl::Status TooLarge(std::string_view message) {
   return WithCause(absl::StatusCode::kResourceExhausted, "too_large", message);
 }
 
+bool IsOverload(const absl::Status& status) { return ErrorInfoOf(status).cause == "overloaded"; }
+
 bool IsUnreached(const absl::Status& status) {
-  return IsTransient(status) && ErrorInfoOf(status).cause.empty();
+  return IsTransient(status) && (ErrorInfoOf(status).cause.empty() || IsOverload(status));
 }
 
 bool IsRefusal(const absl::Status& status) {
@@ -126,14 +131,6 @@ std::unique_ptr<Endpoint::Stub> Endpoint::stub(size_t connection) const {
   return v1::Encoder::NewStub(channel);
 }
 
-bool Endpoint::PauseToResend(const absl::Status& status, int resent, absl::Time deadline) const {
-  if (!IsTransient(status) || resent >= options_.retries) return false;
-  constexpr std::array kMilliseconds = {50, 500, 2000};
-  absl::SleepFor(
-      std::min(absl::Milliseconds(kMilliseconds[std::min(resent, 2)]), deadline - absl::Now()));
-  return true;
-}
-
 absl::Status Endpoint::Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext*)> call,
                                absl::Time deadline) const {
   grpc::ClientContext context;
@@ -148,6 +145,16 @@ absl::StatusOr<v1::DescribeResponse> Endpoint::Describe(absl::Time deadline) con
                    absl::StrCat("the server at ", address_,
                                 " is too old for this client: it is an early 0.1.0, without "
                                 "circuits or expectations. Upgrade the server"));
+}
+
+absl::StatusOr<v1::DescribeResponse> Endpoint::FirstDescription() const {
+  const absl::Time patience = Limit(absl::InfiniteFuture());
+  for (Backoff backoff(options_.retries);;) {
+    absl::StatusOr<v1::DescribeResponse> server = Describe(absl::InfiniteFuture());
+    const bool has_cause = !ErrorInfoOf(server.status()).cause.empty();
+    const absl::Time limit = has_cause ? absl::InfiniteFuture() : patience;
+    if (absl::Now() >= limit || !backoff.PauseToRetry(server.status(), limit)) return server;
+  }
 }
 
 grpc::ClientContext* Endpoint::Authorised(grpc::ClientContext& context) const {
@@ -168,11 +175,33 @@ absl::Status Endpoint::Outcome(const grpc::Status& status,
     return StatusOf(error);
   }
   if (status.error_code() == grpc::StatusCode::UNAVAILABLE) interrupted_ = true;
-  // A server's gRPC cancels the calls that reach it while it shuts down. The client cancels only
-  // those whose status it no longer needs.
+  return Interpret(status);
+}
+
+absl::Status Endpoint::Interpret(const grpc::Status& status) const {
+  const std::string details = status.error_message();
+  const std::string message = absl::StrCat(address_, ": ", details);
+  // What gRPC says of a message that is beyond a limit, and of a proxy's refusal of one.
+  for (const std::string_view words : {"larger than max", "size exceeds", "status: 413"}) {
+    if (absl::StrContains(details, words)) return absl::ResourceExhaustedError(message);
+  }
   const auto code = static_cast<absl::StatusCode>(status.error_code());
-  return {code == absl::StatusCode::kCancelled ? absl::StatusCode::kUnavailable : code,
-          absl::StrCat(address_, ": ", status.error_message())};
+  const Credentials& given = options_.credentials;
+  const bool has_tls = given.tls || !given.ca_file.empty() || !given.cert_file.empty();
+  if (code == absl::StatusCode::kResourceExhausted || absl::StrContains(details, "Buffers full") ||
+      (code == absl::StatusCode::kUnavailable && TurnsConnectionsAway(details, has_tls))) {
+    return WithCause(
+        absl::StatusCode::kUnavailable, "overloaded",
+        absl::StrCat(address_,
+                     " cuts calls and connections, as a server does whose buffers are "
+                     "full. Send less at once, or raise the server's --buffer_memory (",
+                     details, ")"));
+  }
+  // A server's gRPC cancels the calls that reach it while it shuts down, and a proxy resets calls.
+  // The client cancels only those whose status it no longer needs.
+  const bool was_reset = code == absl::StatusCode::kCancelled ||
+                         code == absl::StatusCode::kInternal || code == absl::StatusCode::kUnknown;
+  return {was_reset ? absl::StatusCode::kUnavailable : code, message};
 }
 
 }  // namespace client

@@ -36,7 +36,10 @@ inline bool IsTransient(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
 }
 
-// Whether the server gave no answer at all.
+// Whether the server's gRPC cut the call or the connection, because its buffers are full.
+bool IsOverload(const absl::Status& status);
+
+// Whether the server itself gave no answer, because it is away or overloaded.
 bool IsUnreached(const absl::Status& status);
 
 // Whether a server that ends a call with this has started on none of its unanswered batches.
@@ -62,10 +65,6 @@ class Endpoint {
 
   // Adds the token, if there is one, and returns the context.
   grpc::ClientContext* Authorised(grpc::ClientContext& context) const;
-
-  // If a batch that has been resent so many times may go again, pauses for that and returns true.
-  // The pause ends by `deadline`.
-  bool PauseToResend(const absl::Status& status, int resent, absl::Time deadline) const;
 
   // How a finished call ended.
   absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) const;
@@ -98,7 +97,13 @@ class Endpoint {
   // Fails with the cause "old_server" if the server lacks what this client needs.
   absl::StatusOr<v1::DescribeResponse> Describe(absl::Time deadline) const;
 
+  // Asks as often as a batch is sent, but only for ClientOptions::timeout if nothing answers.
+  absl::StatusOr<v1::DescribeResponse> FirstDescription() const;
+
  private:
+  // For a call that ended with no error of Ketstream's in its trailers.
+  absl::Status Interpret(const grpc::Status& status) const;
+
   Endpoint(std::string address, ClientOptions options,
            std::shared_ptr<grpc::ChannelCredentials> credentials)
       : address_(std::move(address)),

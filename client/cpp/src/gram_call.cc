@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/backoff.h"
 #include "client/cpp/src/headers.h"
 #include "client/cpp/src/storage.h"
 #include "common/status_macros.h"
@@ -130,7 +131,7 @@ absl::Status GramCall::TilesOnce(const Rows& rows, const GramStream::Sink& sink)
 
 absl::Status GramCall::Persist(const Part& part, const GramStream::Sink& sink, uint64_t total) {
   const uint64_t before = entries_done_;
-  for (int resent = 0;;) {
+  for (Backoff backoff(session_->endpoint()->options().retries);;) {
     entries_done_ = before;
     unheard_ = false;
     absl::Status of_sink;
@@ -142,8 +143,7 @@ absl::Status GramCall::Persist(const Part& part, const GramStream::Sink& sink, u
       return of_sink;
     });
     if (!of_sink.ok() || absl::Now() >= deadline_) return status;
-    if (!unheard_ && !session_->endpoint()->PauseToResend(status, resent++, deadline_))
-      return status;
+    if (!unheard_ && !backoff.PauseToRetry(status, deadline_)) return status;
     // The other links may be as dead as this one was.
     link_.reset();
     session_->idle_gram_links().Clear("");

@@ -92,9 +92,9 @@ absl::StatusOr<Array> StreamState::Borrow(const Layout& layout, bool on_gpu) {
     return WorkspaceOf(slot) != nullptr ? slot : Storage::OnHeap(session_->heap(), layout);
   }
   // Nothing else can hold such an array, so this waits for a server that is away.
-  for (int resent = 0;; ++resent) {
+  for (Backoff backoff(session_->endpoint()->options().retries);;) {
     absl::StatusOr<Array> slot = GpuSlot(layout);
-    if (!session_->endpoint()->PauseToResend(slot.status(), resent, deadline_)) return slot;
+    if (!backoff.PauseToRetry(slot.status(), deadline_)) return slot;
     StartAfresh();
   }
 }
@@ -154,7 +154,8 @@ absl::Status StreamState::Send(const Array& rows, void* cuda_stream) {
 absl::Status StreamState::Submit(const Array& rows, const Part& part) {
   // With no batch left to resend, this one has to look for the server.
   if (!away_.ok() && in_flight_.empty()) StartAfresh();
-  InFlight entry = {.id = sent_, .part = part};
+  InFlight entry = {
+      .id = sent_, .part = part, .backoff = Backoff(session_->endpoint()->options().retries)};
   // A caller that waits for each batch gains nothing from a second connection.
   KETSTREAM_TRY(Dispatch(entry, rows, in_flight_.empty() ? 0 : sent_));
   ++sent_;
@@ -222,7 +223,8 @@ absl::StatusOr<std::shared_ptr<Link>> StreamState::LinkFor(const Pending& batch,
   // A request's other fields take a few bytes of the packet.
   const bool rings = batch.header.has_input() && batch.header.has_output() &&
                      batch.header.ByteSizeLong() + 16 <= workspace_->max_packet_bytes();
-  const size_t spread = shares_host_memory_ ? 1 : session_->endpoint()->options().connections;
+  const size_t spread =
+      shares_host_memory_ || was_cut_ ? 1 : session_->endpoint()->options().connections;
   const int connection = rings ? LinkKey::kDoorbell : static_cast<int>(turn % spread);
   if (const auto found = links_.find(connection); found != links_.end()) {
     if (found->second->IsUp()) return found->second;
@@ -251,10 +253,8 @@ absl::Status StreamState::AwaitOldest(absl::Time deadline) {
     const Pending& batch = *oldest.batch;
     // A call that this very deadline cut short says nothing about the server.
     if (IsUnreached(batch.status) && absl::Now() >= deadline) break;
-    if (!batch.unheard &&
-        !session_->endpoint()->PauseToResend(batch.status, oldest.resent, deadline)) {
-      return absl::OkStatus();
-    }
+    if (!batch.unheard && !oldest.backoff.Allows(batch.status)) return absl::OkStatus();
+    if (!batch.unheard && !oldest.deferred) oldest.backoff.Pause(batch.status, deadline);
     if (absl::Now() >= deadline) break;
     Resend();
   }
@@ -263,13 +263,16 @@ absl::Status StreamState::AwaitOldest(absl::Time deadline) {
 }
 
 void StreamState::Resend() {
-  StartAfresh();
-  const int retries = session_->endpoint()->options().retries;
+  const InFlight& oldest = in_flight_.front();
+  if (!oldest.deferred) StartAfresh();
+  const bool one_at_a_time = IsOverload(oldest.batch->status);
+  was_cut_ |= one_at_a_time;
   for (InFlight& entry : in_flight_) {
     const std::shared_ptr<Pending> failed = entry.batch;
-    if (!failed->done) continue;
-    if (!failed->unheard && !(IsTransient(failed->status) && entry.resent < retries)) continue;
-    if (!std::exchange(failed->unheard, false)) ++entry.resent;
+    if (!failed->done || !(failed->unheard || entry.backoff.Allows(failed->status))) continue;
+    entry.deferred = one_at_a_time && &entry != &oldest;
+    if (entry.deferred) continue;
+    if (!std::exchange(failed->unheard, false)) entry.backoff.Count(failed->status);
     if (absl::Status status = Dispatch(entry, failed->input, entry.id); !status.ok()) {
       failed->status = std::move(status);
     }
@@ -282,6 +285,7 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
   const InFlight oldest = std::move(in_flight_.front());
   in_flight_.pop_front();
   bytes_in_flight_ -= oldest.bytes;
+  width_ = oldest.backoff.met_overload() ? 1 : width_ + 0.05;
   Array states = std::move(oldest.batch->output);
   KETSTREAM_TRY(oldest.batch->status);
   Workspace* workspace = WorkspaceOf(states);
@@ -300,7 +304,8 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
 }
 
 bool StreamState::full() const {
-  return std::ssize(in_flight_) >= options_.prefetch || bytes_in_flight_ >= kMaxBytesInFlight;
+  return std::ssize(in_flight_) >= options_.prefetch || bytes_in_flight_ >= kMaxBytesInFlight ||
+         throttled();
 }
 
 }  // namespace ketstream::client

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <deque>
+#include <limits>
 
+#include "client/cpp/src/backoff.h"
 #include "client/cpp/src/session.h"
 
 namespace ketstream::client {
@@ -31,6 +33,8 @@ class StreamState {
   absl::StatusOr<Array> Receive(absl::Time deadline);
   size_t in_flight() const { return in_flight_.size(); }
   bool full() const;
+  // Whether as many batches are in flight as a server that was overloaded should get for now.
+  bool throttled() const { return static_cast<double>(in_flight_.size() + 1) > width_; }
   bool shares_host_memory() const { return shares_host_memory_; }
 
  private:
@@ -41,7 +45,9 @@ class StreamState {
     std::shared_ptr<Pending> batch;
     // Null if the batch failed before it had one.
     std::shared_ptr<Link> link;
-    int resent = 0;
+    Backoff backoff;
+    // Set while it waits to be resent after an earlier batch, which spares it a pause of its own.
+    bool deferred = false;
   };
 
   StreamState(std::shared_ptr<Session> session, const Encoding& encoding, StreamOptions options,
@@ -61,6 +67,8 @@ class StreamState {
 
   // Waits for the oldest batch's final outcome.
   absl::Status AwaitOldest(absl::Time deadline);
+  // Resends the oldest batch, and the others that have failed unless the server is overloaded.
+  // Together they would overload it again, so each then goes in its turn.
   void Resend();
 
   // A copy in memory that this stream's server can read, if `rows` aren't there already.
@@ -86,6 +94,10 @@ class StreamState {
   std::deque<InFlight> in_flight_;
   uint64_t bytes_in_flight_ = 0;
   uint64_t sent_ = 0;
+  // It falls to one batch when the server cuts one for lack of room, and then grows slowly.
+  double width_ = std::numeric_limits<double>::infinity();
+  // Set from the first such cut. The stream then takes one connection.
+  bool was_cut_ = false;
 };
 
 }  // namespace ketstream::client

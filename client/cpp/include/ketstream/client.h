@@ -81,7 +81,8 @@ struct ClientOptions {
   int copy_threads = 0;
   // For connecting, and for each call that isn't a stream.
   absl::Duration timeout = absl::Seconds(30);
-  // How often a batch is sent again if its server goes away.
+  // How often a batch is sent again if its server goes away. For a server whose buffers are
+  // full, each retry is worth four tries.
   int retries = 3;
   Credentials credentials;
 };
@@ -155,7 +156,8 @@ class Stream {
   // The batches that were sent and not yet received.
   size_t in_flight() const;
 
-  // Whether to receive before sending more: `prefetch` batches, or 4 GiB, are in flight.
+  // Whether to receive before sending more: `prefetch` batches, or 4 GiB, are in flight. After
+  // an overloaded server has cut a batch, it is fewer for a while.
   bool full() const;
 
   bool shares_host_memory() const;

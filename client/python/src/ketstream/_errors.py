@@ -124,15 +124,33 @@ def from_message(error: pb.Error) -> Error:
     return _CLASSES.get(details.pop("code"), Error)(details.pop("message"), **details)
 
 
+# What gRPC says of a message that is beyond a limit, and of a proxy's refusal of one.
+_OVERSIZED = re.compile("larger than max|size exceeds|status: 413")
+# A server's gRPC cancels the calls that reach it while it shuts down, and a proxy resets calls.
+_RESET = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+
+
+def overloaded(address: str, details: str) -> Unavailable:
+    return Unavailable(
+        f"{address} cuts calls and connections, as a server does whose buffers are full. Send less "
+        f"at once, or raise the server's --buffer_memory ({details})",
+        cause="overloaded",
+    )
+
+
 def from_call(error: grpc.RpcError, address: str) -> Error:
     trailers: Any = error.trailing_metadata()
-    if details := dict(trailers or ()).get("ketstream-error-bin"):
-        return from_message(pb.Error.FromString(details))
-    if re.search("Connection refused|No such file or directory", error.details() or ""):
+    if serialized := dict(trailers or ()).get("ketstream-error-bin"):
+        return from_message(pb.Error.FromString(serialized))
+    code, details = error.code(), error.details() or ""
+    if re.search("Connection refused|No such file or directory", details):
         return Unavailable(
             f"no server is running at {address}; start one with `ketstream serve`, "
             'or use the address "local" for a private one'
         )
-    # A server's gRPC cancels the calls that reach it while it shuts down.
-    classes: dict[int, type[Error]] = {**_CLASSES, grpc.StatusCode.CANCELLED.value[0]: Unavailable}
-    return classes.get(error.code().value[0], Error)(f"{address}: {error.details()}")
+    if _OVERSIZED.search(details):
+        return TooLarge(f"{address}: {details}")
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED or "Buffers full" in details:
+        return overloaded(address, details)
+    kind = Unavailable if code in _RESET else _CLASSES.get(code.value[0], Error)
+    return kind(f"{address}: {details}")

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -10,13 +9,16 @@ from typing import Any, TypeVar
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, Unavailable
 from ketstream._pipeline.session import Session
+from ketstream._transport.backoff import Backoff
 from ketstream._transport.batch import Batch
 from ketstream._transport.link import Link, Unheard
 
-# Before a batch is resent for the first time, the second, and any later one.
-_PAUSE_SECONDS = [0.05, 0.5, 2]
-
 T = TypeVar("T")
+
+
+def _backoff_of(batch: Batch) -> Backoff:
+    batch.backoff = batch.backoff or Backoff()
+    return batch.backoff
 
 
 class Sender(ABC):
@@ -26,6 +28,8 @@ class Sender(ABC):
     # Set if another thread may be using the sender as it is closed. Its links are then not kept.
     in_use = False
     _closed = False
+    # Set once the server has cut a batch for lack of room. The stream then takes one connection.
+    _was_cut = False
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -53,15 +57,16 @@ class Sender(ABC):
 
     def persist(self, action: Callable[[Deadline], T], deadline: Deadline) -> T:
         """Tries the action again, as often as a batch is, while the server is away."""
-        resent = 0
+        backoff = None
         while True:
             try:
                 return action(deadline)
-            except Unavailable:
-                if resent >= self.session.settings.retries or self._closed:
+            except Unavailable as error:
+                backoff = backoff or Backoff()
+                if not backoff.allows(self.session.settings.retries) or self._closed:
                     raise
-            self._pause(resent, deadline)
-            resent += 1
+                backoff.pause(error, deadline)
+                backoff.count(error)
             self._start_afresh()
 
     def wait(self, in_flight: Sequence[Batch], deadline: Deadline) -> None:
@@ -74,10 +79,7 @@ class Sender(ABC):
                 oldest.link.wait(oldest, deadline, lambda: self._waiting(in_flight))
             if oldest.error is None or not self._resends(oldest):
                 return
-            if not isinstance(oldest.error, Unheard):
-                self._pause(oldest.resent, deadline)
-            self._start_afresh()
-            self._resend([batch for batch in in_flight if self._resends(batch)], deadline)
+            self._recover(in_flight, deadline)
 
     def settle(self) -> None:  # noqa: B027
         """Called on the caller's thread, after a stream has been closed."""
@@ -97,12 +99,32 @@ class Sender(ABC):
             or self._closed
         ):
             return False
-        return batch.resent < self.session.settings.retries or isinstance(error, Unheard)
+        retries = self.session.settings.retries
+        return isinstance(error, Unheard) or _backoff_of(batch).allows(retries)
+
+    def _recover(self, in_flight: Sequence[Batch], deadline: Deadline) -> None:
+        """Resends the oldest batch, and the others that have failed unless the server is full.
+
+        Together they would overload such a server again, so each then goes in its turn.
+        """
+        oldest, error = in_flight[0], in_flight[0].error
+        assert isinstance(error, Unavailable)
+        if not oldest.deferred:
+            if not isinstance(error, Unheard):
+                _backoff_of(oldest).pause(error, deadline)
+            self._start_afresh()
+        failed = [batch for batch in in_flight if self._resends(batch)]
+        if error.cause == "overloaded":
+            self._was_cut = True
+            for batch in failed:
+                batch.deferred = True
+            failed = [oldest]
+        self._resend(failed, deadline)
 
     def _resend(self, batches: list[Batch], deadline: Deadline) -> None:
         away: Error | None = None
         for batch in batches:
-            counts = not isinstance(batch.error, Unheard)
+            failure, batch.deferred = batch.error, False
             size, batch.entries = batch.size, 0
             try:
                 if away:  # Or each batch would wait for the same absent server.
@@ -114,11 +136,8 @@ class Sender(ABC):
             except Error as error:
                 away = copy.copy(error) if isinstance(error, Unavailable) else None
                 batch.settle(copy.copy(error))
-            batch.resent += counts
-
-    def _pause(self, resent: int, deadline: Deadline) -> None:
-        time.sleep(deadline.left(_PAUSE_SECONDS[min(resent, 2)]))
-        deadline.check()
+            if isinstance(failure, Unavailable) and not isinstance(failure, Unheard):
+                _backoff_of(batch).count(failure)
 
     def _start_afresh(self) -> None:
         """Later batches get links that are new, since the others may be as dead as one was."""

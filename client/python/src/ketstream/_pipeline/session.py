@@ -14,6 +14,7 @@ from ketstream._settings import Settings, is_text
 from ketstream._shared.workspace import Workspace
 from ketstream._threads import Threads
 from ketstream._transport import fork
+from ketstream._transport.backoff import Backoff
 from ketstream._transport.connection import Connection
 from ketstream._transport.link import OpenLinks, Pool
 from ketstream.v1 import encoder_pb2 as pb
@@ -84,7 +85,8 @@ class Session:
     def describe(self, deadline: Deadline) -> pb.DescribeResponse:
         if self._everyone.closed:
             raise _errors.closed()
-        server = self.connection.describe(deadline)
+        ask = self.connection.describe if self._described else self._first_description
+        server = ask(deadline)
         if not server.limits.max_pauli_terms:
             raise Error(
                 f"the server at {self.settings.address} is too old for this client: it is an early "
@@ -145,6 +147,19 @@ class Session:
                 elif not isinstance(error, Unavailable):  # The batch will wait for the server.
                     raise
         return (gpu, engine) not in self._unshared
+
+    def _first_description(self, deadline: Deadline) -> pb.DescribeResponse:
+        """Asks as often as a batch is sent, but only for `connect_timeout` if nothing answers."""
+        backoff, patience = Backoff(), Deadline(self.settings.patience, self.settings.address)
+        while True:
+            try:
+                return self.connection.describe(deadline)
+            except Unavailable as error:
+                left = deadline.left() if error.cause else patience.left()
+                if not (left and backoff.allows(self.settings.retries)) or self._everyone.closed:
+                    raise
+                backoff.pause(error, deadline, at_most=left)
+                backoff.count(error)
 
     def _find_or_open(self, gpu: int | None, engine: str, deadline: Deadline) -> Workspace | None:
         optional = gpu is None and not self.settings.shared_memory

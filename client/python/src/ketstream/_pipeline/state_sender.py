@@ -272,7 +272,7 @@ class StateSender(Sender):
                 self._replace_doorbell(deadline)
             return
         # A caller that waits for each batch gains nothing from a second connection.
-        spreads = self._bytes_in_flight and not self._shares_host
+        spreads = self._bytes_in_flight and not (self._shares_host or self._was_cut)
         channel = batch.number % self.session.settings.connections if spreads else 0
         key = Key("Encode", workspace.route if workspace else framing.route(self._engine), channel)
         while not ((link := self._links.get(key)) and link.send(batch, deadline)):

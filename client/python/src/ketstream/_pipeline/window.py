@@ -48,7 +48,7 @@ class Window:
         self._deadline = deadline.again if renews else lambda: deadline
         self._in_flight: deque[Batch] = deque()
         self._unsent: Batch | None = None
-        # It narrows when memory is short or the server is away, and then slowly widens again.
+        # It narrows when memory is short or the server is away or full, and slowly widens again.
         self._width: float = prefetch
 
     def advance(self) -> object:
@@ -74,6 +74,8 @@ class Window:
         oldest = in_flight[0]
         if not (oldest.done or sender.is_done(oldest)) or oldest.error:
             sender.wait(in_flight, self._deadline())
+            if oldest.backoff and oldest.backoff.met_overload:
+                self._width = 1
         return sender.collect(in_flight.popleft())
 
     def _send(self, batch: Batch) -> None:

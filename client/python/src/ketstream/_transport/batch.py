@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import threading
 
     from ketstream._shared.slot import Slot
+    from ketstream._transport.backoff import Backoff
     from ketstream._transport.definition import Definition
     from ketstream._transport.link import Link
 
@@ -55,7 +56,10 @@ class Batch:
     latch: "threading.Lock"
     done = False
     error: Exception | None = None
-    resent = 0
+    # Made when it first fails.
+    backoff: "Backoff | None" = None
+    # Set while it waits to be resent after an earlier batch, which spares it a pause of its own.
+    deferred = False
 
     def __init__(self, number: int, rows: Any) -> None:
         self.number = number

@@ -1,5 +1,6 @@
 """The channels to one server, and the unary calls on them."""
 
+import copy
 import ipaddress
 import json
 import re
@@ -15,6 +16,7 @@ from ketstream._deadline import Deadline
 from ketstream._settings import LOCAL, Settings
 from ketstream._transport import credentials, fork, local
 from ketstream._transport.errand import Errand
+from ketstream._transport.overload import turns_connections_away
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
@@ -165,12 +167,11 @@ class Connection:
         except grpc.RpcError as error:
             error.__traceback__ = None  # The error may be the call itself, which makes a cycle.
             deadline.check()
-            unreached = (
-                error.code() == grpc.StatusCode.UNAVAILABLE
-                and not self.failure(error, channel).cause
-            )
+            failure = self.failure(error, channel)
+            unreached = error.code() == grpc.StatusCode.UNAVAILABLE and not failure.cause
             if not (may_be_waiting and unreached):
-                raise self.failure(error, channel) from None
+                # A copy, since this frame holds the original and a traceback holds this frame.
+                raise copy.copy(failure) from None
         return self.call(name, request, deadline, at_most, many, undo)
 
     def close(self) -> None:
@@ -208,6 +209,10 @@ class Connection:
     def failure(self, error: grpc.RpcError, channel: Channel) -> _errors.Error:
         result = _errors.from_call(error, self.address)
         if isinstance(result, _errors.Unavailable) and not result.cause:
+            details = error.details() or ""
+            if turns_connections_away(details, bool(channel.certificates)):
+                result = _errors.overloaded(self.address, details)
+        if isinstance(result, _errors.Unavailable) and result.cause in (None, "overloaded"):
             self.interrupted = True
             if channel in list(self._channels.values()):
                 self.close()
