@@ -106,6 +106,20 @@ TEST(ArenaTest, OnlyARegionThatWasUnusedForAWholePeriodIsReleased) {
   EXPECT_EQ(trim_twice(), 1);
 }
 
+TEST(ArenaTest, WrittenOffSlotIsNeverReusedAndGoesWithItsRegion) {
+  std::vector<uint64_t> released;
+  Arena arena(Budget(64 * kMiB), nullptr, [&](uint64_t region) { released.push_back(region); });
+  const Slot kept = *arena.Take(kMiB);
+  const Slot dead = *arena.Take(kMiB);
+  ASSERT_EQ(dead.region_id, kept.region_id);
+  arena.WriteOff(dead);
+  EXPECT_NE(arena.Take(kMiB)->data, dead.data);
+  EXPECT_TRUE(released.empty());
+  arena.Give(kept);
+  EXPECT_NE(arena.Take(kMiB)->region_id, dead.region_id);
+  EXPECT_EQ(released, std::vector{dead.region_id});
+}
+
 TEST(ArenaTest, UsesTheWholeBudgetThenFailsThenRecovers) {
   Arena arena(Budget(40 * kMiB), nullptr, [](uint64_t /*region*/) {});
   std::vector<Slot> held;

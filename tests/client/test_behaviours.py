@@ -15,6 +15,7 @@ import pytest
 import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
+from tests.support.circuits import layers
 from tests.support.clients import LANGUAGES, client_in
 from tests.support.relay import mock_server, relay, server_that_fails
 from tests.support.tools import free_port
@@ -180,6 +181,25 @@ def test_timeouts_lose_nothing(serve, connect, address):
                 client.take(100, timeout=1)
         client.take(100, timeout=1)
         use(client)
+
+
+@pytest.mark.parametrize("weights", [40, 9600], ids=["small header", "header past a packet"])
+def test_timeout_stops_the_batch_and_its_memory_comes_back(
+    serve, connect, device, weights, tmp_path
+):
+    layers(20, weights // 40).save(file := tmp_path / "circuit.json")
+    with (
+        serve(f"--devices={device}", "--keep_idle_memory=200ms") as server,
+        connect(circuit=file, weights=weights) as client,
+    ):
+        client.weighted(0)
+        with pytest.raises(ketstream.Timeout):
+            client.weighted(50_000, timeout=0.3)
+        assert eventually(lambda: server.metric("streams") == 0)
+        assert server.metric("encoded_vectors_total") == 0
+        assert eventually(lambda: server.metric("memory_bytes", use="regions") == 0)
+        client.encode()
+        assert server.metric("calls_total", kind="workspace") <= 1
 
 
 def test_timeout_covers_opening_a_workspace(language):

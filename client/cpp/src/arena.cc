@@ -33,6 +33,7 @@ absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
   // One fence serves many slots, and has usually passed by the time that they are needed.
   KETSTREAM_TRY(Collect(gpu_ == nullptr || std::exchange(overdue_, false) ? 0 : total_bytes_ / 4));
   while (true) {
+    ReleaseDead();
     if (const std::optional<Slot> slot = Cut(bytes)) return *slot;
     KETSTREAM_TRY(Collect(0));
     if (fenced_.empty() || !fenced_.front().fence->Passed()) {
@@ -56,6 +57,11 @@ void Arena::Give(const Slot& slot) {
   taken_bytes_ -= slot.bytes;
 }
 
+void Arena::WriteOff(Slot slot) {
+  slot.written_off = true;
+  Give(slot);
+}
+
 void Arena::Settle() {
   const absl::MutexLock lock(mutex_);
   Collect(0).IgnoreError();  // The next Take will show that the GPU has failed.
@@ -67,6 +73,7 @@ void Arena::Trim() {
   if (gpu_ == nullptr) Collect(0).IgnoreError();  // Only a fence can fail.
   while (!fenced_.empty() && fenced_.front().fence->Passed()) FreeOldestFenced();
   Release(std::exchange(unused_, {}));
+  ReleaseDead();
   unused_ = FreeRegions();
 }
 
@@ -138,7 +145,7 @@ absl::Status Arena::Collect(uint64_t min_bytes) {
   const absl::MutexLock lock(given_mutex_);
   if (given_.empty() || given_bytes_ < min_bytes) return absl::OkStatus();
   if (gpu_ == nullptr) {
-    for (const Slot& slot : given_) Free(slot);
+    for (const Slot& slot : given_) TakeBack(slot);
   } else {
     KETSTREAM_LET(fence, gpu_->RecordFence());
     fenced_.push_back({std::move(fence), given_});
@@ -149,9 +156,33 @@ absl::Status Arena::Collect(uint64_t min_bytes) {
   return absl::OkStatus();
 }
 
+void Arena::TakeBack(const Slot& slot) {
+  if (!slot.written_off) return Free(slot);
+  dead_[slot.region_id].push_back(slot);
+}
+
+void Arena::ReleaseDead() {
+  for (auto each = dead_.begin(); each != dead_.end();) {
+    const auto here = each++;
+    const MappedRegion& region = *std::ranges::find(regions_, here->first, &MappedRegion::id);
+    uint64_t dead_bytes = 0;
+    uint64_t free_bytes = 0;
+    for (const Slot& slot : here->second) dead_bytes += slot.bytes;
+    for (const auto& [place, slot] : free_) free_bytes += place.first == region.id ? slot.bytes : 0;
+    if (dead_bytes + free_bytes == region.bytes) {
+      for (const Slot& slot : here->second) Free(slot);
+      dead_.erase(here);
+      Release({region.id});
+    } else if (2 * dead_bytes >= region.bytes) {
+      // New slots would keep it from being released.
+      least_[region.id] = region.bytes + 1;
+    }
+  }
+}
+
 void Arena::FreeOldestFenced() {
   for (const Slot& slot : fenced_.front().slots) {
-    Free(slot);
+    TakeBack(slot);
     fenced_bytes_ -= slot.bytes;
   }
   fenced_.pop_front();

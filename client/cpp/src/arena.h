@@ -23,6 +23,7 @@ struct Slot {
   uint64_t offset = 0;
   uint64_t bytes = 0;
   std::byte* data = nullptr;
+  bool written_off = false;
 };
 
 // The client alone decides where things go, so giving a slot back takes no message. Thread-safe.
@@ -45,6 +46,11 @@ class Arena {
   // Never waits, and makes no CUDA call.
   void Give(const Slot& slot);
 
+  // As Give, for a slot that another process may still use. It is never reused. Its memory comes
+  // back with its whole region, which the server frees only when no batch uses it, and which a
+  // forked child's mapping outlives.
+  void WriteOff(Slot slot);
+
   // Lets Trim release the GPU regions of the slots that have come back by now.
   void Settle();
 
@@ -66,6 +72,10 @@ class Arena {
   void Free(Slot slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Frees or fences the slots that have come back, if they have at least `min_bytes`.
   absl::Status Collect(uint64_t min_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Frees a slot that has come back, unless it is written off.
+  void TakeBack(const Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Releases each region that has dead slots and no slot in use.
+  void ReleaseDead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeOldestFenced() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<uint64_t> FreeRegions() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns whether there were any.
@@ -87,6 +97,8 @@ class Arena {
   uint64_t total_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // By region and offset. No two are adjacent.
   std::map<std::pair<uint64_t, uint64_t>, Slot> free_ ABSL_GUARDED_BY(mutex_);
+  // By region: the slots that were written off and have come back.
+  std::map<uint64_t, std::vector<Slot>> dead_ ABSL_GUARDED_BY(mutex_);
   std::deque<Fenced> fenced_ ABSL_GUARDED_BY(mutex_);
   uint64_t fenced_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 

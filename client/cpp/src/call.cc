@@ -8,6 +8,9 @@ namespace ketstream::client {
 namespace {
 
 constexpr size_t kMaxDirectBytes = size_t{16} << 10U;
+// On gRPC only a reply frees a slot, and a cancelled batch's slot costs a new region. So when a
+// call is closed, batches with slots get this long to finish.
+constexpr absl::Duration kGrace = absl::Milliseconds(100);
 
 size_t InlineBytes(const Pending& batch) {
   return batch.header.has_input() ? 0 : batch.input.bytes();
@@ -78,13 +81,19 @@ bool Call::GoIdle() {
 }
 
 bool Call::Close(absl::Time deadline) {
-  const absl::MutexLock lock(mutex_);
-  closing_ = true;
-  // Batches with slots run to their end, since on gRPC only a reply frees a slot.
   const auto unused = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return std::ranges::none_of(unanswered_,
                                 [](const auto& each) { return each->header.has_output(); });
   };
+  {
+    const absl::MutexLock lock(mutex_);
+    if (!std::exchange(closing_, true)) cancel_at_ = absl::Now() + kGrace;
+    if (mutex_.AwaitWithDeadline(absl::Condition(&unused), std::min(deadline, cancel_at_)))
+      return true;
+    if (absl::Now() < cancel_at_) return false;
+  }
+  context_.TryCancel();
+  const absl::MutexLock lock(mutex_);
   return mutex_.AwaitWithDeadline(absl::Condition(&unused), deadline);
 }
 

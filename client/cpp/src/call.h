@@ -69,6 +69,7 @@ class Call : public Link {
   // From GoIdle until the next reply.
   bool kept_ ABSL_GUARDED_BY(mutex_) = false;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Time cancel_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   // Set once the call has ended.
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
   std::jthread writer_;

@@ -29,7 +29,7 @@ struct Pending {
   // `slot_in_use` says that the server may still write the states.
   void Fail(absl::Status error, bool slot_in_use) {
     if (Storage* storage = Storage::Of(output); storage != nullptr && slot_in_use)
-      storage->Abandon();
+      storage->abandoned = true;
     status = std::move(error);
     done = true;
   }
@@ -52,8 +52,8 @@ class Link {
   // If every batch has been answered, readies the link for another stream and returns true.
   virtual bool GoIdle() = 0;
 
-  // Starts to end the link, and returns whether the server is done with all of its slots by
-  // `deadline`. It may be called again.
+  // Starts to end the link, and returns whether all of its slots are free or abandoned by
+  // `deadline`. Until then it must be called again, since that is what stops the server's work.
   virtual bool Close(absl::Time deadline) = 0;
 };
 

@@ -23,6 +23,11 @@ Session::Session(std::shared_ptr<const Endpoint> endpoint, v1::DescribeResponse 
       copiers_(CopyThreads(endpoint_->options())),
       description_(std::make_shared<v1::DescribeResponse>(std::move(description))) {}
 
+Session::~Session() {
+  const absl::MutexLock lock(mutex_);
+  ending_ = true;
+}
+
 std::shared_ptr<const v1::DescribeResponse> Session::description() const {
   const absl::MutexLock lock(mutex_);
   return description_;
@@ -69,8 +74,7 @@ absl::StatusOr<std::shared_ptr<Workspace>> Session::WorkspaceFor(const StreamOpt
   const bool optional = !options.gpu && !insists;
   const WorkspaceKey key = {options.gpu, options.device};
   absl::StatusOr<std::shared_ptr<Workspace>> workspace = Kept(key);
-  if (*workspace == nullptr || (*workspace)->retired() ||
-      !idle_links_.Reaches((*workspace)->id())) {
+  if (*workspace == nullptr || !idle_links_.Reaches((*workspace)->id())) {
     workspace = nullptr;  // So that its memory is free for a new one.
     {
       const absl::MutexLock lock(mutex_);
@@ -103,7 +107,7 @@ std::shared_ptr<Workspace> Session::Kept(const WorkspaceKey& key) const {
 absl::StatusOr<std::shared_ptr<Workspace>> Session::KeptOrNew(const WorkspaceKey& key,
                                                               absl::Time deadline) {
   if (std::shared_ptr<Workspace> kept = Kept(key)) {
-    KETSTREAM_LET(usable, kept->retired() ? absl::StatusOr<bool>(false) : kept->Exists(deadline));
+    KETSTREAM_LET(usable, kept->Exists(deadline));
     if (usable) return kept;
     idle_links_.Clear(kept->id());
     Refresh(deadline);  // It may be another server by now.
@@ -121,16 +125,35 @@ void Session::Close(std::shared_ptr<Link> link) {
   if (link->Close(absl::InfinitePast())) return;
   const absl::MutexLock lock(mutex_);
   closing_.push_back(std::move(link));
+  if (!reaper_.joinable()) reaper_ = std::jthread(&Session::ReapUntilEnd, this);
+}
+
+void Session::ReapUntilEnd() {
+  const auto has_work = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return ending_ || !closing_.empty();
+  };
+  while (true) {
+    {
+      const absl::MutexLock lock(mutex_, absl::Condition(&has_work));
+      if (mutex_.AwaitWithTimeout(absl::Condition(&ending_), absl::Milliseconds(20))) return;
+    }
+    Reap(absl::InfinitePast());
+  }
 }
 
 bool Session::Reap(absl::Time deadline) {
   absl::ReleasableMutexLock lock(mutex_);
+  // Another thread may have taken the links that a caller with a deadline waits for.
+  const auto is_alone = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !reaping_; };
+  if (reaping_ && !mutex_.AwaitWithDeadline(absl::Condition(&is_alone), deadline)) return false;
+  if (closing_.empty()) return false;
   std::vector<std::shared_ptr<Link>> links = std::exchange(closing_, {});
+  reaping_ = true;
   lock.Release();
-  if (links.empty()) return false;
   const size_t ended =
       std::erase_if(links, [&](const auto& link) { return link->Close(deadline); });
   const absl::MutexLock again(mutex_);
+  reaping_ = false;
   closing_.insert(closing_.end(), links.begin(), links.end());
   return ended > 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <thread>
 
 #include "client/cpp/src/gram_link.h"
 #include "client/cpp/src/idle_pool.h"
@@ -23,6 +24,7 @@ struct BatchLimits {
 class Session {
  public:
   Session(std::shared_ptr<const Endpoint> endpoint, v1::DescribeResponse description);
+  ~Session();
 
   const std::shared_ptr<const Endpoint>& endpoint() const { return endpoint_; }
   const std::shared_ptr<Heap>& heap() const { return heap_; }
@@ -72,6 +74,9 @@ class Session {
   static absl::Status StatusIn(const absl::Status& status) { return status; }
   static absl::Status StatusIn(const absl::StatusOr<Array>& array) { return array.status(); }
 
+  // Sees closed links to their end even if the client makes no further call.
+  void ReapUntilEnd();
+
   std::shared_ptr<Workspace> Kept(const WorkspaceKey& key) const;
   // One thread at a time runs this.
   absl::StatusOr<std::shared_ptr<Workspace>> KeptOrNew(const WorkspaceKey& key,
@@ -89,8 +94,12 @@ class Session {
   // After a server has refused a workspace, it isn't asked again until then.
   absl::Time refused_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   std::vector<std::shared_ptr<Link>> closing_ ABSL_GUARDED_BY(mutex_);
+  bool reaping_ ABSL_GUARDED_BY(mutex_) = false;
+  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   IdlePool<Link> idle_links_;
   IdlePool<GramLink> idle_gram_links_;
+  // Started when a link is first closed with batches unanswered. It is joined first.
+  std::jthread reaper_;
 };
 
 }  // namespace ketstream::client

@@ -43,16 +43,12 @@ Array Storage::Slice(const Array& array, size_t first, size_t count) {
   return slice;
 }
 
-void Storage::Abandon() {
-  if (workspace == nullptr) return;
-  abandoned = true;
-  workspace->Retire();
-}
-
 Storage::~Storage() {
   if (heap != nullptr) {
     heap->Give(slot.data, slot.bytes);
-  } else if (!abandoned) {
+  } else if (abandoned) {
+    workspace->arena(on_gpu).WriteOff(slot);
+  } else {
     workspace->arena(on_gpu).Give(slot);
   }
 }

@@ -29,14 +29,12 @@ struct Storage {
 
   ~Storage();
 
-  // For a slot that the server may still write. Only its workspace's end then frees it.
-  void Abandon();
-
   // One of these two is set.
   std::shared_ptr<Heap> heap;
   std::shared_ptr<Workspace> workspace;
   bool on_gpu = false;
   Slot slot;
+  // Set if another process may still use the slot. Only its region's release then frees it.
   std::atomic<bool> abandoned = false;
 
  private:

@@ -105,8 +105,8 @@ absl::StatusOr<Array> StreamState::GpuSlot(const Layout& layout) {
   session_->Reap(absl::InfinitePast());
   absl::StatusOr<Array> slot = Storage::InWorkspace(workspace_, layout, true, deadline_);
   // The slots of a stream that has just been dropped may be all that is missing.
-  while (absl::IsResourceExhausted(slot.status()) &&
-         session_->Reap(session_->endpoint()->Limit(deadline_))) {
+  for (bool more = true; more && absl::IsResourceExhausted(slot.status());) {
+    more = session_->Reap(session_->endpoint()->Limit(deadline_));
     slot = Storage::InWorkspace(workspace_, layout, true, deadline_);
   }
   const uint64_t held = slot.ok() ? 0 : workspace_->arena(true).taken_bytes();

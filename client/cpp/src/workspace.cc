@@ -152,6 +152,14 @@ absl::StatusOr<Descriptor> Workspace::Redeem(const std::string& token) const {
   return descriptor;
 }
 
+absl::StatusOr<MappedRegion> Workspace::AddRegion(v1::RegionKind kind, uint64_t bytes,
+                                                  absl::Time deadline, Map map) const {
+  KETSTREAM_LET(region, Allocate(kind, bytes, deadline));
+  absl::StatusOr<MappedRegion> mapped = map(region);
+  if (!mapped.ok()) Release(region.region_id());
+  return mapped;
+}
+
 absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time deadline) {
   uint64_t held = 0;
   for (const auto& [region, size] : host_sizes_) held += size;
@@ -159,37 +167,42 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time
       (bytes >= refused_bytes_ && absl::Now() < refused_until_)) {
     return absl::ResourceExhaustedError("no more shared host memory");
   }
-  const auto region = Allocate(v1::REGION_KIND_HOST_DESCRIPTOR, bytes, deadline);
-  if (!region.ok()) {
+  const auto map = [&](const v1::AllocateRegionResponse& region) -> absl::StatusOr<MappedRegion> {
+    KETSTREAM_LET(descriptor, Redeem(region.descriptor_token()));
+    KETSTREAM_LET(data, MapShared(descriptor, region.bytes()));
+    return MappedRegion{region.region_id(), region.bytes(), data};
+  };
+  auto region = AddRegion(v1::REGION_KIND_HOST_DESCRIPTOR, bytes, deadline, map);
+  if (region.ok()) {
+    host_sizes_[region->id] = region->bytes;
+  } else {
     // Or every batch would ask again.
     refused_bytes_ = bytes;
     refused_until_ = absl::Now() + absl::Seconds(1);
-    return region.status();
   }
-  host_sizes_[region->region_id()] = region->bytes();
-  KETSTREAM_LET(descriptor, Redeem(region->descriptor_token()));
-  KETSTREAM_LET(data, MapShared(descriptor, region->bytes()));
-  return MappedRegion{region->region_id(), region->bytes(), data};
+  return region;
 }
 
 absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Time deadline) {
   if (by_handle_) return AddByHandle(bytes, deadline);
   KETSTREAM_TRY(descriptor_access_);
-  const auto region = Allocate(v1::REGION_KIND_DEVICE_DESCRIPTOR, bytes, deadline);
+  const auto map = [&](const v1::AllocateRegionResponse& region) -> absl::StatusOr<MappedRegion> {
+    KETSTREAM_LET(descriptor, Redeem(region.descriptor_token()));
+    KETSTREAM_LET(data, gpu_->Import(descriptor, region.bytes()));
+    return MappedRegion{region.region_id(), region.bytes(), data};
+  };
+  auto region = AddRegion(v1::REGION_KIND_DEVICE_DESCRIPTOR, bytes, deadline, map);
   // Some GPUs have no descriptors.
   by_handle_ = endpoint_->options().gpu_sharing == Sharing::kAuto &&
                ErrorInfoOf(region.status()).cause == "cannot_share";
-  if (by_handle_) return AddByHandle(bytes, deadline);
-  KETSTREAM_TRY(region.status());
-  KETSTREAM_LET(descriptor, Redeem(region->descriptor_token()));
-  KETSTREAM_LET(data, gpu_->Import(descriptor, region->bytes()));
-  return MappedRegion{region->region_id(), region->bytes(), data};
+  return by_handle_ ? AddByHandle(bytes, deadline) : region;
 }
 
 absl::StatusOr<MappedRegion> Workspace::AddByHandle(uint64_t bytes, absl::Time deadline) const {
   KETSTREAM_LET(region, Allocate(v1::REGION_KIND_DEVICE_IPC_HANDLE, bytes, deadline));
   const absl::StatusOr<Gpu::Mapping> data = gpu_->OpenIpcHandle(region.ipc_handle());
   if (data.ok()) return MappedRegion{region.region_id(), region.bytes(), *data};
+  Release(region.region_id());
   const std::string reason =
       opened_.server_pid() == getpid()
           ? absl::StrCat("this process and the server both have PID ", getpid(),

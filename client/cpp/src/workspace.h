@@ -41,10 +41,6 @@ class Workspace {
   // Whether GPU regions come by IPC handle, and so can't be read once the server has gone.
   bool by_handle() const { return by_handle_; }
 
-  // When it holds memory that only its end can free. New streams then get a new workspace.
-  void Retire() { retired_ = true; }
-  bool retired() const { return retired_; }
-
  private:
   Workspace(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Gpu> gpu);
 
@@ -54,6 +50,10 @@ class Workspace {
   void MakeArenas();
   void Release(uint64_t region) const;
   absl::StatusOr<Descriptor> Redeem(const std::string& token) const;
+  // Allocates a region and maps it. If that fails, the region is released.
+  using Map = absl::FunctionRef<absl::StatusOr<MappedRegion>(const v1::AllocateRegionResponse&)>;
+  absl::StatusOr<MappedRegion> AddRegion(v1::RegionKind kind, uint64_t bytes, absl::Time deadline,
+                                         Map map) const;
   absl::StatusOr<MappedRegion> AddHostRegion(uint64_t bytes, absl::Time deadline);
   absl::StatusOr<MappedRegion> AddDeviceRegion(uint64_t bytes, absl::Time deadline);
   absl::StatusOr<MappedRegion> AddByHandle(uint64_t bytes, absl::Time deadline) const;
@@ -72,7 +72,6 @@ class Workspace {
   std::atomic<bool> by_handle_ = false;
   std::unique_ptr<Arena> host_;
   std::unique_ptr<Arena> device_;
-  std::atomic<bool> retired_ = false;
   absl::Notification closing_;
   // Gives idle regions back.
   std::jthread trimmer_;

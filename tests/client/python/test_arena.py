@@ -82,6 +82,26 @@ def test_no_span_is_reused_while_held_or_read_by_queued_work(seed):
     assert gpu.regions > len(gpu.sizes)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_written_off_spans_are_never_reused_and_go_with_their_regions(seed):
+    choose, gpu = random.Random(seed), FakeGpu(256 * MIB)
+    held, dead = [], []
+    for _ in range(1500):
+        held.append(span := gpu.take(choose.randint(0, 2 * MIB)))
+        for other in dead:
+            assert max(span.pointer, other.pointer) >= min(
+                span.pointer + span.size, other.pointer + other.size
+            )
+        while len(held) > choose.randint(0, 10):
+            span = held.pop(choose.randrange(len(held)))
+            if choose.random() < 0.3:
+                gpu.arena.write_off(span)
+                dead.append(span)
+            del gpu.borrowers[span]
+        assert {span.region for span in held} <= gpu.sizes.keys()
+    assert sum(span.size for span in dead) > 256 * MIB
+
+
 def test_full_arena_refuses_and_then_joins_what_comes_back():
     gpu = FakeGpu(16 * MIB)
     spans = [gpu.take(MIB) for _ in range(16)]

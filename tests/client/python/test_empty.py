@@ -105,6 +105,37 @@ def test_memory_is_reused_limited_and_freed():
         assert eventually(lambda: regions() == 0)
 
 
+def test_matrices_that_time_out_hold_no_memory_while_an_array_lives():
+    rows = np.random.default_rng(0).normal(size=(1400, 16))
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        regions = lambda: server.metric("memory_bytes", use="regions")  # noqa: E731
+        x = client.empty((4, 2))
+        for _ in range(8):
+            with pytest.raises(ketstream.Timeout):
+                client.gram(rows, "qiskit-zz", timeout=0.15)
+            assert eventually(lambda: server.metric("streams") == 0)
+        # Each matrix has a slot of 15 MiB.
+        assert 0 < regions() <= 48 * MIB
+        assert server.metric("calls_total", kind="workspace") == 1
+        del x
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_fork_in_each_epoch_leaks_no_memory():
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        x = client.empty((4, 1), "int64")
+        x[:] = 1
+        for _ in range(30):
+            scratch = client.empty(MIB // 2)
+            (states,) = client.stream([x], "basis", 16)  # Both have 4 MiB.
+            if not (child := os.fork()):
+                os._exit(0)
+            os.waitpid(child, 0)
+        assert states.argmax(1).tolist() == [1] * 4
+        assert server.metric("memory_bytes", use="regions") <= 48 * MIB
+        del scratch
+
+
 def test_client_that_shares_nothing_gives_an_ordinary_array(client):
     assert client.empty((2, 3), "float32").flags.owndata
     for shape, dtype in [((-1, 2), float), (2.5, float), (3, "uint8"), (3, "nothing")]:

@@ -34,6 +34,8 @@ class Arena:
     """The client alone decides where things go, so giving a span back takes no message.
 
     With `new_fence`, a span is reused only after the GPU work that was queued when it came back.
+    A span that is written off is never reused. Its memory comes back with its whole region, which
+    the server frees only when no batch uses it, and which a forked child's mapping outlives.
     A region doubles a small arena, or adds a quarter, within `min_growth` and `max_growth`.
     """
 
@@ -64,6 +66,9 @@ class Arena:
         self._dropped: deque[weakref.ref[object]] = deque()
         self._fenced: deque[tuple[Fence, list[Span]]] = deque()
         self._spare: defaultdict[int, list[Span]] = defaultdict(list)
+        # A span that is written off becomes dead where another would become spare.
+        self._written_off: set[Span] = set()
+        self._dead: deque[Span] = deque()
 
     def lend(self, borrower: object, size: int, deadline: Deadline) -> Span:
         """The span comes back when `borrower` is dropped.
@@ -83,9 +88,9 @@ class Arena:
         self._loans[weakref.ref(borrower, self._dropped.append)] = span
         return span
 
-    def write_off(self, borrower: object) -> None:
-        """The borrower's span never comes back."""
-        self._loans.pop(weakref.ref(borrower), None)
+    def write_off(self, span: Span) -> None:
+        """For a span that is on loan."""
+        self._written_off.add(span)
 
     def borrowers(self) -> list[object]:
         return [borrower for loan in list(self._loans) if (borrower := loan()) is not None]
@@ -97,7 +102,8 @@ class Arena:
     def lent_bytes(self) -> int:
         self.collect()
         spare = sum(size * len(spans) for size, spans in list(self._spare.items()))
-        return self._total_bytes - self._free_bytes - spare - self._fenced_bytes()
+        dead = sum(span.size for span in self._dead.copy())
+        return self._total_bytes - self._free_bytes - spare - dead - self._fenced_bytes()
 
     def collect(self) -> bool:
         """Takes back the spans of borrowers that are gone. False if there are none."""
@@ -111,8 +117,7 @@ class Arena:
         if spans and self._new_fence:
             self._fenced.append((self._new_fence(), spans))
         else:
-            for span in spans:
-                self._spare[span.size].append(span)
+            self._take_back(spans)
         return bool(spans)
 
     def trim(self) -> None:
@@ -127,6 +132,7 @@ class Arena:
         with self._lock:
             self._pass_fences()
             self._free_spares()
+            self._release_dead()
             idle = self._remove([span for span in self._free if span.region in self._unused])
             self._unused = {span.region for span in self._regions.intersection(self._free)}
         self._release(idle)
@@ -140,6 +146,7 @@ class Arena:
             self._pass_fences()
             with contextlib.suppress(IndexError):
                 return self._spare[size].pop()
+            self._release_dead()
             if found := self._cut(size):
                 return found
             if not (self.collect() or self._free_spares() or self._grow(size, deadline)):
@@ -150,8 +157,32 @@ class Arena:
         while self._fenced and self._fenced[0][0].passed():
             fence, spans = self._fenced.popleft()
             fence.close()
-            for span in spans:
+            self._take_back(spans)
+
+    def _take_back(self, spans: list[Span]) -> None:
+        for span in spans:
+            if self._written_off and span in self._written_off:
+                self._written_off.discard(span)
+                self._dead.append(span)
+            else:
                 self._spare[span.size].append(span)
+
+    def _release_dead(self) -> None:
+        """Releases each region that has dead spans and no span in use."""
+        if not self._dead:
+            return
+        self._free_spares()
+        for region in list(self._regions):
+            dead = [span for span in self._dead.copy() if span.region == region.region]
+            dead_bytes = sum(span.size for span in dead)
+            free_bytes = sum(span.size for span in self._free if span.region == region.region)
+            if dead and dead_bytes + free_bytes == region.size:
+                for span in dead:
+                    self._dead.remove(span)
+                    self._add_free(span)
+                self._release(self._remove([region]))
+            elif 2 * dead_bytes >= region.size:  # New loans would keep it from being released.
+                self._least[region.region] = region.size + 1
 
     def _remove(self, regions: Collection[Span]) -> Collection[Span]:
         """Takes wholly free regions out of the arena, and returns them."""

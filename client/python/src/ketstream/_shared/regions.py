@@ -3,7 +3,8 @@
 import mmap
 import os
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,8 +38,6 @@ class Regions:
         self.gpu: Gpu | None = None
         # Whether GPU regions come by IPC handle, and so can't be read once the server has gone.
         self.by_handle = bool(lease.no_descriptors)
-        # Set when the server holds a region that couldn't be mapped.
-        self.unmapped = False
 
     def add_host(self, size: int, deadline: Deadline) -> Span:
         held = sum(self._host_sizes.copy().values())
@@ -50,13 +49,13 @@ class Regions:
                 bytes_needed=size,
                 bytes_limit=self._host_limit,
             )
-        region = self._lease.allocate(pb.REGION_KIND_HOST_DESCRIPTOR, size, deadline)
-        self._host_sizes[region.region_id] = region.bytes
-        with self._lease.redeem(region.descriptor_token, deadline) as descriptor:
+        with (
+            self._new_region(pb.REGION_KIND_HOST_DESCRIPTOR, size, deadline) as (region, unmapping),
+            self._lease.redeem(region.descriptor_token, deadline) as descriptor,
+        ):
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-            mapping = self._unmapping(region).enter_context(
-                mmap.mmap(descriptor, region.bytes, flags)
-            )
+            mapping = unmapping.enter_context(mmap.mmap(descriptor, region.bytes, flags))
+            self._host_sizes[region.region_id] = region.bytes
         return Span(region.region_id, 0, region.bytes, np.frombuffer(mapping, "u1").ctypes.data)
 
     def add_host_if_offered(self, size: int, deadline: Deadline) -> Span:
@@ -77,15 +76,12 @@ class Regions:
         if self.by_handle:
             return self._add_by_handle(self.gpu, size, deadline)
         try:
-            region = self._lease.allocate(pb.REGION_KIND_DEVICE_DESCRIPTOR, size, deadline)
+            return self._add_by_descriptor(self.gpu, size, deadline)
         except Error as error:
             if not _cannot_share(error):
                 raise
-            self.by_handle = True
-            return self._add_by_handle(self.gpu, size, deadline)
-        with self._lease.redeem(region.descriptor_token, deadline) as descriptor:
-            pointer = self.gpu.map_descriptor(descriptor, region.bytes, self._unmapping(region))
-        return Span(region.region_id, 0, region.bytes, pointer)
+        self.by_handle = True
+        return self._add_by_handle(self.gpu, size, deadline)
 
     def release(self, region: int) -> None:
         """For one that neither the caller nor its GPU still uses."""
@@ -98,8 +94,18 @@ class Regions:
         assert self.gpu
         return self.gpu.fence()
 
-    def _unmapping(self, region: pb.AllocateRegionResponse) -> ExitStack:
-        return self._mappings.setdefault(region.region_id, ExitStack())
+    @contextmanager
+    def _new_region(
+        self, kind: pb.RegionKind, size: int, deadline: Deadline
+    ) -> Iterator[tuple[pb.AllocateRegionResponse, ExitStack]]:
+        """Gives a region, and the stack that will unmap it. It is released if mapping fails."""
+        region = self._lease.allocate(kind, size, deadline)
+        unmapping = self._mappings[region.region_id] = ExitStack()
+        try:
+            yield region, unmapping
+        except BaseException:
+            self.release(region.region_id)
+            raise
 
     def _unmap_all(self) -> None:
         with ExitStack() as each:
@@ -108,12 +114,23 @@ class Regions:
             if self.gpu and self._uses_gpu:
                 self.gpu.wait_for_all()
 
+    def _add_by_descriptor(self, gpu: "Gpu", size: int, deadline: Deadline) -> Span:
+        kind = pb.REGION_KIND_DEVICE_DESCRIPTOR
+        with (
+            self._new_region(kind, size, deadline) as (region, unmapping),
+            self._lease.redeem(region.descriptor_token, deadline) as descriptor,
+        ):
+            pointer = gpu.map_descriptor(descriptor, region.bytes, unmapping)
+        return Span(region.region_id, 0, region.bytes, pointer)
+
     def _add_by_handle(self, gpu: "Gpu", size: int, deadline: Deadline) -> Span:
-        region = self._lease.allocate(pb.REGION_KIND_DEVICE_IPC_HANDLE, size, deadline)
+        kind = pb.REGION_KIND_DEVICE_IPC_HANDLE
         try:
-            pointer = gpu.open_handle(region.ipc_handle, self._unmapping(region))
+            with self._new_region(kind, size, deadline) as (region, unmapping):
+                pointer = gpu.open_handle(region.ipc_handle, unmapping)
         except Error as error:
-            self.unmapped = True
+            if error.cause != "cuda":
+                raise
             reason = "the server may be in a container that is isolated from this process"
             if self._lease.opened.server_pid == os.getpid():
                 reason = f"this process and the server both have PID {os.getpid()}"

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ketstream._deadline import Deadline
-from ketstream._shared.arena import Arena
+from ketstream._shared.arena import Arena, Span
 from ketstream._transport import framing
 
 if TYPE_CHECKING:
@@ -26,6 +26,6 @@ class Slot:
         return framing.place(field, self.region, self.offset + pointer - self.pointer)
 
     def abandon(self) -> None:
-        """For a slot that another process may still use. Only its workspace's end frees it."""
-        self._arena.write_off(self)
-        self.abandoned = self.workspace.leaks = True
+        """For a slot that another process may still use. Only its region's release frees it."""
+        self._arena.write_off(Span(self.region, self.offset, self.size, self.pointer))
+        self.abandoned = True

@@ -34,8 +34,6 @@ class Workspace:
         self.links = pool
         # The slots of Client.empty's arrays.
         self.lasting: list[weakref.ref[Slot]] = []
-        # Set when a slot will never come back.
-        self.leaks = False
         self._closing = pool.everyone.closing
         # It closes in reverse, so a handle is closed before the server frees its memory.
         cleanup = ExitStack()
@@ -65,10 +63,10 @@ class Workspace:
 
     def is_ready(self) -> bool:
         """True if the workspace is known to be usable. It sends no message."""
-        return not self._is_worn() and self.links.reaches_server()
+        return self.links.reaches_server()
 
     def is_usable(self, deadline: Deadline) -> bool:
-        return not self._is_worn() and (self.links.reaches_server() or self._lease.exists(deadline))
+        return self.links.reaches_server() or self._lease.exists(deadline)
 
     def open_doorbell(self, deadline: Deadline) -> Doorbell:
         descriptor = self._lease.open_doorbell(deadline)
@@ -142,18 +140,15 @@ class Workspace:
                 slot.abandon()
 
     def _trim(self) -> None:
-        with suppress(Error):  # As in `settle`. A token file may also be unreadable for a while.
+        # As in `settle`. The second error is for a thread that can't start as the program ends.
+        with suppress(Error, RuntimeError):
+            self._reap()
             self.host.trim()
             self._lasting.trim()
             if self.regions.gpu:
                 self.regions.gpu.allow_captures()
                 self._device.trim()
 
-    def _is_worn(self) -> bool:
-        """Whether a new workspace should replace it, so that its memory is freed in the end."""
-        # A new one would have to copy the lasting arrays for every batch.
-        return (self.leaks or self.regions.unmapped) and not self.lasting
-
     def _reap(self, deadline: Deadline | None = None) -> None:
-        for doorbell in self._closing.copy():
-            doorbell.reap(deadline)
+        for link in self._closing.copy():
+            link.reap(deadline)

@@ -24,6 +24,9 @@ from ketstream.v1 import encoder_pb2 as pb
 _CHUNK_BYTES = 1 << 20
 # A header of more than this has a message to itself, so that only its own size can pass a limit.
 _MAX_HEADER_BYTES = 128 << 10
+# On gRPC only a reply frees a slot, and a cancelled batch's slot costs a new region. So when a call
+# is closed, batches with slots get this long to finish.
+_GRACE_SECONDS = 0.1
 
 
 class Key(NamedTuple):
@@ -56,6 +59,7 @@ class Call(Link):
         self._unsent: queue.SimpleQueue[_Unsent | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._failure: _errors.Error | None = None
+        self._ended = threading.Event()
         self._idle = True
         self._used = self._finished = self._cancelled = False
         # The reader's: the bytes that the latest reply's data have yet to fill.
@@ -112,14 +116,30 @@ class Call(Link):
         self._finished = True
         self._unsent.put(None)
         unanswered = self.unanswered.copy()
-        # Batches with slots run to their end, since on gRPC only a reply frees a slot.
-        if unanswered and not any(batch.output for batch in unanswered):
+        if any(batch.output for batch in unanswered):
+            self._pool.everyone.closing.add(self)
+            self._start_thread(self._cancel_after_grace)
+        elif unanswered:
             self.cancel()
 
     def cancel(self) -> None:
         self._cancelled = True
+        self._start_thread(self._cancel_here)
+
+    def reap(self, deadline: Deadline | None = None) -> None:
+        while deadline and not self._ended.is_set():
+            deadline.check()
+            time.sleep(1e-3)  # Ctrl-C in the event's own wait could leave its lock held.
+        if self._ended.is_set():
+            self._pool.everyone.forget(self)
+
+    def _start_thread(self, work: Callable[[], None]) -> None:
         with contextlib.suppress(RuntimeError):  # The interpreter is ending, and the call with it.
-            start_safely(threading.Thread(target=self._cancel_here))
+            start_safely(threading.Thread(None, work, "ketstream-canceller"))
+
+    def _cancel_after_grace(self) -> None:
+        if not self._ended.wait(_GRACE_SECONDS):
+            self._cancel_here()
 
     def _cancel_here(self) -> None:
         self._cancelled = True
@@ -197,6 +217,7 @@ class Call(Link):
             with self._lock:
                 self._failure = self._outcome(failure)
                 self._fail_unanswered(self._failure, not isinstance(self._failure, Unheard))
+            self._ended.set()
             self._pool.everyone.forget(self)
             fork.gate.leave(self)
 

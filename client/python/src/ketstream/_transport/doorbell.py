@@ -108,7 +108,6 @@ class Doorbell(Link):
         self._pool.everyone.forget(self)
 
     def reap(self, deadline: Deadline | None = None) -> None:
-        """Frees the slots that the server is done with or, given a deadline, waits for them all."""
         while self.receive() or (deadline and not self._ended):
             if deadline:
                 self._await(self._new_poller(select.POLLIN), deadline)

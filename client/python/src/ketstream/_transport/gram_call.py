@@ -34,12 +34,6 @@ class GramCall(Call):
         self._placing: deque[tuple[Task, int]] = deque()
         super().__init__(connection, pool, key, max_age)
 
-    def close(self) -> None:
-        super().close()
-        # A matrix may take too long to be waited for, so its slot is given up instead.
-        if self.unanswered:
-            self.cancel()
-
     def _take_responses(self) -> None:
         try:
             super()._take_responses()

@@ -4,16 +4,12 @@ import copy
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._transport.batch import Batch
 from ketstream._transport.definition import Definition
 from ketstream.v1 import encoder_pb2 as pb
-
-if TYPE_CHECKING:
-    from ketstream._transport.doorbell import Doorbell
 
 # Of one kind. A thread that finds none idle opens another.
 _MAX_IDLE = 32
@@ -32,7 +28,7 @@ class OpenLinks:
     def __init__(self) -> None:
         self.links: set[Link] = set()
         # Those that were closed with batches that the server may still be working on.
-        self.closing: set[Doorbell] = set()
+        self.closing: set[Link] = set()
         self.closed = False
 
     def add(self, link: "Link") -> None:
@@ -128,11 +124,15 @@ class Link(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Never waits. Slots come back once the server no longer uses them."""
+        """Never waits. The server stops its batches, and their slots come back or are abandoned."""
 
     @abstractmethod
     def cancel(self) -> None:
-        """Never waits. Any thread may call it, and slots in use never come back."""
+        """Never waits. Any thread may call it, and slots in use are abandoned."""
+
+    @abstractmethod
+    def reap(self, deadline: Deadline | None = None) -> None:
+        """After `close`: frees the slots that are done with or, given a deadline, waits for all."""
 
     def poll(self) -> None:  # noqa: B027
         """Takes in the replies that have come, unless a thread does that."""
