@@ -1,7 +1,11 @@
 """Circuits from Qiskit, against its own Statevector."""
 
+import contextlib
 import functools
+import operator
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -80,6 +84,31 @@ def nested():
     return outer
 
 
+def block(operation):
+    circuit = QuantumCircuit(operation.num_qubits)
+    circuit.append(operation, circuit.qubits)
+    return circuit.to_gate()
+
+
+class Rephased(qc.Gate):
+    """A user's gate whose definition lacks its matrix's global phase."""
+
+    def __init__(self, angle):
+        super().__init__("rephased", 3, [angle])
+
+    def __array__(self, dtype=None, copy=None):
+        return 1j * np.kron(np.eye(4), lib.RXGate(*self.params).to_matrix())
+
+    def _define(self):
+        self.definition = QuantumCircuit(3)
+        self.definition.rx(*self.params, 0)
+
+
+class OnlyMatrix(qc.Gate):
+    def to_matrix(self):
+        return UNITARY.data
+
+
 PAULIS = qi.SparsePauliOp(["ZZI", "IXY", "III", "YIZ"], [0.5, 1.5, 0.3, -1])
 UNITARY = qi.random_unitary(8, seed=1)
 LIBRARY = {
@@ -124,6 +153,16 @@ LIBRARY = {
     "mcmt": lambda: holding(lib.MCMTGate(lib.RYGate(0.3), 2, 2)),
     "pauli gate": lambda: holding(lib.PauliGate("XYZ")),
     "power": lambda: holding(lib.RXXGate(X[0]).power(-3, annotated=True)),
+    "controlled block with an evolution": lambda: holding(
+        block(block(lib.PauliEvolutionGate(PAULIS, 0.7))).control(1, annotated=False)
+    ),
+    "controlled block with its own matrix": lambda: holding(
+        block(Rephased(0.5)).control(1, annotated=False)
+    ),
+    "projectors": lambda: holding(lib.PauliEvolutionGate(PAULIS, X[0]).control(2, ctrl_state=1)),
+    "dirty v-chain": lambda: holding(lib.MCXVChain(3, dirty_ancillas=True)),
+    "matrix and definition": lambda: holding(Rephased(0.5)),
+    "only to_matrix": lambda: holding(OnlyMatrix("own", 3, [])),
     "root": lambda: holding(lib.iSwapGate().power(0.3, annotated=True)),
 }
 
@@ -156,6 +195,56 @@ def test_random_expressions(client):
         check(client, holding(lib.RXGate(draw(2)), 0))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_expressions_equal_qiskits_own_binding(client, seed):
+    """With few parameters and round constants, so that Qiskit simplifies many of them."""
+    choose, row = random.Random(seed), [0.3, 0.7, 1.1]
+    values = dict(zip(X, row, strict=False))
+    of_two = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow]
+
+    def draw(depth):
+        if depth == 0:
+            return choose.choice(X[:3])
+        left = draw(depth - 1)
+        if choose.random() < 0.25:
+            return getattr(left, choose.choice(["sin", "cos", "arctan", "abs", "__neg__"]))()
+        right = choose.choice([draw(depth - 1), draw(0), left, choose.choice([1, 2, -1, 0.5])])
+        function, operands = choose.choice(of_two), choose.sample([left, right], 2)
+        result = function(*operands)
+        if not abs((value := result.bind_all(values)) - value.real) == 0 or abs(value) > 100:
+            raise ZeroDivisionError
+        return result
+
+    expressions = []
+    while len(expressions) < 100:
+        with contextlib.suppress(ZeroDivisionError):
+            expressions.append(draw(choose.randint(1, 3)))
+    circuit = QuantumCircuit(len(expressions))
+    for qubit, expression in enumerate(expressions):
+        circuit.ry(expression, qubit)
+    imported = ketstream.Circuit.from_qiskit(circuit, inputs=X[:3])
+    found = client.expect([row], imported, observables=[f"X{at}" for at in range(100)])[0]
+    assert found == pytest.approx(
+        [np.sin(each.bind_all(values)) for each in expressions], abs=1e-10
+    )
+
+
+def test_a_qiskit_that_stores_expressions_differently_is_refused():
+    """The meaning of the opcodes with swapped operands has changed before."""
+    code = """
+import types, ketstream, qiskit
+expression = qiskit.circuit.ParameterExpression
+stored = expression._qpy_replay
+expression._qpy_replay = property(lambda self: [
+    types.SimpleNamespace(op=str(step.op).replace("RSUB", "SUB"), lhs=step.lhs, rhs=step.rhs)
+    for step in stored.__get__(self)
+])
+ketstream.Circuit.from_qiskit(qiskit.QuantumCircuit(1))
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "MissingExtra: Ketstream can't read the expressions of qiskit" in result.stderr
+
+
 def test_feature_map_with_weights_and_rows_in_a_chosen_order(client):
     ansatz = lib.efficient_su2(3, reps=1)
     check(client, lib.zz_feature_map(3).compose(ansatz), list(ansatz.parameters)[::-1])
@@ -184,6 +273,26 @@ def test_loops_and_boxes_are_unrolled(client):
     check(client, circuit, reference=flat)
 
 
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("lengths", [[1000] * 4, [2, 10**18]])
+def test_loops_count_even_if_they_hold_no_gates(lengths):
+    circuit = QuantumCircuit(1)
+    with contextlib.ExitStack() as loops:
+        for length in lengths:
+            loops.enter_context(circuit.for_loop(range(length)))
+        circuit.id(0)
+    with pytest.raises(ketstream.TooLarge, match="more than 1000000 gates"):
+        ketstream.Circuit.from_qiskit(circuit)
+
+
+@pytest.mark.timeout(60)
+def test_an_evolutions_projectors_count_before_they_are_expanded():
+    circuit = QuantumCircuit(27)
+    circuit.append(lib.PauliEvolutionGate(qi.Pauli("X"), X[0]).control(26), circuit.qubits)
+    with pytest.raises(ketstream.TooLarge, match="more than 1000000 gates"):
+        ketstream.Circuit.from_qiskit(circuit)
+
+
 def branch(circuit):
     with circuit.if_test((0, 1)):
         circuit.x(0)
@@ -192,7 +301,7 @@ def branch(circuit):
 @pytest.mark.parametrize(
     ("add", "text"),
     [
-        (lambda c: c.measure(0, 0), "measure is not a unitary gate"),
+        (lambda c: c.measure(0, 0), "measure is not a unitary gate.*remove_final_measurements"),
         (lambda c: c.reset(0), "reset is not a unitary gate"),
         (lambda c: c.initialize([0, 1], 0), "initialize resets"),
         (branch, "if_else branches on data"),
@@ -205,10 +314,18 @@ def branch(circuit):
             "h is not a unitary gate, or has no definition",
         ),
         (lambda c: c.rx(X[0] * 1j, 0), "rx is not unitary"),
+        (lambda c: c.rx(10**400, 0), "rx.*too large"),
+        (lambda c: c.append(Rephased(X[0]), [0, 1, 2]), "a matrix and a definition that differ"),
+        (lambda c: c.append(lib.XGate().power(np.nan, True), [0]), "power of x must be a finite"),
+        (lambda c: c.append(lib.XGate().power(X[0], True), [0]), "power of x must be a finite"),
+        (
+            lambda c: c.append(qc.AnnotatedOperation(qc.Reset(), qc.PowerModifier(0.5)), [0]),
+            "reset is not a unitary gate",
+        ),
     ],
 )
 def test_what_is_no_unitary_is_named(add, text):
-    circuit = QuantumCircuit(1, 1)
+    circuit = QuantumCircuit(3, 1)
     add(circuit)
     with pytest.raises(ketstream.InvalidInput, match=text):
         ketstream.Circuit.from_qiskit(circuit)

@@ -1,6 +1,8 @@
 """Lowers a Qiskit circuit to the protocol's gates, as its Statevector would apply it."""
 
+import copy
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +10,10 @@ import numpy as np
 
 from ketstream._circuits import gates, synthesis
 from ketstream._circuits.gates import Gate, Qubits, phase, rotation
-from ketstream._circuits.symbols import Symbol, apply
-from ketstream._errors import bad_circuit, needs_extra
+from ketstream._circuits.symbols import Symbol
+from ketstream._circuits.unrolling import Unrolling
+from ketstream._errors import Error, bad_circuit, needs_extra
+from ketstream._versions import check_version
 from ketstream.v1 import encoder_pb2 as pb
 
 with needs_extra("qiskit", "a Qiskit circuit"):
@@ -17,6 +21,11 @@ with needs_extra("qiskit", "a Qiskit circuit"):
     from qiskit import quantum_info
     from qiskit.circuit import library
     from qiskit.exceptions import QiskitError
+
+from ketstream._circuits import qiskit_expressions
+
+check_version("qiskit")
+qiskit_expressions.check_reading()
 
 
 def _u(q: Qubits, theta: Any, phi: Any, lam: Any) -> list[Gate]:
@@ -64,8 +73,18 @@ _DIRECT: dict[type, Callable[..., list[Gate]]] = {
     qc.Delay: lambda *_: [],
 }
 
-_OF_TWO = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide", "POW": "power"}
-_RENAMED = {"ASIN": "arcsin", "ACOS": "arccos", "ATAN": "arctan"}
+# Gates whose definitions equal their matrices, so that either may stand for them.
+_STANDARD = {each.base_class for each in library.get_standard_gate_name_mapping().values()}
+_NOT_UNITARY = {
+    qc.Measure: "measure is not a unitary gate; for the state before the final measurements, "
+    "call remove_final_measurements() first",
+    qc.Reset: "reset is not a unitary gate; qubits start as 0, so remove one that comes first",
+    library.Initialize: "initialize resets its qubits, which a circuit can't; use prepare_state",
+}
+
+
+def _class_of(operation: Any) -> type:
+    return getattr(operation, "base_class", type(operation))
 
 
 def _is_symbolic(operation: Any) -> bool:
@@ -76,45 +95,32 @@ def _is_symbolic(operation: Any) -> bool:
 class _Importer:
     def __init__(self, known: dict[Any, Any]) -> None:
         self._known = known
+        self._unrolling = Unrolling()
 
     def value(self, value: Any) -> Any:
-        if not isinstance(value, qc.ParameterExpression):
-            return value
-        if isinstance(value, qc.Parameter):
-            if value not in self._known:
-                raise bad_circuit(f"the parameter {value.name} is neither an input nor a weight")
-            return self._known[value]
-        if not value.parameters:
-            return value.numeric()
-        # This is the form in which QPY stores an expression: a program for a stack.
-        stack: list[Any] = []
-        for step in value._qpy_replay:
-            stack += [self.value(each) for each in (step.lhs, step.rhs) if each is not None]
-            name = str(step.op).rpartition(".")[2]
-            if name in _OF_TWO:
-                stack[-2:] = [apply(_OF_TWO[name], *stack[-2:])]
-            elif name[1:] in _OF_TWO:
-                stack[-2:] = [apply(_OF_TWO[name[1:]], stack[-1], stack[-2])]
-            elif name == "CONJ":
-                stack[-1] = stack[-1].conjugate()
-            else:
-                stack[-1] = apply(_RENAMED.get(name, name.lower()), stack[-1])
-        return stack[-1]
+        return qiskit_expressions.value_of(value, self._known)
 
     def circuit(self, circuit: Any, qubits: Qubits, skipped: int = 0) -> list[Gate]:
-        places = dict(zip(circuit.qubits, qubits, strict=True))
+        # A definition may leave out its gate's last qubits, as mcx with a dirty V chain does.
+        places = dict(zip(circuit.qubits, qubits[: circuit.num_qubits], strict=True))
         result = []
         if isinstance(circuit.global_phase, qc.ParameterExpression) or circuit.global_phase:
             result = [phase(self.value(circuit.global_phase))._replace(label="global phase")]
+        self._unrolling.count(len(circuit.data))
         for each in circuit.data[skipped:]:
-            lowered = self._operation(each.operation, [places[qubit] for qubit in each.qubits])
+            try:
+                lowered = self._operation(each.operation, [places[qubit] for qubit in each.qubits])
+            except (Error, RecursionError):
+                raise
+            except Exception as error:  # Qiskit makes a gate's matrix or definition only now.
+                raise bad_circuit(f"{each.name} can't be made into gates: {error}") from error
             result += gates.labelled(lowered, each.name)
             gates.check_count(len(result))
         return result
 
     def _operation(self, operation: Any, qubits: Qubits) -> list[Gate]:
         name = operation.name
-        if direct := _DIRECT.get(getattr(operation, "base_class", type(operation))):
+        if direct := _DIRECT.get(_class_of(operation)):
             return direct(qubits, *map(self.value, operation.params))
         if isinstance(operation, qc.AnnotatedOperation):
             return self._annotated(operation.base_op, operation.modifiers, qubits)
@@ -142,16 +148,22 @@ class _Importer:
         name = operation.name
         if name == "ParameterizedInitialize":
             raise bad_circuit("raw_feature_vector must come first, on all qubits and on the row")
-        if isinstance(operation, library.Initialize):
-            raise bad_circuit(
-                "initialize resets its qubits, which a circuit can't; use prepare_state"
-            )
-        has_matrix = hasattr(operation, "__array__") and not _is_symbolic(operation)
-        literal = isinstance(
+        for kind, reason in _NOT_UNITARY.items():
+            if isinstance(operation, kind):
+                raise bad_circuit(reason)
+        # Statevector prefers a matrix to a definition. In Qiskit's own gates the two agree.
+        is_own = not _class_of(operation).__module__.startswith("qiskit.")
+        has_matrix = hasattr(operation, "__array__") or (
+            is_own and getattr(type(operation), "to_matrix", None) not in (None, qc.Gate.to_matrix)
+        )
+        literal = is_own or isinstance(
             operation, library.UnitaryGate | quantum_info.Operator | quantum_info.Clifford
         )
         if has_matrix and len(qubits) <= (synthesis.MAX_MATRIX_QUBITS if literal else 2):
-            return synthesis.unitary(operation.to_matrix(), qubits[::-1], name)
+            if not _is_symbolic(operation):
+                return synthesis.unitary(operation.to_matrix(), qubits[::-1], name)
+            if is_own:
+                _check_definition(operation)
         try:
             definition = getattr(operation, "definition", None)
         except (QiskitError, TypeError) as error:
@@ -171,8 +183,12 @@ class _Importer:
                 self._annotated(base, inner, qubits[last.num_ctrl_qubits :]), last, qubits
             )
         times = last.power if isinstance(last, qc.PowerModifier) else -1
-        if times == int(times):
-            return gates.power(self._annotated(base, inner, qubits), int(times))
+        if not (isinstance(times, numbers.Real) and math.isfinite(times)):
+            raise bad_circuit(f"the power of {base.name} must be a finite number, not {times}")
+        # This also names whatever in the base is not unitary.
+        lowered = self._annotated(base, inner, qubits)
+        if times == math.floor(times):
+            return gates.power(lowered, int(float(times)))
         if _is_symbolic(base) or len(qubits) > synthesis.MAX_MATRIX_QUBITS:
             raise bad_circuit(
                 f"{base.name} has parameters or many qubits, so its power must be whole"
@@ -181,42 +197,91 @@ class _Importer:
         return synthesis.unitary(matrix, qubits[::-1], base.name)
 
     def _evolution(self, gate: Any, qubits: Qubits) -> list[Gate]:
-        sparse = quantum_info.SparsePauliOp
-        parts = gate.operator if isinstance(gate.operator, list) else [gate.operator]
-        total = sparse.sum(
-            [
-                each if isinstance(each, sparse) else sparse.from_sparse_observable(each)
-                for each in parts
-            ]
+        # Unlike a SparsePauliOp, this stores only the qubits that each term acts on.
+        sparse = quantum_info.SparseObservable
+        total = sparse.zero(len(qubits))
+        for each in gate.operator if isinstance(gate.operator, list) else [gate.operator]:
+            total += sparse(each)
+        # A projector, such as a control adds, is a sum of two Paulis.
+        gates.check_count(
+            sum(2 ** sum(each not in "XYZ" for each in term[0]) for term in total.to_sparse_list())
         )
         terms = [
             (
                 {qubits[place]: pauli for pauli, place in zip(paulis, places, strict=True)},
                 factor.real,
             )
-            for paulis, places, factor in total.to_sparse_list()
+            for paulis, places, factor in total.as_paulis().to_sparse_list()
         ]
+        if not terms:
+            return []
         return synthesis.evolution(
-            terms, self.value(gate.time), qubits[::-1], total.to_matrix, gate.name
+            terms,
+            self.value(gate.time),
+            qubits[::-1],
+            lambda: quantum_info.SparsePauliOp.from_sparse_observable(total).to_matrix(),
+            gate.name,
         )
 
     def _loop(self, loop: Any, qubits: Qubits) -> list[Gate]:
         indices, parameter, body = loop.params
-        gates.check_count(len(indices))
+        if not isinstance(indices, range | tuple | list):
+            raise bad_circuit("for_loop's range depends on data, which a circuit's can't")
+        outer = self._known.get(parameter)
         result: list[Gate] = []
-        for index in indices:
-            result += _Importer(self._known | {parameter: index}).circuit(body, qubits)
-            gates.check_count(len(result))
+        with self._unrolling.repeated(indices, len(body.data)):
+            for index in indices:
+                self._unrolling.count()
+                self._known[parameter] = index
+                result += self.circuit(body, qubits)
+                gates.check_count(len(result))
+        self._known.pop(parameter, None)
+        if outer is not None:
+            self._known[parameter] = outer
         return result
 
 
+def _check_definition(gate: Any) -> None:
+    """For a user's gate with parameters, whose definition has to stand for its matrix."""
+    if gate.definition is None:
+        raise bad_circuit(f"{gate.name} has parameters and only a matrix; give it a definition")
+    holder = qc.QuantumCircuit(gate.num_qubits)
+    holder.append(copy.deepcopy(gate), holder.qubits)
+    bound = holder.assign_parameters(np.linspace(0.3, 0.9, holder.num_parameters)).data[0].operation
+    if not np.allclose(bound.to_matrix(), quantum_info.Operator(bound.definition).data, 0, 1e-10):
+        raise bad_circuit(f"{gate.name} has a matrix and a definition that differ")
+
+
 def _is_plainly_controlled(gate: Any) -> bool:
-    """Some have further qubits or a phase of their own, or a base whose parameters are stale."""
+    """Whether controlling the base's gates gives what the gate's own definition does.
+
+    Some have further qubits or a phase of their own, or a base whose parameters are stale.
+    """
     base = gate.base_gate
     has_phase = isinstance(base, library.UGate) and len(gate.params) > 3
     if has_phase or gate.num_ctrl_qubits + base.num_qubits != gate.num_qubits:
         return False
-    return not base.params or base.base_class in _DIRECT or isinstance(base, library.UnitaryGate)
+    if base.base_class in _DIRECT or isinstance(base, library.UnitaryGate):
+        return True
+    return not base.params and _equals_its_definition(base)
+
+
+def _equals_its_definition(operation: Any) -> bool:
+    """Qiskit controls a block by its definitions, where an evolution is only a product formula."""
+    kind = _class_of(operation)
+    if kind in _STANDARD or kind in _DIRECT or isinstance(operation, library.UnitaryGate):
+        return True
+    if isinstance(operation, qc.AnnotatedOperation):
+        return _equals_its_definition(operation.base_op)
+    if isinstance(operation, library.PauliEvolutionGate) or not kind.__module__.startswith(
+        "qiskit."
+    ):
+        return False
+    definition = getattr(operation, "definition", None)
+    return definition is None or all(
+        each.is_standard_gate() or _equals_its_definition(each.operation)
+        for each in definition.data
+    )
 
 
 def _controlled(inner: list[Gate], control: Any, qubits: Qubits) -> list[Gate]:
@@ -265,5 +330,9 @@ def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
     )
     if starts:
         message.amplitude_start.SetInParent()
-    gates.add_gates(message, _Importer(known).circuit(circuit, range(circuit.num_qubits), starts))
+    try:
+        lowered = _Importer(known).circuit(circuit, range(circuit.num_qubits), starts)
+    except RecursionError:
+        raise bad_circuit("the circuit's gates are nested too deeply") from None
+    gates.add_gates(message, lowered)
     return message
