@@ -57,7 +57,7 @@ def test_a_file_as_people_save_it(read, text):
 def test_other_encodings_and_compression(read):
     text = "größe\tb\tc\r\n1.5\t-2\t3\r\n4\t5.25\t6000\r\n"
     for encoding in ["utf-16", "cp1252"]:
-        with pytest.raises(ketstream.InvalidInput, match="text encoding option"):
+        with pytest.raises(ketstream.InvalidInput, match="with text_encoding"):
             read(text.encode(encoding))
         assert read(text.encode(encoding), text_encoding=encoding, columns="GRÖSSE") == [[1.5], [4]]
     assert read(gzip.compress(text.encode()), "DATA.TSV.GZ") == ROWS

@@ -117,7 +117,7 @@ def test_torch_files(tmp_path):
     ]:
         torch.save(saved, path)
         assert np.array_equal(ketstream.read(path, **options), ROWS)
-    with pytest.raises(ketstream.InvalidInput, match="set columns to one of '0', '1'"):
+    with pytest.raises(ketstream.InvalidInput, match="set array to one of '0', '1'"):
         ketstream.read(path)
     torch.save(tensor.bfloat16(), path, _use_new_zipfile_serialization=False)
     assert np.array_equal(ketstream.read(path), tensor.bfloat16().float())

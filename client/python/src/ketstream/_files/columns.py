@@ -109,7 +109,8 @@ def choose_array(names: Sequence[str], options: Options) -> tuple[int, Options]:
     if len(names) == 1:
         return 0, options
     if len(chosen := choose(options, len(names), names)) > 1:
-        raise bad_file(f"there are several arrays; set array to one of {sample_of(names)}")
+        option = options.named("array")
+        raise bad_file(f"there are several arrays; set {option} to one of {sample_of(names)}")
     return chosen[0], replace(options, columns=None, exclude=None)
 
 

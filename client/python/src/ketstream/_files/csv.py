@@ -15,7 +15,7 @@ from ketstream._files.csv_layout import find_layout
 from ketstream._files.csv_rows import Rows
 from ketstream._files.csv_text import cells_of, open_text
 from ketstream._files.source import Source
-from ketstream._files.table import Options, Table, bad_file
+from ketstream._files.table import DoubtfulHeader, Options, Table
 from ketstream._types import Array
 
 
@@ -36,28 +36,31 @@ def read(source: Source, options: Options) -> Table:
         rows and layout.header is options.header is None and _has_unused_names(rows, chosen)
     ):
         line = line_of(below[0])
-        raise bad_file(
+        prefix = options.prefix or "--"
+        raise DoubtfulHeader(
             f"line {line}, {lines[line - skip - 1].strip()!r:.60}, is unlike the lines below, "
-            "so it may be a header or data; say which with --header or --no-header "
-            "(in Python, header)"
+            f"so it may be a header or data; say which with {prefix}header or "
+            f"--no-{prefix[2:]}header{'' if options.prefix else ' (in Python, header)'}",
+            cause="bad_file",
         )
     for at, record in enumerate(split.records[: layout.start]):
         wide = sum(map(bool, record)) >= max(width - 1, min(width, 2))
         if wide and at != layout.header and not csv_cells.is_comment(record[0], False):
             text = f"{lines[split.lines[at]].strip()!r:.60}"
-            _warn(source, f"passed over line {line_of(at)}, {text}; skip and header set the top")
+            advice = f"{options.named('skip')} and {options.named('header')} set the top"
+            _warn(source, f"passed over line {line_of(at)}, {text}; {advice}")
 
     decimal = options.decimal or csv_cells.find_decimal(
-        row[at] for row in rows for at in chosen if at < len(row)
+        (row[at] for row in rows for at in chosen if at < len(row)), options
     )
     converter = Rows(width, names, chosen, decimal, options)
 
     def parts() -> Iterator[Array]:
-        yield from converter.parts(cells_of(source, path, split, lines, skip, layout.start))
+        yield from converter.parts(cells_of(source, path, split, lines, layout.start, options))
         if count := converter.passed_over:
             line = _first_empty_row(path, line_of(layout.start), split.delimiter, width)
             which = f"{count} empty rows, from" if count > 1 else "an empty row on"
-            advice = "--keep-empty-rows (in Python, keep_empty_rows) reads such rows as nulls"
+            advice = f"{options.named('keep_empty_rows')} reads such rows as nulls"
             _warn(source, f"passed over {which} line {line}; {advice}")
 
     header = "no header" if layout.header is None else f"header on line {line_of(layout.header)}"

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from ketstream._files.table import bad_file
+from ketstream._files.table import Options, bad_file
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "\\n"}
 _WORDS = {"true": 1.0, "false": 0.0, "inf": float("inf"), "infinity": float("inf")}
@@ -79,7 +79,7 @@ def is_comment(first_cell: str, unspaced: bool = True) -> bool:
     return marked and kind_of(first_cell) not in (Kind.NULL, Kind.ERROR)
 
 
-def find_decimal(cells: Iterable[str]) -> str | None:
+def find_decimal(cells: Iterable[str], options: Options) -> str | None:
     """The mark that the first telling cell has, or None if there is none."""
     doubtful = None
     for cell in cells:
@@ -90,6 +90,7 @@ def find_decimal(cells: Iterable[str]) -> str | None:
             doubtful = doubtful or cell
     if doubtful:
         raise bad_file(
-            f"the comma in {doubtful!r} may mark decimals or thousands; set decimal to ',' or '.'"
+            f"the comma in {doubtful!r} may mark decimals or thousands; "
+            f"set {options.named('decimal')} to ',' or '.'"
         )
     return None

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ketstream._files.csv_cells import is_comment, is_number
-from ketstream._files.table import LIBSVM_ADVICE, Options, bad_file
+from ketstream._files.table import JSON_ADVICE, LIBSVM_ADVICE, Options, bad_file
 
 # A space stands for any run of spaces and tabs. The first of equally good ones wins.
 _DELIMITERS = ",;\t| "
 CELL_BETWEEN_SPACES = r'"[^"]*"|\S+'
+# The start of a list of lists, objects or numbers, or of an object.
+_JSON = re.compile(r'\s*(\[\s*[\[{]|\[\s*[-+.\deE]+\s*(,|\]\s*$)|\{\s*")')
 
 Record = list[str]
 
@@ -57,6 +59,10 @@ def find_split(lines: Sequence[str], options: Options) -> Split:
         options.delimiter or options.columns or options.exclude
     ):
         raise bad_file(f"this is LIBSVM's sparse format; {LIBSVM_ADVICE}")
+    told = options.columns or options.exclude or options.header or options.skip
+    if _JSON.match("".join(lines)) and not told:
+        advice = "set --weights-format to json" if "weights" in options.prefix else JSON_ADVICE
+        raise bad_file(f"this is JSON, not CSV; {advice}")
     candidates = sorted(options.delimiter or _DELIMITERS, key=lambda each: each == options.decimal)
     ranked = {each: _rank(lines, each) for each in candidates}
     score, split = max(ranked.values(), key=lambda each: each[0])
@@ -71,7 +77,7 @@ def find_split(lines: Sequence[str], options: Options) -> Split:
     if not score[0] and options.header is None:
         raise bad_file(f"there are no rows of numbers under {first!r:.80}")
     if split.delimiter == "," and not options.decimal and ranked.get(";", [()])[0] == score:
-        _check_not_one_column(split)
+        _check_not_one_column(split, options)
     return split
 
 
@@ -112,13 +118,13 @@ def _is_clean(split: Split) -> bool:
     return split.delimiter != " " and split.width > 1 and not joined
 
 
-def _check_not_one_column(split: Split) -> None:
+def _check_not_one_column(split: Split, options: Options) -> None:
     """For a file of lines such as 1,5. One word above them is either a header or a title."""
     for above, record in itertools.pairwise(filter(any, split.records)):
         if split.width in (len(above), len(record)):
             if len(above) == 1 < split.width and all(map(is_number, record)):
                 raise bad_file(
                     f"{','.join(record)!r} may be one number or {split.width}; "
-                    "set decimal or delimiter"
+                    f"set {options.named('decimal')} or {options.named('delimiter')}"
                 )
             return

@@ -88,7 +88,7 @@ class Rows:
             row, column = self._first_row + place // count, self.chosen[place % count]
             name = self.names[column] if self.names else None
             if bad[place]:
-                raise _not_a_number(texts[place].as_py(), row, column, name)
+                raise _not_a_number(texts[place].as_py(), row, column, name, self.options)
             raise _errors.missing_value(row, column, name)
         return _exact(texts, values, fill or 0) if (abs(values) >= 2**53).any() else values
 
@@ -126,9 +126,12 @@ def _numbers(texts: Any, decimal: str | None) -> tuple[Array, Array]:
     return values, bad
 
 
-def _not_a_number(cell: str, row: int, column: int, name: str | None) -> _errors.InvalidInput:
-    advice = "" if row else "; exclude the column, or set header or skip"
+def _not_a_number(
+    cell: str, row: int, column: int, name: str | None, options: Options
+) -> _errors.InvalidInput:
+    exclude, header, skip = map(options.named, ["exclude", "header", "skip"])
+    advice = "" if row else f"; {exclude} the column, or set {header} or {skip}"
     if csv_cells.is_number(cell):
-        advice = " with this file's decimal mark; set decimal"
+        advice = f" with this file's decimal mark; set {options.named('decimal')}"
     message = f"row {row}, column {name or column!r}: {cell!r:.80} is not a number{advice}"
     return _errors.InvalidInput(message, cause="not_a_number", row=row, column=column)

@@ -1,5 +1,6 @@
 """A CSV file's text and cells. DuckDB splits it, or gives its lines for Arrow to split."""
 
+import functools
 import glob
 import io
 import itertools
@@ -16,11 +17,15 @@ from ketstream import _errors
 from ketstream._files.csv_delimiter import CELL_BETWEEN_SPACES, Split
 from ketstream._files.source import Source
 from ketstream._files.table import PART_BYTES, Options, reading, rows_per_part
+from ketstream._versions import check_version
 
 with _errors.needs_extra("csv", "reading CSV"):
     import duckdb
     import pyarrow as pa
     import pyarrow.compute as pc
+
+check_version("duckdb")
+check_version("pyarrow")
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # The layout is found from this many lines, or fewer if they are long.
@@ -34,13 +39,15 @@ _NOTHING = "\x1e"
 
 def open_text(source: Source, options: Options) -> tuple[Path, list[str]]:
     """A file in UTF-8, and its first lines after those to skip."""
-    with reading("text", UnicodeError, LookupError, reason=_advise_encoding):
+    with reading(
+        "text", UnicodeError, LookupError, reason=functools.partial(_advise_encoding, options)
+    ):
         path = _as_plain_text(source, options)
         return path, _sample(path, options.skip or 0)
 
 
-def _advise_encoding(error: Exception) -> str:
-    return f"{error}. Save it as UTF-8, or name its encoding with the text encoding option"
+def _advise_encoding(options: Options, error: Exception) -> str:
+    return f"{error}. Save it as UTF-8, or name its encoding with {options.named('text_encoding')}"
 
 
 def _as_plain_text(source: Source, options: Options) -> Path:
@@ -79,7 +86,7 @@ def _sample(path: Path, skip: int) -> list[str]:
 
 
 def cells_of(
-    source: Source, path: Path, split: Split, lines: list[str], skip: int, start: int
+    source: Source, path: Path, split: Split, lines: list[str], start: int, options: Options
 ) -> Iterator[tuple[int, Any]]:
     """Yields a number of rows and their cells, column after column, from the record `start` on.
 
@@ -97,7 +104,7 @@ def cells_of(
         "delim": "\x1f" if by_lines else split.delimiter,
         "quote": "" if by_lines else '"',
         "escape": "" if by_lines else '"',
-        "skip": skip + (split.lines[start] if by_lines else start),
+        "skip": (options.skip or 0) + (split.lines[start] if by_lines else start),
         "max_line_size": line_bytes,
         "buffer_size": 4 * line_bytes,
         # An empty line is kept only as a null of a single column that isn't padded.
@@ -112,7 +119,8 @@ def cells_of(
     # Without a limit, DuckDB keeps all that it has read. It works on 2,048 rows at a time.
     memory = (32 << 20) + 24 * line_bytes + 2048 * (64 * columns + 2 * longest)
     limits = {"threads": "1", "memory_limit": f"{memory}B", "temp_directory": ""}
-    with reading("CSV", duckdb.Error, pa.ArrowException, OSError, reason=_first_lines):
+    reason = functools.partial(_first_lines, options)
+    with reading("CSV", duckdb.Error, pa.ArrowException, OSError, reason=reason):
         database = source.enter_context(duckdb.connect(config={**limits}))
         database.execute("SET enable_progress_bar = false")
         result = database.sql(query, params={"path": glob.escape(str(path)), **settings})
@@ -128,11 +136,11 @@ def cells_of(
             )
 
 
-def _first_lines(error: Exception) -> str:
+def _first_lines(options: Options, error: Exception) -> str:
     """DuckDB goes on to suggest settings of its own."""
     lines = str(error).split("Possible ")[0].splitlines()
     text = "; ".join(line[:200] for line in lines if line.strip() and line.isprintable())
-    return _advise_encoding(UnicodeError(text)) if "unicode" in text.lower() else text
+    return _advise_encoding(options, UnicodeError(text)) if "unicode" in text.lower() else text
 
 
 def _split(lines: Any, delimiter: str, count: int) -> Any:

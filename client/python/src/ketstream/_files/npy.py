@@ -23,6 +23,13 @@ def read(source: Source, options: Options) -> Table:
     body = file.tell()
     file.seek(0, os.SEEK_END)
     size, needed = file.tell() - body, math.prod(shape) * dtype.itemsize
+    if 0 <= needed < size:
+        file.seek(body + needed)
+        if file.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX:
+            raise bad_file(
+                "it holds several arrays, one after another; save each in a file of its own, "
+                "or all with numpy.savez"
+            )
     if size != needed or min(shape, default=0) < 0:
         raise bad_file(f"an array of shape {shape} takes {needed} bytes, but the file has {size}")
     width = math.prod(shape[1:])

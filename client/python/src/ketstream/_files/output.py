@@ -83,7 +83,7 @@ class Output(Replacement):
             if self._suffix == ".parquet":
                 _write_parquet(file, iter(parts), description)
             elif self._suffix == ".csv":
-                file.write(",".join(" ".join(name.split()) for name in names).encode() + b"\n")
+                file.write(",".join(map(_csv_cell, names)).encode() + b"\n")
                 for part in parts:
                     np.savetxt(file, part, "%s", ",")
             else:
@@ -104,6 +104,13 @@ class Output(Replacement):
             mapping.flush()
             # Windows renames no file that is mapped. After an error, a thread may still be writing.
             mapping.close()
+
+
+def _csv_cell(text: str) -> str:
+    """A spreadsheet runs a cell such as -Z0 as a formula, even in quotes, but not after a '."""
+    text = " ".join(text.split())
+    text = f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    return '"' + text.replace('"', '""') + '"' if re.search('[",;]', text) else text
 
 
 def _write_npy(file: IO[bytes], parts: Iterable[Array]) -> None:

@@ -3,14 +3,13 @@
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ketstream._errors import InvalidInput, prefixed
+from ketstream._errors import InvalidInput
 from ketstream._files.source import Source
-from ketstream._files.table import LIBSVM_ADVICE, Options, Table, bad_file, joined
+from ketstream._files.table import JSON_ADVICE, LIBSVM_ADVICE, Options, Table, bad_file, joined
 from ketstream._types import Array, filled
 
 _TEXT = [".csv", ".tsv", ".txt", ".tab", ".dat", ".data"]
@@ -31,7 +30,7 @@ _TO_PARQUET = "convert it with pandas.{}.to_parquet(new)".format
 _FOREIGN = {
     (".xlsx", ".xlsm", ".xls", ".ods"): ("a spreadsheet", "save the sheet as CSV"),
     (".mat",): ("MATLAB's format", "convert it with numpy.save(new, scipy.io.loadmat(path)[name])"),
-    (".json",): ("JSON", _TO_PARQUET("read_json(path)")),
+    (".json",): ("JSON", JSON_ADVICE),
     (".jsonl", ".ndjson"): ("JSON Lines", _TO_PARQUET("read_json(path, lines=True)")),
     (".dta",): ("Stata's format", _TO_PARQUET("read_stata(path)")),
     (".sav",): ("SPSS's format", _TO_PARQUET("read_spss(path)")),
@@ -82,20 +81,25 @@ def read_batches(
 
 def open_table(source: Source, options: Options) -> Table:
     """It has at least one part, and none is empty. Errors start with the file's name."""
-    with _naming(source):
+    with source.naming():
         name = _format_of(source, options)
         module, function, _ = FORMATS[name]
         for option in _CSV_OPTIONS if name != "csv" else []:
             if getattr(options, option) is not None:
-                raise InvalidInput(f"{option} is an option for CSV, but the format is {name}")
+                raise InvalidInput(
+                    f"{options.named(option)} is an option for CSV, but the format is {name}"
+                )
         if options.array is not None and name not in ("npz", "hdf5", "pt"):
-            raise InvalidInput(f"array is an option for npz, hdf5 and pt, but the format is {name}")
+            option = options.named("array")
+            raise InvalidInput(
+                f"{option} is an option for npz, hdf5 and pt, but the format is {name}"
+            )
         reader = getattr(importlib.import_module(f"ketstream._files.{module}"), function)
         table: Table = reader(source, options)
 
     def parts() -> Iterator[Array]:
         empty = True
-        with _naming(source):
+        with source.naming():
             for part in filter(len, table.parts):
                 empty = False
                 if options.fill is not None and (gaps := np.isnan(part)).any():
@@ -126,16 +130,8 @@ def _format_of(source: Source, options: Options) -> str:
             raise bad_file(f"this is {kind}, which Ketstream doesn't read; {advice}")
     if source.folder():
         return "parquet"
-    raise bad_file(f"the extension is not a known one; set format to one of {choices}")
-
-
-@contextmanager
-def _naming(source: Source) -> Iterator[None]:
-    try:
-        with prefixed(f"{source.name}: "):
-            yield
-    except OSError as error:
-        raise bad_file(f"{source.name}: {error.strerror or error}") from error
+    option = options.named("format")
+    raise bad_file(f"the extension is not a known one; set {option} to one of {choices}")
 
 
 def _regroup(parts: Iterator[Array], size: int) -> Iterator[Array]:

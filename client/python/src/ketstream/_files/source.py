@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from ketstream._errors import needs_extra
+from ketstream._errors import needs_extra, prefixed
 from ketstream._files.table import PART_BYTES, bad_file
 
 
@@ -56,6 +56,15 @@ class Source(ExitStack):
             return (None, local) if os.path.isdir(local) else None
         with self._remote_system() as (system, path):
             return (system, path) if system.get_file_info(path).type.name == "Directory" else None
+
+    @contextmanager
+    def naming(self) -> Iterator[None]:
+        """Starts each error with the file's name."""
+        try:
+            with prefixed(f"{self.name}: "):
+                yield
+        except OSError as error:
+            raise bad_file(f"{self.name}: {error.strerror or error}") from error
 
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ketstream-")), "copy")

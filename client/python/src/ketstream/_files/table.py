@@ -15,6 +15,7 @@ from ketstream._types import Array
 # About the size of the parts that a file is read in.
 PART_BYTES = 4 << 20
 
+JSON_ADVICE = "convert it with pandas.read_json(path).to_parquet(new)"
 LIBSVM_ADVICE = "load it with sklearn.datasets.load_svmlight_file, and save its rows as .npy"
 
 Columns = Sequence[str | int] | str | int
@@ -40,6 +41,12 @@ class Options:
     decimal: Literal[".", ","] | None = None
     text_encoding: str | None = None
     keep_empty_rows: bool | None = None
+    # What the flags for these options start with, if they come from the command: "--weights-".
+    prefix: str = ""
+
+    def named(self, option: str) -> str:
+        """As the user would write it, for a message."""
+        return f"{self.prefix}{option.replace('_', '-')}" if self.prefix else option
 
     def __post_init__(self) -> None:
         fill, skip, delimiter = self.fill, self.skip, self.delimiter
@@ -53,7 +60,7 @@ class Options:
             ("decimal", self.decimal in (".", ","), '"." or ","'),
         ]:
             if not valid and (value := getattr(self, name)) is not None:
-                raise InvalidInput(f"{name} must be {expected}, not {value!r}")
+                raise InvalidInput(f"{self.named(name)} must be {expected}, not {value!r}")
 
 
 class Table(NamedTuple):
@@ -65,6 +72,8 @@ class Table(NamedTuple):
     # How it was read, in a few words, and the names of all of its columns.
     about: str = ""
     all_names: Sequence[str] = ()
+    # Once the parts are read: the shape of the array that they were flattened from, if any.
+    shape: Callable[[], tuple[int, ...] | None] = lambda: None
 
 
 def rows_per_part(row_bytes: int, by_columns: bool = False) -> int:
@@ -83,6 +92,10 @@ def _fits_int64(part: Array) -> bool:
     return part.dtype.kind == "i" or (
         part.dtype.kind == "f" and bool(np.all((part == part.round()) & (abs(part) < 2**53)))
     )
+
+
+class DoubtfulHeader(InvalidInput):
+    """A CSV file's first line may be a header or a row."""
 
 
 def bad_file(message: str) -> InvalidInput:
