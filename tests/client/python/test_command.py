@@ -275,7 +275,7 @@ def test_circuit_from_its_json():
 
 def test_circuit_from_qpy_and_openqasm():
     qiskit = pytest.importorskip("qiskit")
-    pytest.importorskip("qiskit_qasm3_import")
+    pytest.importorskip("openqasm3")
     from qiskit import qasm3, qpy
 
     # With more than ten, the order of their names is not their own.

@@ -1,80 +1,82 @@
-"""Reads a circuit from its own JSON, or through Qiskit from QPY or OpenQASM 3."""
+"""Reads a circuit from its own JSON, from Qiskit's QPY, or from OpenQASM 3."""
 
 import io
-import re
-from collections import defaultdict
 from typing import Any
 
+import numpy as np
+
 from ketstream._circuits.circuit import Circuit
-from ketstream._errors import Error, bad_circuit, needs_extra, prefixed
+from ketstream._circuits.parameters import Declared, Roles, assign_roles
+from ketstream._errors import bad_circuit, needs_extra
 from ketstream._files.source import Source
+from ketstream._versions import check_version
+
+# "QISKIT", the format's version, and the version of Qiskit that wrote the file.
+_QPY_HEADER_BYTES = 10
 
 
-def _from_qpy(data: bytes) -> tuple[Any, list[Any]]:
+def _load_qpy(data: bytes) -> Any:
     with needs_extra("qiskit", "reading QPY"):
         from qiskit import qpy
-    circuits = qpy.load(io.BytesIO(data))
-    if len(circuits) != 1:
-        raise bad_circuit(f"it holds {len(circuits)} circuits, and must hold one")
-    return circuits[0], list(circuits[0].parameters)
+    check_version("qiskit")
+    try:
+        circuits = qpy.load(io.BytesIO(data))
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # Of many types, and a panic in Qiskit's Rust is no Exception.
+        raise bad_circuit(f"Qiskit can't read it: {str(error) or type(error).__name__}") from error
+    # Qiskit reads only the first of several dumps to one file.
+    count = len(circuits) + data.count(data[:_QPY_HEADER_BYTES]) - 1
+    if count != 1:
+        raise bad_circuit(f"it holds {count} circuits, and must hold one")
+    layout = circuits[0].layout
+    if layout is not None and layout.final_index_layout() != list(range(circuits[0].num_qubits)):
+        raise bad_circuit(
+            "it was transpiled, and its layout moves or adds qubits; save the circuit from before "
+            "that or, for the physical qubits' states, ketstream.Circuit.from_qiskit(qc).save(path)"
+        )
+    return circuits[0]
 
 
-def _from_qasm(data: bytes) -> tuple[Any, list[Any]]:
-    """The parameters are in the order of their declarations. Qiskit's would put x_10 before x_2."""
-    with needs_extra("qiskit", "reading OpenQASM 3"):
-        import openqasm3
-        import qiskit_qasm3_import
-        from qiskit.circuit import Parameter
-    program = openqasm3.parse(data.decode("utf-8-sig"))
-    circuit = qiskit_qasm3_import.convert(program)
-    used = {each.name: each for each in circuit.parameters}
-    names = [
-        each.identifier.name
-        for each in program.statements
-        if isinstance(each, openqasm3.ast.IODeclaration)
-    ]
-    return circuit, [used[name] if name in used else Parameter(name) for name in names]
+def _from_qpy(data: bytes, weight_names: list[str] | None, count: int) -> tuple[Circuit, Roles]:
+    circuit = _load_qpy(data)
+    parameters = list(circuit.parameters)
+    roles = assign_roles([Declared(each.name) for each in parameters], weight_names, count)
+    weights = np.array([parameters[at] for at in roles.weights], object)
+    row = [parameters[at] for at in roles.row]
+    return Circuit.from_qiskit(circuit, weights.reshape(roles.weight_shape or 0), inputs=row), roles
+
+
+def _from_qasm(data: bytes, weight_names: list[str] | None, count: int) -> tuple[Circuit, Roles]:
+    from ketstream._circuits import from_qasm
+
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeError as error:
+        raise bad_circuit(f"it is not text in UTF-8: {error}") from None
+    program = from_qasm.read(text)
+    roles = assign_roles(program.parameters, weight_names, count)
+    return Circuit(program.message(roles)), roles
 
 
 _READERS = {".qpy": _from_qpy, ".qasm": _from_qasm, ".qasm3": _from_qasm}
 
 
-def _weights_among(parameters: list[Any], names: list[str] | None, count: int) -> list[Any]:
-    """A family's names differ only in a number at the end, as a vector's do."""
-    families = defaultdict(list)
-    for each in parameters:
-        families[re.sub(r"^_+|[\[_]*\d+[\]_]*$", "", each.name)].append(each)
-    listing = ", ".join(f"{name} ({len(members)})" for name, members in families.items()) or "none"
-    if names is None:
-        names = [name for name, members in families.items() if len(members) == count]
-        if count and len(names) != 1:
-            raise bad_circuit(
-                f"say with --weight-names which parameters the {count} weights are: {listing}"
-            )
-    known = {each.name: [each] for each in parameters} | families
-    if unknown := [name for name in names if name not in known]:
-        raise bad_circuit(f"it has no parameter {unknown[0]!r}; it has {listing}")
-    return [each for name in names for each in known[name]]
+def names_parameters(path: str) -> bool:
+    """Whether the file leaves it to the caller to say which of its parameters are the weights."""
+    return "".join(Source(path).suffixes[-1:]) in _READERS
 
 
-def read_circuit(path: str, weight_names: list[str] | None, weight_count: int) -> Circuit:
-    with Source(path) as source, prefixed(f"{source.name}: "):
+def read_circuit(
+    path: str, weight_names: list[str] | None, weight_count: int
+) -> tuple[Circuit, Roles | None]:
+    """There are roles if the file names its parameters."""
+    with Source(path) as source, source.naming():
         data = source.open().read()
-        reader = _READERS.get(source.suffixes[-1] if source.suffixes else "")
-        if reader is None:
-            if weight_names is not None:
-                raise bad_circuit("--weight-names is only for a .qpy or .qasm file")
-            return Circuit.from_json(data)
-        try:
-            circuit, parameters = reader(data)
-        except Error:
-            raise
-        except Exception as error:  # These readers raise errors of many types.
-            raise bad_circuit(
-                f"Qiskit can't read it: {str(error) or type(error).__name__}"
-            ) from error
-        weights = _weights_among(parameters, weight_names, weight_count)
-        trained = set(weights)
-        return Circuit.from_qiskit(
-            circuit, weights, inputs=[each for each in parameters if each not in trained]
-        )
+        if names_parameters(path):
+            return _READERS[source.suffixes[-1]](data, weight_names, weight_count)
+        if data.startswith(b"QISKIT") or b"OPENQASM" in data[:1024].partition(b"{")[0]:
+            raise bad_circuit("the name of a QPY file must end in .qpy, and of OpenQASM in .qasm")
+        if weight_names is not None:
+            raise bad_circuit("--weight-names is only for a .qpy or .qasm file")
+        return Circuit.from_json(data), None

@@ -8,6 +8,8 @@ from ketstream._command import rowwise, shared
 from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._files.source import Source
+from ketstream._inputs.catalogue import index_bits
+from ketstream._inputs.encoding import MAX_QUBITS
 from ketstream._types import Array
 
 
@@ -28,7 +30,14 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     def write(parts: Iterator[Array], qubits: int) -> None:
         output.write(parts, _description(arguments, qubits))
 
-    read, about, qubits = rowwise.run(client, arguments, 30, lambda template: template, write)
+    read, about, qubits = rowwise.run(
+        client,
+        arguments,
+        MAX_QUBITS,
+        lambda template: template,
+        write,
+        lambda parts: index_bits(parts, MAX_QUBITS),
+    )
     if not arguments.quiet:
         summary = f"{read}, as {arguments.dtype} states of {qubits} qubits"
         say(f"{arguments.output}: {summary}; {about}")

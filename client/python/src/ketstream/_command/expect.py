@@ -7,7 +7,7 @@ from ketstream._client import Client
 from ketstream._command import rowwise, shared
 from ketstream._command.report import say
 from ketstream._files.output import Output
-from ketstream._inputs.encoding import MAX_WIDE_QUBITS
+from ketstream._inputs.encoding import MAX_WIDE_QUBITS, basis_qubits_to_measure
 from ketstream._inputs.observables import on_each_qubit
 from ketstream._types import Array
 
@@ -38,6 +38,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         MAX_WIDE_QUBITS,
         lambda template: template.measuring(chosen(template.qubits)),
         write,
+        lambda parts: basis_qubits_to_measure(parts, arguments.observables or "Z0"),
     )
     if not arguments.quiet:
         summary = f"{read}, as {len(chosen(qubits))} expectations on {qubits} qubits"

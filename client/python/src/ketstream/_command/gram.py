@@ -43,7 +43,8 @@ def _check_excluded(options: Options, *tables: Table) -> None:
 
 def run(client: Client, arguments: argparse.Namespace) -> None:
     output = Output(arguments.output, shared.inputs_of(arguments), [".npy"])
-    encoding, encoding_options = shared.chosen_encoding(client, arguments)
+    chosen = shared.chosen_encoding(client, arguments)
+    encoding = chosen.encoding
     options = shared.file_options(arguments)
     # A test set may lack the label that its training set has.
     options = dataclasses.replace(options, exclude_if_present=arguments.against is not None)
@@ -62,6 +63,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
                 f"{source.name} has {rows.shape[1]} values a row, "
                 f"but {origin[0].name} has {against.shape[1]}"
             )
+    chosen.check_columns(source, table)
     qubits = arguments.qubits
     if qubits is None:
         qubits = fewest_qubits(encoding, rows.shape[1])
@@ -82,11 +84,11 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
                 dtype=arguments.dtype,
                 engine=arguments.engine,
                 timeout=arguments.timeout,
-                **encoding_options,
+                **chosen.options,
             )
     except Error as error:
-        shared.name_file(error, "against", *origin)
-        shared.name_file(error, r"batch \d+", source, table)
+        shared.name_file(error, "against", *origin, arguments)
+        shared.name_file(error, r"batch \d+", source, table, arguments)
         raise
     if not arguments.quiet:
-        say(f"{arguments.output}: {shape[0]} by {shape[1]} {dtype} entries; {about}")
+        say(f"{arguments.output}: {shape[0]} by {shape[1]} {dtype} entries; {about}{chosen.about}")

@@ -9,7 +9,7 @@ from ketstream._command import shared
 from ketstream._errors import Error
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
-from ketstream._inputs.catalogue import fewest_qubits, index_bits
+from ketstream._inputs.catalogue import fewest_qubits
 from ketstream._inputs.encoding import Template, template_for
 from ketstream._types import Array
 
@@ -20,18 +20,24 @@ def run(
     max_qubits: int,
     adapt: Callable[[Template], Template],
     write: Callable[[Iterator[Array], int], None],
+    basis_qubits: Callable[[Iterator[Array]], int],
 ) -> tuple[str, str, int]:
-    """`write` takes the results and the qubits. Returns what was read, how, and those qubits."""
+    """Returns what was read, how, and the qubits.
+
+    `write` takes the results and the qubits. `basis_qubits` finds the qubits from rows of `basis`.
+    """
     file_options, qubits = shared.file_options(arguments), arguments.qubits
-    encoding, options = shared.chosen_encoding(client, arguments)
+    chosen = shared.chosen_encoding(client, arguments)
+    encoding, options = chosen.encoding, chosen.options
 
     with Source(arguments.input) as source:
         table = open_table(source, file_options)
+        chosen.check_columns(source, table)
         first = next(table.parts)
         width = first.shape[1]
         shared.check_not_a_vector(arguments, source, first)
         if qubits is None and encoding == "basis":
-            qubits = index_bits(open_table(source, file_options).parts)
+            qubits = basis_qubits(open_table(source, file_options).parts)
         elif qubits is None:
             qubits = fewest_qubits(encoding, width, max_qubits)
         template = adapt(template_for(encoding, qubits, arguments.dtype, options, max_qubits))
@@ -51,6 +57,6 @@ def run(
             with stream:
                 write(counted(), qubits)
         except Error as error:
-            shared.name_file(error, r"batch \d+", source, table)
+            shared.name_file(error, r"batch \d+", source, table, arguments)
             raise
-    return f"{rows} rows of {width} values", table.about, qubits
+    return f"{rows} rows of {width} values", table.about + chosen.about, qubits

@@ -4,21 +4,28 @@ import argparse
 import csv
 import dataclasses
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
-from ketstream._circuits.files import read_circuit
+from ketstream._circuits.files import names_parameters, read_circuit
+from ketstream._circuits.parameters import check_order
 from ketstream._client import Client
 from ketstream._errors import Error, InvalidInput
-from ketstream._files.reader import FORMATS, read
+from ketstream._files.reader import FORMATS
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table
+from ketstream._files.weights import read_weights
 from ketstream._inputs.catalogue import Encoding
+from ketstream._inputs.encoding import check_weight_shape
 from ketstream._types import Array
 
 _ENCODING_OPTIONS = ["pad_with", "rotation", "reps", "alpha", "entanglement"]
+# What the options for the weights' file start with.
+_WEIGHTS = "--weights-"
+# The causes of errors that a circuit has whatever the rows are.
+_OF_A_CIRCUIT = ("bad_encoding", "out_of_domain", "too_large")
 
 
 def _names(text: str) -> list[str]:
@@ -50,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = F
     add("--encoding", type=str.lower, help="a name that `ketstream info` lists")
     add("--circuit", metavar="FILE", help="a circuit of your own, as .json, .qpy or .qasm")
     add = group.add_argument
-    add("--weights", metavar="FILE", help="the circuit's, in any format that the input may have")
+    add("--weights", metavar="FILE", help="the circuit's, as JSON or in any format of the input")
     add("--weight-names", type=_names, metavar="A,B", help="which of a .qpy's or .qasm's they are")
     add("--qubits", type=int, help="by default the fewest that fit the rows")
     add(
@@ -65,30 +72,51 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = F
     add("--entanglement", type=_entanglement, help="a name such as linear, or pairs: 0-1,1-2")
     add("--engine", default="", help="the name or UUID of one of the server's devices")
 
-    add = parser.add_argument_group("input").add_argument
-    add("--format", type=str.lower, choices=FORMATS, help="by default the extension's")
-    many: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "A,B"}
-    add("--columns", **many, help="names, positions from 0, or ranges such as 2-5")
-    add("--exclude", **many, help="columns to leave out; write the last as --exclude=-1")
-    add("--array", metavar="NAME", help="which one, in a .npz, HDF5 or .pt file")
-    add("--one-row", action="store_true", help="the file's single column is one row")
-    add("--fill", type=float, metavar="NUMBER", help="what to put for a null or NaN")
+    _add_file_options(parser, "--")
+    _add_file_options(parser, _WEIGHTS)
 
-    add = parser.add_argument_group("CSV, if its layout isn't found by itself").add_argument
-    add("--header", action=argparse.BooleanOptionalAction, help="whether columns have names")
-    add("--skip", type=int, metavar="LINES", help="lines to pass over at the top")
-    add("--delimiter", type=_delimiter, help="a character, tab or space")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    add("--keep-empty-rows", action="store_const", const=True, help="read them as nulls")
-    add("--text-encoding", metavar="NAME", help="such as utf-16 or cp1252; by default UTF-8")
+
+def _add_file_options(parser: argparse.ArgumentParser, prefix: str) -> None:
+    """For the input, and again under another prefix for the weights' file."""
+    is_input = prefix != _WEIGHTS
+    title = "input" if is_input else "the weights' file, as for the input"
+    group = parser.add_argument_group(title)
+
+    def add(name: str, help: str, **settings: Any) -> None:
+        group.add_argument(f"{prefix}{name}", help=help if is_input else None, **settings)
+
+    formats = [*FORMATS] if is_input else [*FORMATS, "json"]
+    add("format", "by default the extension's", type=str.lower, choices=formats)
+    many: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "A,B"}
+    add("columns", "names, positions from 0, or ranges such as 2-5", **many)
+    add("exclude", "columns to leave out; write the last as --exclude=-1", **many)
+    add("array", "which one, in a .npz, HDF5 or .pt file", metavar="NAME")
+    if is_input:
+        add("one-row", "the file's single column is one row", action="store_true")
+    add("fill", "what to put for a null or NaN", type=float, metavar="NUMBER")
+
+    if is_input:
+        group = parser.add_argument_group("CSV, if its layout isn't found by itself")
+    add("header", "whether columns have names", action=argparse.BooleanOptionalAction)
+    add("skip", "lines to pass over at the top", type=int, metavar="LINES")
+    add("delimiter", "a character, tab or space", type=_delimiter, metavar="DELIMITER")
+    add("decimal", "a point or a comma", choices=[".", ","], metavar="MARK")
+    add("keep-empty-rows", "read them as nulls", action="store_const", const=True)
+    add("text-encoding", "such as utf-16 or cp1252; by default UTF-8", metavar="NAME")
+
+
+def _given_options(arguments: argparse.Namespace, prefix: str) -> dict[str, Any]:
+    start = prefix.lstrip("-").replace("-", "_")
+    given = {
+        each.name: getattr(arguments, start + each.name, None)
+        for each in dataclasses.fields(Options)
+    }
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def file_options(arguments: argparse.Namespace) -> Options:
-    names = [field.name for field in dataclasses.fields(Options) if field.name in arguments]
-    return Options(
-        flat="column" if arguments.encoding == "basis" else "row",
-        **{name: getattr(arguments, name) for name in names},
-    )
+    flat: Any = "column" if arguments.encoding == "basis" else "row"
+    return Options(flat=flat, prefix="--", **_given_options(arguments, "--"))
 
 
 def check_not_a_vector(arguments: argparse.Namespace, source: Source, rows: Array) -> None:
@@ -115,33 +143,53 @@ def inputs_of(arguments: argparse.Namespace) -> list[str]:
     return [path for name in names if (path := getattr(arguments, name, None))]
 
 
-def _read_weights(path: str) -> Array:
-    if not path.lower().endswith(".npy"):
-        return read(path).ravel()
-    # Unlike a table, this keeps its shape, which is then checked.
-    with Source(path) as source:
-        try:
-            return np.asarray(np.load(source.open()))
-        except (EOFError, MemoryError, ValueError) as error:
-            raise InvalidInput(f"{source.name}: {error}") from None
+class Chosen(NamedTuple):
+    encoding: Encoding
+    options: dict[str, Any]
+    # For the last line: which parameters and which part of a file are the weights.
+    about: str = ""
+    # The parameters that a row's values go to, if the circuit's file names them.
+    row_names: Sequence[str] = ()
+
+    def check_columns(self, source: Source, table: Table) -> None:
+        with source.naming():
+            check_order(table.names, self.row_names, "--columns")
 
 
-def chosen_encoding(
-    client: Client, arguments: argparse.Namespace
-) -> tuple[Encoding, dict[str, Any]]:
-    """And the options that go with it."""
-    options = encoding_options(arguments)
+def chosen_encoding(client: Client, arguments: argparse.Namespace) -> Chosen:
+    if arguments.weights is None and (stray := _given_options(arguments, _WEIGHTS)):
+        raise InvalidInput(f"{_WEIGHTS}{min(stray).replace('_', '-')} goes with --weights")
     if arguments.circuit is not None:
-        if arguments.weights is not None:
-            options["weights"] = _read_weights(arguments.weights)
-        count = np.size(options.get("weights", ()))
-        return read_circuit(arguments.circuit, arguments.weight_names, count), options
+        return _chosen_circuit(arguments)
     if arguments.weights is not None or arguments.weight_names is not None:
         raise InvalidInput("--weights and --weight-names go with --circuit")
     known = [each.name for each in client.describe(timeout=arguments.timeout).encodings]
     if arguments.encoding not in known:
         raise InvalidInput(f"unknown encoding {arguments.encoding!r}; there are {', '.join(known)}")
-    return arguments.encoding, options
+    return Chosen(arguments.encoding, encoding_options(arguments))
+
+
+def _chosen_circuit(arguments: argparse.Namespace) -> Chosen:
+    options, path, names = encoding_options(arguments), arguments.circuit, arguments.weight_names
+    about = []
+    if arguments.weights is None:
+        circuit, roles = read_circuit(path, names, 0)
+    else:
+        # The number of weights picks their parameters, unless the file or the names settle them.
+        is_settled = names is not None or not names_parameters(path)
+        settled = read_circuit(path, names, 0) if is_settled else None
+        layout = Options(prefix=_WEIGHTS, **_given_options(arguments, _WEIGHTS))
+        with Source(arguments.weights) as source:
+            weights = read_weights(source, layout, settled[0].weight_shape if settled else None)
+        circuit, roles = settled or read_circuit(path, names, weights.values.size)
+        with source.naming():
+            check_weight_shape(circuit, weights.values.shape)
+            check_order(weights.names, roles.weight_names if roles else (), f"{_WEIGHTS}columns")
+        options["weights"] = weights.values
+        about = [f"{source.name}: {weights.values.size} weights", weights.about]
+    about.append(f"{Source(path).name}: {roles}" if roles else "")
+    text = "".join(f"; {each}" for each in about if each)
+    return Chosen(circuit, options, text, roles.row_names if roles else ())
 
 
 def progress_bar(arguments: argparse.Namespace, **options: Any) -> "tqdm[Any]":
@@ -149,11 +197,18 @@ def progress_bar(arguments: argparse.Namespace, **options: Any) -> "tqdm[Any]":
     return tqdm(disable=arguments.quiet or None, leave=False, **options)
 
 
-def name_file(error: Error, prefix: str, source: Source, table: Table) -> None:
-    """If the error starts with the pattern `prefix`, names the file and its column instead."""
-    if start := re.match(f"{prefix}: ", str(error)):
-        message = str(error)[start.end() :]
+def name_file(
+    error: Error, prefix: str, source: Source, table: Table, arguments: argparse.Namespace
+) -> None:
+    """If the error starts with the pattern `prefix`, names the file at fault instead."""
+    if not (start := re.match(f"{prefix}: ", str(error))):
+        return
+    message = str(error)[start.end() :]
+    if error.row is not None or error.cause == "bad_shape":
         if error.column is not None and table.names:
             name = repr(table.names[error.column])
             message = message.replace(f"column {error.column}", f"column {name}", 1)
-        error.args = (f"{source.name}: {message}",)
+        message = f"{source.name}: {message}"
+    elif arguments.circuit is not None and error.cause in _OF_A_CIRCUIT:
+        message = f"{Source(arguments.circuit).name}: {message}"
+    error.args = (message,)
