@@ -209,14 +209,15 @@ def test_files_and_pickles(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (json.dumps({"version": 2, "new": 1}), "has version 2"),
+        (json.dumps({"version": 2, "new": 1}), 'has version 2.* no field named "new"'),
+        (json.dumps({"version": 3, "new": 1}), "has version 3, and this package reads"),
         ("[]", 'no "version"'),
         (STORED[:99], "not a circuit's JSON"),
         ("[" * 100_000, "not a circuit's JSON"),
         (STORED.replace("paulis", "pauli"), 'no field named "pauli"'),
         (STORED.replace('"qubits": 2', '"qubits": 4097'), "1 to 4096 qubits, not 4097"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)

@@ -6,12 +6,13 @@ import operator
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from ketstream._circuits import text
-from ketstream._circuits.gates import VERSION
+from ketstream._circuits.check import check_qubits
 from ketstream._errors import bad_circuit, prefixed
 from ketstream._files.output import Replacement
 from ketstream._transport.definition import Definition
@@ -34,9 +35,18 @@ def _shape(name: str, given: Any) -> tuple[int, ...]:
     return shape
 
 
-def _check_qubits(qubits: object) -> None:
-    if not (isinstance(qubits, int | np.integer) and 1 <= qubits <= 4096):
-        raise bad_circuit(f"a circuit has 1 to 4096 qubits, not {qubits!r}")
+def _parsed(message: object) -> pb.Circuit:
+    if getattr(getattr(message, "DESCRIPTOR", None), "full_name", "") == "ketstream.v1.Circuit":
+        message = cast(pb.Circuit, message).SerializeToString()
+    if not isinstance(message, bytes):
+        raise bad_circuit(
+            f"Circuit takes the protocol's message or its bytes, not {type(message).__name__}; "
+            "see from_qiskit, from_pennylane, from_json and load"
+        )
+    try:
+        return pb.Circuit.FromString(message)
+    except (DecodeError, UnicodeDecodeError):
+        raise bad_circuit("the bytes are not a serialized circuit") from None
 
 
 class Circuit:
@@ -50,11 +60,10 @@ class Circuit:
     __module__ = "ketstream"
 
     def __init__(self, message: pb.Circuit | bytes) -> None:
-        own = pb.Circuit.FromString(
-            message if isinstance(message, bytes) else message.SerializeToString()
-        )
-        _check_qubits(own.qubits)
-        own.version = own.version or VERSION
+        own = _parsed(message)
+        check_qubits(own.qubits)
+        # Version 2 added unit_rows, which a reader of version 1 would ignore. It refuses a 2.
+        own.version = max(own.version, 2 if own.amplitude_start.unit_rows else 1)
         self._head = own.qubits, own.inputs, tuple(own.weight_shape), len(own.gates)
         self._definition = Definition(own.SerializeToString())
 
@@ -80,11 +89,12 @@ class Circuit:
         """Its states equal `qml.state()` after `function(x, w)`, or with no weights `function(x)`.
 
         `inputs` and `weights` are the sizes or shapes of x and w. The function is called once, with
-        arrays of symbols, on the wires 0 to `qubits` - 1.
+        arrays of symbols, on the wires 0 to `qubits` - 1. It may be a QNode, whose device and
+        transforms are then followed, or refused by name.
         """
         from ketstream._circuits import from_pennylane
 
-        _check_qubits(qubits)
+        check_qubits(qubits)
         shape = None if weights is None else _shape("weights", weights)
         return cls(from_pennylane.lower(function, int(qubits), _shape("inputs", inputs), shape))
 

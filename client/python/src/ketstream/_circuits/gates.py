@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ketstream._circuits.symbols import Angle, Symbol, as_symbol
-from ketstream._errors import TooLarge, bad_circuit
+from ketstream._errors import Error, TooLarge, bad_circuit
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
-VERSION = 1
 # An importer stops at this many, which is well beyond what a server takes.
 MAX_GATES = 1_000_000
 
@@ -37,7 +36,7 @@ def phase(angle: Any, qubits: Qubits = ()) -> Gate:
 
 def controlled(gates: Iterable[Gate], qubits: Qubits, values: Sequence[object]) -> list[Gate]:
     closed = tuple(qubit for qubit, value in zip(qubits, values, strict=True) if value)
-    opened = tuple(qubit for qubit in qubits if qubit not in closed)
+    opened = tuple(qubit for qubit, value in zip(qubits, values, strict=True) if not value)
     return [
         each._replace(controls=closed + each.controls, open_controls=opened + each.open_controls)
         for each in gates
@@ -55,6 +54,8 @@ def inverse(gates: Sequence[Gate]) -> list[Gate]:
 
 
 def power(gates: list[Gate], times: int) -> list[Gate]:
+    if not gates:
+        return []
     check_count(len(gates) * abs(times))
     return (gates if times > 0 else inverse(gates)) * abs(times)
 
@@ -121,7 +122,12 @@ def add_gates(message: pb.Circuit, gates: Iterable[Gate]) -> None:
             label=gate.label.encode(errors="replace").decode(),
         )
         if gate.angle is not None:
-            if (angle := as_symbol(gate.angle)).imaginary:
+            try:
+                angle = as_symbol(gate.angle)
+            except Error as error:
+                error.args = (f"{gate.label}: {error}",)
+                raise
+            if angle.imaginary:
                 raise bad_circuit(f"{gate.label} is not unitary: its angle is imaginary")
             added.angle = nodes.number_of(angle)
         if gate.matrix is not None:

@@ -1,13 +1,17 @@
 """A circuit as text: for people to read, and as the JSON of its files."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from google.protobuf import json_format
 
-from ketstream._circuits.gates import VERSION
-from ketstream._errors import bad_circuit
+from ketstream._circuits.check import check_circuit
+from ketstream._errors import Error, bad_circuit
 from ketstream.v1 import encoder_pb2 as pb
+
+_VERSIONS = 1, 2
 
 # Each operator's sign, and how tightly it binds.
 _OPERATORS = {
@@ -57,7 +61,9 @@ def _formula(
 
 def lines_of(message: pb.Circuit) -> Iterator[str]:
     """One for each gate, with the number that errors give it."""
-    if message.HasField("amplitude_start"):
+    if message.amplitude_start.unit_rows:
+        yield "start from the row's amplitudes, whose norm must be 1"
+    elif message.HasField("amplitude_start"):
         pad = message.amplitude_start.pad_with
         yield f"start from the row's amplitudes, padded with {complex(pad.real, pad.imag):g}"
     formulas: list[tuple[str, int]] = []
@@ -95,16 +101,58 @@ def to_json(message: pb.Circuit) -> str:
     )
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"an object has {json.dumps(name):.100} twice")
+    return fields
+
+
+def _check_types(fields: Any, descriptor: Any, path: str) -> None:
+    """Refuses what protobuf's parser would take for a default: null, or [] for an object.
+
+    It would also take true for 1.0, and both of weight_shape and weightShape.
+    """
+    if not isinstance(fields, dict):
+        raise ValueError(f"{path[:-1]} must be an object, not {json.dumps(fields):.100}")
+    seen = set()
+    for name, given in fields.items():
+        field = descriptor.fields_by_name.get(name) or descriptor.fields_by_camelcase_name.get(name)
+        if field is None:
+            raise ValueError(f"{path[:-1] or 'it'} has no field named {json.dumps(name):.100}")
+        if field.name in seen:
+            raise ValueError(f"{path}{field.name} is given twice")
+        seen.add(field.name)
+        is_list = isinstance(given, list) and field.default_value == []
+        for number, value in enumerate(given if is_list else [given]):
+            place = f"{path}{name}[{number}]" if is_list else path + name
+            if value is None or (isinstance(value, bool) and field.type != field.TYPE_BOOL):
+                raise ValueError(f"{place} can't be {json.dumps(value)}")
+            if isinstance(value, int) and value.bit_length() > 1023:
+                raise ValueError(f"{place} is too large for float64")
+            if field.message_type is not None:
+                _check_types(value, field.message_type, f"{place}.")
+
+
 def from_json(text: str | bytes) -> pb.Circuit:
+    """A number that is left out is 0, since protobuf's JSON leaves out every 0."""
+    failure = "it is not a circuit's JSON"
     try:
-        fields = json.loads(text)
+        fields = json.loads(text, object_pairs_hook=_without_repeats)
         version = fields.get("version") if isinstance(fields, dict) else None
-        if version == VERSION:
-            return json_format.ParseDict(fields, pb.Circuit())
-    except (json_format.ParseError, RecursionError, TypeError, ValueError) as error:
-        raise bad_circuit(f"it is not a circuit's JSON: {str(error).splitlines()[0]}") from None
-    if version is None:
-        raise bad_circuit('it is not a circuit\'s JSON: it has no "version"')
-    raise bad_circuit(
-        f"the circuit has version {version!r}, and this package reads version {VERSION}"
-    )
+        if version is None:
+            raise ValueError('it has no "version"')
+        if version not in _VERSIONS:
+            raise bad_circuit(
+                f"the circuit has version {version!r:.100}, and this package reads versions 1 and 2"
+            )
+        failure = f"it has version {version}, but is not a circuit's JSON"
+        _check_types(fields, pb.Circuit.DESCRIPTOR, "")
+        message: pb.Circuit = json_format.ParseDict(fields, pb.Circuit())
+    except Error:
+        raise
+    except (json_format.ParseError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise bad_circuit(f"{failure}: {str(error).splitlines()[0]}") from None
+    check_circuit(message)
+    return message
