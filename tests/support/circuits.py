@@ -73,3 +73,35 @@ def pennylane_circuit(seed, qubits):
             gate(*[angle() for _ in range(gate.num_params)], wires=wires)
 
     return function
+
+
+def check_pennylane(client, function, qubits=4, inputs=4, weights=None, rows=None):
+    """Asserts that the imported function has the states that default.qubit gives it."""
+    import pennylane as qml
+
+    imported = ketstream.Circuit.from_pennylane(function, qubits, inputs, weights)
+    draw = np.random.default_rng(0)
+    rows = draw.uniform(0.1, 0.9, (2, imported.inputs)) if rows is None else np.array(rows)
+    values = [] if weights is None else [draw.normal(size=weights)]
+
+    @qml.qnode(qml.device("default.qubit", wires=qubits))
+    def reference(x):
+        function(x.reshape(inputs), *values)
+        return qml.state()
+
+    states = client.encode(rows, imported, weights=values[0] if values else None)
+    for row, state in zip(rows, states, strict=True):
+        assert np.linalg.norm(state - reference(row)) < 1e-10, imported
+
+
+def scrambled(function):
+    """The PennyLane function, after gates on five wires that make a state with no symmetry."""
+    import pennylane as qml
+
+    def whole(*arguments):
+        for wire in range(5):
+            qml.Rot(0.2 * wire, 1 + wire / 3, 0.5, wire)
+            qml.CNOT([wire, (wire + 1) % 5])
+        function(*arguments)
+
+    return whole

@@ -7,38 +7,12 @@ import numpy as np
 import pytest
 
 import ketstream
+from tests.support.circuits import check_pennylane as check
+from tests.support.circuits import scrambled
 
 qml = pytest.importorskip("pennylane")
 
 W4 = [2, 0, 3, 1]
-
-
-def check(client, function, qubits=4, inputs=4, weights=None, rows=None):
-    imported = ketstream.Circuit.from_pennylane(function, qubits, inputs, weights)
-    draw = np.random.default_rng(0)
-    rows = draw.uniform(0.1, 0.9, (2, imported.inputs)) if rows is None else np.array(rows)
-    values = [] if weights is None else [draw.normal(size=weights)]
-
-    @qml.qnode(qml.device("default.qubit", wires=qubits))
-    def reference(x):
-        function(x.reshape(inputs), *values)
-        return qml.state()
-
-    states = client.encode(rows, imported, weights=values[0] if values else None)
-    for row, state in zip(rows, states, strict=True):
-        assert np.linalg.norm(state - reference(row)) < 1e-10, imported
-
-
-def scrambled(function):
-    """After a state with no symmetry."""
-
-    def whole(*arguments):
-        for wire in range(5):
-            qml.Rot(0.2 * wire, 1 + wire / 3, 0.5, wire)
-            qml.CNOT([wire, (wire + 1) % 5])
-        function(*arguments)
-
-    return whole
 
 
 def plain_gates():

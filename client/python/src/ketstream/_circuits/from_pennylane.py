@@ -1,6 +1,9 @@
-"""Lowers the operations of a PennyLane function to the protocol's gates."""
+"""Lowers the operations of a PennyLane function to the protocol's gates.
 
-import functools
+The reference is default.qubit, which applies an operation's matrix if it has one, and otherwise
+its decomposition.
+"""
+
 import itertools
 import math
 from collections.abc import Callable
@@ -8,15 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._circuits import gates, synthesis
+from ketstream._circuits import gates, pennylane_states, synthesis
 from ketstream._circuits.gates import Gate, Qubits, phase, rotation
-from ketstream._circuits.pennylane_tracing import has_symbols, reason, trace
-from ketstream._circuits.symbols import Symbol, symbols
-from ketstream._errors import Error, bad_circuit, needs_extra, prefixed
+from ketstream._circuits.pennylane_tracing import explained, taking_symbols, trace
+from ketstream._circuits.symbols import Symbol, has_symbols, scalar, symbols
+from ketstream._errors import bad_circuit, prefixed
+from ketstream._inputs.constants import constant_array, refuse_trainable
 from ketstream.v1 import encoder_pb2 as pb
 
-with needs_extra("pennylane", "a PennyLane function"):
-    import pennylane as qml
+# isort: split
+# These come second, since pennylane_tracing explains a missing or unsupported PennyLane.
+import pennylane as qml
+import scipy.linalg
+
+from ketstream._circuits import pennylane_qnodes
 
 _FIXED = {qml.Hadamard: "h", qml.X: "x", qml.Y: "y", qml.Z: "z", qml.SWAP: "swap"}
 _ABOUT = {
@@ -25,8 +33,18 @@ _ABOUT = {
 }
 _TURNS = {qml.S: 1 / 4, qml.T: 1 / 8}
 _NOTHING = qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot
-# The simulators take these by their matrices, and their decompositions are inexact.
-_LITERAL = qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary, qml.ops.Pow
+_MATRICES = qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary
+# The decompositions of these are inexact, or equal their matrices only on some states.
+_LITERAL = *_MATRICES, qml.TemporaryAND
+# The option that says how often each template repeats its gates.
+_REPEATS = {
+    qml.AmplitudeAmplification: "iters",
+    qml.ApproxTimeEvolution: "n",
+    qml.IQPEmbedding: "n_repeats",
+    qml.QDrift: "n",
+    qml.TrotterProduct: "n",
+    qml.TrotterizedQfunc: "n",
+}
 
 
 class _Importer:
@@ -42,81 +60,197 @@ class _Importer:
         return [int(wire) for wire in wires]
 
     def all_of(self, operations: Any) -> list[Gate]:
+        """A template that repeats lists the same objects again, and each is lowered once."""
+        operations = list(operations)
+        lowered: dict[int, list[Gate]] = {}
         result: list[Gate] = []
         for each in operations:
-            result += self.lower(each)
+            if id(each) not in lowered:
+                lowered[id(each)] = self.lower(each)
+            result += lowered[id(each)]
             gates.check_count(len(result))
         return result
 
     def lower(self, op: Any) -> list[Gate]:
+        refuse_trainable(op)
         kind, qubits = type(op), self.places(op.wires)
         if kind in _FIXED:
             return [Gate(_FIXED[kind], qubits)]
         if kind in _ABOUT:
-            return [rotation(_ABOUT[kind] * len(qubits), qubits, op.data[0])]
+            return [rotation(_ABOUT[kind] * len(qubits), qubits, _angle(op))]
         if kind is qml.PauliRot:
-            return [rotation(op.hyperparameters["pauli_word"], qubits, op.data[0])]
+            return [rotation(op.hyperparameters["pauli_word"], qubits, _angle(op))]
         if kind in (qml.PhaseShift, qml.U1):
-            return [phase(op.data[0], qubits)]
+            return [phase(_angle(op), qubits)]
         if kind in _TURNS:
             return [phase(2 * math.pi * _TURNS[kind], qubits)]
         if kind is qml.GlobalPhase:
-            return [phase(-op.data[0])]
+            return [phase(-_angle(op))]
         if kind in _NOTHING:
             return []
         if isinstance(op, qml.ops.Controlled):
-            return gates.controlled(
-                self.lower(op.base), self.places(op.control_wires), op.control_values
-            )
+            return self._controlled(op, self.lower(op.base))
         if isinstance(op, qml.ops.Adjoint):
             return gates.inverse(self.lower(op.base))
-        if isinstance(op, qml.ops.Pow) and not has_symbols(op.z) and op.z == int(op.z):
-            return gates.power(self.lower(op.base), int(op.z))
+        if isinstance(op, qml.ops.Pow):
+            return self._power(op.base, scalar(op.z))
         if isinstance(op, qml.ops.Exp):
-            return self._evolution(op, 1j * op.coeff, qubits)
+            return self._evolution(op.base, synthesis.product(1j, op.coeff))
         if isinstance(op, qml.BasisState) and has_symbols(op.data):
-            return _bits(op.data[0], qubits)
+            return pennylane_states.basis_state(op.data[0], qubits)
         if kind is qml.SelectPauliRot:
             return _selected(op.hyperparameters["rot_axis"], op.data[0], qubits)
         return self._other(op, qubits)
 
+    def _controlled(self, op: Any, inner: list[Gate]) -> list[Gate]:
+        return gates.controlled(inner, self.places(op.control_wires), op.control_values)
+
     def _other(self, op: Any, qubits: Qubits) -> list[Gate]:
-        if isinstance(op, qml.ops.MidMeasure | qml.ops.Conditional):
-            raise bad_circuit("a circuit can't measure, reset or branch on a measurement")
-        if isinstance(op, qml.operation.Channel):
-            raise bad_circuit("a circuit can't have noise")
-        symbolic = has_symbols([op.data, *op.hyperparameters.values()])
+        _refuse_what_is_not_a_gate(op)
+        symbolic = has_symbols(op)
         if isinstance(op, qml.StatePrep) and symbolic:
             raise bad_circuit("amplitudes must be the whole row, and come first")
-        literal = isinstance(op, _LITERAL) or not op.has_decomposition
+        is_users = not type(op).__module__.startswith("pennylane.")
+        literal = is_users or isinstance(op, _LITERAL) or not op.has_decomposition
         if (
-            op.has_matrix
+            (op.has_matrix or op.has_sparse_matrix)
             and not symbolic
             and len(qubits) <= (synthesis.MAX_MATRIX_QUBITS if literal else 2)
         ):
-            return synthesis.unitary(op.matrix(), qubits, "it")
+            return synthesis.unitary(_matrix(op), qubits, "it")
+        if is_users and op.has_matrix and len(qubits) <= synthesis.MAX_MATRIX_QUBITS:
+            _check_against_matrix(op)
         if not op.has_decomposition and op.has_generator:
-            generator = functools.partial(qml.matrix, op.generator(), op.wires)
-            return synthesis.evolution([], -op.data[0], qubits, generator, "it")
+            return self._evolution(op.generator(), -_angle(op))
         if not op.has_decomposition and (rules := qml.list_decomps(type(op))):
             rule = qml.tape.make_qscript(next(iter(rules)))
             return self.all_of(rule(*op.data, wires=op.wires, **op.hyperparameters).operations)
-        if not op.has_decomposition or (symbolic and isinstance(op, _LITERAL[:3])):
+        if not op.has_decomposition or (symbolic and isinstance(op, _MATRICES)):
             raise bad_circuit("it has no gates whose angles are expressions in its parameters")
+        _check_length(op)
         return self.all_of(op.decomposition())
 
-    def _evolution(self, op: Any, time: Any, qubits: Qubits) -> list[Gate]:
+    def _evolution(self, hamiltonian: Any, time: Any) -> list[Gate]:
+        """exp(-i time hamiltonian)."""
+        while isinstance(hamiltonian, qml.ops.SProd):
+            hamiltonian, time = hamiltonian.base, synthesis.product(hamiltonian.scalar, time)
         terms = [
             (dict(zip(self.places(word), word.values(), strict=True)), factor)
-            for word, factor in (op.base.pauli_rep or {}).items()
+            for word, factor in (hamiltonian.pauli_rep or {}).items()
         ]
-        matrix = functools.partial(op.base.matrix, op.wires)
-        return synthesis.evolution(terms, time, qubits, matrix, "it")
+
+        def matrix() -> Any:
+            if has_symbols(hamiltonian):
+                raise bad_circuit(
+                    "its coefficients depend on the row or the weights, so its terms must be "
+                    "Pauli strings that commute; decompose it into a product formula first"
+                )
+            return _matrix(hamiltonian)
+
+        return synthesis.evolution(terms, time, self.places(hamiltonian.wires), matrix, "it")
+
+    def _power(self, base: Any, exponent: Any) -> list[Gate]:
+        """A power that isn't whole is the principal one: it scales eigenphases in (-pi, pi]."""
+        if not isinstance(exponent, Symbol):
+            if exponent.imag:
+                raise bad_circuit(f"it is not unitary: its exponent is {exponent}")
+            if (exponent := exponent.real).is_integer():
+                return gates.power(self.lower(base), int(exponent))
+        qubits = self.places(base.wires)
+        is_small = len(qubits) <= synthesis.MAX_MATRIX_QUBITS
+        if is_small and base.has_matrix and not has_symbols(base):
+            return _power_of_matrix(constant_array(base.matrix()), exponent, qubits)
+        if isinstance(base, qml.ops.Controlled):
+            return self._controlled(base, self._power(base.base, exponent))
+        lowered = self.lower(base)
+        if len(lowered) == 1 and lowered[0].angle is not None:
+            # A phase gate's eigenphase is its angle, and a rotation's are half of it.
+            scale = 2 if lowered[0].kind == "rotation" else 1
+            angle = _principal(lowered[0].angle / scale) * exponent * scale
+            return [lowered[0]._replace(angle=angle)]
+        # An operation with a generator G is exp(i angle G). That of a power would ignore its root.
+        inner = base.base if isinstance(base, qml.ops.Adjoint) else base
+        is_plain = type(inner) is qml.ops.Evolution or not isinstance(inner, qml.ops.SymbolicOp)
+        if is_small and is_plain and base.has_generator and not has_symbols(base.generator()):
+            generator = constant_array(qml.matrix(base.generator(), base.wires))
+            values, vectors = np.linalg.eigh(generator)
+            angles = [_principal(_angle(base) * each) * exponent for each in values.tolist()]
+            return synthesis.in_basis(vectors, angles, qubits, "it")
+        raise bad_circuit(f"{base.name} has parameters or many wires, so its power must be whole")
+
+
+def _angle(op: Any) -> Any:
+    value = scalar(op.data[0])
+    return value if isinstance(value, Symbol) or value.imag else value.real
+
+
+def _matrix(op: Any) -> Any:
+    return op.matrix() if op.has_matrix else op.sparse_matrix()
+
+
+def _principal(angle: Any) -> Any:
+    """The angle, less the whole turns that bring it within (-pi, pi]."""
+    return 2 * np.arctan(np.tan(angle / 2))
+
+
+def _power_of_matrix(matrix: Any, exponent: Any, qubits: Qubits) -> list[Gate]:
+    """PennyLane calls the same function of SciPy's, so an eigenvalue of -1 gets the same root."""
+    if matrix.ndim != 2 or not np.allclose(matrix @ matrix.conj().T, np.eye(len(matrix)), 0, 1e-6):
+        raise bad_circuit("its base is not one unitary matrix")
+    if not isinstance(exponent, Symbol):
+        power = scipy.linalg.fractional_matrix_power(matrix, exponent)
+        return synthesis.unitary(power, qubits, "it")
+    root = scipy.linalg.fractional_matrix_power(matrix, 0.5)
+    triangle, vectors = scipy.linalg.schur(root, "complex")
+    if np.abs(np.triu(triangle, 1)).max(initial=0) > 1e-6:
+        raise bad_circuit("its base has no principal root that is unitary")
+    angles = [2 * each * exponent for each in np.angle(triangle.diagonal()).tolist()]
+    return synthesis.in_basis(vectors, angles, qubits, "it")
+
+
+def _refuse_what_is_not_a_gate(op: Any) -> None:
+    if isinstance(op, qml.ops.MidMeasure | qml.ops.PauliMeasure | qml.ops.Conditional):
+        raise bad_circuit("a circuit can't measure, reset or branch on a measurement")
+    if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
+        raise bad_circuit("a circuit can't have noise or a mixed state")
+    if isinstance(op, qml.operation.CV) or ".qutrit." in type(op).__module__:
+        raise bad_circuit("it doesn't act on qubits")
+
+
+def _check_length(op: Any) -> None:
+    """Refuses a template that is too long, before PennyLane lists its operations."""
+    if type(op) is qml.QFT:
+        gates.check_count(math.comb(len(op.wires), 2))
+    if option := _REPEATS.get(type(op)):
+        # Each further two orders of a Suzuki formula have five times the gates.
+        order = min(op.hyperparameters.get("order", 1), 40)
+        gates.check_count(op.hyperparameters[option] * 5 ** max(order // 2 - 1, 0))
+
+
+def _check_against_matrix(op: Any) -> None:
+    """A class of the user's own may have gates that differ from its matrix, if only by a phase."""
+    draw = np.random.default_rng(0)
+    numbers = [
+        draw.uniform(0.1, 0.9, np.shape(each)) if has_symbols(each) else each for each in op.data
+    ]
+    sample = qml.ops.functions.bind_new_parameters(op, numbers)
+    if has_symbols(sample):
+        raise bad_circuit("its matrix depends on values that aren't among its parameters")
+    if op.has_decomposition:
+        parts = sample.decomposition()
+    elif op.has_generator:
+        parts = [qml.exp(sample.generator(), 1j * numbers[0])]
+    else:
+        return
+    found = qml.matrix(qml.tape.QuantumScript([qml.Identity(op.wires), *parts]), op.wires)
+    if not np.allclose(constant_array(found), constant_array(sample.matrix()), 0, 1e-10):
+        raise bad_circuit("its matrix, which PennyLane applies, differs from its decomposition")
 
 
 def _selected(axis: str, angles: Any, qubits: Qubits) -> list[Gate]:
     """The last qubit is turned by the angle whose index the others hold."""
     *controls, target = qubits
+    gates.check_count(len(angles))
     return [
         gates.controlled([rotation(axis, [target], angle)], controls, values)[0]
         for angle, values in zip(
@@ -125,55 +259,30 @@ def _selected(axis: str, angles: Any, qubits: Qubits) -> list[Gate]:
     ]
 
 
-def _bits(bits: Any, qubits: Qubits) -> list[Gate]:
-    if np.shape(bits) != (len(qubits),):
-        raise bad_circuit("it needs one bit for each wire")
-    result = []
-    for bit, qubit in zip(bits, qubits, strict=True):
-        # The root is out of its domain unless the value is 0 or 1, so the server refuses others.
-        angle = math.pi * (bit + np.sqrt(-abs(bit * (bit - 1))))
-        result += [rotation("X", [qubit], angle), phase(angle / 2)]
-    return result
-
-
-def _is_row(values: Any, inputs: int) -> bool:
-    """Whether they are the row's values in order, perhaps all divided by one root."""
-    if np.shape(values) != (inputs,) or not all(isinstance(each, Symbol) for each in values):
-        return False
-    if all(each.function == "divide" for each in values):
-        root = values[0].operands[1]
-        if root.function == "sqrt" and all(each.operands[1] is root for each in values):
-            values = [each.operands[0] for each in values]
-    return all((each.function, each.value) == ("input", i) for i, each in enumerate(values))
-
-
-def _amplitude_start(op: Any, places: list[int], message: pb.Circuit) -> list[Gate]:
-    """The server fills the last qubits, so swaps then take the amplitudes to their wires."""
-    pad, size = op.hyperparameters["pad_with"], 1 << len(places)
-    if message.inputs > size or (pad is None and message.inputs < size):
-        raise bad_circuit(
-            f"its wires have {size} amplitudes, but the row has {message.inputs} values"
-        )
-    pad = complex(pad or 0) if message.inputs < size else 0j
-    if pad and (len(places) < message.qubits or op.data[0][0].function != "input"):
-        raise bad_circuit("it can pad only the row itself, on all wires, with anything but 0")
-    message.amplitude_start.pad_with.CopyFrom(pb.Complex(real=pad.real, imag=pad.imag))
-    spare = iter(range(message.qubits - len(places)))
-    filled = dict(zip(places, range(message.qubits - len(places), message.qubits), strict=True))
-    pattern = [filled[qubit] if qubit in filled else next(spare) for qubit in range(message.qubits)]
-    return gates.permutation(pattern, range(message.qubits))
-
-
 def _first(op: Any, importer: _Importer, message: pb.Circuit) -> list[Gate]:
     """The simulators set the state that a leading preparation has, and run no gates for it."""
     if not isinstance(op, qml.StatePrep):
         return importer.lower(op)
+    refuse_trainable(op)
     places = importer.places(op.wires)
-    if has_symbols(op.data) and _is_row(op.data[0], message.inputs):
-        return _amplitude_start(op, places, message)
-    if has_symbols(op.data) or len(places) > synthesis.MAX_STATE_QUBITS:
-        return importer.lower(op)
-    return synthesis.state(op.state_vector(), places)
+    if not has_symbols(op):
+        return synthesis.state(op.data[0], places)
+    if pennylane_states.is_row(op.data[0], message.inputs):
+        return pennylane_states.amplitude_start(op, places, message)
+    return importer.lower(op)
+
+
+def _operations(function: Callable[..., object], arguments: list[Any]) -> list[Any]:
+    node = function if isinstance(function, qml.QNode) else None
+    if node is not None:
+        pennylane_qnodes.check_device(node)
+    with prefixed("the function can't be traced: "):
+        tape = trace(function if node is None else node.func, arguments)
+    for each in tape.measurements:
+        if type(each) is not qml.measurements.StateMP:
+            name = repr(each).partition("(")[0]
+            raise bad_circuit(f"{name} is a measurement; return qml.state(), or nothing")
+    return list((tape if node is None else pennylane_qnodes.transformed(node, tape)).operations)
 
 
 def lower(
@@ -189,15 +298,13 @@ def lower(
         arguments.append(symbols("weight", weights))
     importer = _Importer(qubits)
     lowered: list[Gate] = []
-    with qml.QueuingManager.stop_recording():
-        for count, op in enumerate(trace(function, arguments)):
-            with prefixed(f"operation {count} ({op.name}): "):
-                try:
-                    own = importer.lower(op) if count else _first(op, importer, message)
-                except Error:
-                    raise
-                except Exception as error:
-                    raise bad_circuit(f"it can't be decomposed: {reason(error)}") from error
+    with taking_symbols():
+        for count, op in enumerate(_operations(function, arguments)):
+            with (
+                prefixed(f"operation {count} ({op.name}): "),
+                explained("it can't be decomposed: "),
+            ):
+                own = importer.lower(op) if count else _first(op, importer, message)
             lowered += gates.labelled(own, op.name)
             gates.check_count(len(lowered))
     gates.add_gates(message, lowered)
