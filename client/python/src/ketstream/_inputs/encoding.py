@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, bad_rows, prefixed
 from ketstream._inputs.catalogue import OPTIONS, Encoding, index_bits
+from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import is_a, unwrap
 from ketstream._inputs.observables import as_list, observables_of
 from ketstream._settings import is_text
@@ -58,6 +59,9 @@ _EXPECT = pb.Batch(role=pb.ROLE_EXPECT).SerializeToString()
 MAX_QUBITS = 30
 # For matrices and expectations. The server states each encoding's own.
 MAX_WIDE_QUBITS = 4096
+
+# As a circuit's `weights`, this leaves them to `with_weights`.
+WEIGHTS_LATER = object()
 
 
 def _invalid(message: str) -> InvalidInput:
@@ -144,6 +148,8 @@ def _weights(circuit: Circuit, given: object) -> list[float]:
         raise bad_rows(f"the circuit needs weights, of shape {shape}")
     with prefixed("weights: "):
         values = unwrap(() if given is None else given)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InvalidInput("weights: a value is missing", cause="missing_value")
     try:
         weights = np.asarray(values).astype(np.float64, casting="same_kind")
     except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
@@ -167,8 +173,26 @@ def _circuit_template(
     definition = circuit._definition
     # A server that has no circuits refuses the name.
     named = pb.Encoding(name="circuit", qubits=circuit.qubits, circuit_number=definition.number)
-    header = pb.Batch(encoding=named, weights=_weights(circuit, weights))
-    return Template(header, dtype, definition)
+    values = [] if weights is WEIGHTS_LATER else _weights(circuit, weights)
+    return Template(pb.Batch(encoding=named, weights=values), dtype, definition)
+
+
+def _only_circuits_have_weights(name: Encoding) -> InvalidInput:
+    return _invalid(f"only a circuit has weights, and {name} is none")
+
+
+def with_weights(unweighted: Template, encoding: Encoding, weights: object) -> Template:
+    """Completes a template that was made with WEIGHTS_LATER, or for a built-in encoding."""
+    if not isinstance(encoding, Circuit):
+        if weights is not None:
+            raise _only_circuits_have_weights(encoding)
+        return unweighted
+    values = _weights(encoding, weights)
+    # Protocol buffers merge the messages that they find one after another.
+    header = unweighted.header + pb.Batch(weights=values).SerializeToString()
+    template = Template.__new__(Template)
+    vars(template).update(vars(unweighted), header=header, weights=len(values))
+    return template
 
 
 def _new_template(
@@ -186,7 +210,7 @@ def _new_template(
             f"the encoding must be a name or a ketstream.Circuit, not {type(name).__name__}"
         )
     if options.pop("weights", None) is not None:
-        raise _invalid(f"only a circuit has weights, and {name} is none")
+        raise _only_circuits_have_weights(name)
     if not isinstance(qubits, int | np.integer) or not 1 <= qubits <= max_qubits:
         raise _invalid(f"qubits must be an integer from 1 to {max_qubits}, not {qubits!r}")
     encoding = pb.Encoding(name=name, qubits=int(qubits))
@@ -195,6 +219,11 @@ def _new_template(
             own = ", ".join(OPTIONS.get(name, _OPTIONS)) or "none"
             raise _invalid(f"{name} has no option {option!r}; it takes {own}")
         convert, expected = _OPTIONS[option]
+        with prefixed(f"{option}: "):
+            refuse_trainable(value, "detach it, or make a circuit that has it as a weight")
+            value = unwrap(value)
+        if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+            value = value.item()  # Python's numbers, unlike NumPy's, never drop an imaginary part.
         try:
             if option == "entanglement" and isinstance(value, Mapping):
                 value = _pairs_in(value, int(qubits))

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ketstream._errors import InvalidInput
+from ketstream._errors import InvalidInput, bad_rows
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._types import DATA_TYPES, Array, DType, wire_type
 
@@ -53,14 +53,39 @@ def plain_tensor(values: Any, gpu: int | None) -> Array | GpuRows | None:
     dtype = _wire_types_of_torch().get(values.dtype)
     if dtype is None or values.layout is not torch.strided or values.requires_grad:
         return None
-    if values.is_conj() or values.is_neg():
+    if values.is_conj() or values.is_neg() or _recorder_of(torch, values):
         return None
-    if values.is_cpu or (gpu is None and values.is_cuda):
-        return cast(Array, values.numpy(force=True))
-    if not (values.is_cuda and values.get_device() == gpu and values.is_contiguous()):
-        return None
-    stream = torch.cuda.current_stream(gpu).cuda_stream
-    return GpuRows(values, values.data_ptr(), tuple(values.shape), dtype, stream)
+    try:
+        if values.is_cpu or (gpu is None and values.is_cuda):
+            return cast(Array, values.numpy(force=True))
+        if not (values.is_cuda and values.get_device() == gpu and values.is_contiguous()):
+            return None
+        stream = torch.cuda.current_stream(gpu).cuda_stream
+        return GpuRows(values, values.data_ptr(), tuple(values.shape), dtype, stream)
+    except (RuntimeError, TypeError):
+        return None  # The long way gives the reason.
+
+
+def is_captured_by_fx(torch: Any) -> bool:
+    """Whether torch.export or make_fx is recording. Either has a mode on one of these stacks."""
+    if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
+        return False
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return tracer is not None and tracer.get_proxy_mode() is not None
+
+
+def has_tangent(torch: Any, tensor: Any) -> bool:
+    forward = torch.autograd.forward_ad
+    return bool(forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None)
+
+
+def _recorder_of(torch: Any, tensor: Any) -> str | None:
+    """What follows the tensor's uses, and would take a result made from it for a constant."""
+    if torch._C._is_tracing():
+        return "torch.jit.trace"
+    if is_captured_by_fx(torch):
+        return "torch.fx"
+    return "forward-mode differentiation" if has_tangent(torch, tensor) else None
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:
@@ -99,7 +124,24 @@ def _from_torch(tensor: Any, gpu: int | None) -> Any:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
         raise _cuts_graph("the tensor requires a gradient", "use ketstream.torch instead")
-    tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+    if recorder := _recorder_of(torch, tensor):
+        raise InvalidInput(
+            f"under {recorder}, what is made of this tensor would be frozen as a constant; only "
+            "the rows and the weights of ketstream.torch's functions stay variable",
+            cause="unsupported_transform",
+        )
+    try:
+        return _read_tensor(torch, tensor, gpu)
+    except (RuntimeError, TypeError) as error:
+        raise bad_rows(
+            "the tensor's values can't be read, as those of a meta or nested tensor or under "
+            f"torch.vmap and torch.func can't: {str(error).splitlines()[0][:200]}"
+        ) from error
+
+
+def _read_tensor(torch: Any, tensor: Any, gpu: int | None) -> Any:
+    if tensor.is_quantized or tensor.layout is not torch.strided:
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     tensor = tensor.resolve_conj().resolve_neg()
     # NumPy has no bfloat16, float8 or complex32.
     if tensor.is_floating_point() and tensor.element_size() < 4:

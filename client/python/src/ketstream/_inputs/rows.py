@@ -21,17 +21,8 @@ def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
     rows: Rows = values if type(values) is np.ndarray else _as_array(values, gpu)
     if rows.dtype in DATA_TYPES and len(rows.shape) == 2 and type(rows) in (np.ndarray, GpuRows):
         return rows
-    if rows.dtype.kind == "O":
-        assert isinstance(rows, np.ndarray)
-        rows = _from_objects(rows)
     if isinstance(rows, np.ndarray):
-        if rows.dtype.kind == "V" and np.can_cast(rows.dtype, np.float32):  # bfloat16 and float8.
-            rows = rows.astype(np.float32)
-        # uint64 is otherwise sent as float64, which would round an index.
-        if rows.dtype.name == "uint64" and np.asarray(rows).max(initial=0) < 2**63:
-            rows = rows.astype(np.int64)
-    if rows.dtype.kind not in "biufc":
-        raise _errors.bad_rows(f"rows must hold numbers, not {rows.dtype}")
+        rows = _numeric(rows)
     if len(rows.shape) > 2:
         raise _errors.bad_rows(
             f"rows have the shape {rows.shape}; flatten each with x.reshape(len(x), -1)"
@@ -40,12 +31,34 @@ def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
         # A row of `basis` is a single index, so there a flat list is many rows.
         size = math.prod(rows.shape)
         rows = rows.reshape((size, 1) if encoding == "basis" else (1, size))
-    if isinstance(rows, np.ma.MaskedArray):
-        if np.ma.is_masked(rows):
-            row, column = np.argwhere(rows.mask)[0].tolist()
-            raise _errors.missing_value(row, column)
-        return np.asarray(rows)
-    return rows
+    return _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else rows
+
+
+def as_numbers(values: Any) -> Array:
+    """Reads all that `as_rows` does, but keeps the shape, which may have any dimensions."""
+    array = _as_array(values, None)
+    assert isinstance(array, np.ndarray)
+    return _unmasked(_numeric(array))
+
+
+def _numeric(array: Array) -> Array:
+    if array.dtype.kind == "O":
+        array = _from_objects(array)
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and float8.
+        array = array.astype(np.float32)
+    # uint64 is otherwise sent as float64, which would round an index.
+    if array.dtype.name == "uint64" and np.asarray(array).max(initial=0) < 2**63:
+        array = array.astype(np.int64)
+    if array.dtype.kind not in "biufc":
+        raise _errors.bad_rows(f"rows must hold numbers, not {array.dtype}")
+    return array
+
+
+def _unmasked(array: Array) -> Array:
+    if np.ma.is_masked(array):
+        first = int(np.flatnonzero(np.ma.getmaskarray(array))[0])
+        raise _errors.missing_value(*divmod(first, array.shape[-1] if array.ndim else 1))
+    return np.asarray(array)
 
 
 def as_host_rows(values: Any, encoding: object, prefix: str = "") -> Array:
