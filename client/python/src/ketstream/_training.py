@@ -1,23 +1,43 @@
 """A call as a function of rows and weights, for the frameworks that differentiate it."""
 
-from typing import Any
+import copy
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
+from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
-from ketstream._deadline import Deadline
+from ketstream._deadline import Deadline, check_seconds
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.catalogue import Encoding, qubits_from_width
-from ketstream._inputs.encoding import MAX_QUBITS, MAX_WIDE_QUBITS, Template, template_for
+from ketstream._inputs.catalogue import Encoding, fewest_qubits, qubits_from_width
+from ketstream._inputs.encoding import (
+    MAX_QUBITS,
+    MAX_WIDE_QUBITS,
+    WEIGHTS_LATER,
+    Template,
+    template_for,
+    with_weights,
+)
 from ketstream._inputs.rows import as_rows
 from ketstream._pipeline import whole
 from ketstream._pipeline.gradient_sender import GradientSender, Share
+from ketstream._pipeline.session import check_engine
 from ketstream._pipeline.state_sender import States
+
+Method = Literal["encode", "expect", "gram"]
 
 
 def second_derivative() -> Error:
     return InvalidInput(
         "Ketstream gives first derivatives only, and this is a second one", cause="no_derivative"
+    )
+
+
+def forward_mode(remedy: str) -> Error:
+    return InvalidInput(
+        f"Ketstream gives first derivatives only, and in reverse mode only: use {remedy}",
+        cause="no_derivative",
     )
 
 
@@ -29,40 +49,50 @@ def table_shape(encoding: Encoding, shape: tuple[int, ...]) -> tuple[tuple[int, 
 
 
 class Function:
-    """It gives expectations, or with no observables states. `gpu` is where the arrays are."""
+    """One of a client's methods, with all of its arguments but the rows and the weights.
+
+    `options` are the method's keywords, such as `observables`. They are read once, here, so a
+    caller may change them afterwards. Functions that compute the same thing are equal, which lets
+    JAX reuse what it has compiled. In each method, `gpu` is where the arrays are.
+    """
 
     def __init__(
         self,
         client: Client,
+        method: Method,
         encoding: Encoding,
         qubits: int | None,
-        observables: tuple[object, ...] | None,
+        columns: int,
         dtype: DTypeLike,
-        /,
-        engine: str = "",
-        timeout: float | None = None,
-        **options: Any,
+        options: Mapping[str, Any],
     ) -> None:
         if not isinstance(client, Client):
             raise InvalidInput(f"the first argument must be a Client, not {type(client).__name__}")
-        self.client, self.encoding, self.qubits = client, encoding, qubits
-        self.observables, self.dtype, self.options = observables, dtype, options
-        self.engine, self.timeout = engine, timeout
+        own = dict(options)
+        self.client, self.encoding = client, encoding
+        self._engine, self._timeout = own.pop("engine", ""), own.pop("timeout", None)
+        check_engine(self._engine)
+        check_seconds("timeout", self._timeout)
+        is_gram = method == "gram"
+        self._outlets = {name: own.pop(name, None) for name in ("out", "progress") if is_gram}
+        self.unweighted = _template(method, encoding, qubits, columns, dtype, own)
+        self._gram_options = copy.deepcopy(own) if is_gram and own else {}
 
-    def template(self, weights: object, columns: int) -> Template:
-        options = {**self.options, "weights": weights}
-        most = MAX_QUBITS if self.observables is None else MAX_WIDE_QUBITS
-        qubits = self.qubits
-        if qubits is None and isinstance(self.encoding, str):
-            qubits = qubits_from_width(self.encoding, columns, most)
-        template = template_for(self.encoding, qubits, self.dtype, options, most)
-        return template if self.observables is None else template.measuring(self.observables)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def template(self, weights: object) -> Template:
+        return with_weights(self.unweighted, self.encoding, weights)
 
     def values(self, template: Template, rows: object, gpu: int | None) -> States:
+        """The expectations for `expect`, and otherwise the states."""
         deadline = self._deadline()
         gpu = self._shared(gpu, deadline)
         table = as_rows(rows, template.name, gpu)
-        return self.client._run(template, table, gpu, self.engine, deadline)
+        return self.client._run(template, table, gpu, self._engine, deadline)
 
     def gradient(
         self, template: Template, rows: object, cotangents: object, of_rows: bool, gpu: int | None
@@ -73,10 +103,10 @@ class Function:
         arrays = [as_rows(each, "", gpu) for each in (rows, cotangents)]
         if type(arrays[0]) is not type(arrays[1]):
             arrays = [as_rows(each, "", None) for each in (rows, cotangents)]
-        session = self.client._ready(self.engine, deadline)
+        session = self.client._ready(self._engine, deadline)
 
         def attempt() -> list[Share]:
-            sender = GradientSender(session, template, of_rows, gpu, self.engine, deadline)
+            sender = GradientSender(session, template, of_rows, gpu, self._engine, deadline)
             return sender.shares(arrays[0], arrays[1], deadline)
 
         return whole.on_current_server(attempt, session, deadline)
@@ -86,22 +116,54 @@ class Function:
         matrix: States = self.client.gram(
             rows,
             self.encoding,
-            self.qubits,
+            self.unweighted.qubits,
             against=against,
             weights=weights,
-            dtype=self.dtype,
+            dtype=self.unweighted.state_type,
             device=None if gpu is None else f"cuda:{gpu}",
-            engine=self.engine,
-            timeout=self.timeout,
-            **self.options,
+            engine=self._engine,
+            timeout=self._timeout,
+            **self._outlets,
+            **self._gram_options,
         )
         return matrix
 
+    def check_matrix_has_gradient(self) -> None:
+        """A matrix may be far wider than the states from which its gradient is composed."""
+        if self.unweighted.qubits > MAX_QUBITS:
+            raise InvalidInput(
+                f"gradients take up to {MAX_QUBITS} qubits, and this matrix of "
+                f"{self.unweighted.name} has {self.unweighted.qubits}",
+                cause="no_derivative",
+            )
+
+    def _key(self) -> tuple[object, ...]:
+        call = self.client, self._engine, self._timeout, *map(id, self._outlets.values())
+        return self.encoding, self.unweighted.header, *call
+
     def _deadline(self) -> Deadline:
-        return Deadline(self.timeout, self.client._settings.address)
+        return Deadline(self._timeout, self.client._settings.address)
 
     def _shared(self, gpu: int | None, deadline: Deadline) -> int | None:
         if gpu is None:
             return None
-        session = self.client._ready(self.engine, deadline)
-        return gpu if session.shares_gpu(gpu, self.engine, deadline) else None
+        session = self.client._ready(self._engine, deadline)
+        return gpu if session.shares_gpu(gpu, self._engine, deadline) else None
+
+
+def _template(
+    method: Method,
+    encoding: Encoding,
+    qubits: int | None,
+    columns: int,
+    dtype: DTypeLike,
+    options: dict[str, Any],
+) -> Template:
+    most = MAX_QUBITS if method == "encode" else MAX_WIDE_QUBITS
+    observables = options.pop("observables") if method == "expect" else None
+    if isinstance(encoding, Circuit):
+        options = {**options, "weights": WEIGHTS_LATER}
+    elif qubits is None and isinstance(encoding, str):
+        qubits = (fewest_qubits if method == "gram" else qubits_from_width)(encoding, columns, most)
+    template = template_for(encoding, qubits, dtype, options, most)
+    return template.measuring(observables) if method == "expect" else template

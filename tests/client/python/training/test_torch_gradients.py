@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ketstream
+from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers, pennylane_circuit, weights_for
 
@@ -129,3 +130,142 @@ def test_integer_rows_still_train_the_weights(client):
 def test_clients_own_refusal_points_here(client):
     with pytest.raises(ketstream.InvalidInput, match=r"use ketstream\.torch"):
         client.encode(leaves("cpu", 2)[0], "angle", 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_matrix_is_the_same_with_a_gradient(route, dtype):
+    client, device = route
+    x, w = leaves(device, (30, 3), CIRCUIT.weight_shape, dtype=dtype)
+    for against in [x.detach().clone(), None]:
+        matrix = kt.gram(client, x, CIRCUIT, against=against, weights=w)
+        with torch.no_grad():
+            assert torch.equal(matrix, kt.gram(client, x, CIRCUIT, against=against, weights=w))
+        assert 0 <= matrix.min() <= matrix.max() <= 1
+    assert torch.equal(matrix, matrix.T)
+    assert (matrix.diagonal() == 1).all()
+    above = matrix[tuple(torch.triu_indices(30, 30, 1))]
+    expected = torch.autograd.grad(2 * (1 - above).sqrt().sum(), (x, w), retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad((1 - matrix).sqrt().sum(), (x, w)), expected)
+
+
+def test_matrix_of_unlike_sides(client):
+    (x,), (z,) = leaves("cpu", (2, 3)), leaves("cpu", (4, 3), dtype=torch.complex128)
+    for rows, against in [(x, z), (z, x), (z, None), (x.detach(), z), (z, x.detach())]:
+        assert torch.autograd.gradcheck(
+            lambda a, b: kt.gram(client, a, "amplitude", against=b), (rows, against)
+        )
+
+
+def test_matrix_too_wide_for_a_gradient_has_only_values(client):
+    (x,) = leaves("cpu", (2, 40))
+    matrix = kt.gram(client, x, "angle")
+    assert np.array_equal(matrix.detach(), client.gram(x.detach(), "angle"))
+    with pytest.raises(ketstream.InvalidInput, match="gradients take up to 30 qubits"):
+        matrix.sum().backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_kept(route, dtype):
+    client, device = route
+
+    def outcome(x, w):
+        values = kt.expect(client, x, CIRCUIT, observables=["Y0 X2", "Z1"], weights=w)
+        matrix = kt.gram(client, x, CIRCUIT, weights=w)
+        loss = values.sum() + matrix.sum() + kt.encode(client, x, CIRCUIT, weights=w).real.sum()
+        return values, matrix, *torch.autograd.grad(loss, (x, w))
+
+    x, w = leaves(device, (4, 3), CIRCUIT.weight_shape, dtype=dtype)
+    for own, exact in zip(outcome(x, w), outcome(x.double(), w.double()), strict=True):
+        assert own.dtype == dtype
+        torch.testing.assert_close(own.double(), exact, atol=0.05, rtol=0.02)
+    model = torch.nn.Sequential(kt.CircuitLayer(client, CIRCUIT), torch.nn.Linear(3, 1))
+    assert model.to(device, dtype)(x).dtype == dtype
+
+
+def test_other_kinds_of_rows_are_read_as_the_client_reads_them(client):
+    pandas = pytest.importorskip("pandas")
+    x = np.random.default_rng(0).normal(size=(4, 3))
+    table, expected = pandas.DataFrame(x, columns=list("abc")), client.gram(x, "angle")
+    matrix = kt.gram(client, table[list("cab")], "angle", against=table)
+    np.testing.assert_allclose(matrix, expected, atol=1e-14)
+    for rows in [x.astype(">f8"), x[::-1].copy()[::-1], torch.tensor(x).to_sparse()]:
+        assert np.array_equal(kt.gram(client, rows, "angle"), expected)
+    with pytest.raises(ketstream.InvalidInput, match="row 1, column 0: the value is missing"):
+        kt.encode(client, np.ma.masked_equal([[1, 2], [3, 4]], 3), "angle")
+
+
+def test_result_may_be_changed_in_place(client):
+    (x,) = leaves("cpu", (2, 2, 1))
+    kt.expect(client, x, "angle", observables="Z0").mul_(3).sum().backward()
+    torch.testing.assert_close(x.grad, -6 * torch.sin(2 * x))
+
+
+def test_bits_of_a_basis_embedding_have_the_gradient_zero(client):
+    qml = pytest.importorskip("pennylane")
+
+    def function(x):
+        qml.BasisEmbedding(x[:2], [0, 1])
+        qml.RX(x[2], 0)
+
+    x = torch.tensor([[0, 1, 0.3], [1, 0, 0.8]], dtype=torch.float64, requires_grad=True)
+    circuit = ketstream.Circuit.from_pennylane(function, 2, 3)
+    kt.expect(client, x, circuit, observables="Z0 + Y1").sum().backward()
+    np.testing.assert_allclose(x.grad, [[0, 0, -np.sin(0.3)], [0, 0, np.sin(0.8)]], atol=1e-14)
+
+
+def flips(seed):
+    """Turns by weights, between gates that all but swap a qubit's two amplitudes."""
+    rng, circuit = np.random.default_rng(seed), pb.Circuit(qubits=3, inputs=1, weight_shape=[6])
+    circuit.nodes.add(function="input")
+    circuit.nodes.add(function="constant", value=np.pi)
+    for index in range(6):
+        circuit.nodes.add(function="weight", index=index)
+        qubit = index % 3
+        circuit.gates.add(kind="rotation", paulis="Y", qubits=[qubit], angle=2 + index)
+        circuit.gates.add(kind="x", qubits=[(qubit + 1) % 3], controls=[qubit])
+        for flipped in rng.permutation(3).tolist():
+            circuit.gates.add(
+                kind="rotation", paulis="XY"[rng.integers(2)], qubits=[flipped], angle=1
+            )
+        circuit.gates.add(kind="rotation", paulis="ZZ", qubits=[qubit, (qubit + 1) % 3], angle=0)
+    return ketstream.Circuit(circuit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("method", ["encode", "expect", "gram"])
+def test_single_precision_takes_cotangents_of_any_size(client, method, seed):
+    circuit, options = flips(seed), {"observables": "Z0 + X1 Y2"} if method == "expect" else {}
+
+    def gradients(x, w, scale):
+        result = getattr(kt, method)(client, x, circuit, weights=w, **options).real
+        ramp = torch.linspace(-1, 2, result.numel(), dtype=x.dtype).reshape(result.shape)
+        return [each.double() / scale for each in torch.autograd.grad(result, (x, w), scale * ramp)]
+
+    x, w = leaves("cpu", (4, 1), 6, dtype=torch.float32)
+    expected = gradients(x.double(), w.double(), 1)
+    for scale in [1e-30, 1e-14, 1, 1e8, 1e30]:
+        torch.testing.assert_close(gradients(x, w, scale), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_each_rows_cotangent_has_its_own_size(client):
+    circuit, scales = flips(0), torch.tensor([[1e-30], [1], [1e30]])
+    x, w = leaves("cpu", (3, 1), 6, dtype=torch.float32)
+    values = kt.expect(client, x, circuit, observables="Z0 + X1 Y2", weights=w)
+    (expected,) = torch.autograd.grad(values.sum(), x, retain_graph=True)
+    found = torch.autograd.grad(values, x, scales)[0] / scales
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_expectations_stay_within_their_bounds(client, dtype):
+    """Each weight turns a qubit fully back, so without a clamp rounding would pass 1."""
+    circuit = layers(1, 2)
+    weights = torch.tensor([[[1], [0]], [[-1], [0.7]]], dtype=dtype)
+    for encoding, rows, options in [
+        (circuit, leaves("cpu", (500, 1), dtype=dtype)[0], {"weights": weights}),
+        ("amplitude", leaves("cpu", (500, 2), dtype=dtype)[0], {"qubits": 2}),
+    ]:
+        last = "Z0" if encoding is circuit else "Z1"
+        values = kt.expect(client, rows, encoding, observables=[last, f"-2 {last}"], **options)
+        assert 1 - 1e-5 < values[:, 0].min() <= values[:, 0].max() <= 1
+        assert values[:, 1].min() >= -2

@@ -1,9 +1,13 @@
-"""A call and its gradient as JAX's primitives, on a table of rows and flat weights.
+"""The calls and their gradients as JAX's primitives.
+
+Each takes rows of the shape (..., rows, values) and then weights of the shape (..., weights). The
+leading axes come from vmap. All of a primitive's operands have as many of them, and they broadcast.
 
 With custom_vjp instead, the gradient of a vmap would take one call for each example.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,159 +17,191 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ketstream._errors import InvalidInput
-from ketstream._inputs.frameworks import unwrap
-from ketstream._training import Function, second_derivative
+from ketstream._inputs.encoding import real_type
+from ketstream._training import Function, forward_mode, second_derivative
+from ketstream.jax import _callback, _calls, _meshes
 
 values = Primitive("ketstream_values")
+# A third operand has the rows for the matrix's columns. Without it the matrix is symmetric.
+matrix = Primitive("ketstream_matrix")
 # It is linear in the tangents that follow the rows and the weights, and is only ever transposed.
 _tangent = Primitive("ketstream_tangent")
-# It gives the weights' gradient and, if `of_rows`, the rows'.
+# It gives the weights' gradient and, if `of_rows`, the rows', for each index into the leading axes.
 _gradient = Primitive("ketstream_gradient")
 _gradient.multiple_results = True
 
 
-def gpu_of(array: Any) -> int | None:
-    device, *others = [None] if isinstance(array, np.ndarray) else array.devices()
-    return device.local_hardware_id if device and device.platform == "gpu" and not others else None
+def bind(primitive: Primitive, *arrays: Any, **parameters: Any) -> Any:
+    return primitive.bind(*_meshes.alike(*arrays), **parameters)
 
 
-def given(weights: Any) -> Any:
-    return weights if weights.size else None
+# The results' types.
 
 
-def beside(rows: Any, result: Any) -> Any:
-    """The result on the rows' device. It stays NumPy's if they are."""
-    if not isinstance(result, np.ndarray):
-        return jnp.from_dlpack(result)
-    if isinstance(rows, np.ndarray):
-        return result
-    device, *others = rows.devices()
-    return jax.device_put(result, None if others else device)
+def _examples(*arrays: Any) -> tuple[int, ...]:
+    """The shape to which the operands' leading axes broadcast."""
+    depth = arrays[1].ndim - 1
+    return np.broadcast_shapes(*(each.shape[:depth] for each in arrays)) if depth else ()
 
 
-def on_host(call: Callable[..., Any], result: object, *arrays: Any) -> Any:
-    """Calls with NumPy's arrays, since JAX's own work could deadlock in a callback."""
-
-    def callback(*own: Any) -> Any:
-        return call(*(each if each is None else np.asarray(each) for each in own))
-
-    return jax.pure_callback(callback, result, *arrays, vmap_method="sequential")
+def _values_type(rows: Any, weights: Any, *_: Any, function: Function, **__: Any) -> list[Any]:
+    template = function.unweighted
+    shape = *_examples(rows, weights), rows.shape[-2], template.state_size[0]
+    return [_meshes.result_type(rows, shape, template.state_type)]
 
 
-def _run_values(rows: Any, weights: Any, *, function: Function) -> Any:
-    template = function.template(given(weights), rows.shape[1])
-    return beside(rows, function.values(template, rows, gpu_of(rows)))
+def _matrix_type(rows: Any, weights: Any, *against: Any, function: Function) -> list[Any]:
+    columns = (against[0] if against else rows).shape[-2]
+    shape = *_examples(rows, weights, *against), rows.shape[-2], columns
+    return [_meshes.result_type(rows, shape, real_type(function.unweighted.state_type))]
 
 
-def _run_gradient(
-    rows: Any, weights: Any, cotangents: Any, *, function: Function, of_rows: bool
-) -> list[Any]:
-    # JAX's cotangents are the conjugates of the server's.
-    template = function.template(given(weights), rows.shape[1])
-    shares = function.gradient(template, rows, cotangents.conj(), of_rows, gpu_of(rows))
-    first, *rest = [unwrap(share.weights) for share in shares]
-    results = [beside(weights, sum(rest, first)[0].astype(_real_like(weights)))]
-    if of_rows:
-        join = np.concatenate if isinstance(rows, np.ndarray) else jnp.concatenate
-        results.append(
-            join([beside(rows, share.rows) for share in shares]).conj().astype(rows.dtype)
+def _gradient_types(rows: Any, weights: Any, cotangents: Any, *, of_rows: bool, **_: Any) -> Any:
+    examples = _examples(rows, weights, cotangents)
+    return [
+        _meshes.result_type(each, examples + each.shape[len(examples) :], each.dtype)
+        for each in ([weights, rows] if of_rows else [weights])
+    ]
+
+
+def _define(primitive: Primitive, run: Callable[..., Any], types: Callable[..., Any]) -> None:
+    def packed(results: Any) -> Any:
+        return results if primitive.multiple_results else results[0]
+
+    def eagerly(*operands: Any, **parameters: Any) -> Any:
+        arrays, call = list(map(jnp.asarray, operands)), functools.partial(run, **parameters)
+        if arrays[1].ndim == 1:
+            return packed(call(*arrays))
+        kinds = types(*map(jax.typeof, arrays), **parameters)
+        results = _calls.for_each_example(call, kinds, list(map(np.asarray, arrays)))
+        homes = (arrays[1], arrays[0]) if primitive is _gradient else arrays
+        return packed(list(map(_calls.beside, homes, results)))
+
+    def compiled(context: Any, *operands: Any, **parameters: Any) -> Any:
+        call, kinds = functools.partial(run, **parameters), context.avals_out
+        return _callback.emit(
+            context, operands, lambda *arrays: _calls.for_each_example(call, kinds, arrays)
         )
-    return results
-
-
-def _real_like(weights: Any) -> Any:
-    return jnp.result_type(weights.dtype, float)
-
-
-def _values_shape(rows: Any, weights: Any, *_: Any, function: Function, **__: Any) -> Any:
-    template = function.template(given(np.zeros(weights.shape)), rows.shape[1])
-    return jax.core.ShapedArray((rows.shape[0], template.state_size[0]), template.state_type)
-
-
-def _gradient_shapes(rows: Any, weights: Any, _: Any, *, of_rows: bool, **__: Any) -> list[Any]:
-    of_weights = jax.core.ShapedArray(weights.shape, _real_like(weights))
-    return [of_weights, *([jax.core.ShapedArray(rows.shape, rows.dtype)] if of_rows else [])]
-
-
-def _define(primitive: Primitive, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
-    def eagerly(*arrays: Any, **parameters: Any) -> Any:
-        return run(*map(jnp.asarray, arrays), **parameters)
-
-    def compiled(*arrays: Any, **parameters: Any) -> Any:
-        result = shapes(*arrays, **parameters)
-        return on_host(functools.partial(run, **parameters), result, *arrays)
 
     primitive.def_impl(eagerly)
-    primitive.def_abstract_eval(shapes)
-    mlir.register_lowering(primitive, mlir.lower_fun(compiled, primitive.multiple_results))
+    primitive.def_abstract_eval(lambda *kinds, **parameters: packed(types(*kinds, **parameters)))
+    # Each callback needs a channel of its own on a TPU. Older versions of JAX cache no lowering.
+    has_cache = "cacheable" in inspect.signature(mlir.register_lowering).parameters
+    mlir.register_lowering(primitive, compiled, **({"cacheable": False} if has_cache else {}))
+
+
+# Derivatives.
+
+
+def _is_zero(tangent: Any) -> bool:
+    return type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0
 
 
 def _values_tangent(primals: Any, tangents: Any, *, function: Function) -> tuple[Any, Any]:
-    moved = tuple(type(each) is not ad.Zero for each in tangents)
-    present = [each for each in tangents if type(each) is not ad.Zero]
-    return (
-        values.bind(*primals, function=function),
-        _tangent.bind(*primals, *present, function=function, moved=moved),
-    )
+    result = values.bind(*primals, function=function)
+    moved = tuple(not _is_zero(each) for each in tangents)
+    if not any(moved):
+        return result, jnp.zeros_like(result)
+    present = [each for each in tangents if not _is_zero(each)]
+    return result, _tangent.bind(*primals, *present, function=function, moved=moved)
+
+
+def _matrix_tangent(primals: Any, tangents: Any, *, function: Function) -> tuple[Any, Any]:
+    """The matrix is the server's own, as without a gradient. Only its tangent is from the states.
+
+    With the states L and R, K = |O|^2 for O = L R^H, so dK = 2 Re(conj(O) * (dL R^H + L dR^H)).
+    """
+    function.check_matrix_has_gradient()
+
+    def states(at: int) -> tuple[Any, Any]:
+        return _values_tangent(
+            (primals[at], primals[1]), (tangents[at], tangents[1]), function=function
+        )
+
+    def overlaps(left: Any, right: Any) -> Any:
+        return jnp.matmul(left, right.conj().mT, precision="highest")
+
+    def through(at: int, moved: Any, own: Any, other: Any) -> Any:
+        """The part of dK that comes from one side's states, with that side as the rows."""
+        if _is_zero(tangents[at]) and _is_zero(tangents[1]):
+            return None
+        return 2 * (overlaps(own, other).conj() * overlaps(moved, other)).real
+
+    left, of_left = states(0)
+    if len(primals) == 2:
+        half = through(0, of_left, left, left)
+        # The diagonal is constant, so its cotangent is dropped. In sqrt(1 - K) that is infinite.
+        diagonal = jnp.broadcast_to(jnp.eye(half.shape[-1], dtype=bool), half.shape)
+        tangent = jnp.where(diagonal, 0, half + half.mT)
+    else:
+        right, of_right = states(2)
+        by_rows, by_columns = through(0, of_left, left, right), through(2, of_right, right, left)
+        if by_columns is None:
+            tangent = by_rows
+        else:
+            tangent = by_columns.mT if by_rows is None else by_rows + by_columns.mT
+    return matrix.bind(*primals, function=function), tangent
 
 
 def _transpose(
     cotangents: Any, rows: Any, weights: Any, *_: Any, function: Function, moved: tuple[bool, bool]
 ) -> list[Any]:
-    of_weights, *of_rows = _gradient.bind(
-        rows, weights, ad.instantiate_zeros(cotangents), function=function, of_rows=moved[0]
+    cotangents = ad.instantiate_zeros(cotangents)
+    of_weights, *of_rows = bind(
+        _gradient, rows, weights, cotangents, function=function, of_rows=moved[0]
     )
-    return [None, None, *of_rows, *([of_weights] if moved[1] else [])]
+    gradients = [(each, rows) for each in of_rows] + [(of_weights, weights)] * moved[1]
+    return [None, None, *(_summed_to(each, operand.shape) for each, operand in gradients)]
 
 
-def _one_by_one(primitive: Primitive, arrays: Any, axes: Any, parameters: dict[str, Any]) -> Any:
-    mapped = [
-        None if axis is None else jnp.moveaxis(each, axis, 0)
-        for each, axis in zip(arrays, axes, strict=True)
-    ]
-
-    def one(own: list[Any]) -> Any:
-        merged = [each if mine is None else mine for each, mine in zip(arrays, own, strict=True)]
-        return primitive.bind(*merged, **parameters)
-
-    return jax.lax.map(one, mapped)
-
-
-def _map_values(arrays: Any, axes: Any, *, function: Function) -> tuple[Any, int]:
-    if axes[1] is not None:
-        return _one_by_one(values, arrays, axes, {"function": function}), 0
-    rows = jnp.moveaxis(arrays[0], axes[0], 0)
-    result = values.bind(jax.lax.collapse(rows, 0, 2), arrays[1], function=function)
-    return result.reshape(*rows.shape[:2], result.shape[1]), 0
-
-
-def _map_gradient(arrays: Any, axes: Any, **parameters: Any) -> tuple[Any, list[int]]:
-    """The server adds the weights' gradient up over a call's rows, so each example has a call."""
-    results = _one_by_one(_gradient, arrays, axes, parameters)
-    return results, [0] * len(results)
+def _summed_to(gradient: Any, shape: tuple[int, ...]) -> Any:
+    """Adds up the examples that shared an operand."""
+    axes = [axis for axis, size in enumerate(shape) if size != gradient.shape[axis]]
+    return gradient.sum(axes, keepdims=True) if axes else gradient
 
 
 def _forward_mode(*_: Any, **__: Any) -> NoReturn:
-    raise InvalidInput(
-        "Ketstream gives first derivatives only, and in reverse mode only: use grad, vjp or jacrev",
-        cause="no_derivative",
-    )
+    raise forward_mode("grad, vjp or jacrev")
 
 
 def _second_derivative(*_: Any, **__: Any) -> NoReturn:
     raise second_derivative()
 
 
-_define(values, _run_values, _values_shape)
-_define(_gradient, _run_gradient, _gradient_shapes)
+# vmap.
+
+
+def _map_examples(primitive: Primitive, arrays: Any, axes: Any, **parameters: Any) -> Any:
+    """Each example gets a call, since a call has one set of weights and adds up their gradient."""
+    operands = [
+        jnp.expand_dims(each, 0) if axis is None else jnp.moveaxis(each, axis, 0)
+        for each, axis in zip(arrays, axes, strict=True)
+    ]
+    results = bind(primitive, *operands, **parameters)
+    return results, [0] * len(results) if primitive.multiple_results else 0
+
+
+def _map_values(arrays: Any, axes: Any, *, function: Function) -> Any:
+    """Examples that share their weights become more rows of one call."""
+    if axes[1] is not None:
+        return _map_examples(values, arrays, axes, function=function)
+    depth = arrays[1].ndim - 1
+    rows = jnp.moveaxis(_meshes.gathered(arrays[0]), axes[0], depth)
+    result = bind(values, jax.lax.collapse(rows, depth, depth + 2), arrays[1], function=function)
+    return result.reshape(*result.shape[:depth], *rows.shape[depth:-1], result.shape[-1]), depth
+
+
+_define(values, _calls.values, _values_type)
+_define(matrix, _calls.matrix, _matrix_type)
+_define(_gradient, _calls.gradient, _gradient_types)
 _tangent.def_impl(_forward_mode)
-_tangent.def_abstract_eval(_values_shape)
+_tangent.def_abstract_eval(lambda *kinds, **parameters: _values_type(*kinds, **parameters)[0])
 mlir.register_lowering(_tangent, _forward_mode)
-ad.primitive_jvps.update(
-    {values: _values_tangent, _tangent: _second_derivative, _gradient: _second_derivative}
-)
+ad.primitive_jvps[values] = _values_tangent
+ad.primitive_jvps[matrix] = _matrix_tangent
+ad.primitive_jvps[_tangent] = ad.primitive_jvps[_gradient] = _second_derivative
 ad.primitive_transposes[_tangent] = _transpose
 batching.primitive_batchers[values] = _map_values
-batching.primitive_batchers[_gradient] = _map_gradient
+batching.primitive_batchers[matrix] = functools.partial(_map_examples, matrix)
+batching.primitive_batchers[_gradient] = functools.partial(_map_examples, _gradient)
 batching.primitive_batchers[_tangent] = _forward_mode

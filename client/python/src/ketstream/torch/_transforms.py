@@ -1,0 +1,91 @@
+"""What happens to a call under PyTorch's compilers, tracers and other kinds of derivative.
+
+None of them can see into a call, which leaves the process. So each either runs the call as it is,
+every time, or is refused by name. Otherwise it would keep the first result as a constant.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+import torch
+import torch.fx
+
+from ketstream._errors import Error, InvalidInput
+from ketstream._inputs.frameworks import has_tangent, is_captured_by_fx
+from ketstream._training import forward_mode
+
+Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
+
+
+def _unsupported(transform: str, remedy: str) -> Error:
+    return InvalidInput(
+        f"ketstream.torch doesn't work under {transform}; {remedy}", cause="unsupported_transform"
+    )
+
+
+def no_forward_mode(*_: Any) -> NoReturn:
+    raise forward_mode("backward or torch.autograd.grad")
+
+
+def check_forward(*arguments: Any) -> None:
+    if torch._C._are_functorch_transforms_active():
+        raise _unsupported(
+            "torch.vmap and torch.func",
+            "give it all of the rows at once, and use backward or torch.autograd.grad",
+        )
+    if is_captured_by_fx(torch) or any(isinstance(each, torch.fx.Proxy) for each in arguments):
+        raise _unsupported(
+            "torch.export and torch.fx, whose graphs can't hold a call to a server",
+            "use torch.compile without fullgraph, or torch.jit.trace",
+        )
+    if torch._C._is_tracing() and torch.onnx.is_in_onnx_export():
+        raise _unsupported("an export to ONNX", "export the layers around it separately")
+    if getattr(arguments[0], "is_cuda", False) and torch.cuda.is_current_stream_capturing():
+        raise _unsupported("a CUDA graph's capture", "call it outside the graph")
+
+
+def check_backward(cotangents: Any) -> None:
+    if torch._C._functorch.is_legacy_batchedtensor(cotangents):
+        raise _unsupported("is_grads_batched and vectorize=True", "leave that option out")
+    check_forward(cotangents)
+    if has_tangent(torch, cotangents):
+        no_forward_mode()
+
+
+def never_compiled(function: Wrapped) -> Wrapped:
+    """torch.compile ends its graph at the function, and runs it and all that it calls as they are.
+
+    torch.compiler.disable alone would import the compiler, which takes over a second.
+    """
+    disabled = None
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal disabled
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **keywords)
+        if disabled is None:
+            disabled = torch.compiler.disable(function, reason="Ketstream calls a server")
+        return disabled(*arguments, **keywords)
+
+    return cast(Wrapped, wrapper)
+
+
+def untraced(forward: Wrapped) -> Wrapped:
+    """Hides the inside of a node from torch.jit.trace, which has already recorded the node."""
+
+    @functools.wraps(forward)
+    def wrapper(*arguments: Any) -> Any:
+        if (state := torch._C._get_tracing_state()) is None:
+            return forward(*arguments)
+        torch._C._set_tracing_state(None)
+        try:
+            result = forward(*arguments)
+        finally:
+            torch._C._set_tracing_state(state)
+        # The tracer wants to have seen the node's result being made.
+        return result.detach()
+
+    return cast(Wrapped, wrapper)
