@@ -11,8 +11,12 @@ from ketstream._errors import InvalidInput, needs_extra
 from ketstream._inputs.catalogue import fewest_qubits
 from ketstream._settings import check_count
 from ketstream._types import Array
+from ketstream._versions import check_version
 
 with needs_extra("qiskit", "ketstream.qiskit"):
+    check_version("qiskit")
+    check_version("qiskit_machine_learning")
+
     from qiskit.circuit import QuantumCircuit, library
     from qiskit_machine_learning import kernels
     from qiskit_machine_learning.utils import algorithm_globals
