@@ -1,5 +1,8 @@
 #include "tests/client/client_test.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <thread>
 
@@ -74,6 +77,50 @@ TEST_P(ClientTest, LargeRowsAndStates) {
   const std::vector<Value> values(row.begin(), row.end());
   EXPECT_LE(Distance(Read(*states), OracleState({.encoding = "amplitude", .qubits = 22}, values)),
             1e-10);
+}
+
+TEST_P(ClientTest, BorrowedRowsThatAreRefilledInFlightGiveAnErrorAndNoWrongStates) {
+  Stream stream = *Connect().OpenStream({"basis", 4}, Options());
+  for (const size_t count : {1, 5000}) {
+    const Array rows = *stream.Borrow(count, 1, DataType::kInt64);
+    for (const int64_t index : {3, 4}) {
+      std::ranges::fill(rows.values<int64_t>(), index);
+      ASSERT_EQ(stream.Send(rows), absl::OkStatus());
+    }
+    EXPECT_EQ(ErrorInfoOf(stream.Receive().status()).cause, "rows_changed");
+    const absl::StatusOr<Array> states = stream.Receive();
+    ASSERT_EQ(states.status(), absl::OkStatus());
+    EXPECT_EQ(Read(*states).at((count - 1) * 16 + 4), Value(1));
+  }
+}
+
+TEST(ClientForkTest, ParentAndChildNeverSeeEachOthersChanges) {
+  const ServerProcess server({"--devices=cpu"});
+  Stream stream = *Client::Connect(server.unix_socket())->OpenStream({"basis", 13});
+  const auto encode = [&](const auto& rows) {
+    EXPECT_EQ(stream.Send(rows), absl::OkStatus());
+    return *stream.Receive();
+  };
+  const Array borrowed = *stream.Borrow(1, 1, DataType::kInt64);
+  borrowed.values<int64_t>()[0] = 1;
+  const Array changed = encode(borrowed);
+  Array dropped = encode(borrowed);
+  const pid_t child = fork();
+  if (child == 0) {
+    changed.values<Value>()[1] = 5;
+    const bool stopped = std::raise(SIGSTOP) == 0;
+    const bool kept = dropped.values<Value>()[1] == Value(1) && borrowed.values<int64_t>()[0] == 1;
+    _exit(stopped && kept ? 0 : 1);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, WUNTRACED), child);
+  EXPECT_EQ(changed.values<Value>()[1], Value(1));
+  dropped = {};
+  borrowed.values<int64_t>()[0] = 2;
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(encode(borrowed).values<Value>()[2], Value(1));
+  kill(child, SIGCONT);
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 TEST_P(ClientTest, BorrowedRowsCanBeRefilledAndSentOnAnyStream) {

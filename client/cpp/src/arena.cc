@@ -1,5 +1,7 @@
 #include "client/cpp/src/arena.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "common/status_macros.h"
@@ -7,7 +9,7 @@
 namespace ketstream::client {
 namespace {
 
-constexpr uint64_t kAlignment = 256;
+constexpr uint64_t kGpuAlignment = 256;
 // A region adds a quarter to the arena, or doubles one of up to this size.
 constexpr uint64_t kSmallArena = uint64_t{16} << 20U;
 // A larger region takes no slot that is under a sixteenth of the one that it was added for, since
@@ -28,7 +30,9 @@ Arena::~Arena() {
 }
 
 absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
-  bytes = std::max((bytes + kAlignment - 1) / kAlignment, uint64_t{1}) * kAlignment;
+  // Host slots are whole pages, so that each can be made copy-on-write by itself.
+  const uint64_t unit = gpu_ != nullptr ? kGpuAlignment : getpagesize();
+  bytes = std::max((bytes + unit - 1) / unit, uint64_t{1}) * unit;
   const absl::MutexLock lock(mutex_);
   // One fence serves many slots, and has usually passed by the time that they are needed.
   KETSTREAM_TRY(Collect(gpu_ == nullptr || std::exchange(overdue_, false) ? 0 : total_bytes_ / 4));
@@ -115,7 +119,7 @@ std::optional<Slot> Arena::Cut(uint64_t bytes) {
   if (found == free_.end()) return std::nullopt;
   Slot slot = free_.extract(found).mapped();
   if (slot.bytes > bytes) {
-    Free({slot.region_id, slot.offset + bytes, slot.bytes - bytes, slot.data + bytes});
+    Free({slot.region_id, slot.offset + bytes, slot.bytes - bytes, slot.data + bytes, slot.file});
   }
   slot.bytes = bytes;
   std::erase(unused_, slot.region_id);
@@ -208,7 +212,7 @@ absl::Status Arena::Grow(uint64_t bytes, absl::Time deadline) {
   if (!region.ok()) return region.status();
   if (region->bytes > kMaxMixedBytes) least_[region->id] = bytes / 16;
   total_bytes_ += region->bytes;
-  Free({region->id, 0, region->bytes, region->data.get()});
+  Free({region->id, 0, region->bytes, region->data.get(), region->file.get()});
   regions_.push_back(*std::move(region));
   return absl::OkStatus();
 }

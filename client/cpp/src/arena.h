@@ -16,6 +16,8 @@ struct MappedRegion {
   uint64_t id = 0;
   uint64_t bytes = 0;
   std::shared_ptr<std::byte> data;
+  // For host memory.
+  Descriptor file = {};
 };
 
 struct Slot {
@@ -23,6 +25,8 @@ struct Slot {
   uint64_t offset = 0;
   uint64_t bytes = 0;
   std::byte* data = nullptr;
+  // The descriptor of a host region.
+  int file = -1;
   bool written_off = false;
 };
 

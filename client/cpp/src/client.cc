@@ -1,6 +1,7 @@
 #include "ketstream/client.h"
 
 #include "client/cpp/src/encode.h"
+#include "client/cpp/src/fork.h"
 #include "client/cpp/src/gram_call.h"
 #include "client/cpp/src/stream_state.h"
 #include "common/status_macros.h"
@@ -15,7 +16,9 @@ Stream::~Stream() = default;
 absl::Status Stream::Send(const Rows& rows) { return state_->Send(rows, {}); }
 
 absl::StatusOr<Array> Stream::Borrow(size_t rows, size_t columns, DataType type, bool on_gpu) {
-  return state_->Borrow({rows, columns, type}, on_gpu);
+  KETSTREAM_LET(array, state_->Borrow({rows, columns, type}, on_gpu));
+  client::HandOut(array);
+  return array;
 }
 
 absl::Status Stream::Send(const Array& rows, void* cuda_stream) {

@@ -1,6 +1,7 @@
 #include "client/cpp/src/storage.h"
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/fork.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
@@ -44,6 +45,8 @@ Array Storage::Slice(const Array& array, size_t first, size_t count) {
 }
 
 Storage::~Storage() {
+  if (handed_out) TakeBack(*this);
+  if (inherited) return;
   if (heap != nullptr) {
     heap->Give(slot.data, slot.bytes);
   } else if (abandoned) {

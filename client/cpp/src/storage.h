@@ -36,6 +36,11 @@ struct Storage {
   Slot slot;
   // Set if another process may still use the slot. Only its region's release then frees it.
   std::atomic<bool> abandoned = false;
+  // These three are fork.h's: whether the caller has it, whether its changes are hidden from the
+  // server, and whether this process is a child of the one that owns the slot.
+  bool handed_out = false;
+  std::atomic<bool> is_private = false;
+  bool inherited = false;
 
  private:
   static Array Wrap(std::shared_ptr<Storage> storage, const Layout& layout);

@@ -3,11 +3,13 @@
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/hash/hash.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/call.h"
 #include "client/cpp/src/copy.h"
 #include "client/cpp/src/doorbell.h"
+#include "client/cpp/src/fork.h"
 #include "client/cpp/src/headers.h"
 #include "common/status_macros.h"
 
@@ -21,6 +23,21 @@ constexpr uint64_t kMaxCopiedBytes = uint64_t{64} << 10U;
 Workspace* WorkspaceOf(const Array& array) {
   const Storage* storage = Storage::Of(array);
   return storage != nullptr ? storage->workspace.get() : nullptr;
+}
+
+// A hash of an array of up to 4 KiB, or of 64 pieces that are spread over a larger one. Reading all
+// of a large one would cost as much as the copy that borrowing saves.
+size_t FingerprintOf(const Array& rows) {
+  constexpr size_t kPieces = 64;
+  constexpr size_t kPieceBytes = 64;
+  const std::string_view bytes(static_cast<const char*>(rows.data()), rows.bytes());
+  if (bytes.size() <= kPieces * kPieceBytes) return absl::HashOf(bytes);
+  size_t hash = 0;
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    const size_t start = (bytes.size() - kPieceBytes) * piece / (kPieces - 1);
+    hash = absl::HashOf(hash, bytes.substr(start, kPieceBytes));
+  }
+  return hash;
 }
 
 void SetPlace(const Array& array, v1::Place* place) {
@@ -135,7 +152,8 @@ absl::StatusOr<Array> StreamState::CopyOf(const Rows& rows) {
 
 absl::StatusOr<Array> StreamState::Adopt(const Array& rows, void* cuda_stream) {
   const Workspace* owner = WorkspaceOf(rows);
-  if (owner == nullptr || owner == workspace_.get()) return rows;
+  if (owner == nullptr || (owner == workspace_.get() && !Storage::Of(rows)->is_private))
+    return rows;
   return CopyOf({rows.data(), rows.rows() * rows.columns(), rows.columns(), rows.type(),
                  rows.on_gpu(), cuda_stream});
 }
@@ -148,7 +166,10 @@ absl::Status StreamState::Send(const Rows& rows, const Part& part) {
 absl::Status StreamState::Send(const Array& rows, void* cuda_stream) {
   KETSTREAM_LET(own, Adopt(rows, cuda_stream));
   if (own.on_gpu()) KETSTREAM_TRY(workspace_->gpu()->Copy(nullptr, nullptr, 0, cuda_stream));
-  return Submit(own, {});
+  KETSTREAM_TRY(Submit(own, {}));
+  if (!own.on_gpu() && own.data() == rows.data())
+    in_flight_.back().fingerprint = FingerprintOf(own);
+  return absl::OkStatus();
 }
 
 absl::Status StreamState::Submit(const Array& rows, const Part& part) {
@@ -287,6 +308,13 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
   bytes_in_flight_ -= oldest.bytes;
   width_ = oldest.backoff.met_overload() ? 1 : width_ + 0.05;
   Array states = std::move(oldest.batch->output);
+  if (oldest.fingerprint && *oldest.fingerprint != FingerprintOf(oldest.batch->input)) {
+    return WithCause(
+        absl::StatusCode::kFailedPrecondition, "rows_changed",
+        absl::StrCat("batch ", oldest.id,
+                     ": its borrowed array was changed before the batch was received. "
+                     "Borrow an array for each batch, or send Rows, which are copied"));
+  }
   KETSTREAM_TRY(oldest.batch->status);
   Workspace* workspace = WorkspaceOf(states);
   if (states.on_gpu() || workspace == nullptr) return states;
@@ -295,8 +323,10 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
   const uint64_t allowance = session_->endpoint()->options().shared_host_bytes / 2;
   const bool has_place = Storage::Of(oldest.part.into) != nullptr;
   if (!has_place && states.bytes() > kMaxCopiedBytes &&
-      workspace->arena(false).taken_bytes() <= allowance + bytes_in_flight_)
+      workspace->arena(false).taken_bytes() <= allowance + bytes_in_flight_) {
+    HandOut(states);
     return states;
+  }
   KETSTREAM_LET(copy, has_place ? oldest.part.into
                                 : Storage::OnHeap(session_->heap(), oldest.batch->output_layout));
   ParallelCopy(session_->copiers(), copy.data(), states.data(), states.bytes());

@@ -48,6 +48,8 @@ class StreamState {
     Backoff backoff;
     // Set while it waits to be resent after an earlier batch, which spares it a pause of its own.
     bool deferred = false;
+    // Of rows that the caller still has, as they were sent.
+    std::optional<size_t> fingerprint = {};
   };
 
   StreamState(std::shared_ptr<Session> session, const Encoding& encoding, StreamOptions options,

@@ -170,7 +170,7 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time
   const auto map = [&](const v1::AllocateRegionResponse& region) -> absl::StatusOr<MappedRegion> {
     KETSTREAM_LET(descriptor, Redeem(region.descriptor_token()));
     KETSTREAM_LET(data, MapShared(descriptor, region.bytes()));
-    return MappedRegion{region.region_id(), region.bytes(), data};
+    return MappedRegion{region.region_id(), region.bytes(), data, std::move(descriptor)};
   };
   auto region = AddRegion(v1::REGION_KIND_HOST_DESCRIPTOR, bytes, deadline, map);
   if (region.ok()) {
@@ -195,7 +195,8 @@ absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Ti
   // Some GPUs have no descriptors.
   by_handle_ = endpoint_->options().gpu_sharing == Sharing::kAuto &&
                ErrorInfoOf(region.status()).cause == "cannot_share";
-  return by_handle_ ? AddByHandle(bytes, deadline) : region;
+  if (by_handle_) return AddByHandle(bytes, deadline);
+  return region;
 }
 
 absl::StatusOr<MappedRegion> Workspace::AddByHandle(uint64_t bytes, absl::Time deadline) const {

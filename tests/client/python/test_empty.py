@@ -1,6 +1,7 @@
 """Client.empty, whose arrays the server reads where they lie."""
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,19 +15,15 @@ def on_host(states):
     return states if isinstance(states, np.ndarray) else states.numpy()
 
 
-def is_read_in_place(server, client, rows, device="cpu"):
-    """Changes the rows once they have been sent, but before the server can have read them."""
-
-    def batches():
-        yield rows  # The first takes what the stream needs from the server.
-        with server.frozen():
-            rows[...] = 1
-            yield rows
-            rows[:, 0] = 0
-
-    stream = client.stream(batches(), "amplitude", 10, device=device, prefetch=3)
-    rows[...] = 1
-    return on_host(list(stream)[1])[0, 0] == 0
+def is_read_in_place(client, rows, device="cpu", source=iter):
+    """Whether a stream copies none of the rows, and yet gives their states."""
+    threads = client._session().threads
+    with mock.patch.object(threads, "copy", wraps=threads.copy) as copy:
+        found = list(client.stream(source([rows] * 3), "amplitude", 10, device=device))
+    rows = np.asarray(rows)
+    for states in found:
+        assert np.allclose(on_host(states)[:, : rows.shape[1]], normalised(rows), atol=1e-6)
+    return not any(np.shares_memory(call.args[1], rows) for call in copy.call_args_list)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "complex64", "complex128"])
@@ -34,12 +31,13 @@ def test_any_run_of_rows_is_read_in_place(device, dtype):
     place = "cpu" if device == "cpu" else "cuda"
     with LocalServer(f"--devices={device}") as server, ketstream.Client(server.unix) as client:
         x = client.empty((50, 3), dtype)
-        client.encode(np.ones((1000, 1)), "amplitude", 10, device=place)  # Gets enough regions.
         assert (type(x), x.shape, x.dtype) == (np.ndarray, (50, 3), dtype)
-        for rows in [x, x[1:2], x[7:], x.reshape(-1)[1:11].reshape(2, 5)]:
-            assert is_read_in_place(server, client, rows, place)
-        for rows in [x[::2], x[:, :2], x.copy()]:
-            assert not is_read_in_place(server, client, rows, place)
+        x[:] = np.arange(150).reshape(50, 3) + 1
+        for source in [list, iter, iter, list]:
+            for rows in [x, x[1:2], x[7:], x.reshape(-1)[1:11].reshape(2, 5)]:
+                assert is_read_in_place(client, rows, place, source)
+            for rows in [x[::2], x[:, :2], x.copy()]:
+                assert not is_read_in_place(client, rows, place, source)
         assert server.metric("workspaces") == 1
 
 
@@ -62,7 +60,7 @@ def test_results_equal_those_of_ordinary_rows(server, device):
 def test_tensor_over_the_array_is_read_in_place():
     torch = pytest.importorskip("torch")
     with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
-        assert is_read_in_place(server, client, torch.from_numpy(client.empty((9, 2)))[3:])
+        assert is_read_in_place(client, torch.from_numpy(client.empty((9, 2))).fill_(1)[3:])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -76,7 +74,7 @@ def test_array_stays_in_place_after_a_fork_and_a_timeout():
         os.waitpid(child, 0)
         with server.frozen(), pytest.raises(ketstream.Timeout):
             client.encode(x, "amplitude", 1, timeout=0.05)
-        assert is_read_in_place(server, client, x)
+        assert is_read_in_place(client, x)
 
 
 def test_array_outlives_its_server_and_its_client(tmp_path):

@@ -87,6 +87,22 @@ def test_stream_copies_a_reused_gpu_buffer_in_order_with_its_work(client, torch,
                 assert next(stream).numpy().argmax(axis=1).tolist() == [index, index]
 
 
+def test_source_may_refill_its_gpu_buffer_on_another_stream(client, torch):
+    def batches():
+        buffer, side = torch.zeros(2, 1, device="cuda"), torch.cuda.Stream()
+        torch.cuda.synchronize()
+        for index in range(100):
+            with torch.cuda.stream(side):
+                buffer.fill_(index)
+            torch.cuda.current_stream().wait_stream(side)
+            torch.cuda._sleep(2_000_000)  # The client's copy queues behind this.
+            yield buffer
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        found = list(client.stream(batches(), "basis", 7, device="cuda"))
+    assert [states.numpy().argmax(1).tolist() for states in found] == [[i, i] for i in range(100)]
+
+
 def test_stream_of_gpu_rows_survives_a_restart(torch, tmp_path):
     address = f"unix:{tmp_path}/grpc.sock"
     with ketstream.Client(address) as client:

@@ -60,7 +60,7 @@ struct Storage;
 // A dense, row-major array that shares the ownership of its memory, on the host or on a GPU. The
 // memory stays valid and unchanged while any copy of the Array lives, also after its Stream and its
 // Client are gone. GPU memory also stays so until all work that the process had queued on that GPU
-// by then has finished.
+// by then has finished. A forked child has its own copy of an array on the host.
 class Array {
  public:
   Array() = default;

@@ -145,8 +145,9 @@ class Stream {
   // GPU needs StreamOptions::gpu.
   absl::StatusOr<Array> Borrow(size_t rows, size_t columns, DataType type, bool on_gpu = false);
 
-  // Sends a borrowed array with no copy. Don't change it until its batch has been received. It may
-  // be sent again. One on the GPU is sent once the work queued on `cuda_stream` has finished.
+  // Sends a borrowed array with no copy. Don't change it until its batch has been received: Receive
+  // compares a sample of a host array's bytes, and fails if they differ. It may be sent again. One
+  // on the GPU is sent once the work queued on `cuda_stream` has finished.
   absl::Status Send(const Array& rows, void* cuda_stream = nullptr);
 
   // The oldest batch's states, or its error, after which the stream goes on. After

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import weakref
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from ketstream._pipeline.form import Form, form_of
 from ketstream._pipeline.sender import Sender
 from ketstream._pipeline.session import Session
 from ketstream._shared.cuda_array import CudaArray
+from ketstream._shared.lasting import LastingSlot
 from ketstream._shared.slot import Slot
 from ketstream._shared.workspace import Workspace
 from ketstream._transport import doorbell, framing
@@ -53,6 +55,8 @@ class StateSender(Sender):
     _doorbell: doorbell.Doorbell | None = None
     _form: Form | None = None
     _copying_since = 0.0
+    # The slots of Client.empty's arrays that are copy-on-write for this stream's sake.
+    _protected: "weakref.WeakSet[LastingSlot] | None" = None
     # The largest that a doorbell takes.
     _max_header_bytes = 0
 
@@ -126,7 +130,7 @@ class StateSender(Sender):
             allowed = self.session.settings.shared_host_bytes // 2 + self._bytes_in_flight
             # A caller that keeps its results would use up the regions, and slow every later batch.
             if slot.size > _MAX_COPIED_BYTES and not slot.workspace.host.holds_over(allowed):
-                slot.handed_out = True
+                slot.hand_out()
                 return states
             destination = new_array(states.shape, states.dtype)
         return self.session.threads.copy(destination, states)
@@ -134,6 +138,12 @@ class StateSender(Sender):
     def settle(self) -> None:
         if self._workspace:
             self._workspace.settle()
+
+    def close(self) -> None:
+        super().close()
+        if self._protected:
+            for slot in list(self._protected):
+                slot.release(self)
 
     def is_full(self) -> bool:
         if self._bytes_in_flight >= self._limit:
@@ -195,12 +205,13 @@ class StateSender(Sender):
 
     def _place_rows(self, batch: Batch, form: Form, deadline: Deadline) -> bytes:
         """Returns the serialized place, which is empty for rows that go inline."""
+        if batch.protected:  # It is being resent, and its source may have refilled the rows.
+            batch.rows, batch.protected = batch.protected.as_sent(batch.rows), None
         rows, workspace = batch.rows, self._workspace
         batch.staging = staging = None
         if workspace and self._shares_host:
             lies_ready = workspace.lasting and not form.converts and rows.flags.c_contiguous
-            if lies_ready and (place := workspace.place_of(rows)):
-                batch.stable = True
+            if lies_ready and (place := self._place_where_they_lie(batch, workspace)):
                 return place
             if form is not self._form:
                 self._form, self._spares = form, []
@@ -223,6 +234,26 @@ class StateSender(Sender):
             batch.stable = True
         return b""
 
+    def _place_where_they_lie(self, batch: Batch, workspace: Workspace) -> bytes:
+        """The serialized place of dense rows from Client.empty. Empty if they must be copied."""
+        rows = batch.rows
+        start = rows.ctypes.data
+        slot = None if start % rows.itemsize else workspace.lasting_under(start, rows.nbytes)
+        if slot is None:
+            return b""
+        if not (batch.stable or batch.listed):
+            if self._protected is None:
+                self._protected = weakref.WeakSet()
+            if slot not in self._protected:
+                if not slot.protect(self):
+                    return b""
+                self._protected.add(slot)
+        if slot.pages.differ(start, rows.nbytes):
+            return b""
+        if not (batch.stable or batch.listed):
+            batch.protected = slot
+        return slot.place("input", start)
+
     def _copy_on_gpu(self, batch: Batch, form: Form, deadline: Deadline) -> bytes:
         rows: GpuRows = batch.rows
         workspace = self._workspace
@@ -231,6 +262,9 @@ class StateSender(Sender):
         workspace.check_readable(rows)
         slot = workspace.gpu_slot(form.input_bytes, deadline)
         self._start_copy(self._gpu, slot.pointer, batch, form)
+        if not (batch.stable or batch.listed or rows.stream is None):
+            # The source may refill its buffer on any stream, before the copy is waited for.
+            self._gpu.hold_back_later_work(rows.stream)
         batch.rows = GpuRows(slot, slot.pointer, rows.shape, rows.dtype, None)
         return slot.place("input", slot.pointer)
 

@@ -5,6 +5,8 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
 from ketstream._inputs.rows import as_rows, in_order
@@ -16,10 +18,13 @@ def batches_of(
     arrays: Iterable[object], encoding: object, gpu: int | None, names: Sequence[str] = ()
 ) -> Iterator[Batch]:
     """Tables' columns are put in the order of `names`."""
+    listed = type(arrays) in (list, tuple, np.ndarray)
 
     def batch(number: int, array: object) -> Batch:
         try:
-            return Batch(number, as_rows(in_order(array, names) if names else array, encoding, gpu))
+            made = Batch(number, as_rows(in_order(array, names) if names else array, encoding, gpu))
+            made.listed = listed
+            return made
         except Error as error:
             error.args = (f"batch {number}: {error}",)
             raise

@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol
 from ketstream._deadline import Deadline
 from ketstream._errors import TooLarge
 
-_ALIGNMENT = 256
 # A larger region takes no span that is under a sixteenth of the one that it was added for, since
 # small calls would then keep it from ever being released.
 _MAX_MIXED_BYTES = 64 << 20
@@ -46,10 +45,11 @@ class Arena:
         new_fence: Callable[[], Fence] | None = None,
         min_growth: int = 2 << 20,
         max_growth: int = 1 << 62,
+        alignment: int = 256,
     ) -> None:
         self._add_region, self._release_region = add_region, release_region
         self._min_growth, self._max_growth = min_growth, max_growth
-        self._new_fence = new_fence
+        self._new_fence, self._alignment = new_fence, alignment
         self._lock = threading.RLock()
         self._total_bytes = self._free_bytes = 0
         self._regions: set[Span] = set()
@@ -75,7 +75,7 @@ class Arena:
 
         This adds a region if need be, and waits for nothing else but the process's own GPU work.
         """
-        size = -(-size // _ALIGNMENT) * _ALIGNMENT or _ALIGNMENT
+        size = -(-size // self._alignment) * self._alignment or self._alignment
         # One fence serves many spans, and has usually passed by the time that they are needed.
         dropped = len(self._dropped)
         if dropped and (self._collects_all or 4 * dropped * size >= self._total_bytes):

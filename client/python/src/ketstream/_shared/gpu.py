@@ -77,6 +77,16 @@ class Gpu:
         if size:
             self._in_context("cuMemcpyAsync", target, source, size, stream)
 
+    def hold_back_later_work(self, stream: int) -> None:
+        """Makes later work on every stream follow what `stream` has now. The host doesn't wait."""
+        with self._current():
+            event = _call("cuEventCreate", driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            try:
+                _call("cuEventRecord", event, stream)
+                _call("cuCtxWaitEvent", self._context, event)
+            finally:
+                _call("cuEventDestroy", event)
+
     def wait(self, stream: int) -> None:
         self._in_context("cuStreamSynchronize", stream)
 

@@ -30,6 +30,8 @@ class Regions:
         # What unmaps each region, and the sizes of those in host memory.
         self._mappings: dict[int, ExitStack] = {}
         self._host_sizes: dict[int, int] = {}
+        # The file of each region in host memory.
+        self.descriptors: dict[int, int] = {}
         self._uses_gpu = False
         cleanup.callback(self._unmap_all)
         self._host_limit = host_bytes
@@ -56,6 +58,8 @@ class Regions:
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
             mapping = unmapping.enter_context(mmap.mmap(descriptor, region.bytes, flags))
             self._host_sizes[region.region_id] = region.bytes
+            kept = self.descriptors[region.region_id] = os.dup(descriptor)
+            unmapping.callback(os.close, kept)
         return Span(region.region_id, 0, region.bytes, np.frombuffer(mapping, "u1").ctypes.data)
 
     def add_host_if_offered(self, size: int, deadline: Deadline) -> Span:
@@ -87,6 +91,7 @@ class Regions:
         """For one that neither the caller nor its GPU still uses."""
         self._mappings.pop(region).close()
         self._host_sizes.pop(region, None)
+        self.descriptors.pop(region, None)
         self._refused_until = 0.0
         self._lease.release(region)
 

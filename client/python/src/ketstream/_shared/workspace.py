@@ -9,7 +9,9 @@ from ketstream._deadline import Deadline
 from ketstream._errors import Error, TooLarge, Unavailable
 from ketstream._inputs.frameworks import GpuRows
 from ketstream._shared.arena import Arena
+from ketstream._shared.lasting import LastingSlot
 from ketstream._shared.lease import Lease
+from ketstream._shared.pages import PAGE_BYTES
 from ketstream._shared.regions import Regions
 from ketstream._shared.slot import Slot
 from ketstream._threads import start_safely
@@ -17,7 +19,6 @@ from ketstream._transport import fork, framing
 from ketstream._transport.connection import Connection
 from ketstream._transport.doorbell import Doorbell
 from ketstream._transport.link import Pool
-from ketstream._types import Array
 
 
 def _repeat(
@@ -33,7 +34,9 @@ class Workspace:
         self._connection = connection
         self.links = pool
         # The slots of Client.empty's arrays.
-        self.lasting: list[weakref.ref[Slot]] = []
+        self.lasting: list[weakref.ref[LastingSlot]] = []
+        # Whether such a slot's span may have been left copy-on-write by an earlier array.
+        self.had_private_pages = False
         self._closing = pool.everyone.closing
         # It closes in reverse, so a handle is closed before the server frees its memory.
         cleanup = ExitStack()
@@ -47,11 +50,12 @@ class Workspace:
         self.regions = regions = Regions(lease, connection.settings.shared_host_bytes, cleanup)
         idle_seconds = min(lease.opened.idle_region_seconds, threading.TIMEOUT_MAX)
         release = regions.release
-        self.host = Arena(regions.add_host_if_offered, release)
+        # Host slots are whole pages, so that each can be made copy-on-write by itself.
+        self.host = Arena(regions.add_host_if_offered, release, alignment=PAGE_BYTES)
         # It starts larger, since each quarter of it that is reused costs a fence.
         self._device = Arena(regions.add_gpu, release, regions.fence, min_growth=64 << 20)
         # A large array of the caller's is no sign that another will follow.
-        self._lasting = Arena(regions.add_host, release, max_growth=64 << 20)
+        self._lasting = Arena(regions.add_host, release, max_growth=64 << 20, alignment=PAGE_BYTES)
         cleanup.callback(self._device.close)
         cleanup.callback(pool.close)
         fork.gate.watchers.add(self)
@@ -113,19 +117,16 @@ class Workspace:
             raise Unavailable(f"{self._connection.address}: the rows went with the server")
 
     def lasting_slot(self, size: int, deadline: Deadline) -> Slot:
-        """For an array of the caller's, which `place_of` then finds."""
-        slot = Slot(self, self._lasting, size, deadline)
-        slot.handed_out = True
+        """For an array of the caller's, which `lasting_under` then finds."""
+        slot = LastingSlot(self, self._lasting, size, deadline)
         self.lasting.append(weakref.ref(slot, self.lasting.remove))
         return slot
 
-    def place_of(self, rows: Array) -> bytes | None:
-        """The serialized input place of dense rows, if they lie in a lasting slot."""
-        start = rows.ctypes.data
-        if start % rows.itemsize == 0:
-            for each in self.lasting.copy():
-                if (slot := each()) and 0 <= start - slot.pointer <= slot.size - rows.nbytes:
-                    return slot.place("input", start)
+    def lasting_under(self, start: int, size: int) -> LastingSlot | None:
+        """The lasting slot that has these bytes, if there is one."""
+        for each in self.lasting.copy():
+            if (slot := each()) and 0 <= start - slot.pointer <= slot.size - size:
+                return slot
         return None
 
     def settle(self) -> None:
@@ -134,10 +135,9 @@ class Workspace:
             self._device.collect()
 
     def before_fork(self) -> None:
-        """A child sees the caller's arrays in the same memory, where it expects copies."""
         for slot in self.host.borrowers() + self._lasting.borrowers():
             if isinstance(slot, Slot) and slot.handed_out:
-                slot.abandon()
+                slot.before_fork()
 
     def _trim(self) -> None:
         # As in `settle`. The second error is for a thread that can't start as the program ends.

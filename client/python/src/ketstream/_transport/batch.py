@@ -7,6 +7,7 @@ from ketstream._types import Array
 if TYPE_CHECKING:
     import threading
 
+    from ketstream._shared.lasting import LastingSlot
     from ketstream._shared.slot import Slot
     from ketstream._transport.backoff import Backoff
     from ketstream._transport.definition import Definition
@@ -27,6 +28,10 @@ class Batch:
     first_row = 0
     # Whether `rows` stay as they are until the reply, and so need no copy of their own.
     stable = False
+    # Whether it comes from a list, which unlike a generator runs no code that could change rows.
+    listed = False
+    # The slot in which the server reads the rows, if that is copy-on-write for this process.
+    protected: "LastingSlot | None" = None
     # Whether it is known that no batch follows.
     last = False
     # The caller's array for the result, if it has one.
@@ -76,7 +81,7 @@ class Batch:
         if error is None:
             if self.staging:
                 self.spares.append(self.staging)
-            self.rows = self.staging = None
+            self.rows = self.staging = self.protected = None
         self.error = error
         self.done = True
 
@@ -85,5 +90,5 @@ class Batch:
         error = self.error
         assert error is not None
         self.error = self.rows = self.staging = self.states = self.output = self.into = None
-        self.mirror = None
+        self.mirror = self.protected = None
         return error

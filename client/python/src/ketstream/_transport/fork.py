@@ -115,9 +115,9 @@ class Gate:
 
     def _close(self) -> None:
         with self._lock:
+            self.forking.add(threading.get_ident())
             for watcher in list(self.watchers):
                 watcher.before_fork()
-            self.forking.add(threading.get_ident())
             for wind_up, _ in self._users.values():
                 wind_up()
             self._changed.wait_for(lambda: not self._users, _PATIENCE_SECONDS)
