@@ -14,6 +14,7 @@ class SlowGpu : public Gpu {
  public:
   int recorded() const { return recorded_; }
   int finished() const { return finished_; }
+  int waits() const { return waits_; }
 
  private:
   class Mark : public Fence {
@@ -33,7 +34,13 @@ class SlowGpu : public Gpu {
   absl::StatusOr<std::unique_ptr<Fence>> RecordFence() override {
     return std::make_unique<Mark>(*this);
   }
+  absl::Status WaitForAll() override {
+    finished_ = recorded_;
+    ++waits_;
+    return absl::OkStatus();
+  }
   void AllowCaptures() override {}
+  absl::StatusOr<Mapping> Allocate(size_t /*bytes*/) override { return Unused(); }
   const std::string& uuid() const override { return uuid_; }
   absl::StatusOr<Mapping> Import(const Descriptor& /*fd*/, size_t /*bytes*/) override {
     return Unused();
@@ -48,6 +55,7 @@ class SlowGpu : public Gpu {
   std::string uuid_;
   int recorded_ = 0;
   int finished_ = 0;
+  int waits_ = 0;
 };
 
 Arena::AddRegion Budget(uint64_t left) {
@@ -96,14 +104,11 @@ TEST(ArenaTest, OnlyARegionThatWasUnusedForAWholePeriodIsReleased) {
   const Slot slot = *arena.Take(kMiB);
   EXPECT_EQ(trim_twice(), 0);
   arena.Give(slot);
-  EXPECT_EQ(trim_twice(), 0);
-  EXPECT_EQ(gpu->recorded(), 0);
-  arena.Settle();
-  EXPECT_EQ(trim_twice(), 0) << "the GPU may still read the slot";
-  ASSERT_TRUE(static_cast<Gpu&>(*gpu).RecordFence().value()->Wait().ok());
   arena.Trim();
   EXPECT_EQ(released, 0);
+  EXPECT_EQ(gpu->waits(), 1) << "the GPU may still have read the slot";
   EXPECT_EQ(trim_twice(), 1);
+  EXPECT_EQ(gpu->recorded(), 0) << "a fence would break the capture of a graph";
 }
 
 TEST(ArenaTest, WrittenOffSlotIsNeverReusedAndGoesWithItsRegion) {

@@ -1,4 +1,5 @@
 // Rows and states that stay on the GPU.
+#include "absl/time/clock.h"
 #include "tests/client/client_test.h"
 #include "tests/client/slow_copy.h"
 
@@ -53,6 +54,31 @@ TEST_P(GpuClientTest, SlotIsNotReusedOrUnmappedWhileASlowKernelHasYetToReadIt) {
   std::vector<Value> expected(seen.size());
   for (int number = 0; number < kBatches; ++number) expected[number * kAmplitudes + number] = 1;
   EXPECT_TRUE(seen == expected);
+}
+
+TEST_P(GpuClientTest, DestructorsBreakNoCaptureAndUnmapNothingThatIsStillRead) {
+  const std::shared_ptr<Value> copy = OnGpu(std::vector<Value>(16));
+  std::optional<Stream> stream = *Connect().OpenStream({"basis", 4}, Options());
+  Array states;
+  for (int number = 0; number < 3; ++number) {
+    ASSERT_EQ(SendNumbered(*stream, number), absl::OkStatus());
+    states = *stream->Receive();
+  }
+  cudaStream_t captured = nullptr;
+  CheckCuda(cudaStreamCreateWithFlags(&captured, cudaStreamNonBlocking));
+  for (int i = 0; i < 50; ++i) SlowCopy(copy.get(), states.data(), 32, side());
+  CheckCuda(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal));
+  stream.reset();
+  states = {};
+  absl::SleepFor(absl::Seconds(2));  // The clean-up runs meanwhile.
+  cudaGraph_t graph = nullptr;
+  ASSERT_EQ(cudaStreamEndCapture(captured, &graph), cudaSuccess);
+  CheckCuda(cudaGraphDestroy(graph));
+  CheckCuda(cudaStreamDestroy(captured));
+  CheckCuda(cudaDeviceSynchronize());
+  Value amplitude;
+  CheckCuda(cudaMemcpy(&amplitude, copy.get() + 2, sizeof(Value), cudaMemcpyDefault));
+  EXPECT_EQ(amplitude, Value(1));
 }
 
 TEST_P(GpuClientTest, KeepingEveryResultEndsInAClearErrorAndHarmsNone) {

@@ -26,7 +26,7 @@ Arena::Arena(AddRegion add_region, std::shared_ptr<Gpu> gpu, ReleaseRegion relea
 Arena::~Arena() {
   if (gpu_ == nullptr || regions_.empty()) return;
   // This fails only if the context has gone, and its work with it.
-  if (const auto fence = gpu_->RecordFence(); fence.ok()) (*fence)->Wait().IgnoreError();
+  gpu_->WaitForAll().IgnoreError();
 }
 
 absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
@@ -66,14 +66,20 @@ void Arena::WriteOff(Slot slot) {
   Give(slot);
 }
 
-void Arena::Settle() {
-  const absl::MutexLock lock(mutex_);
-  Collect(0).IgnoreError();  // The next Take will show that the GPU has failed.
-}
-
 void Arena::Trim() {
+  std::vector<Slot> unfenced;
+  {
+    const absl::MutexLock lock(mutex_);
+    const absl::MutexLock given_lock(given_mutex_);
+    if (std::exchange(overdue_, true) && gpu_ != nullptr) {
+      unfenced.swap(given_);
+      given_bytes_ = 0;
+    }
+  }
+  // If the GPU has failed, the next Take will show that.
+  if (!unfenced.empty() && !gpu_->WaitForAll().ok()) unfenced.clear();
   const absl::MutexLock lock(mutex_);
-  overdue_ = true;
+  for (const Slot& slot : unfenced) TakeBack(slot);
   if (gpu_ == nullptr) Collect(0).IgnoreError();  // Only a fence can fail.
   while (!fenced_.empty() && fenced_.front().fence->Passed()) FreeOldestFenced();
   Release(std::exchange(unused_, {}));

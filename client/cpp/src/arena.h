@@ -55,11 +55,9 @@ class Arena {
   // forked child's mapping outlives.
   void WriteOff(Slot slot);
 
-  // Lets Trim release the GPU regions of the slots that have come back by now.
-  void Settle();
-
   // Releases the regions that nothing has used since the last call of this. It makes no fence,
-  // since one from another thread would break the capture of a CUDA graph.
+  // since that would break the capture of a CUDA graph. If no Take has come meanwhile to fence the
+  // slots that have come back, it waits for the GPU's work instead.
   void Trim();
 
   // Of the slots that are out.

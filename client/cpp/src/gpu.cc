@@ -1,13 +1,25 @@
 #include "client/cpp/src/gpu.h"
 
+#include <dlfcn.h>
+
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "common/cuda_driver.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
+
+// The least that the driver gives a block of its own.
+constexpr size_t kTokenBytes = size_t{2} << 20U;
+
+// For a function that CudaDriver lacks. That has loaded the library, which stays loaded.
+template <typename Function>
+Function* DriverFunction(const char* symbol) {
+  return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), symbol));
+}
 
 // The primary context is retained for the life of the process, as the CUDA runtime does.
 struct Context {
@@ -44,7 +56,11 @@ class CudaFence : public Fence {
 class CudaGpu : public Gpu {
  public:
   CudaGpu(Context context, int ordinal, std::string uuid)
-      : driver_(*context.driver), context_(context), ordinal_(ordinal), uuid_(std::move(uuid)) {}
+      : driver_(*context.driver),
+        context_(context),
+        ordinal_(ordinal),
+        uuid_(std::move(uuid)),
+        token_(CudaGpu::Allocate(kTokenBytes).value_or(nullptr)) {}
 
   const std::string& uuid() const override { return uuid_; }
 
@@ -71,6 +87,27 @@ class CudaGpu : public Gpu {
     return UnmapInContext(DevicePointer(address), [&driver = driver_, address] {
       driver.Warn(driver.cuIpcCloseMemHandle(address), "cuIpcCloseMemHandle");
     });
+  }
+
+  absl::StatusOr<Mapping> Allocate(size_t bytes) override {
+    static auto* const kAllocate = DriverFunction<decltype(cuMemAlloc)>("cuMemAlloc_v2");
+    static auto* const kFree = DriverFunction<decltype(cuMemFree)>("cuMemFree_v2");
+    const Current current(context_);
+    CUdeviceptr address = 0;
+    KETSTREAM_TRY(driver_.Check(kAllocate(&address, bytes), "cuMemAlloc"));
+    return UnmapInContext(DevicePointer(address), [&driver = driver_, address] {
+      driver.Warn(kFree(address), "cuMemFree");
+    });
+  }
+
+  // cuCtxSynchronize and cuCtxRecordEvent break a capture from any thread. Freeing memory also
+  // waits for all queued work, and a thread in the relaxed mode may do that during a capture.
+  absl::Status WaitForAll() override {
+    const absl::MutexLock lock(mutex_);
+    if (token_ == nullptr) KETSTREAM_TRY(Allocate(kTokenBytes).status());
+    token_.reset();
+    token_ = Allocate(kTokenBytes).value_or(nullptr);
+    return absl::OkStatus();
   }
 
   void AllowCaptures() override {
@@ -115,6 +152,9 @@ class CudaGpu : public Gpu {
   Context context_;
   int ordinal_;
   std::string uuid_;
+  absl::Mutex mutex_;
+  // What WaitForAll frees. It is allocated ahead, since the GPU may be full by then.
+  Mapping token_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

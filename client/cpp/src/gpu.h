@@ -32,11 +32,17 @@ class Gpu {
   virtual absl::StatusOr<Mapping> Import(const Descriptor& descriptor, size_t bytes) = 0;
   virtual absl::StatusOr<Mapping> OpenIpcHandle(std::string_view handle) = 0;
 
+  // Memory of this process's own. Its last owner frees it, which waits for the queued work.
+  virtual absl::StatusOr<Mapping> Allocate(size_t bytes) = 0;
+
   // Keeps this thread's calls from breaking another's capture of a CUDA graph.
   virtual void AllowCaptures() = 0;
 
-  // Covers all that is queued so far, on every stream.
+  // Covers all that is queued so far, on every stream. It breaks any capture of a CUDA graph.
   virtual absl::StatusOr<std::unique_ptr<Fence>> RecordFence() = 0;
+
+  // Waits for the same work. After AllowCaptures on this thread, it breaks no capture.
+  virtual absl::Status WaitForAll() = 0;
 
   // Copies `bytes`, which may be none, after the work on `stream`, and waits for both.
   virtual absl::Status Copy(void* to, const void* from, size_t bytes, void* stream) = 0;

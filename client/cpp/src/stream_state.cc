@@ -84,8 +84,6 @@ StreamState::~StreamState() {
     session_->idle_links().Give(KeyOf(connection), link);
   }
   for (const std::shared_ptr<Link>& link : closing) session_->Close(link);
-  // A fence for each single batch would cost more than it frees.
-  if (workspace_ != nullptr && options_.gpu && sent_ > 1) workspace_->arena(true).Settle();
 }
 
 absl::Status StreamState::Attach() {

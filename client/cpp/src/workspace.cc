@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/background.h"
 #include "common/status_macros.h"
 
 namespace ketstream::client {
@@ -20,7 +21,15 @@ absl::StatusOr<std::shared_ptr<Workspace>> Workspace::Open(std::shared_ptr<const
                                                            const std::string& device,
                                                            std::shared_ptr<Gpu> gpu,
                                                            absl::Time deadline) {
-  std::shared_ptr<Workspace> workspace(new Workspace(std::move(endpoint), std::move(gpu)));
+  // The last owner may be any Array, whose destructor must not wait for the GPU.
+  const auto destroy = [](Workspace* workspace) {
+    if (workspace->gpu() == nullptr) return delete workspace;
+    RunInBackground([workspace] {
+      workspace->gpu()->AllowCaptures();
+      delete workspace;
+    });
+  };
+  std::shared_ptr<Workspace> workspace(new Workspace(std::move(endpoint), std::move(gpu)), destroy);
   KETSTREAM_TRY(workspace->Start(device, deadline));
   return workspace;
 }
