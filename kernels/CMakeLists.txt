@@ -2,7 +2,7 @@ add_library(ketstream_kernels STATIC
   catalogue.cc circuit_of.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
   chain/chain.cc chain/loops.cc math/residues.cc
   circuit/adjoint.cc circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/exchange.cc
-  circuit/expressions.cc circuit/fuser.cc circuit/lower.cc circuit/schedule.cc circuit/unitary.cc
+  circuit/expressions.cc circuit/footprint.cc circuit/fuser.cc circuit/lower.cc circuit/schedule.cc circuit/unitary.cc
   cpu/chain.cc cpu/circuit.cc cpu/circuit_tiles.cc cpu/gram.cc cpu/jobs.cc cpu/kernels.cc cpu/layered.cc
   cpu/normalise.cc cpu/product.cc
   cuda/layered_passes.cc

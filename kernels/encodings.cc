@@ -82,13 +82,16 @@ absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
 }
 
 // Null if the inverse is beyond a limit, which then fails only gradients.
-std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source) {
-  absl::StatusOr<circuit::Adjoint> adjoint = circuit::Adjoint::From(source);
+std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source,
+                                                  const PlanLimits& limits) {
+  absl::StatusOr<circuit::Adjoint> adjoint = circuit::Adjoint::From(source, limits.compile_bytes);
   return adjoint.ok() ? std::make_shared<const circuit::Adjoint>(*std::move(adjoint)) : nullptr;
 }
 
 // One that is no chain is an error only if it is too wide for states.
-absl::Status AddChain(const circuit::Circuit& source, Program& program) {
+absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, Program& program) {
+  if (program.qubits > kMaxQubits)
+    KETSTREAM_TRY(circuit::Footprint::Of(source).Within(limits.compile_bytes));
   absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
   if (!chain.ok()) return program.qubits > kMaxQubits ? chain.status() : absl::OkStatus();
   program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
@@ -98,7 +101,8 @@ absl::Status AddChain(const circuit::Circuit& source, Program& program) {
 }
 
 // Gives an encoding what its purpose needs from its circuit.
-absl::Status AddFromCircuit(const Request& request, const Options& options, Program& program) {
+absl::Status AddFromCircuit(const Request& request, const Options& options,
+                            const PlanLimits& limits, Program& program) {
   const bool is_gram = request.purpose == Purpose::kGram;
   const bool has_pairs = options.entanglement.has_value();
   const bool wants_chain =
@@ -109,21 +113,23 @@ absl::Status AddFromCircuit(const Request& request, const Options& options, Prog
   KETSTREAM_LET(pairs, PairsOf(options.entanglement.value_or(Pairs()), program.qubits));
   // Bind refuses columns that are out of range.
   const auto source = CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
-  if (source && wants_chain) return AddChain(*source, program);
-  if (source) program.adjoint = AdjointOf(*source);
+  if (source && wants_chain) return AddChain(*source, limits, program);
+  if (source) program.adjoint = AdjointOf(*source, limits);
   if (program.qubits <= kMaxQubits) return absl::OkStatus();
   return Error(Cause::kTooLarge, absl::StrCat("this ", program.encoding, " has more than the ",
                                               circuit::kMaxGates, " gates that a chain may have"));
 }
 
-absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Circuit& source) {
+absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Circuit& source,
+                                                              const PlanLimits& limits) {
   Program program = {.encoding = kCircuitName, .qubits = static_cast<int>(source.qubits)};
   if (source.qubits > kMaxQubits) {
     KETSTREAM_TRY(circuit::Check(source));
-    KETSTREAM_TRY(AddChain(source, program));
+    KETSTREAM_TRY(AddChain(source, limits, program));
     return std::make_shared<const Program>(std::move(program));
   }
-  KETSTREAM_LET(compiled, circuit::Compiled::From(source));
+  KETSTREAM_LET(compiled, circuit::Compiled::From(source, circuit::Direction::kForward,
+                                                  limits.compile_bytes));
   Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
                         source.qubit0_is_high};
   if (source.amplitude_pad) {
@@ -133,8 +139,8 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
   program.recipe = recipe;
-  program.adjoint = AdjointOf(source);
-  KETSTREAM_TRY(AddChain(source, program));
+  program.adjoint = AdjointOf(source, limits);
+  KETSTREAM_TRY(AddChain(source, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }
 
@@ -186,7 +192,7 @@ std::string_view Describe(RowLength length) {
 
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits) {
-  if (request.circuit != nullptr) return CompileCircuit(*request.circuit);
+  if (request.circuit != nullptr) return CompileCircuit(*request.circuit, limits);
   KETSTREAM_LET(encoding, Find(request.encoding));
   KETSTREAM_TRY(CheckQubits(*encoding, request));
   KETSTREAM_TRY(CheckRanges(request.options, limits));
@@ -194,7 +200,7 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
   const auto qubits = static_cast<int>(request.qubits);
   KETSTREAM_LET(recipe, encoding->recipe(options, qubits));
   Program program = {encoding->name, qubits, encoding->row_length, recipe};
-  KETSTREAM_TRY(AddFromCircuit(request, options, program));
+  KETSTREAM_TRY(AddFromCircuit(request, options, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/circuit/circuit.h"
+#include "kernels/circuit/footprint.h"
 #include "kernels/plan.h"
 
 namespace ketstream::kernels {
@@ -50,6 +50,8 @@ struct PlanLimits {
   uint64_t max_rows = uint64_t{1} << 24;  // At most kMaxRows.
   int64_t max_reps = 100;
   uint64_t max_pairs = 4096;  // At most what Layered::pair_counts can hold.
+  // For compiling one circuit.
+  uint64_t compile_bytes = circuit::kMostCompileBytes;
 };
 
 struct Encoding {

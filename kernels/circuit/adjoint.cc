@@ -76,8 +76,8 @@ void ForUses(const Code& code, const SlopeOffsets& slopes, Visit visit) {
 
 }  // namespace
 
-absl::StatusOr<Adjoint> Adjoint::From(const Circuit& circuit) {
-  KETSTREAM_LET(inverse, Compiled::From(circuit, Direction::kBackward));
+absl::StatusOr<Adjoint> Adjoint::From(const Circuit& circuit, uint64_t memory) {
+  KETSTREAM_LET(inverse, Compiled::From(circuit, Direction::kBackward, memory));
   Adjoint out;
   out.inverse_ = std::move(inverse);
   const Code code = out.inverse_.At(out.inverse_.tables().data(), nullptr);

@@ -8,7 +8,7 @@ namespace ketstream::kernels::circuit {
 
 class Adjoint {
  public:
-  static absl::StatusOr<Adjoint> From(const Circuit& circuit);
+  static absl::StatusOr<Adjoint> From(const Circuit& circuit, uint64_t memory);
 
   const Compiled& inverse() const { return inverse_; }
   // For each of its passes.

@@ -54,6 +54,8 @@ struct Circuit {
   bool unit_rows = false;
   std::vector<Node> nodes;
   std::vector<Gate> gates;
+  // The size of the message that it was read from, if any. It bounds the gates' lists and labels.
+  uint64_t text_bytes = 0;
 };
 
 // Backward is the inverse of the gates, which acts on a state that is there already.

@@ -34,11 +34,13 @@ Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tabl
 
 }  // namespace
 
-absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction) {
+absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction,
+                                        uint64_t memory) {
   KETSTREAM_TRY(Check(circuit));
+  KETSTREAM_TRY(Footprint::Of(circuit).Within(memory));
   if (circuit.qubits > kMaxQubits) return TooWideForStates(circuit.qubits);
   KETSTREAM_LET(expressions, CompileExpressions(circuit));
-  KETSTREAM_LET(lowered, Lower(circuit, expressions, direction));
+  KETSTREAM_LET(lowered, Lower(circuit, expressions, direction, memory));
   const auto qubits = static_cast<int>(circuit.qubits);
   Tables tables;
   Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),

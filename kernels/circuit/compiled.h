@@ -11,6 +11,7 @@
 #include "kernels/circuit/circuit.h"
 #include "kernels/circuit/code.h"
 #include "kernels/circuit/expressions.h"
+#include "kernels/circuit/footprint.h"
 #include "kernels/circuit/packed.h"
 #include "kernels/scalar_type.h"
 
@@ -20,9 +21,10 @@ struct Tables;
 
 class Compiled {
  public:
-  // An error names the gate.
+  // An error names the gate. Compiling may take `memory` bytes.
   static absl::StatusOr<Compiled> From(const Circuit& circuit,
-                                       Direction direction = Direction::kForward);
+                                       Direction direction = Direction::kForward,
+                                       uint64_t memory = kMostCompileBytes);
 
   // It has no passes, and only works out the angles.
   static Compiled OfAngles(const Circuit& circuit, Expressions expressions);

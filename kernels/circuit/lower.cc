@@ -5,8 +5,10 @@
 #include <numbers>
 #include <ranges>
 
+#include "common/status_macros.h"
 #include "kernels/circuit/check.h"
 #include "kernels/circuit/coefficients.h"
+#include "kernels/circuit/footprint.h"
 #include "kernels/circuit/fuser.h"
 #include "kernels/circuit/unitary.h"
 #include "kernels/error.h"
@@ -204,8 +206,9 @@ class Lowering {
 }  // namespace
 
 absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions,
-                              Direction direction) {
+                              Direction direction, uint64_t memory) {
   Lowering lowering(circuit, expressions, direction);
+  Footprint footprint = Footprint::Of(circuit);
   for (size_t done = 0; done < circuit.gates.size(); ++done) {
     const size_t i = direction == Direction::kForward ? done : circuit.gates.size() - 1 - done;
     lowering.Add(circuit.gates[i]);
@@ -215,6 +218,8 @@ absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& express
           std::format("up to {}, the circuit comes to more than the limit of {} operations",
                       GateName(i, circuit.gates[i].label), kMaxPrimitives));
     }
+    footprint.primitives = lowering.fuser().size();
+    KETSTREAM_TRY(footprint.Within(memory));
   }
   return std::move(lowering.fuser()).Finish();
 }

@@ -6,8 +6,8 @@
 
 namespace ketstream::kernels::circuit {
 
-// Fails only if there would be more than kMaxPrimitives.
+// Fails only if there would be more than kMaxPrimitives, or more than fit in `memory` bytes.
 absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions,
-                              Direction direction);
+                              Direction direction, uint64_t memory);
 
 }  // namespace ketstream::kernels::circuit

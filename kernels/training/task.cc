@@ -16,8 +16,9 @@ absl::Status CheckGradient(const Plan& plan, Task::Result result) {
                  std::format("{} has no gradient, since its rows are integers", program.encoding));
   }
   if (program.adjoint == nullptr) {
-    return Error(Cause::kTooLarge,
-                 std::format("this {} has too many gates for a gradient", program.encoding));
+    return Error(Cause::kTooLarge, std::format("this {} has too many gates for a gradient, or for "
+                                               "compiling one within --compile_memory",
+                                               program.encoding));
   }
   if (result == Task::Result::kWholeGradient && plan.shape.input == ScalarType::kInt64) {
     return Error(Cause::kBadShape, "rows of int64 have no gradient; send them as float64");

@@ -22,7 +22,7 @@ namespace circuit = kernels::circuit;
 constexpr std::array<std::string_view, 8> kGateKinds = {"rotation", "matrix", "phase", "h",
                                                         "x",        "y",      "z",     "swap"};
 
-absl::Status CheckCounts(std::string_view serialized) {
+absl::Status CheckCounts(std::string_view serialized, uint64_t memory) {
   using google::protobuf::internal::WireFormatLite;
   google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(serialized.data()),
                                                static_cast<int>(serialized.size()));
@@ -33,7 +33,8 @@ absl::Status CheckCounts(std::string_view serialized) {
     gates += WireFormatLite::GetTagFieldNumber(tag) == v1::Circuit::kGatesFieldNumber ? 1 : 0;
     nodes += WireFormatLite::GetTagFieldNumber(tag) == v1::Circuit::kNodesFieldNumber ? 1 : 0;
   }
-  return circuit::CheckCounts(gates, nodes);
+  KETSTREAM_TRY(circuit::CheckCounts(gates, nodes));
+  return circuit::Footprint{serialized.size(), gates, nodes}.Within(memory);
 }
 
 template <typename Enum>
@@ -76,8 +77,8 @@ absl::StatusOr<circuit::Gate> GateOf(const v1::Gate& gate) {
 
 }  // namespace
 
-absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized) {
-  KETSTREAM_TRY(CheckCounts(serialized));
+absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized, uint64_t memory) {
+  KETSTREAM_TRY(CheckCounts(serialized, memory));
   google::protobuf::Arena arena;
   v1::Circuit& message = *google::protobuf::Arena::Create<v1::Circuit>(&arena);
   if (!message.ParseFromString(serialized))
@@ -90,7 +91,8 @@ absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized) {
   circuit::Circuit out = {.qubits = message.qubits(),
                           .qubit0_is_high = message.qubit0_is_high(),
                           .inputs = message.inputs(),
-                          .weights = message.weight_shape().empty() ? 0U : 1U};
+                          .weights = message.weight_shape().empty() ? 0U : 1U,
+                          .text_bytes = serialized.size()};
   for (const uint64_t size : message.weight_shape())
     out.weights = std::min<uint64_t>(out.weights, UINT32_MAX) * size;
   if (message.has_amplitude_start()) {

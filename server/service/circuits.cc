@@ -29,9 +29,9 @@ bool IsShort(const CircuitText& text) {
   return encoding.reps() <= 8 && int64_t{std::max(encoding.reps(), 2)} * encoding.qubits() <= 2048;
 }
 
-absl::StatusOr<kernels::Request> RequestIn(const CircuitText& text) {
+absl::StatusOr<kernels::Request> RequestIn(const CircuitText& text, uint64_t memory) {
   if (text.form() == CircuitText::Form::kEncoding) return RequestOf(HeaderIn(text));
-  KETSTREAM_LET(source, ParseCircuit(text.bytes()));
+  KETSTREAM_LET(source, ParseCircuit(text.bytes(), memory));
   return kernels::Request{.circuit =
                               std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
 }
@@ -120,7 +120,7 @@ Circuits::Result Circuits::FindOrCompile(Order& order) {
   // An equal text may have been ahead of this one in the queue.
   if (std::shared_ptr<const kernels::Program> known = Find(*text)) return known;
   const std::string digest = text->Digest();
-  KETSTREAM_LET(request, RequestIn(*text));
+  KETSTREAM_LET(request, RequestIn(*text, limits_.compile_bytes));
   text.reset();
   KETSTREAM_LET(program, kernels::Compile(request, limits_));
   request = {};
