@@ -11,6 +11,7 @@ else()
 endif()
 
 add_library(ketstream_service STATIC
+  memory_defaults.cc
   service/batch.cc service/batch_stream.cc service/call_state.cc service/circuit_text.cc service/circuit_wire.cc
   service/circuits.cc service/definitions.cc service/descriptor_server.cc
   service/doorbell.cc service/doorbells.cc service/encoder_service.cc service/framing.cc

@@ -43,7 +43,7 @@ ABSL_FLAG(std::vector<std::string>, devices, kDefaults.fleet.devices,
           "auto, or a list of cpu and GPU numbers. Each entry gets an engine.");
 ABSL_FLAG(uint32_t, cpu_threads, 0, "Threads for each CPU engine. 0 shares out the cores.");
 ABSL_FLAG(ketstream::server::ByteSize, host_memory, {},
-          "Host memory for all engines. 0 is half of the machine's.");
+          "Host memory for all engines. 0 is half of the machine's, or less if that is small.");
 ABSL_FLAG(ketstream::server::ByteSize, device_memory, {},
           "Memory on each GPU. 0 is 90% of what is free at the start.");
 ABSL_FLAG(double, device_share, kDefaults.fleet.device_share,
@@ -67,13 +67,18 @@ ABSL_FLAG(absl::Duration, reference_timeout, kDefaults.limits.reference_timeout,
           "A Gram stream that holds reference rows ends if it gets no batch for this long.");
 ABSL_FLAG(ketstream::server::ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
           "The largest request message.");
-ABSL_FLAG(ketstream::server::ByteSize, stream_window, {kDefaults.stream_window},
-          "How much of a stream's requests gRPC reads ahead.");
-ABSL_FLAG(ketstream::server::ByteSize, buffer_memory, {},
-          "Beyond this much in gRPC's buffers, calls are cut. 0 is half of --host_memory, or 2GiB "
-          "if that is more.");
-ABSL_FLAG(ketstream::server::ByteSize, circuit_memory, {kDefaults.limits.circuit_bytes},
-          "Host memory for the circuits that are arriving, in use or kept.");
+ABSL_FLAG(
+    ketstream::server::ByteSize, stream_window, {},
+    "How much of a stream's requests gRPC reads ahead. 0 is 4MiB, or less with small buffers.");
+ABSL_FLAG(
+    ketstream::server::ByteSize, buffer_memory, {},
+    "Beyond this much in gRPC's buffers, calls are cut. 0 takes what the other budgets leave.");
+ABSL_FLAG(ketstream::server::ByteSize, circuit_memory, {},
+          "Host memory for the circuits that are in use or kept. 0 is 256MiB, or less on a small "
+          "machine.");
+ABSL_FLAG(ketstream::server::ByteSize, compile_memory, {},
+          "Host memory for compiling one circuit. 0 is 1GiB, which is enough for any, or less on a "
+          "small machine.");
 ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
 ABSL_FLAG(uint64_t, max_idle_calls, kDefaults.limits.max_idle_calls,
           "The most calls that clients may keep open between uses.");
@@ -138,9 +143,10 @@ absl::Status Check(const ServerOptions& options) {
   KETSTREAM_TRY(Require(
       limits.max_message_bytes >= 2 * kChunkBytes && limits.max_message_bytes <= uint64_t{1} << 30U,
       "--max_message_size must be from 2MiB to 1GiB"));
-  KETSTREAM_TRY(Require(
-      options.stream_window >= uint64_t{64} << 10U && options.stream_window <= uint64_t{1} << 30U,
-      "--stream_window must be from 64KiB to 1GiB"));
+  KETSTREAM_TRY(
+      Require(options.stream_window == 0 || (options.stream_window >= uint64_t{64} << 10U &&
+                                             options.stream_window <= uint64_t{1} << 30U),
+              "--stream_window must be from 64KiB to 1GiB"));
   KETSTREAM_TRY(Require(
       options.buffer_memory == 0 ||
           options.buffer_memory >= 2 * (limits.max_message_bytes + options.stream_window),
@@ -200,7 +206,8 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                 .keep_idle_memory = absl::GetFlag(FLAGS_keep_idle_memory)},
       .limits = {.plan = {.max_rows = absl::GetFlag(FLAGS_max_rows),
                           .max_reps = absl::GetFlag(FLAGS_max_reps),
-                          .max_pairs = absl::GetFlag(FLAGS_max_pairs)},
+                          .max_pairs = absl::GetFlag(FLAGS_max_pairs),
+                          .compile_bytes = absl::GetFlag(FLAGS_compile_memory).bytes},
                  .max_message_bytes = absl::GetFlag(FLAGS_max_message_size).bytes,
                  .circuit_bytes = absl::GetFlag(FLAGS_circuit_memory).bytes,
                  .max_streams = absl::GetFlag(FLAGS_max_streams),

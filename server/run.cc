@@ -21,12 +21,12 @@ namespace {
 
 // By default malloc returns gRPC's read buffers to the system and faults them in again for each
 // message, which costs a quarter of the wire's speed. It also has eight arenas for each core, of
-// which each may keep that much at its top.
+// which each may keep that much at its top, so a small container gets few whatever its cores.
 void TuneHeap() {
   // NOLINTBEGIN(concurrency-mt-unsafe): no thread that allocates has started.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
-  mallopt(M_ARENA_MAX, UsableCores());
+  mallopt(M_ARENA_MAX, std::min(UsableCores(), static_cast<int>(UsableMemory() >> 29U) + 1));
   // NOLINTEND(concurrency-mt-unsafe)
 }
 

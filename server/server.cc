@@ -9,7 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "common/machine.h"
 #include "common/status_macros.h"
+#include "server/memory_defaults.h"
 #include "server/service/encoder_service.h"
 
 namespace ketstream::server {
@@ -38,18 +40,26 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(age));
 }
 
-void BoundBuffers(grpc::ServerBuilder& builder, const ServerOptions& options, const Fleet& fleet) {
+void BoundBuffers(grpc::ServerBuilder& builder, const ServerOptions& options) {
   // By itself gRPC widens each stream's window to 16 MiB or more, and fills it while the stream
   // waits.
   const auto window = static_cast<int>(options.stream_window);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, std::min(window, 4 << 20));
-  uint64_t host = 0;
-  for (const auto& engine : fleet.engines()) host += engine->options().memory.total.host;
-  const uint64_t usual = std::max(uint64_t{2} << 30U, host / 2);
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(options.buffer_memory > 0 ? options.buffer_memory : usual));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.buffer_memory));
+}
+
+void FitMemory(ServerOptions& options) {
+  const Machine machine = {UsableMemory(), UsableCores(), Fleet::MostGpus(options.fleet)};
+  const uint64_t most = ChooseMemoryDefaults(machine, options);
+  spdlog::info("of {} MiB of memory, circuits get {} MiB, compiling {} and gRPC's buffers {}",
+               machine.memory >> 20U, options.limits.circuit_bytes >> 20U,
+               options.limits.plan.compile_bytes >> 20U, options.buffer_memory >> 20U);
+  if (most > machine.memory) {
+    spdlog::warn("under load the server may need {} MiB, and it has only {}", most >> 20U,
+                 machine.memory >> 20U);
+  }
 }
 
 auto OnGrpcThreads() {
@@ -82,6 +92,7 @@ absl::Status CannotListen(std::string_view addresses) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
+  FitMemory(options);
   auto server = absl::WrapUnique(new Server(std::move(options)));
   KETSTREAM_TRY(server->Assemble());
   return server;
@@ -126,7 +137,7 @@ absl::Status Server::Listen(const StreamContext& context) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   Configure(builder, options_.limits);
-  BoundBuffers(builder, options_, *fleet_);
+  BoundBuffers(builder, options_);
   service_ = MakeEncoderService(context, *streams_, *doorbells_, *tokens_);
   builder.RegisterService(service_.get());
   std::vector<std::string> addresses = options_.listen;

@@ -23,8 +23,9 @@ struct ServerOptions {
   std::string health_listen;
   AccessOptions access;
   absl::Duration shutdown_grace = absl::Seconds(20);
-  // What gRPC may read ahead for each stream, and hold in all. Zero is chosen from the budget.
-  uint64_t stream_window = uint64_t{4} << 20U;
+  // What gRPC may read ahead for each stream, and hold in all. These and the other budgets of host
+  // memory are chosen by memory_defaults.h if they are zero.
+  uint64_t stream_window = 0;
   uint64_t buffer_memory = 0;
   // The process that a private server belongs to, or zero.
   int parent = 0;

@@ -38,7 +38,7 @@ ketstream_test(ketstream-kernel-tests SOURCES
 
 ketstream_test(ketstream-server-tests
   SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
-    server/tiling_test.cc
+    server/memory_defaults_test.cc server/tiling_test.cc
   LIBRARIES ketstream_service)
 if(KETSTREAM_SANITIZE STREQUAL thread)
   ketstream_wrap_mutexes(ketstream-server-tests)

@@ -47,7 +47,7 @@ upgrade:
   # so its upgrade waits for a free GPU; with 1 it stops first, and calls fail meanwhile.
   maxUnavailable: null
 
-# The server takes half of the memory limit as its budget.
+# The server divides the memory limit among its budgets, and gives batches half. With a GPU, it needs 1Gi.
 resources:
   requests: { cpu: "4", memory: 16Gi }
   limits: { memory: 16Gi }

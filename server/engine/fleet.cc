@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -30,6 +31,10 @@ absl::StatusOr<std::vector<int>> Ordinals(const std::vector<std::string>& device
   }
   if (ordinals.empty()) return absl::InvalidArgumentError("--devices is empty");
   return ordinals;
+}
+
+bool IsAuto(const FleetOptions& options) {
+  return options.devices == std::vector<std::string>{"auto"};
 }
 
 uint64_t Or(uint64_t given, uint64_t otherwise) { return given > 0 ? given : otherwise; }
@@ -70,7 +75,7 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, 
   const auto part = static_cast<uint64_t>(options.device_share * info.total_device_bytes);
   const uint64_t on_device =
       Or(options.device_memory, std::min(info.free_device_bytes, part) / 10 * 9);
-  const Bytes budget = {.host = Or(options.host_memory, UsableMemory() / 2) / share.engines,
+  const Bytes budget = {.host = options.host_memory / share.engines,
                         .device = info.space == Space::kHost ? 0 : on_device / share.sharers};
   const Budget::Limits limits = LimitsOf(options, budget);
   const Bytes workspace = Limit(options.workspace_memory, budget);
@@ -84,12 +89,15 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, 
 }
 
 // Every GPU that works, or else the CPU.
-std::vector<int> UsableOrdinals(const Hardware& hardware) {
+std::vector<int> UsableOrdinals(const FleetOptions& options) {
+  const Hardware& hardware = options.hardware;
   const absl::StatusOr<int> count = hardware.count_gpus();
   std::vector<int> ordinals;
   for (int ordinal = 0; ordinal < count.value_or(0); ++ordinal) {
     // The engines' budgets depend on how many there are, so each is tried first.
-    const absl::Status status = OpenEngine({.hardware = hardware}, ordinal, {}).status();
+    const absl::Status status =
+        OpenEngine({.host_memory = options.host_memory, .hardware = hardware}, ordinal, {})
+            .status();
     if (status.ok()) {
       ordinals.push_back(ordinal);
     } else {
@@ -105,8 +113,7 @@ std::vector<int> UsableOrdinals(const Hardware& hardware) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options) {
-  const bool is_auto = options.devices == std::vector<std::string>{"auto"};
-  KETSTREAM_LET(ordinals, is_auto ? UsableOrdinals(options.hardware) : Ordinals(options.devices));
+  KETSTREAM_LET(ordinals, IsAuto(options) ? UsableOrdinals(options) : Ordinals(options.devices));
   std::vector<std::unique_ptr<Engine>> engines;
   std::map<int, int> opened;
   for (const int ordinal : ordinals) {
@@ -124,6 +131,13 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options
     engines.push_back(*std::move(engine));
   }
   return std::make_unique<Fleet>(std::move(engines));
+}
+
+int Fleet::MostGpus(const FleetOptions& options) {
+  if (IsAuto(options)) return options.hardware.count_gpus().value_or(0);
+  std::set<std::string> named(options.devices.begin(), options.devices.end());
+  named.erase("cpu");
+  return static_cast<int>(named.size());
 }
 
 Fleet::Fleet(std::vector<std::unique_ptr<Engine>> engines) : engines_(std::move(engines)) {

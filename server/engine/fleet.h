@@ -16,7 +16,7 @@ struct Hardware {
   std::function<std::unique_ptr<Device>(int threads)> open_cpu = OpenCpu;
 };
 
-// A memory size of zero is chosen from what the machine has.
+// A memory size of zero, other than `host_memory`, is chosen from what the device has.
 struct FleetOptions {
   // "auto" alone, or any of "cpu" and GPU ordinals. A repeated device gets several engines.
   std::vector<std::string> devices = {"auto"};
@@ -37,6 +37,8 @@ class Fleet {
   using Seat = std::shared_ptr<Engine>;
 
   static absl::StatusOr<std::unique_ptr<Fleet>> Create(const FleetOptions& options);
+  // How many GPUs Create will try to open.
+  static int MostGpus(const FleetOptions& options);
   explicit Fleet(std::vector<std::unique_ptr<Engine>> engines);
 
   const std::vector<std::unique_ptr<Engine>>& engines() const { return engines_; }

@@ -254,7 +254,7 @@ bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
   return false;
 }
 
-bool BatchStream::Admit(const v1::Batch& header) {
+bool BatchStream::Admit(v1::Batch& header) {
   {
     const absl::MutexLock lock(mutex_);
     if (!state_.takes_batches() || !replies_.HasRoom(context_.limits)) {
@@ -263,6 +263,8 @@ bool BatchStream::Admit(const v1::Batch& header) {
     }
   }
   const std::shared_ptr<Batch> batch = operation_->MakeBatch(header, definitions_);
+  // Parsed observables can take megabytes, which no budget counts while the batch waits.
+  if (!header.observables().empty()) v1::Batch().Swap(&header);
   const absl::MutexLock lock(mutex_);
   if (!state_.takes_batches()) {
     state_.SetInput(Input::kNoRoom, false);

@@ -95,7 +95,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   // These return whether Take may go on.
   bool TakeDefinition();
   bool Define(std::optional<Definitions::Whole> whole);
-  bool Admit(const v1::Batch& header);
+  bool Admit(v1::Batch& header);
   void Attach(absl::StatusOr<Grant> grant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Submit(Framing::Framed framed);
   // Whether the call holds memory for something that has only partly arrived.

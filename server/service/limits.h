@@ -25,7 +25,7 @@ inline constexpr uint64_t kMaxCircuitBytes = uint64_t{32} << 20U;
 struct Limits {
   kernels::PlanLimits plan;
   uint64_t max_message_bytes = uint64_t{16} << 20U;
-  // For the circuits that are arriving, in use or kept.
+  // For the compiled circuits that are in use or kept.
   uint64_t circuit_bytes = uint64_t{256} << 20U;
   uint64_t max_streams = 1024;
   uint64_t max_idle_calls = 1024;
