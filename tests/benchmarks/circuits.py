@@ -14,20 +14,12 @@ import numpy as np
 
 import ketstream
 from scripts.local_server import LocalServer
+from tests.benchmarks.timing import alone, best_seconds
+from tests.conftest import has_gpu
 from tests.support.circuits import layers, layers_states, weights_for
 
 # Or JAX would take most of the card.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-def median_seconds(call, runs):
-    """After one run to warm up."""
-    times = []
-    for _ in range(runs + 1):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return np.median(times[1:])
 
 
 def jax_state(x, weights):
@@ -88,29 +80,27 @@ def with_pennylane(rows, weights, on_gpu):
     return len(rows), lambda: (states_of(*tensors), torch.cuda.synchronize())[0]
 
 
-def compare(client, on_gpu, qubits, peers):
-    circuit = layers(qubits)
-    weights = weights_for(circuit)
+def rate_of(make, qubits, on_gpu):
+    """Rows a second, with one state checked. `make` gives a count of rows and a call for them."""
+    weights = weights_for(layers(qubits))
     rows = np.random.default_rng(1).normal(size=(1 << (26 if on_gpu else 22) - qubits, qubits))
-    expected = layers_states(rows[:1], weights)
-    own = functools.partial(
-        client.encode, rows, circuit, weights=weights, device="cuda" if on_gpu else None
-    )
-    contenders = {"Ketstream": (len(rows), own)}
-    for name, make in [("jax", with_jax), ("pennylane", with_pennylane)]:
-        if name in peers and importlib.util.find_spec(name):
-            contenders[name] = make(rows, weights, on_gpu)
-    rates = {}
-    for name, (count, call) in contenders.items():
-        first = call()[:1]
-        first = first.cpu() if hasattr(first, "cpu") else first
-        assert (
-            np.abs((first.numpy() if hasattr(first, "numpy") else first) - expected).max() < 1e-12
-        )
-        rates[name] = count / median_seconds(call, 5 if name == "Ketstream" else 2)
-        rate = rates[name]
-        ms, ratio = len(rows) / rate * 1e3, rates["Ketstream"] / rate
-        print(f"{qubits:6} {name:10}{ms:10.2f}{rate:14,.0f}{ratio:10.1f}")
+    count, call = make(rows, weights, on_gpu)
+    first = call()[:1]
+    first = first.cpu() if hasattr(first, "cpu") else first
+    first = first.numpy() if hasattr(first, "numpy") else first
+    assert np.abs(first - layers_states(rows[:1], weights)).max() < 1e-12
+    return count / best_seconds(call, 5)
+
+
+def rates_of(make, on_gpu):
+    return {
+        each: rate_of(make, each, on_gpu) for each in ([10, 12, 16, 20] if on_gpu else [10, 16])
+    }
+
+
+def with_ketstream(client, rows, weights, on_gpu):
+    circuit, device = layers(rows.shape[1]), "cuda" if on_gpu else None
+    return len(rows), lambda: client.encode(rows, circuit, weights=weights, device=device)
 
 
 def time_compiler(client):
@@ -124,12 +114,20 @@ def time_compiler(client):
 
 
 def main(peers):
+    on_gpu = has_gpu()
+    theirs = {
+        name: alone(rates_of, make, on_gpu)
+        for name, make in [("jax", with_jax), ("pennylane", with_pennylane)]
+        if name in peers and importlib.util.find_spec(name)
+    }
     with LocalServer() as server, ketstream.Client(server.unix) as client:
-        engine = client.describe().devices[0]
-        on_gpu = bool(engine.uuid)
-        print(f"{engine.model}\nqubits {'':10}{'ms':>10}{'rows a second':>14}{'x slower':>10}")
-        for qubits in [10, 12, 16, 20] if on_gpu else [10, 16]:
-            compare(client, on_gpu, qubits, peers)
+        print(client.describe().devices[0].model)
+        print(f"qubits {'':10}{'rows a second':>14}{'x slower':>10}")
+        ours = rates_of(functools.partial(with_ketstream, client), on_gpu)
+        for qubits in ours:
+            for name, rates in {"Ketstream": ours, **theirs}.items():
+                rate = rates[qubits]
+                print(f"{qubits:6} {name:10}{rate:14,.0f}{ours[qubits] / rate:10.1f}")
         time_compiler(client)
 
 

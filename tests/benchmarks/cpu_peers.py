@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 import re
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,9 @@ from qiskit.quantum_info import Statevector
 import ketstream
 from scripts.local_server import LocalServer
 from tests.benchmarks.bench import bench
+from tests.benchmarks.timing import alone, best_seconds
+
+CASES = list(itertools.product(["pennylane-iqp", "qiskit-zz"], [10, 16]))
 
 
 def pennylane_zz(x, wires):
@@ -54,33 +56,32 @@ def statevector(encoding, qubits):
     return lambda rows: [Statevector(circuit.assign_parameters(row)).data for row in rows]
 
 
+def rows_of(qubits):
+    return np.random.default_rng(0).uniform(0, np.pi, (max(1 << 22 >> qubits, 128), qubits))
+
+
 def rate(encode, rows):
-    """Rows a second in the best of three runs, and the states."""
-    best = float("inf")
-    for _ in range(3):
-        start = time.perf_counter()
-        states = encode(rows)
-        best = min(best, time.perf_counter() - start)
-    return len(rows) / best, states
+    """Rows a second in the best of three runs, and the first state."""
+    return len(rows) / best_seconds(lambda: encode(rows), 3), encode(rows[:1])[0]
+
+
+def rates_of(peer):
+    return {case: rate(peer(*case), rows_of(case[1])[:16]) for case in CASES}
 
 
 def main():
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     print(f"{model}, {len(os.sched_getaffinity(0))} cores; rows a second")
     print(f"{'':18}{'C++ client':>12}{'Python':>12}{'lightning':>12}{'Statevector':>12}")
+    theirs = [alone(rates_of, peer) for peer in (lightning, statevector)]
     with LocalServer("--devices=cpu") as server, ketstream.Client(server.tcp) as client:
-        for encoding, qubits in itertools.product(["pennylane-iqp", "qiskit-zz"], [10, 16]):
-            rows = np.random.default_rng(0).uniform(0, np.pi, (max(1 << 22 >> qubits, 128), qubits))
+        for encoding, qubits in CASES:
             flags = [f"--encoding={encoding}", f"--qubits={qubits}", "--duration=1s"]
             ours = bench(server.unix, *flags)["vectors_per_second"]
-            python, states = rate(
-                functools.partial(client.encode, encoding=encoding, qubits=qubits), rows
-            )
-            peers = []
-            for peer in (lightning, statevector):
-                speed, theirs = rate(peer(encoding, qubits), rows[:16])
-                assert np.isclose(abs(np.vdot(theirs[0], states[0])), 1)
-                peers.append(speed)
+            encode = functools.partial(client.encode, encoding=encoding, qubits=qubits)
+            python, state = rate(encode, rows_of(qubits))
+            peers, states = zip(*(each[encoding, qubits] for each in theirs), strict=True)
+            assert np.allclose(abs(np.conj(states) @ state), 1)
             cells = "".join(f"{speed:12,.0f}" for speed in [ours, python, *peers])
             ratio = ours / max(peers)
             print(f"{encoding:14}{qubits:4}{cells}  C++: {ratio:.0f} x the faster, target 10")

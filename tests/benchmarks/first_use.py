@@ -13,38 +13,33 @@ from sklearn.preprocessing import minmax_scale
 
 import ketstream.qiskit
 import ketstream.sklearn
+from tests.benchmarks.timing import alone, best_seconds
 
 
-def report(name, action, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    print(f"{name:44}{1e3 * min(times):9.1f} ms")
+def report(name, seconds):
+    print(f"{name:44}{1e3 * seconds:9.1f} ms")
+
+
+def pegasos_seconds(kernel, **options):
+    """At the sizes of Qiskit's tutorial on Pegasos."""
+    x, y = make_blobs(20, 2, centers=2, random_state=3)
+    x, made = minmax_scale(x, (0, np.pi)), kernel(feature_map=z_feature_map(2, reps=1), **options)
+    model = PegasosQSVC(quantum_kernel=made, C=1000, num_steps=100, seed=1)
+    return best_seconds(lambda: model.fit(x[:15], y[:15]).score(x[15:], y[15:]), 3)
 
 
 def main():
-    report("first state, from no server", lambda: ketstream.Client("local").encode([1], "angle"), 1)
+    for kernel in [FidelityStatevectorKernel, FidelityQuantumKernel]:
+        report(f"Pegasos, {kernel.__name__}", alone(pegasos_seconds, kernel))
+    start = time.perf_counter()
+    ketstream.Client("local").encode([1], "angle")
+    report("first state, from no server", time.perf_counter() - start)
+    report("Pegasos, Ketstream", pegasos_seconds(ketstream.qiskit.Kernel, server="local"))
     x = np.random.default_rng(0).uniform(size=(60, 4))
     ridge = make_pipeline(
         ketstream.sklearn.KernelTransformer(server="local"), KernelRidge(kernel="precomputed")
     )
-    report("KernelRidge on 60 rows", lambda: ridge.fit(x, x[:, 0]).predict(x))
-
-    # The sizes of Qiskit's tutorial on Pegasos.
-    x, y = make_blobs(20, 2, centers=2, random_state=3)
-    x, circuit = minmax_scale(x, (0, np.pi)), z_feature_map(2, reps=1)
-    for kernel in [
-        ketstream.qiskit.Kernel(circuit, server="local"),
-        FidelityStatevectorKernel(feature_map=circuit),
-        FidelityQuantumKernel(feature_map=circuit),
-    ]:
-        model = PegasosQSVC(quantum_kernel=kernel, C=1000, num_steps=100, seed=1)
-        report(
-            f"Pegasos, {type(kernel).__name__}",
-            lambda model=model: model.fit(x[:15], y[:15]).score(x[15:], y[15:]),
-        )
+    report("KernelRidge on 60 rows", best_seconds(lambda: ridge.fit(x, x[:, 0]).predict(x), 3))
 
 
 if __name__ == "__main__":

@@ -3,16 +3,15 @@
 Each writes 1 GiB of complex128 states from float64 rows that are already on the GPU.
 """
 
-import functools
+import importlib.util
 import json
-import statistics
 import subprocess
-import time
 
 import torch
 
 import ketstream
 from scripts.local_server import BIN, LocalServer
+from tests.benchmarks.timing import alone, best_seconds
 
 QUBITS = [4, 10, 12, 16, 20, 24]
 ENCODINGS = ["amplitude", "basis", "angle", "phase", "iqp-z", "iqp"]
@@ -75,15 +74,8 @@ def qdp_encoder():
     return lambda rows, qubits, encoding: torch.from_dlpack(engine.encode(rows, qubits, encoding))
 
 
-def milliseconds(encode):
-    times = []
-    for _ in range(6):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        encode()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]) * 1000
+def milliseconds(encode, *arguments):
+    return 1000 * best_seconds(lambda: (encode(*arguments), torch.cuda.synchronize()), 5)
 
 
 def our_milliseconds(encoding):
@@ -93,37 +85,36 @@ def our_milliseconds(encoding):
     return [row["real_time"] for row in json.loads(output.stdout)["benchmarks"]]
 
 
-def peer_row(client, peer, encoding):
-    """The peer's times, and how far its states are from the server's."""
-    cells, refusals = [], []
-    for qubits in QUBITS:
-        rows = random_rows(encoding, qubits, 1 << (26 - qubits))
-        try:
-            cells.append(f"{milliseconds(functools.partial(peer, rows, qubits, encoding)):8.2f}")
-        except RuntimeError as error:
-            cells.append(" refused")
-            refusals.append(str(error))
-    rows = random_rows(encoding, 10, 8)
-    ours = torch.from_numpy(client.encode(rows.cpu().numpy(), encoding, 10))
-    # QDP takes some encodings only from the host.
-    theirs = peer(rows.cpu().numpy() if refusals else rows, 10, encoding)
-    cells.append(f"  differs by {(theirs.cpu() - ours).abs().max():.0e}")
-    return "".join(cells) + "".join(f"  ({text:.120})" for text in refusals[:1])
+def time_peer(name):
+    """For each encoding: the peer's times as text, some rows, and its states for those."""
+    peer, results = pytorch if name == "PyTorch" else qdp_encoder(), {}
+    for encoding in ENCODINGS:
+        cells = []
+        for qubits in QUBITS:
+            rows = random_rows(encoding, qubits, 1 << (26 - qubits))
+            try:
+                cells.append(f"{milliseconds(peer, rows, qubits, encoding):8.2f}")
+            except RuntimeError:
+                cells.append(" refused")
+        rows = random_rows(encoding, 10, 8)
+        # QDP takes some encodings only from the host.
+        states = peer(rows.cpu().numpy() if " refused" in cells else rows, 10, encoding)
+        results[encoding] = "".join(cells), rows.cpu().numpy(), states.cpu().numpy()
+    return results
 
 
 def main():
-    peers = {"PyTorch": pytorch}
-    try:
-        peers["qumat-qdp"] = qdp_encoder()
-    except (ImportError, RuntimeError) as error:
-        print(f"qumat-qdp doesn't run here: {error}")
+    names = ["PyTorch", "qumat-qdp"] if importlib.util.find_spec("qumat_qdp") else ["PyTorch"]
+    peers = {name: alone(time_peer, name) for name in names}
     print(f"{torch.cuda.get_device_name() + ', ms':24}" + "".join(f"{n:8}" for n in QUBITS))
     with LocalServer("--devices=0") as server, ketstream.Client(server.tcp) as client:
         for encoding in ENCODINGS:
             ours = "".join(f"{each:8.2f}" for each in our_milliseconds(encoding))
             print(f"{encoding + ', Ketstream':24}{ours}")
-            for name, peer in peers.items():
-                print(f"{encoding + ', ' + name:24}{peer_row(client, peer, encoding)}")
+            for name, results in peers.items():
+                cells, rows, states = results[encoding]
+                difference = abs(states - client.encode(rows, encoding, 10)).max()
+                print(f"{encoding + ', ' + name:24}{cells}  differs by {difference:.0e}")
 
 
 if __name__ == "__main__":

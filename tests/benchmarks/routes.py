@@ -15,6 +15,7 @@ import torch
 import ketstream
 from scripts.local_server import LocalServer
 from tests.benchmarks.bench import bench
+from tests.benchmarks.timing import alone
 
 ROWS = 64
 STEADY = ["--prefetch=32", "--duration=2s", "--warmup=2000"]
@@ -39,7 +40,8 @@ def pytorch_rate(qubits, pinned):
         torch.rand(ROWS, 1 << qubits, dtype=torch.float64, pin_memory=pinned)
         for _ in range(min((256 << 20) // (ROWS * 8 << qubits), 510))
     ]
-    for seconds in (0.3, 1):
+    rates = []
+    for seconds in [0.3] * 4:
         count, start = 0, time.perf_counter()
         while time.perf_counter() < start + seconds:
             rows = batches[count % len(batches)].cuda(non_blocking=pinned)
@@ -48,8 +50,12 @@ def pytorch_rate(qubits, pinned):
                 torch.cuda.synchronize()
             count += 1
         torch.cuda.synchronize()
-        rate = count * ROWS / (time.perf_counter() - start)
-    return rate
+        rates.append(count * ROWS / (time.perf_counter() - start))
+    return max(rates)
+
+
+def pytorch_rates():
+    return {case: pytorch_rate(*case) for case in itertools.product((10, 16), (False, True))}
 
 
 def loader(server):
@@ -62,9 +68,9 @@ def loader(server):
         show(f"loader, {name}, vectors/s", bench(address, *flags)["vectors_per_second"])
 
 
-def local(server):
+def local(server, pytorch):
     for qubits in (10, 16):
-        plain, pinned = pytorch_rate(qubits, False), pytorch_rate(qubits, True)
+        plain, pinned = pytorch[qubits, False], pytorch[qubits, True]
         show(f"{qubits} qubits, plain PyTorch, vectors/s", plain)
         show(f"{qubits} qubits, pinned PyTorch, vectors/s", pinned)
         flags = [*STEADY, f"--qubits={qubits}", "--results=gpu"]
@@ -103,11 +109,11 @@ def python_rate(client, encoding, qubits, columns):
     return (taken - before) * ROWS / elapsed
 
 
-def python(server):
+def python(server, pytorch):
     with ketstream.Client(server.unix) as client:
         for qubits, target in [(10, ">= 0.5"), (16, ">= 2")]:
             rate = python_rate(client, "amplitude", qubits, 1 << qubits)
-            against = ("plain", rate / pytorch_rate(qubits, False), target)
+            against = ("plain", rate / pytorch[qubits, False], target)
             show(f"{qubits} qubits, Python client, vectors/s", rate, against)
         rate = python_rate(client, "iqp", 16, 136)
         show("16 qubits, iqp, Python client, vectors/s", rate, ("350,000", rate / 350_000, ">= 1"))
@@ -195,8 +201,9 @@ def busy(server):
 
 
 if __name__ == "__main__":
+    peer = alone(pytorch_rates)
     print(torch.cuda.get_device_name())
     with LocalServer("--devices=0") as running:
         for section in [loader, local, python, wire, clients, fairness, busy]:
             if section.__name__ in sys.argv or len(sys.argv) == 1:
-                section(running)
+                section(running, peer) if section in (local, python) else section(running)

@@ -4,6 +4,7 @@ It runs on any machine. With arguments, it runs only the peers that they name. d
 has the method.
 """
 
+import functools
 import sys
 
 import numpy as np
@@ -12,7 +13,9 @@ import torch
 import ketstream
 import ketstream.torch
 from scripts.local_server import LocalServer
-from tests.benchmarks.circuits import jax_state, median_seconds, pennylane_gates
+from tests.benchmarks.circuits import jax_state, pennylane_gates
+from tests.benchmarks.timing import alone, best_seconds
+from tests.conftest import has_gpu
 from tests.support.circuits import layers, weights_for
 
 ROWS = 256
@@ -67,41 +70,42 @@ def with_pennylane(rows, weights, device):
     return len(rows), torch_step(lambda x, w: torch.stack(node(x, w)), rows, weights, device)
 
 
-def compare(server, client, device, qubits, peers):
+def with_ketstream(client, rows, weights, device):
+    qubits = rows.shape[1]
     circuit, observables = layers(qubits), [f"Z{q}" for q in range(qubits)]
-    rows, weights = np.random.default_rng(1).normal(size=(ROWS, qubits)), weights_for(circuit)
 
-    def ours(x, w):
+    def values_of(x, w):
         return ketstream.torch.expect(client, x, circuit, observables=observables, weights=w)
 
-    step = torch_step(ours, rows, weights, device)
-    contenders, expected = {"Ketstream": (ROWS, step)}, step()[0].cpu().numpy()
-    held = server.metric("memory_bytes", space="device" if device == "cuda" else "host")
-    for name in peers:
-        make = {"jax": with_jax, "pennylane": with_pennylane}[name]
-        count, step = contenders[name] = make(rows, weights, device)
-        # lightning.qubit's gradient is good to only about 1e-7.
-        assert np.abs(np.array(step()[0].tolist()) - expected[:count]).max() < 1e-6
-    # A host's speed drifts, so they take turns.
-    turns = {name: [] for name in contenders}
-    for _ in range(TURNS):
-        for name, (count, step) in contenders.items():
-            runs = max(int(TURN_SECONDS / median_seconds(step, 1)), 1)
-            turns[name].append(median_seconds(step, runs) * 1e3 * ROWS / count)
-    for name, times in turns.items():
-        ms, own = np.median(times), np.median(turns["Ketstream"])
-        print(f"{qubits:6} {name:10}{ms:10.2f}{min(times):10.2f}{max(times):10.2f}{ms / own:10.2f}")
-    print(f"{qubits:6} the server holds {held / 2**20:.0f} MiB")
+    return len(rows), torch_step(values_of, rows, weights, device)
+
+
+def steps_of(make, device):
+    """For each number of qubits, a step's milliseconds for all rows, and the rows' gradient."""
+    results = {}
+    for qubits in [10, 16] if device == "cuda" else [10]:
+        rows = np.random.default_rng(1).normal(size=(ROWS, qubits))
+        count, step = make(rows, weights_for(layers(qubits)), device)
+        milliseconds = best_seconds(step, TURNS, TURN_SECONDS) * 1e3 * ROWS / count
+        results[qubits] = milliseconds, np.array(step()[0].tolist())
+    return results
 
 
 def main(peers):
+    device = "cuda" if has_gpu() else "cpu"
+    makers = {"jax": with_jax, "pennylane": with_pennylane}
+    theirs = {name: alone(steps_of, makers[name], device) for name in peers}
     with LocalServer() as server, ketstream.Client(server.unix) as client:
-        engine = client.describe().devices[0]
-        device = "cuda" if engine.uuid else "cpu"
-        heads = "".join(f"{each:>10}" for each in ["ms", "least", "most", "x slower"])
-        print(f"{engine.model}\nqubits {'':10}{heads}")
-        for qubits in [10, 16] if engine.uuid else [10]:
-            compare(server, client, device, qubits, peers)
+        print(f"{client.describe().devices[0].model}\nqubits {'':10}{'ms':>10}{'x slower':>10}")
+        ours = steps_of(functools.partial(with_ketstream, client), device)
+        held = server.metric("memory_bytes", space="device" if device == "cuda" else "host")
+    for qubits, (own, expected) in ours.items():
+        for name, results in {"Ketstream": ours, **theirs}.items():
+            milliseconds, gradient = results[qubits]
+            # lightning.qubit's gradient is good to only about 1e-7.
+            assert np.abs(gradient - expected[: len(gradient)]).max() < 1e-6
+            print(f"{qubits:6} {name:10}{milliseconds:10.2f}{milliseconds / own:10.2f}")
+    print(f"The server holds {held / 2**20:.0f} MiB after the last.")
 
 
 if __name__ == "__main__":

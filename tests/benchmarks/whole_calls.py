@@ -1,167 +1,193 @@
 """Times whole calls from Python beside the qumat-qdp wheel. Needs a GPU, PyTorch and that wheel.
 
-Arguments name the sections to run. docs/performance.md has the method.
+docs/performance.md has the method.
 """
 
-import statistics
-import sys
+import functools
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import qumat_qdp
 import torch
 
 import ketstream
 from ketstream.torch import EncodedLoader
 from scripts.local_server import LocalServer
+from tests.benchmarks.timing import alone, best_seconds
 
 ROWS = 64
 PASSES = 9
 
-
-def seconds_for(*runs):
-    """Each run's median pass. They take turns, and the first pass of each is left out."""
-    times = [[] for _ in runs]
-    for _ in range(PASSES + 1):
-        for run, own in zip(runs, times, strict=True):
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            run()
-            torch.cuda.synchronize()
-            own.append(time.perf_counter() - start)
-    return [statistics.median(own[1:]) for own in times]
-
-
-def report(name, count, theirs, ours, target=None):
-    line = f"{name:62}{count / theirs:>12,.0f}{count / ours:>12,.0f}{theirs / ours:>8.2f}"
-    print(line + (f"{target:>8}{'' if theirs / ours >= target else ' MISSED'}" if target else ""))
-
-
-def compare(name, target, theirs, ours, truth=None):
-    """Each gives an iterator of states. One more pass is checked against `truth`'s, or QDP's."""
-
-    def drain(states):
-        for each in states():
-            torch.from_dlpack(each)
-
-    seconds = seconds_for(lambda: drain(theirs), lambda: drain(ours))
-    count = 0
-    for expected, found in zip((truth or theirs)(), ours(), strict=True):
-        difference = torch.from_dlpack(expected) - torch.from_dlpack(found)
-        assert difference.abs().max() <= 1e-12, name
-        count += len(difference)
-    report(name, count, *seconds, target)
-
-
-def random_rows(batches, columns):
-    return np.random.default_rng(0).uniform(size=(batches * ROWS, columns))
+# Each has an encoding, its qubits, the columns, the batches of 64 rows, and how they are held.
+# QDP is timed once for each, whichever of Ketstream's ways it is compared with.
+WORKLOADS = {
+    "loader": ("amplitude", 10, 1024, 200, "batches"),
+    "on the GPU": ("amplitude", 10, 1024, 200, "tensors"),
+    "angle": ("angle", 10, 10, 200, "batches"),
+    "iqp": ("iqp", 16, 136, 200, "batches"),
+    "array": ("amplitude", 10, 1024, 200, "whole"),
+    "wide array": ("amplitude", 16, 1 << 16, 20, "whole"),
+    "file": ("amplitude", 10, 1024, 200, "file"),
+}
+# A line's title, its workload, Ketstream's way, and the target as a multiple of QDP's speed.
+LINES = [
+    ("amplitude, 10 qubits, stream with prefetch 4", "loader", "short_stream", 1.5),
+    ("  with the default prefetch", "loader", "stream", 1.5),
+    ("  from slices of client.empty", "loader", "in_place", 3),
+    ("  encode for each batch", "loader", "each", 0.8),
+    ("  stream of rows already on the GPU", "on the GPU", "stream", 1),
+    ("angle, 10 qubits, stream", "angle", "stream", 1),
+    ("  encode for each batch", "angle", "each", 0.35),
+    ("iqp, 16 qubits, encode for each batch", "iqp", "each", 4),
+    ("amplitude, 10 qubits, one array of 12,800 rows", "array", "each", 2),
+    ("amplitude, 16 qubits, one array of 1,280 rows", "wide array", "each", 2),
+    ("amplitude, 10 qubits, a Parquet file", "file", "from_file", 1),
+]
+TRAINED_ON = ["loader", "iqp"]
 
 
 def split(rows):
     return [rows[start : start + ROWS] for start in range(0, len(rows), ROWS)]
 
 
-class Table:
+def rows_of(workload):
+    _, _, columns, batches, _ = WORKLOADS[workload]
+    return np.random.default_rng(0).uniform(size=(batches * ROWS, columns))
+
+
+def work_of(workload, file):
+    """The batches, the encoding and the qubits."""
+    encoding, qubits, _, _, held = WORKLOADS[workload]
+    rows = rows_of(workload)
+    if held == "tensors":
+        return [torch.tensor(batch).cuda() for batch in split(rows)], encoding, qubits
+    return {"batches": split(rows), "whole": [rows], "file": [file]}[held], encoding, qubits
+
+
+def pass_seconds(states):
+    """`states` gives an iterator over one pass's results."""
+
+    def drain():
+        for each in states():
+            torch.from_dlpack(each)
+        torch.cuda.synchronize()
+
+    return best_seconds(drain, PASSES)
+
+
+def epoch_seconds(workload, feed_of):
+    """An epoch of Adam on a classifier that reads the states: its best time, and the last loss."""
+    encoding, qubits = WORKLOADS[workload][:2]
+    rows = torch.from_numpy(rows_of(workload))
+    data = list(zip(split(rows), split((rows[:, 0] * 10).long().cuda()), strict=True))
+    feed, losses = feed_of(data, encoding, qubits), []
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(2 << qubits, 128), torch.nn.Tanh(), torch.nn.Linear(128, 10)
+    model = torch.nn.Sequential(*layers).cuda()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
+
+    def epoch():
+        for states, labels in feed():
+            features = torch.view_as_real(states).flatten(1).float()
+            loss = torch.nn.functional.cross_entropy(model(features), labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        losses.append(loss.item())
+
+    return best_seconds(epoch, PASSES), losses[-1]
+
+
+class Qdp:
+    def __init__(self):
+        import qumat_qdp
+
+        self.encode = qumat_qdp.QdpEngine(device_id=0, precision="float64").encode
+
+    def states(self, batches, encoding, qubits):
+        return lambda: (self.encode(batch, qubits, encoding) for batch in batches)
+
+    def feed(self, data, encoding, qubits):
+        encode = self.encode
+        return lambda: (
+            (torch.from_dlpack(encode(x.numpy(), qubits, encoding)), y) for x, y in data
+        )
+
+
+def time_qdp(file):
+    qdp = Qdp()
+    passes = {each: pass_seconds(qdp.states(*work_of(each, file))) for each in WORKLOADS}
+    return passes, {each: epoch_seconds(each, qdp.feed) for each in TRAINED_ON}
+
+
+class Ways:
+    """Each method gives a function that starts a pass."""
+
     def __init__(self, client):
         self.client = client
-        self.engine = qumat_qdp.QdpEngine(device_id=0, precision="float64")
 
-    def qdp(self, batches, encoding, qubits):
-        return lambda: (self.engine.encode(batch, qubits, encoding) for batch in batches)
+    def stream(self, *work, **options):
+        return functools.partial(self.client.stream, *work, device="cuda", **options)
 
-    def stream(self, batches, encoding, qubits, **options):
-        return lambda: self.client.stream(batches, encoding, qubits, device="cuda", **options)
+    def short_stream(self, *work):
+        return self.stream(*work, prefetch=4)
 
-    def each(self, batches, encoding, qubits):
-        encode = self.client.encode
-        return lambda: (encode(batch, encoding, qubits, device="cuda") for batch in batches)
+    def in_place(self, batches, *rest):
+        shared = self.client.empty((len(batches) * ROWS, batches[0].shape[1]))
+        np.concatenate(batches, out=shared)
+        return self.stream(split(shared), *rest)
 
-    def loader(self):
-        rows = random_rows(200, 1024)
-        work = split(rows), "amplitude", 10
-        qdp = self.qdp(*work)
-        compare(
-            "amplitude, 10 qubits, stream with prefetch 4", 1.5, qdp, self.stream(*work, prefetch=4)
-        )
-        compare("  with the default prefetch", 1.5, qdp, self.stream(*work))
-        shared = self.client.empty(rows.shape)
-        shared[:] = rows
-        compare("  from slices of client.empty", 3, qdp, self.stream(split(shared), *work[1:]))
-        compare("  encode for each batch", 0.8, qdp, self.each(*work))
-        work = [torch.tensor(batch).cuda() for batch in work[0]], *work[1:]
-        compare("  stream of rows already on the GPU", 1, self.qdp(*work), self.stream(*work))
+    def each(self, batches, *rest):
+        return lambda: (self.client.encode(batch, *rest, device="cuda") for batch in batches)
 
-    def small_rows(self):
-        work = split(random_rows(200, 10)), "angle", 10
-        compare("angle, 10 qubits, stream", 1, self.qdp(*work), self.stream(*work))
-        compare("  encode for each batch", 0.35, self.qdp(*work), self.each(*work))
-        work = split(random_rows(200, 136)), "iqp", 16
-        compare("iqp, 16 qubits, encode for each batch", 4, self.qdp(*work), self.each(*work))
+    def from_file(self, files, *rest):
+        return lambda: self.each(map(ketstream.read, files), *rest)()
 
-    def arrays(self):
-        for qubits, batches in [(10, 200), (16, 20)]:
-            work = [random_rows(batches, 1 << qubits)], "amplitude", qubits
-            name = f"amplitude, {qubits} qubits, one array of {batches * ROWS:,} rows"
-            compare(name, 2, self.qdp(*work), self.each(*work))
-
-    def file(self):
-        rows = random_rows(200, 1024)
-        column = pa.FixedSizeListArray.from_arrays(rows.ravel(), 1024)
-        with tempfile.TemporaryDirectory() as folder:
-            path = str(Path(folder, "rows.parquet"))
-            pq.write_table(pa.table({"rows": column}), path)
-            compare(
-                "amplitude, 10 qubits, a Parquet file",
-                1,
-                self.qdp([path], "amplitude", 10),
-                lambda: self.each([ketstream.read(path)], "amplitude", 10)(),
-                self.qdp([rows], "amplitude", 10),
-            )
-
-    def training(self):
-        """An epoch of Adam on a classifier that reads the states. Both must reach the same loss."""
-        for encoding, qubits, columns in [("amplitude", 10, 1024), ("iqp", 16, 136)]:
-            rows = torch.from_numpy(random_rows(200, columns))
-            data = list(zip(split(rows), split((rows[:, 0] * 10).long().cuda()), strict=True))
-            feeds = [
-                lambda data=data, work=(qubits, encoding): (
-                    (torch.from_dlpack(self.engine.encode(x.numpy(), *work)), y) for x, y in data
-                ),
-                EncodedLoader(data, self.client, encoding, qubits, device="cuda").__iter__,
-            ]
-            trainers = [Trainer(qubits, feed) for feed in feeds]
-            seconds = seconds_for(*[each.epoch for each in trainers])
-            assert abs(trainers[0].loss - trainers[1].loss) <= 1e-3 * trainers[0].loss
-            report(f"a training loop on {encoding} states of {qubits} qubits", len(rows), *seconds)
+    def feed(self, data, encoding, qubits):
+        return EncodedLoader(data, self.client, encoding, qubits, device="cuda").__iter__
 
 
-class Trainer:
-    def __init__(self, qubits, feed):
-        torch.manual_seed(0)
-        layers = torch.nn.Linear(2 << qubits, 128), torch.nn.Tanh(), torch.nn.Linear(128, 10)
-        self.model = torch.nn.Sequential(*layers).cuda()
-        self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-4, fused=True)
-        self.feed = feed
-        self.loss = None
+def report(title, workload, theirs, ours, target=None):
+    count = WORKLOADS[workload][3] * ROWS
+    line = f"{title:62}{count / theirs:>12,.0f}{count / ours:>12,.0f}{theirs / ours:>8.2f}"
+    print(line + (f"{target:>8}{'' if theirs / ours >= target else ' MISSED'}" if target else ""))
 
-    def epoch(self):
-        for states, labels in self.feed():
-            features = torch.view_as_real(states).flatten(1).float()
-            loss = torch.nn.functional.cross_entropy(self.model(features), labels)
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
-        self.loss = loss.item()
+
+def check(ways, file):
+    """Compares every state with QDP's. Its Parquet reader is wrong from row 1,600 on, so a file's
+    are compared with those of the same rows as an array."""
+    qdp = Qdp()
+    for title, workload, way, _ in LINES:
+        theirs = qdp.states(*work_of("array" if workload == "file" else workload, file))
+        ours = getattr(ways, way)(*work_of(workload, file))
+        for expected, found in zip(theirs(), ours(), strict=True):
+            difference = torch.from_dlpack(expected) - torch.from_dlpack(found)
+            assert difference.abs().max() <= 1e-12, title
+    print("Every state equals QDP's.")
+
+
+def main(file):
+    pq.write_table(
+        pa.table({"rows": pa.FixedSizeListArray.from_arrays(rows_of("file").ravel(), 1024)}), file
+    )
+    passes, epochs = alone(time_qdp, file)
+    heading = f"{torch.cuda.get_device_name()}, vectors a second"
+    print(f"{heading:62}{'QDP':>12}{'Ketstream':>12}{'ratio':>8}{'target':>8}")
+    with LocalServer("--devices=0") as server, ketstream.Client(server.unix) as client:
+        ways = Ways(client)
+        for title, workload, way, target in LINES:
+            ours = pass_seconds(getattr(ways, way)(*work_of(workload, file)))
+            report(title, workload, passes[workload], ours, target)
+        for workload, (theirs, their_loss) in epochs.items():
+            ours, loss = epoch_seconds(workload, ways.feed)
+            assert abs(loss - their_loss) <= 1e-3 * loss
+            title = "a training loop on {} states of {} qubits".format(*WORKLOADS[workload])
+            report(title, workload, theirs, ours)
+        check(ways, file)
 
 
 if __name__ == "__main__":
-    title = f"{torch.cuda.get_device_name()}, vectors a second"
-    print(f"{title:62}{'QDP':>12}{'Ketstream':>12}{'ratio':>8}{'target':>8}")
-    with LocalServer("--devices=0") as server, ketstream.Client(server.unix) as connected:
-        table = Table(connected)
-        for section in sys.argv[1:] or ["loader", "small_rows", "arrays", "file", "training"]:
-            getattr(table, section)()
+    with tempfile.TemporaryDirectory() as folder:
+        main(str(Path(folder, "rows.parquet")))
