@@ -83,6 +83,17 @@ def test_install(tmp_path, run, kind):
     assert run("venv/bin/ketstream", "--version") == f"{ketstream.__version__}\n"
 
 
+@pytest.mark.parametrize(
+    "python",
+    ["3.10", *(pytest.param(f"3.{minor}", marks=pytest.mark.long) for minor in range(11, 15))],
+)
+def test_all_extras_can_be_installed_together(tmp_path, run, python):
+    (tmp_path / "wanted.txt").write_text(f"{build('wheel', run, tmp_path / 'source')}[all]")
+    pinned = run("uv", "pip", "compile", "--quiet", f"--python-version={python}", "wanted.txt")
+    assert "\nqiskit==" in pinned
+    assert ("\npennylane==" in pinned) == (python != "3.10")
+
+
 def test_versions_agree(client):
     assert client.describe().version == ketstream.__version__
     manifest = (ROOT / "client/python/pyproject.toml").read_text()

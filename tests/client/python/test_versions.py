@@ -1,4 +1,4 @@
-"""The bounds on optional packages: the same in the extras as on import, and possible to meet."""
+"""The bounds on optional packages: the same in the extras as on import."""
 
 import re
 import subprocess
@@ -21,18 +21,6 @@ def test_extras_have_the_bounds_that_are_checked():
     for bounds in SUPPORTED.values():
         stated = {name + range_ for name, range_ in requirements if name == bounds.distribution}
         assert stated == {str(bounds)}
-
-
-@pytest.mark.checkout
-@pytest.mark.parametrize(
-    "python",
-    ["3.10", *(pytest.param(f"3.{minor}", marks=pytest.mark.long) for minor in range(11, 15))],
-)
-def test_all_extras_can_be_installed_together(python):
-    words = ["uv", "pip", "compile", "--quiet", "--extra=all", f"--python-version={python}"]
-    pinned = subprocess.check_output([*words, MANIFEST], text=True)
-    assert "\nqiskit==" in pinned
-    assert ("\npennylane==" in pinned) == (python != "3.10")
 
 
 @pytest.mark.parametrize(
