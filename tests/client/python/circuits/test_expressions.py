@@ -36,6 +36,11 @@ def test_real_and_imaginary_parts(client):
     check_pennylane(client, gates, 1, 2)
 
 
+def test_log1p_of_a_small_value(client):
+    rows = [[1e-12], [-3e-17], [0]]
+    check_pennylane(client, lambda x: qml.RX(np.log1p(x[0]) * 1e12, 0), 1, 1, rows=rows)
+
+
 SIZE = 4100
 LONG = {
     "matrix product": lambda x, w: x @ w,

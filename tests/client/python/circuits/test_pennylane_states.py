@@ -51,6 +51,21 @@ def test_state_that_is_not_normalised_is_refused(function, text):
         ketstream.Circuit.from_pennylane(function, 1, 2)
 
 
+@pytest.mark.parametrize("part", [np.conj, np.real, np.imag])
+def test_part_of_a_complex_row_is_not_taken_for_the_row(client, part):
+    def embeds(x):
+        qml.AmplitudeEmbedding(part(x), [0], normalize=True)
+
+    def turns(x):
+        qml.AmplitudeEmbedding(x, [0], normalize=True)
+        qml.RX(part(x[1]), 0)
+
+    with pytest.raises(ketstream.InvalidInput, match="whole row"):
+        ketstream.Circuit.from_pennylane(embeds, 1, 2)
+    with pytest.raises(ketstream.InvalidInput, match="real values"):
+        client.encode([[0.6, 0.8j]], ketstream.Circuit.from_pennylane(turns, 1, 2))
+
+
 def gradients(client, start, row):
     """Ketstream's gradient of one expectation for the row, and then PennyLane's."""
     torch = pytest.importorskip("torch")

@@ -33,9 +33,8 @@ _ABOUT = {
 }
 _TURNS = {qml.S: 1 / 4, qml.T: 1 / 8}
 _NOTHING = qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot
-_MATRICES = qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary
-# The decompositions of these are inexact, or equal their matrices only on some states.
-_LITERAL = *_MATRICES, qml.TemporaryAND
+# The decompositions of these are inexact.
+_LITERAL = qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary
 # The option that says how often each template repeats its gates.
 _REPEATS = {
     qml.AmplitudeAmplification: "iters",
@@ -125,7 +124,7 @@ class _Importer:
         if not op.has_decomposition and (rules := qml.list_decomps(type(op))):
             rule = qml.tape.make_qscript(next(iter(rules)))
             return self.all_of(rule(*op.data, wires=op.wires, **op.hyperparameters).operations)
-        if not op.has_decomposition or (symbolic and isinstance(op, _MATRICES)):
+        if not op.has_decomposition or (symbolic and isinstance(op, _LITERAL)):
             raise bad_circuit("it has no gates whose angles are expressions in its parameters")
         _check_length(op)
         return self.all_of(op.decomposition())
@@ -259,7 +258,7 @@ def _selected(axis: str, angles: Any, qubits: Qubits) -> list[Gate]:
     ]
 
 
-def _first(op: Any, importer: _Importer, message: pb.Circuit) -> list[Gate]:
+def _first(op: Any, importer: _Importer, row: list[Symbol], message: pb.Circuit) -> list[Gate]:
     """The simulators set the state that a leading preparation has, and run no gates for it."""
     if not isinstance(op, qml.StatePrep):
         return importer.lower(op)
@@ -267,7 +266,7 @@ def _first(op: Any, importer: _Importer, message: pb.Circuit) -> list[Gate]:
     places = importer.places(op.wires)
     if not has_symbols(op):
         return synthesis.state(op.data[0], places)
-    if pennylane_states.is_row(op.data[0], message.inputs):
+    if pennylane_states.is_row(op.data[0], row):
         return pennylane_states.amplitude_start(op, places, message)
     return importer.lower(op)
 
@@ -293,6 +292,8 @@ def lower(
 ) -> pb.Circuit:
     message = pb.Circuit(qubits=qubits, qubit0_is_high=True, inputs=math.prod(inputs))
     arguments = [symbols("input", inputs)]
+    # A list, since the function may change its array.
+    row = list(arguments[0].flat)
     if weights is not None:
         message.weight_shape.extend(weights or [1])
         arguments.append(symbols("weight", weights))
@@ -304,7 +305,7 @@ def lower(
                 prefixed(f"operation {count} ({op.name}): "),
                 explained("it can't be decomposed: "),
             ):
-                own = importer.lower(op) if count else _first(op, importer, message)
+                own = importer.lower(op) if count else _first(op, importer, row, message)
             lowered += gates.labelled(own, op.name)
             gates.check_count(len(lowered))
     gates.add_gates(message, lowered)

@@ -1,6 +1,7 @@
 """Lowers PennyLane's embeddings and preparations of states."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,13 @@ def _divisor(values: Any) -> Symbol | None:
     return root if shared else None
 
 
-def is_row(values: Any, inputs: int) -> bool:
+def is_row(values: Any, row: list[Symbol]) -> bool:
     """Whether `values` are the row's values in order, perhaps all divided by one root."""
-    if np.shape(values) != (inputs,) or not all(isinstance(each, Symbol) for each in values):
+    if np.shape(values) != (len(row),) or not all(isinstance(each, Symbol) for each in values):
         return False
     if _divisor(values) is not None:
         values = [each.operands[0] for each in values]
-    return all(
-        (each.function, each.value, each.imaginary) == ("input", i, False)
-        for i, each in enumerate(values)
-    )
+    return all(map(operator.is_, values, row))
 
 
 def _squared_input(term: Symbol) -> int:
@@ -54,8 +52,8 @@ def _squared_input(term: Symbol) -> int:
     if term.function not in ("multiply", "power"):
         return -1
     base, other = (each.operands[0] if each.function == "abs" else each for each in term.operands)
-    is_two = (other.function, other.value) == ("constant", 2)
-    is_square = is_two if term.function == "power" else other is base
+    wanted = ("constant", 2) if term.function == "power" else ("input", base.value)
+    is_square = (other.function, other.value) == wanted
     return int(base.value) if is_square and base.function == "input" else -1
 
 

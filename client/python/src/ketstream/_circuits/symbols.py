@@ -142,18 +142,25 @@ class Symbol:
         return apply("divide", self.log(), math.log(10))
 
     def log1p(self) -> "Symbol":
-        return apply("log", apply("add", self, 1))
+        """The second term gives back the digits of a small value that the sum has rounded off."""
+        total = apply("add", self, 1)
+        return apply("subtract", total.log(), (total - 1 - self) / total)
 
     def conjugate(self) -> "Symbol":
-        return apply("negate", self) if self.imaginary else self
+        return apply("negate", self) if self.imaginary else self._copy()
+
+    def _copy(self) -> "Symbol":
+        """A row of amplitudes may be complex, so its conjugate mustn't pass for the row itself."""
+        return Symbol(self.function, self.value, self.operands)
 
     @property
     def real(self) -> "Symbol | float":
-        return 0.0 if self.imaginary else self
+        return 0.0 if self.imaginary else self._copy()
 
     @property
-    def imag(self) -> "Symbol | float":
-        return apply("multiply", self, -1j) if self.imaginary else 0.0
+    def imag(self) -> "Symbol":
+        """The 0 of a real symbol still reads the row, so the server refuses a complex one."""
+        return apply("multiply", self, -1j if self.imaginary else 0)
 
     def __deepcopy__(self, _: object) -> "Symbol":
         return self
