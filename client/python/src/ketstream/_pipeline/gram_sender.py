@@ -133,10 +133,6 @@ class GramSender(Sender):
         self.in_use |= self._seat.takes_turn
         super().close()
 
-    def settle(self) -> None:
-        if self._workspace:
-            self._workspace.settle()
-
     def _attach(self, deadline: Deadline) -> Workspace | None:
         seat = self._seat
         if not self._attached and (seat.shares_host or seat.gpu is not None):

@@ -81,9 +81,6 @@ class Sender(ABC):
                 return
             self._recover(in_flight, deadline)
 
-    def settle(self) -> None:  # noqa: B027
-        """Called on the caller's thread, after a stream has been closed."""
-
     def close(self) -> None:
         self._closed = True
         links = [*self._links.values(), *self._retired]

@@ -118,8 +118,6 @@ class Session:
     def close(self) -> None:
         self._everyone.close()
         self.links.close()
-        for workspace in self._workspaces.values():
-            workspace.settle()
         self._workspaces = {}
         self.connection.close()
         self.threads = Threads(1)  # The old ones end once no stream has them.

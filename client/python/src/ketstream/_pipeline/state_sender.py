@@ -135,10 +135,6 @@ class StateSender(Sender):
             destination = new_array(states.shape, states.dtype)
         return self.session.threads.copy(destination, states)
 
-    def settle(self) -> None:
-        if self._workspace:
-            self._workspace.settle()
-
     def close(self) -> None:
         super().close()
         if self._protected:

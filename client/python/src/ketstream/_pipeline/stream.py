@@ -53,8 +53,6 @@ class Stream(Iterator[StatesT]):
         if sender:
             sender.in_use = self._lock.locked()
         self._close()
-        if sender and os.getpid() == self._process:
-            sender.settle()
 
     def __enter__(self) -> "Stream[StatesT]":
         return self

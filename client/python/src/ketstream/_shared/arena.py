@@ -108,27 +108,25 @@ class Arena:
     def collect(self) -> bool:
         """Takes back the spans of borrowers that are gone. False if there are none."""
         self._collects_all = not self._new_fence
-        spans = []
-        try:
-            while self._dropped:
-                spans.append(self._loans.pop(self._dropped.popleft()))
-        except LookupError:  # Another thread was first, or it was written off as it went.
-            pass
+        spans = self._take_dropped()
         if spans and self._new_fence:
             self._fenced.append((self._new_fence(), spans))
         else:
             self._take_back(spans)
         return bool(spans)
 
-    def trim(self) -> None:
+    def trim(self, wait_for_gpu: Callable[[], None] | None = None) -> None:
         """Releases the regions that nothing has used since the last call of this.
 
-        It makes no fence, since one from another thread would break the capture of a CUDA graph.
+        It makes no fence, since that would break the capture of a CUDA graph. If no `lend` has come
+        meanwhile to fence the dropped spans, it calls `wait_for_gpu` instead.
         """
-        if self._new_fence:
-            self._collects_all = True
-        else:
+        if not self._new_fence:
             self.collect()
+        elif self._collects_all and wait_for_gpu and (spans := self._take_dropped()):
+            wait_for_gpu()
+            self._take_back(spans)
+        self._collects_all = True
         with self._lock:
             self._pass_fences()
             self._free_spares()
@@ -158,6 +156,15 @@ class Arena:
             fence, spans = self._fenced.popleft()
             fence.close()
             self._take_back(spans)
+
+    def _take_dropped(self) -> list[Span]:
+        spans = []
+        try:
+            while self._dropped:
+                spans.append(self._loans.pop(self._dropped.popleft()))
+        except IndexError:  # Another thread was first.
+            pass
+        return spans
 
     def _take_back(self, spans: list[Span]) -> None:
         for span in spans:

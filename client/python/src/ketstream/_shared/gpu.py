@@ -3,7 +3,7 @@
 import ctypes
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from ketstream._errors import Error, InvalidInput, needs_extra
@@ -90,16 +90,23 @@ class Gpu:
     def wait(self, stream: int) -> None:
         self._in_context("cuStreamSynchronize", stream)
 
-    def wait_for_all(self) -> None:
-        self._in_context("cuCtxSynchronize")
+    def allocate(self, size: int) -> int:
+        return int(self._in_context("cuMemAlloc", size))
+
+    def free(self, pointer: int) -> None:
+        """Waits for the work that is queued on every stream, which may still use the memory."""
+        self._in_context("cuMemFree", pointer)
 
     def allow_captures(self) -> None:
         """Keeps this thread's calls from breaking another's capture of a CUDA graph."""
         relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._in_context("cuThreadExchangeStreamCaptureMode", relaxed)
 
+    def new_drain(self) -> "Drain":
+        return Drain(self)
+
     def fence(self) -> "Fence":
-        """Covers the work that has been queued so far, on every stream."""
+        """Covers the work that has been queued so far, on every stream. It breaks any capture."""
         event = self._in_context("cuEventCreate", driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         _call("cuCtxRecordEvent", self._context, event)
         return Fence(event)
@@ -119,6 +126,34 @@ class Gpu:
             yield
         finally:
             _call("cuCtxPopCurrent")
+
+
+class Drain:
+    """Waits for all queued work, from a thread that allows captures, and breaks no capture.
+
+    cuCtxSynchronize and cuCtxRecordEvent break a CUDA graph's capture from any thread. Freeing
+    memory also waits for all queued work, and a thread in the relaxed mode may do that meanwhile.
+    """
+
+    # The least that the driver gives a block of its own.
+    _TOKEN_BYTES = 2 << 20
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._token = 0
+        self._reserve()
+
+    def wait(self, again: bool = True) -> None:
+        """Without `again`, it keeps no memory for another wait."""
+        token, self._token = self._token, 0
+        self._gpu.free(token or self._gpu.allocate(self._TOKEN_BYTES))
+        if again:
+            self._reserve()
+
+    def _reserve(self) -> None:
+        """Ahead of the wait, since the GPU may be full by then."""
+        with suppress(Error):
+            self._token = self._gpu.allocate(self._TOKEN_BYTES)
 
 
 class Fence:

@@ -16,7 +16,7 @@ from ketstream._shared.lease import Lease
 from ketstream.v1 import encoder_pb2 as pb
 
 if TYPE_CHECKING:
-    from ketstream._shared.gpu import Gpu
+    from ketstream._shared.gpu import Drain, Gpu
 
 # After a refusal the server isn't asked for as much again for this long, or every batch would ask.
 _REFUSAL_SECONDS = 1.0
@@ -32,7 +32,8 @@ class Regions:
         self._host_sizes: dict[int, int] = {}
         # The file of each region in host memory.
         self.descriptors: dict[int, int] = {}
-        self._uses_gpu = False
+        # Made with the first region on the GPU.
+        self._drain: Drain | None = None
         cleanup.callback(self._unmap_all)
         self._host_limit = host_bytes
         self._refused_bytes, self._refused_until = 0, 0.0
@@ -76,7 +77,7 @@ class Regions:
 
     def add_gpu(self, size: int, deadline: Deadline) -> Span:
         assert self.gpu
-        self._uses_gpu = True
+        self._drain = self._drain or self.gpu.new_drain()
         if self.by_handle:
             return self._add_by_handle(self.gpu, size, deadline)
         try:
@@ -99,6 +100,16 @@ class Regions:
         assert self.gpu
         return self.gpu.fence()
 
+    def allow_captures(self) -> None:
+        """Keeps this thread's calls from breaking the capture of a CUDA graph."""
+        if self.gpu:
+            self.gpu.allow_captures()
+
+    def wait_for_gpu(self) -> None:
+        """For a thread of the client's own, which allows captures."""
+        assert self._drain
+        self._drain.wait()
+
     @contextmanager
     def _new_region(
         self, kind: pb.RegionKind, size: int, deadline: Deadline
@@ -116,8 +127,8 @@ class Regions:
         with ExitStack() as each:
             for mapping in self._mappings.values():
                 each.push(mapping)
-            if self.gpu and self._uses_gpu:
-                self.gpu.wait_for_all()
+            if self._drain:
+                self._drain.wait(again=False)
 
     def _add_by_descriptor(self, gpu: "Gpu", size: int, deadline: Deadline) -> Span:
         kind = pb.REGION_KIND_DEVICE_DESCRIPTOR

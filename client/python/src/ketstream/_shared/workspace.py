@@ -1,5 +1,6 @@
 """The client's side of a workspace: the slots that it lends, and the links that may use them."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable
@@ -29,6 +30,12 @@ def _repeat(
         del alive
 
 
+def _close_quietly(cleanup: ExitStack) -> None:
+    """Each step runs even if one before it fails, as they do once the GPU has failed."""
+    with suppress(Error):
+        cleanup.close()
+
+
 class Workspace:
     def __init__(self, connection: Connection, pool: Pool, engine: str, deadline: Deadline) -> None:
         self._connection = connection
@@ -40,7 +47,7 @@ class Workspace:
         self._closing = pool.everyone.closing
         # It closes in reverse, so a handle is closed before the server frees its memory.
         cleanup = ExitStack()
-        fork.clean_up_when_dropped(self, cleanup.close)
+        fork.clean_up_when_dropped(self, functools.partial(_close_quietly, cleanup))
 
         self._lease = lease = Lease(connection, engine, cleanup, deadline)
         self.engine = lease.opened.device
@@ -57,6 +64,7 @@ class Workspace:
         # A large array of the caller's is no sign that another will follow.
         self._lasting = Arena(regions.add_host, release, max_growth=64 << 20, alignment=PAGE_BYTES)
         cleanup.callback(self._device.close)
+        cleanup.callback(regions.allow_captures)
         cleanup.callback(pool.close)
         fork.gate.watchers.add(self)
         is_open = threading.Lock()
@@ -129,25 +137,21 @@ class Workspace:
                 return slot
         return None
 
-    def settle(self) -> None:
-        """Lets the regions of the GPU arrays that have been dropped by now be given back."""
-        with suppress(Error):  # The caller's next use of a GPU that has failed will show it.
-            self._device.collect()
-
     def before_fork(self) -> None:
         for slot in self.host.borrowers() + self._lasting.borrowers():
             if isinstance(slot, Slot) and slot.handed_out:
                 slot.before_fork()
 
     def _trim(self) -> None:
-        # As in `settle`. The second error is for a thread that can't start as the program ends.
+        # The caller's next use of a GPU that has failed will show it. The second error is for a
+        # thread that can't start as the program ends.
         with suppress(Error, RuntimeError):
             self._reap()
             self.host.trim()
             self._lasting.trim()
             if self.regions.gpu:
-                self.regions.gpu.allow_captures()
-                self._device.trim()
+                self.regions.allow_captures()
+                self._device.trim(self.regions.wait_for_gpu)
 
     def _reap(self, deadline: Deadline | None = None) -> None:
         for link in self._closing.copy():
