@@ -82,6 +82,11 @@ def test_fault_is_named_with_its_file(tmp_path, old, new, text):
         ketstream.Circuit.load(tmp_path / "map.json")
 
 
+def test_file_that_cannot_be_read_is_named(tmp_path):
+    with pytest.raises(ketstream.InvalidInput, match=r"absent\.json: No such file"):
+        ketstream.Circuit.load(tmp_path / "absent.json")
+
+
 def test_zeros_may_be_left_out():
     message = json_format.ParseDict(changed(("nodes", 0, "value"), 0), pb.Circuit())
     circuit = ketstream.Circuit(message)

@@ -15,6 +15,7 @@ from ketstream._circuits import text
 from ketstream._circuits.check import check_qubits
 from ketstream._errors import bad_circuit, prefixed
 from ketstream._files.output import Replacement
+from ketstream._files.table import bad_file
 from ketstream._transport.definition import Definition
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -105,7 +106,11 @@ class Circuit:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Circuit":
         with prefixed(f"{os.fspath(path)}: "):
-            return cls.from_json(Path(os.path.expanduser(path)).read_bytes())
+            try:
+                data = Path(os.path.expanduser(path)).read_bytes()
+            except OSError as error:
+                raise bad_file(error.strerror or str(error)) from error
+            return cls.from_json(data)
 
     def to_json(self) -> str:
         return text.to_json(self.to_message())
