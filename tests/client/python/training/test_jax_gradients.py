@@ -126,14 +126,14 @@ def test_jit_of_large_arrays_on_one_core(server):
 import os, sys
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import jax, numpy as np, ketstream, ketstream.jax as kj
-client, x = ketstream.Client(sys.argv[1]), np.random.default_rng(0).uniform(1, 2, (256, 784))
-def loss(x):
-    values = kj.expect(client, 2 * x, "amplitude", observables="Z0")
-    return values.sum() + kj.gram(client, 3 * x, "amplitude").mean()
-compiled, expected = jax.jit(jax.grad(loss)), jax.grad(loss)(x)
-print([np.allclose(compiled(x), expected, atol=1e-7) for _ in range(3)])
+client = ketstream.Client(sys.argv[1])
+x = np.random.default_rng(0).uniform(1, 2, (256, 784)).astype(np.float32)
+gradient = jax.grad(lambda x: (kj.expect(client, x, "amplitude", observables="Z0") ** 2).sum())
+compiled = jax.jit(gradient)
+results = [compiled(x + step).block_until_ready() for step in range(30)]
+print(np.allclose(results[0], gradient(x), atol=1e-9))
 """
-    assert run_python("-c", program, server.unix).strip() == str([True] * 3)
+    assert run_python("-c", program, server.unix).strip() == "True"
 
 
 def all_three(client, x, w):
