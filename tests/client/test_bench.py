@@ -74,6 +74,16 @@ def test_gpu_regions_cross_namespaces(namespaces, sharing):
 
 
 @pytest.mark.gpu
+def test_gpu_arrays_go_through_the_host_if_no_way_of_sharing_works(namespaces):
+    """This server has no descriptors, and CUDA refuses a handle between equal PIDs."""
+    launcher = [flag for flag in ISOLATED if flag != "--net"]
+    options = {"program": "ketstream-failing-server", "environment": {"WITHOUT_DESCRIPTORS": "1"}}
+    flags = ["--input=gpu", "--results=gpu", "--check_every=1"]
+    with LocalServer("--devices=0", launcher=launcher, **options) as server:
+        assert figures(server.unix, *flags, launcher=ISOLATED)["checked_rows"] == 200
+
+
+@pytest.mark.gpu
 def test_with_equal_pids_a_descriptor_works_and_a_handle_says_why_not(namespaces):
     launcher = [flag for flag in ISOLATED if flag != "--net"]
     with LocalServer("--devices=0", launcher=launcher) as server:

@@ -148,6 +148,24 @@ absl::StatusOr<Array> StreamState::CopyOf(const Rows& rows) {
   return copy;
 }
 
+absl::StatusOr<Array> StreamState::Download(const Array& rows) {
+  const Layout layout = {rows.rows(), rows.columns(), rows.type()};
+  Array copy = HostSlot(layout);
+  if (WorkspaceOf(copy) == nullptr) {
+    KETSTREAM_LET(on_heap, Storage::OnHeap(session_->heap(), layout));
+    copy = on_heap;
+  }
+  KETSTREAM_TRY(workspace_->gpu()->Copy(copy.data(), rows.data(), rows.bytes(), nullptr));
+  return copy;
+}
+
+absl::StatusOr<Array> StreamState::Upload(const Array& states, const Array& into) {
+  const Layout layout = {states.rows(), states.columns(), states.type()};
+  KETSTREAM_LET(copy, into.on_gpu() ? into : Borrow(layout, true));
+  KETSTREAM_TRY(WorkspaceOf(copy)->gpu()->Copy(copy.data(), states.data(), copy.bytes(), nullptr));
+  return copy;
+}
+
 absl::StatusOr<Array> StreamState::Adopt(const Array& rows, void* cuda_stream) {
   const Workspace* owner = WorkspaceOf(rows);
   if (owner == nullptr || (owner == workspace_.get() && !Storage::Of(rows)->is_private))
@@ -210,9 +228,13 @@ absl::Status StreamState::Place(const InFlight& entry, Pending& batch) {
       batch.input.on_gpu() && owner != workspace_.get() && owner->by_handle()) {
     return absl::FailedPreconditionError("the rows on the GPU went with the server");
   }
-  KETSTREAM_LET(input, Adopt(batch.input, nullptr));
+  const bool through_host = workspace_ != nullptr && workspace_->goes_through_host();
+  KETSTREAM_LET(input, through_host && batch.input.on_gpu() ? Download(batch.input)
+                                                            : Adopt(batch.input, nullptr));
   batch.input = input;
-  if (into.on_gpu()) {
+  if (through_host) {
+    batch.output = HostSlot(batch.output_layout);
+  } else if (into.on_gpu()) {
     if (WorkspaceOf(into) != workspace_.get() || Storage::Of(into)->abandoned) {
       return absl::AbortedError("the server has gone");
     }
@@ -314,6 +336,7 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
                      "Borrow an array for each batch, or send Rows, which are copied"));
   }
   KETSTREAM_TRY(oldest.batch->status);
+  if (options_.gpu && !states.on_gpu()) return Upload(states, oldest.part.into);
   Workspace* workspace = WorkspaceOf(states);
   if (states.on_gpu() || workspace == nullptr) return states;
 

@@ -76,6 +76,9 @@ class StreamState {
   // A copy in memory that this stream's server can read, if `rows` aren't there already.
   absl::StatusOr<Array> Adopt(const Array& rows, void* cuda_stream);
   absl::StatusOr<Array> CopyOf(const Rows& rows);
+  // For a workspace whose GPU arrays go through the host. `into` may be empty.
+  absl::StatusOr<Array> Download(const Array& rows);
+  absl::StatusOr<Array> Upload(const Array& states, const Array& into);
   absl::StatusOr<Array> GpuSlot(const Layout& layout);
   // A slot in a host region, or an empty Array if there is none to be had.
   Array HostSlot(const Layout& layout);

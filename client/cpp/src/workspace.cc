@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <thread>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/background.h"
 #include "common/status_macros.h"
@@ -14,6 +15,12 @@ namespace ketstream::client {
 namespace {
 
 using Sharing = ClientOptions::GpuSharing;
+
+// Whether a kind of region doesn't work here, as opposed to the server being full, away or slow.
+bool IsUnsupported(const absl::Status& status) {
+  return !status.ok() && !IsTransient(status) && !absl::IsResourceExhausted(status) &&
+         !absl::IsUnauthenticated(status);
+}
 
 }  // namespace
 
@@ -80,13 +87,28 @@ absl::Status Workspace::Start(const std::string& device, absl::Time deadline) {
   const Sharing sharing = endpoint_->options().gpu_sharing;
   by_handle_ =
       sharing == Sharing::kIpcHandle || (sharing == Sharing::kAuto && !descriptor_access_.ok());
+  if (gpu_ != nullptr && sharing == Sharing::kAuto) TryGpuSharing(deadline);
   MakeArenas();
   return absl::OkStatus();
 }
 
+void Workspace::TryGpuSharing(absl::Time deadline) {
+  absl::StatusOr<MappedRegion> region = AddDeviceRegion(1, deadline);
+  if (region.ok()) {
+    region->data.reset();
+    Release(region->id);
+  } else if (IsUnsupported(region.status())) {
+    LOG(WARNING) << "GPU arrays will go through the host: " << region.status().message();
+    goes_through_host_ = true;
+    by_handle_ = false;
+  }
+}
+
 void Workspace::MakeArenas() {
   const absl::Duration idle = absl::Seconds(opened_.idle_region_seconds());
-  const Arena::ReleaseRegion release_on_gpu = std::bind_front(&Workspace::Release, this);
+  const Arena::ReleaseRegion release_on_gpu = [this](uint64_t region) {
+    if (!goes_through_host_) Release(region);
+  };
   const Arena::ReleaseRegion release_on_host = [this](uint64_t region) {
     host_sizes_.erase(region);
     refused_until_ = absl::InfinitePast();
@@ -129,12 +151,15 @@ absl::StatusOr<bool> Workspace::Exists(absl::Time deadline) const {
   return status;
 }
 
-absl::StatusOr<Descriptor> Workspace::OpenDoorbell(absl::Time deadline) const {
+absl::StatusOr<Descriptor> Workspace::OpenDoorbell(absl::Time deadline) {
   v1::OpenDoorbellRequest request;
   request.set_workspace_id(id());
   const auto opened = endpoint_->Call(&Endpoint::Stub::OpenDoorbell, request, deadline);
   if (!opened.ok()) return InWorkspace(opened.status());
-  return Redeem(opened->descriptor_token());
+  absl::StatusOr<Descriptor> socket = Redeem(opened->descriptor_token());
+  // If the server is still there, it is the passing of descriptors that doesn't work.
+  if (!socket.ok() && Exists(deadline).value_or(false)) lacks_doorbells_ = true;
+  return socket;
 }
 
 absl::StatusOr<v1::AllocateRegionResponse> Workspace::Allocate(v1::RegionKind kind, uint64_t bytes,
@@ -187,12 +212,16 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time
   } else {
     // Or every batch would ask again.
     refused_bytes_ = bytes;
-    refused_until_ = absl::Now() + absl::Seconds(1);
+    refused_until_ = absl::Now() + absl::Seconds(IsUnsupported(region.status()) ? 60 : 1);
   }
   return region;
 }
 
 absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Time deadline) {
+  if (goes_through_host_) {
+    KETSTREAM_LET(data, gpu_->Allocate(bytes));
+    return MappedRegion{++own_regions_, bytes, data};
+  }
   if (by_handle_) return AddByHandle(bytes, deadline);
   KETSTREAM_TRY(descriptor_access_);
   const auto map = [&](const v1::AllocateRegionResponse& region) -> absl::StatusOr<MappedRegion> {
@@ -201,9 +230,8 @@ absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Ti
     return MappedRegion{region.region_id(), region.bytes(), data};
   };
   auto region = AddRegion(v1::REGION_KIND_DEVICE_DESCRIPTOR, bytes, deadline, map);
-  // Some GPUs have no descriptors.
-  by_handle_ = endpoint_->options().gpu_sharing == Sharing::kAuto &&
-               ErrorInfoOf(region.status()).cause == "cannot_share";
+  // Some GPUs have no descriptors, and some have ones that can't be imported.
+  by_handle_ = endpoint_->options().gpu_sharing == Sharing::kAuto && IsUnsupported(region.status());
   if (by_handle_) return AddByHandle(bytes, deadline);
   return region;
 }

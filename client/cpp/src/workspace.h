@@ -28,18 +28,22 @@ class Workspace {
 
   Arena& arena(bool on_gpu) { return on_gpu ? *device_ : *host_; }
 
-  // Zero if the descriptor socket, and so a doorbell, can't be reached.
+  // Zero if doorbells can't be had.
   size_t max_packet_bytes() const {
-    return descriptor_access_.ok() ? opened_.max_packet_bytes() : 0;
+    return descriptor_access_.ok() && !lacks_doorbells_ ? opened_.max_packet_bytes() : 0;
   }
   // Returns its socket.
-  absl::StatusOr<Descriptor> OpenDoorbell(absl::Time deadline) const;
+  absl::StatusOr<Descriptor> OpenDoorbell(absl::Time deadline);
 
   // Asks the server, which may have restarted.
   absl::StatusOr<bool> Exists(absl::Time deadline) const;
 
   // Whether GPU regions come by IPC handle, and so can't be read once the server has gone.
   bool by_handle() const { return by_handle_; }
+
+  // Set if the server's GPU memory can't be mapped in any way, as can happen under WSL2. The GPU
+  // arena then has memory of this process's own, and arrays reach the server through the host.
+  bool goes_through_host() const { return goes_through_host_; }
 
  private:
   Workspace(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Gpu> gpu);
@@ -48,6 +52,8 @@ class Workspace {
   absl::StatusOr<v1::AllocateRegionResponse> Allocate(v1::RegionKind kind, uint64_t bytes,
                                                       absl::Time deadline) const;
   void MakeArenas();
+  // Maps one small GPU region, to see whether that works.
+  void TryGpuSharing(absl::Time deadline);
   void Release(uint64_t region) const;
   absl::StatusOr<Descriptor> Redeem(const std::string& token) const;
   // Allocates a region and maps it. If that fails, the region is released.
@@ -70,6 +76,10 @@ class Workspace {
   uint64_t refused_bytes_ = 0;
   absl::Time refused_until_ = absl::InfinitePast();
   std::atomic<bool> by_handle_ = false;
+  std::atomic<bool> lacks_doorbells_ = false;
+  bool goes_through_host_ = false;
+  // It changes under the GPU arena's lock.
+  uint64_t own_regions_ = 0;
   std::unique_ptr<Arena> host_;
   std::unique_ptr<Arena> device_;
   absl::Notification closing_;

@@ -177,6 +177,59 @@ def test_server_on_another_device_is_explained():
         ketstream.Client(server.unix).encode(1, "basis", 1, device="cuda")
 
 
+@pytest.mark.parametrize("closed_by", ["the garbage collector", "the caller"])
+def test_last_states_go_during_a_capture_and_after_the_work_that_reads_them(torch, closed_by):
+    with LocalServer("--devices=0") as server:
+        client = ketstream.Client(server.unix)
+        stream = client.stream([5] * 100, "basis", 3, device="cuda")
+        tensor = torch.from_dlpack([next(stream), next(stream)][1])
+        graph, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+        copy = tensor.clone()
+        counter += 1
+        copy.zero_()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(2_000_000_000)
+            copy.copy_(tensor)
+        # Unlike torch.cuda.graph, this doesn't wait for that work first.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            counter += 1
+            if closed_by == "the caller":
+                stream.close()
+                client.close()
+            del client, stream, tensor
+            gc.collect()
+            assert eventually(lambda: server.metric("memory_bytes", use="regions") == 0)
+            graph.capture_end()
+        torch.cuda.synchronize()
+    graph.replay()
+    assert counter.item() == 2
+    assert copy.real.tolist() == [[0, 0, 0, 0, 0, 1, 0, 0]]
+
+
+def test_arrays_go_through_the_host_if_the_servers_memory_cannot_be_mapped(
+    server, torch, monkeypatch
+):
+    import ketstream.torch as kt
+    from ketstream._shared.gpu import Gpu
+
+    def fail(*_):
+        raise ketstream.Error("CUDA_ERROR_NOT_SUPPORTED", cause="cuda")
+
+    for name in ["map_descriptor", "open_handle"]:
+        monkeypatch.setattr(Gpu, name, fail)
+    with ketstream.Client(server.unix) as client:
+        states = torch.from_dlpack(
+            client.encode(torch.tensor(ROWS).cuda(), "amplitude", device="cuda")
+        )
+        assert states.is_cuda
+        assert np.allclose(states.cpu(), normalised(ROWS))
+        angles = torch.tensor([[0.3]], device="cuda", requires_grad=True)
+        kt.expect(client, angles, "angle", observables="Z0").sum().backward()
+        assert angles.grad.item() == pytest.approx(-np.sin(0.3), abs=1e-6)
+
+
 def test_regions_are_given_back_without_breaking_a_graphs_capture():
     torch = pytest.importorskip("torch")
     flags = ["--devices=0", "--keep_idle_memory=2s"]

@@ -65,7 +65,7 @@ struct ClientOptions {
     kNever,
   };
   enum class GpuSharing : uint8_t {
-    kAuto,        // By descriptor if its socket can be reached, and otherwise by handle.
+    kAuto,        // By descriptor if that works, or else by handle, or else through the host.
     kDescriptor,  // Results stay readable even if the server dies.
     kIpcHandle,
   };

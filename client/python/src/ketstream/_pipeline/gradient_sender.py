@@ -13,7 +13,7 @@ from ketstream._inputs.rows import Rows
 from ketstream._memory import new_array
 from ketstream._pipeline.form import Form, form_of
 from ketstream._pipeline.session import Session
-from ketstream._pipeline.state_sender import States, StateSender
+from ketstream._pipeline.state_sender import Moved, States, StateSender
 from ketstream._pipeline.whole import run_alone
 from ketstream._pipeline.window import Window
 from ketstream._shared.cuda_array import CudaArray
@@ -123,6 +123,11 @@ class GradientSender(StateSender):
         if not self._of_rows:
             return Share(weights, None)
         return Share(weights, _view(words, self._rows_offset, rows.shape, wire_type(rows.dtype)))
+
+    def _attach(self, deadline: Deadline) -> None:
+        super()._attach(deadline)
+        if self.uploads_to:  # The server that shared the GPU's memory has been replaced.
+            raise Moved(f"{self.session.settings.address}: the server has gone")
 
     def _form_for(self, batch: Batch) -> Form:
         assert isinstance(batch, _GradientBatch)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ketstream._pipeline.session import Session
 from ketstream._pipeline.state_sender import Moved, States
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._shared.slot import Slot
+from ketstream._shared.through_host import download, upload
 from ketstream._shared.workspace import Workspace
 from ketstream._transport import framing
 from ketstream._transport.batch import Batch
@@ -24,6 +25,9 @@ from ketstream._transport.call import Key
 from ketstream._transport.gram_call import GramCall
 from ketstream._types import Array, wire_type
 from ketstream.v1 import encoder_pb2 as pb
+
+if TYPE_CHECKING:
+    from ketstream._shared.gpu import Gpu
 
 _REFERENCE, _QUERY, _SYMMETRIC = (
     pb.Batch(role=role).SerializeToString()
@@ -55,6 +59,8 @@ class GramSender(Sender):
     """`progress` is told, on the sender's thread, how many entries are done."""
 
     _workspace: Workspace | None = None
+    # The GPU on which the caller wants matrices that have to come through the host.
+    uploads_to: "Gpu | None" = None
     _attached = False
     _reference: Rows | None = None
     _reference_start = 0
@@ -87,9 +93,9 @@ class GramSender(Sender):
         self._sent_reference, self._held = None, []
 
     def new_matrix(self, shape: tuple[int, int], deadline: Deadline) -> States:
-        if self._seat.gpu is None:
+        workspace = None if self._seat.gpu is None else self._attach(deadline)
+        if self._seat.gpu is None:  # Attaching may have changed the seat.
             return new_array(shape, self._entry_type)
-        workspace = self._attach(deadline)
         assert workspace
         assert workspace.regions.gpu
         slot = workspace.gpu_slot(shape[0] * shape[1] * self._entry_type.itemsize, deadline)
@@ -97,6 +103,9 @@ class GramSender(Sender):
 
     def send(self, batch: Batch, deadline: Deadline) -> None:
         self._attach(deadline)
+        if gpu := self.uploads_to:
+            batch.rows = download(gpu, batch.rows)
+            self._reference = None if self._reference is None else download(gpu, self._reference)
         reference = self._reference
         if batch.rows.dtype.kind == "c" and reference is not None and reference.dtype.kind != "c":
             assert isinstance(reference, np.ndarray)
@@ -120,13 +129,15 @@ class GramSender(Sender):
             raise batch.take_error()
         matrix: Any = batch.states
         slot, batch.states, batch.output = batch.output, None, None
-        if slot and self._seat.gpu is None:
+        if slot and not isinstance(matrix, CudaArray):
             target = new_array(matrix.shape, matrix.dtype) if batch.into is None else batch.into
             self.session.threads.place(matrix, target, batch.mirror)
             matrix = target
         rows, columns = matrix.shape
         self._entries_collected += rows * columns * (1 if batch.mirror is None else 2)
         self._report(0)
+        if self.uploads_to and batch.into is None and not isinstance(matrix, CudaArray):
+            return upload(self.uploads_to, matrix)
         return matrix  # type: ignore[no-any-return]
 
     def close(self) -> None:
@@ -137,6 +148,8 @@ class GramSender(Sender):
         seat = self._seat
         if not self._attached and (seat.shares_host or seat.gpu is not None):
             workspace = self._workspace = self.session.workspace(seat.gpu, seat.engine, deadline)
+            if workspace and seat.gpu is not None and workspace.regions.goes_through_host:
+                self.uploads_to, self._seat = workspace.regions.gpu, seat._replace(gpu=None)
             self._pool = workspace.links if workspace else self.session.links
             route = workspace.route if workspace else framing.route(seat.engine)
             self._key, self._attached = Key("Gram", route, 0), True
@@ -154,6 +167,8 @@ class GramSender(Sender):
 
     def _place_matrix(self, batch: Batch, shape: tuple[int, int], deadline: Deadline) -> bytes:
         """Returns the serialized place, which is empty for tiles that come inline."""
+        if self.uploads_to and isinstance(batch.into, CudaArray):
+            raise Moved(f"{self.session.settings.address}: the server has gone")
         size = shape[0] * shape[1] * self._entry_type.itemsize
         batch.output = slot = self._host_slot(size, deadline) if self._seat.gpu is None else None
         if slot:

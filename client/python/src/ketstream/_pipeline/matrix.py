@@ -17,6 +17,7 @@ from ketstream._pipeline.blocks import Blocks
 from ketstream._pipeline.gram_sender import MIN_SHARED_BYTES, GramSender, Seat
 from ketstream._pipeline.session import Session
 from ketstream._pipeline.state_sender import States
+from ketstream._shared.through_host import upload
 from ketstream._threads import start_safely
 from ketstream._transport.batch import Batch
 from ketstream._types import Array, wire_type
@@ -71,6 +72,8 @@ class Matrix:
         finally:
             for sender in senders:
                 sender.close()
+        if senders[0].uploads_to and isinstance(matrix, np.ndarray):
+            return upload(senders[0].uploads_to, matrix)
         return matrix
 
     def _plan(

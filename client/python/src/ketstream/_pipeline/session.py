@@ -138,7 +138,8 @@ class Session:
         """Whether arrays can stay on that GPU, or have to go through the host."""
         if (gpu, engine) not in self._unshared:
             try:
-                self.workspace(gpu, engine, deadline)
+                workspace = self.workspace(gpu, engine, deadline)
+                return not (workspace and workspace.regions.goes_through_host)
             except Error as error:
                 if error.cause in ("cannot_share", "missing_extra"):
                     self._unshared.add((gpu, engine))
@@ -206,7 +207,8 @@ class Session:
         else:
             pool = Pool(self._everyone, self.links.keeps)
             workspace = Workspace(self.connection, pool, engine, deadline)
-        workspace.regions.gpu = workspace.regions.gpu or gpu
+        if gpu and not workspace.regions.gpu:
+            workspace.regions.use_gpu(gpu, deadline)
         return workspace
 
     def _check_shared(self, ordinal: int, uuid: str, engine: str) -> None:

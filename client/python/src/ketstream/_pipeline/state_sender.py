@@ -19,6 +19,7 @@ from ketstream._pipeline.session import Session
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._shared.lasting import LastingSlot
 from ketstream._shared.slot import Slot
+from ketstream._shared.through_host import download, upload
 from ketstream._shared.workspace import Workspace
 from ketstream._transport import doorbell, framing
 from ketstream._transport.batch import Batch, Staging
@@ -52,6 +53,8 @@ class StateSender(Sender):
     _attached = _shares_host = False
     _workspace: Workspace | None = None
     _gpu: "Gpu | None" = None
+    # The GPU on which the caller wants results that have to come through the host. `gpu` is None.
+    uploads_to: "Gpu | None" = None
     _doorbell: doorbell.Doorbell | None = None
     _form: Form | None = None
     _copying_since = 0.0
@@ -88,10 +91,10 @@ class StateSender(Sender):
     def new_states(self, rows: Rows, deadline: Deadline) -> States:
         """Where the results belong: on the GPU, or in the caller's own memory."""
         form = form_of(self._template.state_size, rows.shape, rows.dtype)
+        if self.gpu is not None and not self._attached:
+            self._attach(deadline)
         if self.gpu is None:
             return new_array(form.output_shape, self._template.state_type)
-        if not self._attached:
-            self._attach(deadline)
         assert self._workspace
         assert self._gpu
         slot = self._workspace.gpu_slot(form.output_bytes, deadline)
@@ -100,6 +103,10 @@ class StateSender(Sender):
     def send(self, batch: Batch, deadline: Deadline) -> None:
         if not self._attached:
             self._attach(deadline)
+        if self.uploads_to:
+            if isinstance(batch.into, CudaArray):
+                raise Moved(f"{self.session.settings.address}: the server has gone")
+            batch.rows = download(self.uploads_to, batch.rows)
         rows = batch.rows
         form = self._form_for(batch)
         output = self._place_states(batch, form, deadline)
@@ -124,6 +131,8 @@ class StateSender(Sender):
         states: States = batch.states
         slot, destination = batch.output, batch.into
         batch.states = batch.output = None
+        if self.uploads_to and destination is None and not isinstance(states, CudaArray):
+            return upload(self.uploads_to, states)
         if slot is None or isinstance(states, CudaArray):
             return states
         if destination is None:
@@ -151,7 +160,11 @@ class StateSender(Sender):
         return form_of(self._template.state_size, batch.rows.shape, batch.rows.dtype)
 
     def _attach(self, deadline: Deadline) -> None:
-        workspace = self._workspace = self.session.workspace(self.gpu, self._engine, deadline)
+        workspace = self.session.workspace(self.gpu, self._engine, deadline)
+        if workspace and self.gpu is not None and workspace.regions.goes_through_host:
+            self.uploads_to, self.gpu, self._limit = workspace.regions.gpu, None, Sender._limit
+            workspace = self.session.workspace(None, self._engine, deadline)
+        self._workspace = workspace
         self._pool = workspace.links if workspace else self.session.links
         self._gpu = workspace.regions.gpu if workspace else None
         self._shares_host = bool(
@@ -299,8 +312,10 @@ class StateSender(Sender):
         workspace = self._workspace
         if batch.output and not batch.inline and len(batch.header) <= self._max_header_bytes:
             while not (self._doorbell and self._doorbell.send(batch, deadline)):
-                self._replace_doorbell(deadline)
-            return
+                if not self._replace_doorbell(deadline):
+                    break
+            else:
+                return
         # A caller that waits for each batch gains nothing from a second connection.
         spreads = self._bytes_in_flight and not (self._shares_host or self._was_cut)
         channel = batch.number % self.session.settings.connections if spreads else 0
@@ -313,11 +328,16 @@ class StateSender(Sender):
                 self._pool.take(key) or Call(self.session.connection, self._pool, key, max_age)
             )
 
-    def _replace_doorbell(self, deadline: Deadline) -> None:
+    def _replace_doorbell(self, deadline: Deadline) -> bool:
+        """False if there are none to be had."""
         assert self._workspace
         if self._doorbell:
             self._doorbell = None
             self._retire(doorbell.KEY)
         link = self._pool.take(doorbell.KEY) or self._workspace.open_doorbell(deadline)
+        if link is None:
+            self._max_header_bytes = 0
+            return False
         self._doorbell = cast(doorbell.Doorbell, link)
         self._use(link)
+        return True

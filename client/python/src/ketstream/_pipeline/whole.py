@@ -11,6 +11,8 @@ from ketstream._pipeline.sender import Sender
 from ketstream._pipeline.session import Session
 from ketstream._pipeline.state_sender import Moved, States, StateSender
 from ketstream._pipeline.window import Window
+from ketstream._shared.cuda_array import CudaArray
+from ketstream._shared.through_host import upload
 from ketstream._transport.batch import Batch
 
 T = TypeVar("T")
@@ -69,6 +71,8 @@ def encode(sender: StateSender, rows: Rows, deadline: Deadline) -> States:
         else:
             states = sender.persist(functools.partial(sender.new_states, rows), deadline)
             run_in_parts(sender, rows, states, step, deadline)
+            if sender.uploads_to and not isinstance(states, CudaArray):
+                return upload(sender.uploads_to, states)
         return states
     finally:
         sender.close()

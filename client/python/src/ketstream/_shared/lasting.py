@@ -11,6 +11,8 @@ import threading
 import weakref
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ketstream._deadline import Deadline
 from ketstream._memory import bytes_of, new_array
 from ketstream._shared import pages
@@ -48,6 +50,14 @@ class LastingSlot(Slot):
         if copy.size:
             self.pages.read_file(rows.ctypes.data, bytes_of(copy))
         return copy
+
+
+class OwnMemory:
+    """Stands in for a LastingSlot where the server's memory can't be mapped."""
+
+    def __init__(self, size: int) -> None:
+        self._bytes = new_array((size,), np.dtype(np.uint8))
+        self.pointer: int = self._bytes.ctypes.data
 
 
 def _has_no_other_thread() -> bool:

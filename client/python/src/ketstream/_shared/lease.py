@@ -59,6 +59,12 @@ class Lease:
             raise
         return True
 
+    def is_unsupported(self, error: _errors.Error, deadline: Deadline) -> bool:
+        """Whether a way of sharing doesn't work here, although the server is there and has room."""
+        if isinstance(error, _errors.Unavailable):  # A descriptor may not have come.
+            return error.cause == "cannot_share" and self.exists(deadline)
+        return type(error) is _errors.Error and error.cause != "cancelled"
+
     def allocate(
         self, kind: pb.RegionKind, size: int, deadline: Deadline
     ) -> pb.AllocateRegionResponse:

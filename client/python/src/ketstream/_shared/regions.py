@@ -1,5 +1,6 @@
 """Asks the server for a workspace's regions, and maps them."""
 
+import logging
 import mmap
 import os
 import time
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ketstream._deadline import Deadline
-from ketstream._errors import Error, TooLarge, Unavailable
+from ketstream._errors import Error, TooLarge
 from ketstream._shared.arena import Fence, Span
 from ketstream._shared.lease import Lease
 from ketstream.v1 import encoder_pb2 as pb
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 # After a refusal the server isn't asked for as much again for this long, or every batch would ask.
 _REFUSAL_SECONDS = 1.0
+# The same, after a region in host memory couldn't be made or mapped at all.
+_FAILURE_SECONDS = 60.0
+
+_LOG = logging.getLogger("ketstream")
 
 
 class Regions:
@@ -41,6 +46,8 @@ class Regions:
         self.gpu: Gpu | None = None
         # Whether GPU regions come by IPC handle, and so can't be read once the server has gone.
         self.by_handle = bool(lease.no_descriptors)
+        # Set once no way of mapping the server's GPU memory has worked.
+        self.goes_through_host = False
 
     def add_host(self, size: int, deadline: Deadline) -> Span:
         held = sum(self._host_sizes.copy().values())
@@ -57,9 +64,12 @@ class Regions:
             self._lease.redeem(region.descriptor_token, deadline) as descriptor,
         ):
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-            mapping = unmapping.enter_context(mmap.mmap(descriptor, region.bytes, flags))
+            try:
+                mapping = unmapping.enter_context(mmap.mmap(descriptor, region.bytes, flags))
+                kept = self.descriptors[region.region_id] = os.dup(descriptor)
+            except OSError as error:
+                raise Error(f"can't map shared memory: {error}", cause="cannot_share") from None
             self._host_sizes[region.region_id] = region.bytes
-            kept = self.descriptors[region.region_id] = os.dup(descriptor)
             unmapping.callback(os.close, kept)
         return Span(region.region_id, 0, region.bytes, np.frombuffer(mapping, "u1").ctypes.data)
 
@@ -70,23 +80,44 @@ class Regions:
         try:
             return self.add_host(size, deadline)
         except Error as error:
-            if not (isinstance(error, TooLarge) or _cannot_share(error)):
+            if isinstance(error, TooLarge):
+                seconds = _REFUSAL_SECONDS
+            elif self._lease.is_unsupported(error, deadline):
+                size, seconds = 0, _FAILURE_SECONDS
+            else:
                 raise
-            self._refused_bytes, self._refused_until = size, time.monotonic() + _REFUSAL_SECONDS
+            self._refused_bytes, self._refused_until = size, time.monotonic() + seconds
             raise TooLarge(str(error)) from None
+
+    def use_gpu(self, gpu: "Gpu", deadline: Deadline) -> None:
+        """Maps one small region, since only that shows whether the GPU's memory can be shared."""
+        try:
+            self.release(self._add_on(gpu, 1, deadline).region)
+        except TooLarge:
+            pass
+        except Error as error:
+            if not self._lease.is_unsupported(error, deadline):
+                raise
+            # A handler that kept the error itself would keep the caller's frames.
+            _LOG.warning("GPU arrays will go through the host: %s", str(error))
+            self.goes_through_host = True
+        self.gpu = gpu
 
     def add_gpu(self, size: int, deadline: Deadline) -> Span:
         assert self.gpu
         self._drain = self._drain or self.gpu.new_drain()
+        return self._add_on(self.gpu, size, deadline)
+
+    def _add_on(self, gpu: "Gpu", size: int, deadline: Deadline) -> Span:
         if self.by_handle:
-            return self._add_by_handle(self.gpu, size, deadline)
+            return self._add_by_handle(gpu, size, deadline)
         try:
-            return self._add_by_descriptor(self.gpu, size, deadline)
+            return self._add_by_descriptor(gpu, size, deadline)
         except Error as error:
-            if not _cannot_share(error):
+            if not self._lease.is_unsupported(error, deadline):
                 raise
         self.by_handle = True
-        return self._add_by_handle(self.gpu, size, deadline)
+        return self._add_by_handle(gpu, size, deadline)
 
     def release(self, region: int) -> None:
         """For one that neither the caller nor its GPU still uses."""
@@ -156,8 +187,3 @@ class Regions:
                 cause="cannot_share",
             ) from None
         return Span(region.region_id, 0, region.bytes, pointer)
-
-
-def _cannot_share(error: Error) -> bool:
-    """Whether the server's device has no such kind of region."""
-    return error.cause == "cannot_share" and not isinstance(error, Unavailable)

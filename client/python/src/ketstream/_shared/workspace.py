@@ -10,7 +10,7 @@ from ketstream._deadline import Deadline
 from ketstream._errors import Error, TooLarge, Unavailable
 from ketstream._inputs.frameworks import GpuRows
 from ketstream._shared.arena import Arena
-from ketstream._shared.lasting import LastingSlot
+from ketstream._shared.lasting import LastingSlot, OwnMemory
 from ketstream._shared.lease import Lease
 from ketstream._shared.pages import PAGE_BYTES
 from ketstream._shared.regions import Regions
@@ -80,8 +80,15 @@ class Workspace:
     def is_usable(self, deadline: Deadline) -> bool:
         return self.links.reaches_server() or self._lease.exists(deadline)
 
-    def open_doorbell(self, deadline: Deadline) -> Doorbell:
-        descriptor = self._lease.open_doorbell(deadline)
+    def open_doorbell(self, deadline: Deadline) -> Doorbell | None:
+        """None if doorbells turn out not to work, and batches must take gRPC."""
+        try:
+            descriptor = self._lease.open_doorbell(deadline)
+        except Error as error:
+            if not self._lease.is_unsupported(error, deadline):
+                raise
+            self.max_packet_bytes = 0
+            return None
         return Doorbell(self._connection, self.links, descriptor, self.max_packet_bytes)
 
     def host_slot(self, size: int, deadline: Deadline) -> Slot | None:
@@ -124,9 +131,14 @@ class Workspace:
         if old is not self and old.regions.by_handle:
             raise Unavailable(f"{self._connection.address}: the rows went with the server")
 
-    def lasting_slot(self, size: int, deadline: Deadline) -> Slot:
-        """For an array of the caller's, which `lasting_under` then finds."""
-        slot = LastingSlot(self, self._lasting, size, deadline)
+    def lasting_slot(self, size: int, deadline: Deadline) -> LastingSlot | OwnMemory:
+        """For an array of the caller's, which `lasting_under` then finds if it could be shared."""
+        try:
+            slot = LastingSlot(self, self._lasting, size, deadline)
+        except Error as error:
+            if not self._lease.is_unsupported(error, deadline):
+                raise
+            return OwnMemory(size)
         self.lasting.append(weakref.ref(slot, self.lasting.remove))
         return slot
 
