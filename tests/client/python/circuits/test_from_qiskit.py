@@ -338,6 +338,7 @@ def test_what_is_no_unitary_is_named(add, text):
         ({"circuit": QuantumCircuit(4097)}, "1 to 4096 qubits"),
         ({"weights": [0.5]}, "must be Qiskit parameters"),
         ({"weights": qc.ParameterVector("x", 1)}, "has none of the weights"),
+        ({"weights": set(X[:4])}, "weights must be in an order"),
         ({"weights": [X[0], X[0]]}, "named twice"),
         ({"inputs": X[:2]}, r"x\[4\] is neither an input nor a weight"),
     ],

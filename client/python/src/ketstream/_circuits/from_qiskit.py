@@ -297,6 +297,8 @@ def _parameters(given: Any, what: str) -> Any:
         given = [given]
     if isinstance(given, str) or not np.iterable(given):
         raise bad_circuit(f"{what} must be Qiskit parameters, not {given!r}")
+    if isinstance(given, set | frozenset):
+        raise bad_circuit(f"{what} must be in an order, which a set has not; give a list")
     parts = [each if isinstance(each, qc.Parameter) else _parameters(each, what) for each in given]
     if len({np.shape(each) for each in parts}) > 1:
         parts = [one for each in parts for one in np.ravel(each)]
