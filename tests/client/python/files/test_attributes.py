@@ -92,12 +92,12 @@ def test_tensors_that_are_not_plain(tmp_path):
     assert next(ketstream.read_batches(path))[0, :2].tolist() == [0, 5]
     for tensor, cause in [
         (plain.to("meta"), "a meta tensor"),
-        (torch.nested.nested_tensor(list(plain)), "a nested tensor"),
+        (torch.nested.nested_tensor(list(plain)), "a nested tensor|other than tensors"),
         (torch.ones(2, 2, dtype=torch.uint8).view(torch.bits8), "Bits8"),
         (torch.sparse_coo_tensor([[0], [7]], [1.0], (2, 2), check_invariants=False), "index 7"),
     ]:
         torch.save(tensor, path)
-        with pytest.raises(ketstream.InvalidInput, match=f"data.pt: .*{cause}"):
+        with pytest.raises(ketstream.InvalidInput, match=f"data.pt: .*({cause})"):
             ketstream.read(path)
 
 

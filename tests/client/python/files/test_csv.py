@@ -101,7 +101,7 @@ def test_columns_by_name_position_and_range(read):
         ("a,b\nNA,NA\n3,4\n", {}, "row 0, column 'a': the value is missing"),
         ("a,b\n1,\n3,\n", {}, "row 0, column 'b': the value is missing"),
         ('a\n1\n""\n3\n', {}, "row 1, column 'a': the value is missing"),
-        ("a,kind\n1,cat\n", {}, "column 'kind': 'cat' is not a number; exclude"),
+        ("a,kind\n1,cat\n", {}, "column 'kind': 'cat' is not a number; leave it out with exclude"),
         ("1,x2\n3,4\n5,6\n", {}, "row 0, column 1: 'x2' is not a number"),
         ("#DIV/0!,2\n3,4\n", {}, "row 0, column 0: '#DIV/0!' is not a number"),
         ("a,b\n1,x2\n3,4\n", {"fill": 0}, "row 0, column 'b': 'x2' is not a number"),

@@ -130,7 +130,7 @@ def _not_a_number(
     cell: str, row: int, column: int, name: str | None, options: Options
 ) -> _errors.InvalidInput:
     exclude, header, skip = map(options.named, ["exclude", "header", "skip"])
-    advice = "" if row else f"; {exclude} the column, or set {header} or {skip}"
+    advice = "" if row else f"; leave it out with {exclude}, or set {header} or {skip}"
     if csv_cells.is_number(cell):
         advice = f" with this file's decimal mark; set {options.named('decimal')}"
     message = f"row {row}, column {name or column!r}: {cell!r:.80} is not a number{advice}"

@@ -85,5 +85,7 @@ def _nested_tensors(entries: list[tuple[str, Any]], depth: int) -> Iterator[tupl
 
 def _reason(error: Exception) -> str:
     if isinstance(error, pickle.UnpicklingError):  # Its text suggests loading the file unsafely.
-        return "it is damaged or has objects other than tensors; save the tensor alone"
+        if "not in the zipfile format" in str(error):
+            return "this PyTorch can't safely load the format from before 1.6; save it anew"
+        return "it is damaged or has objects other than tensors; save a tensor or a state_dict()"
     return str(error) or "it ends early"
