@@ -273,8 +273,10 @@ def test_no_csv_header_is_a_formula(command):
     assert list(map(float, values)) == [-1, 0, 1]
 
 
-def test_basis_takes_the_qubits_that_the_observables_need(command):
+def test_basis_takes_the_qubits_that_the_observables_and_indices_need(command):
     np.save("in.npy", [1])
     assert command.result("expect in.npy --encoding basis --observables Z0,Z3").tolist() == [
         [-1, 1]
     ]
+    np.save("in.npy", [1 << 40])
+    assert command.result("expect in.npy --encoding basis --observables Z40").tolist() == [[-1]]
