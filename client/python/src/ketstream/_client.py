@@ -20,6 +20,7 @@ from ketstream._inputs.catalogue import (
     StreamOptions,
     fewest_qubits,
     index_bits,
+    is_basis,
     lists_encodings,
     qubits_from_width,
 )
@@ -192,8 +193,7 @@ class Client:
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         table = as_rows(rows, encoding, gpu)
-        is_basis = isinstance(encoding, str) and encoding == "basis"
-        if qubits is None and is_basis and isinstance(table, np.ndarray):
+        if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
             observables = as_list(observables)  # An iterator can be read only once.
             qubits = basis_qubits_to_measure([table], observables)
         qubits = _qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)

@@ -10,7 +10,7 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._deadline import Deadline, check_seconds
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.catalogue import Encoding, fewest_qubits, qubits_from_width
+from ketstream._inputs.catalogue import Encoding, fewest_qubits, is_basis, qubits_from_width
 from ketstream._inputs.encoding import (
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
@@ -43,7 +43,7 @@ def forward_mode(remedy: str) -> Error:
 
 def table_shape(encoding: Encoding, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     """The dimensions that count an array's rows, and a row's length."""
-    if not shape or (encoding == "basis" and shape[1:][-1:] != (1,)):
+    if not shape or (is_basis(encoding) and shape[1:][-1:] != (1,)):
         return shape, 1
     return shape[:-1], shape[-1]
 

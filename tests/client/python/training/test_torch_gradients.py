@@ -269,3 +269,11 @@ def test_expectations_stay_within_their_bounds(client, dtype):
         values = kt.expect(client, rows, encoding, observables=[last, f"-2 {last}"], **options)
         assert 1 - 1e-5 < values[:, 0].min() <= values[:, 0].max() <= 1
         assert values[:, 1].min() >= -2
+
+
+def test_lists_of_tensors_keep_their_gradients(client):
+    def function(a, b):
+        weights = [[[a, 0.3, b], [b, a, 1]]]
+        return kt.expect(client, [[a, b, 0.5]], CIRCUIT, observables="X2", weights=weights)
+
+    assert torch.autograd.gradcheck(function, leaves("cpu", (), ()))

@@ -145,3 +145,14 @@ def test_coefficients_and_options_are_never_frozen(client):
         ]:
             with pytest.raises(ketstream.InvalidInput, match="rows and the weights"):
                 transform(function, factor)
+
+
+@pytest.mark.gpu
+def test_call_during_a_cuda_graphs_capture_is_refused(client):
+    x, graph = X.cuda(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = 2 * x
+        with pytest.raises(ketstream.InvalidInput, match="CUDA graph"):
+            kt.encode(client, doubled, "angle")
+    graph.replay()
+    assert torch.equal(doubled.cpu(), 2 * X)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ketstream import _errors
+from ketstream._inputs.catalogue import is_basis
 from ketstream._inputs.frameworks import GpuRows, is_a, plain_tensor, unwrap
 from ketstream._inputs.names import names_of, order_for
 from ketstream._memory import too_large
@@ -30,7 +31,7 @@ def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
     if len(rows.shape) < 2:
         # A row of `basis` is a single index, so there a flat list is many rows.
         size = math.prod(rows.shape)
-        rows = rows.reshape((size, 1) if encoding == "basis" else (1, size))
+        rows = rows.reshape((size, 1) if is_basis(encoding) else (1, size))
     return _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else rows
 
 

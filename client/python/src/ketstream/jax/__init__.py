@@ -8,7 +8,7 @@ import numpy as np
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._errors import InvalidInput, bad_rows, needs_extra, prefixed
-from ketstream._inputs.catalogue import Encoding
+from ketstream._inputs.catalogue import Encoding, is_basis
 from ketstream._inputs.encoding import check_weight_shape, state_type
 from ketstream._inputs.names import names_of
 from ketstream._inputs.observables import as_list
@@ -30,6 +30,8 @@ __all__ = ["encode", "expect", "gram"]
 def _as_array(values: Any, name: str, exact: bool = False) -> Any:
     """Without jax_enable_x64, JAX would wrap large integers, and round the `exact` indices."""
     if isinstance(values, jax.Array):
+        if jnp.issubdtype(values.dtype, jax.dtypes.extended):
+            raise bad_rows(f"{name} must hold numbers, not {values.dtype}")
         return _meshes.gathered(values)
     if isinstance(values, list | tuple) and any(
         isinstance(each, jax.Array) for each in jax.tree.leaves(values)
@@ -55,7 +57,7 @@ def _as_array(values: Any, name: str, exact: bool = False) -> Any:
 
 def _table(rows: Any, encoding: Encoding, name: str = "rows") -> tuple[Any, tuple[int, ...]]:
     """The rows in two dimensions, and the dimensions that counted them."""
-    array = _as_array(rows, name, exact=encoding == "basis")
+    array = _as_array(rows, name, exact=is_basis(encoding))
     leading, columns = table_shape(encoding, array.shape)
     return array.reshape(math.prod(leading), columns), leading
 

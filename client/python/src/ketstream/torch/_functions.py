@@ -8,6 +8,7 @@ import torch
 from ketstream._client import Client
 from ketstream._errors import bad_rows, prefixed
 from ketstream._inputs.catalogue import Encoding
+from ketstream._inputs.constants import leaves
 from ketstream._inputs.names import names_of
 from ketstream._inputs.observables import as_list
 from ketstream._inputs.rows import as_numbers, in_order
@@ -21,6 +22,12 @@ def _as_tensor(values: Any, name: str) -> Any:
         if values.is_nested or values.is_meta:
             raise bad_rows(f"{name} can't be a {'nested' if values.is_nested else 'meta'} tensor")
         return values if values.layout is torch.strided else values.to_dense()
+    if isinstance(values, list | tuple) and any(map(torch.is_tensor, leaves(values))):
+        parts = [_as_tensor(each, name) for each in values]
+        try:
+            return torch.stack(parts)
+        except RuntimeError as error:
+            raise bad_rows(f"{name} can't be stacked into one tensor: {error}") from None
     with prefixed(f"{name}: "):
         array = as_numbers(values)
     # Small integers aren't made float32, which would ask for single precision.

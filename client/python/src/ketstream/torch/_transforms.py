@@ -18,6 +18,8 @@ from ketstream._training import forward_mode
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
 
+_NOT_IN_A_GRAPH = "ketstream.torch calls a server, which no graph can hold"
+
 
 def _unsupported(transform: str, remedy: str) -> Error:
     return InvalidInput(
@@ -67,7 +69,8 @@ def never_compiled(function: Wrapped) -> Wrapped:
         if "torch._dynamo" not in sys.modules:
             return function(*arguments, **keywords)
         if disabled is None:
-            disabled = torch.compiler.disable(function, reason="Ketstream calls a server")
+            torch._dynamo.graph_break(msg=_NOT_IN_A_GRAPH)  # The error under fullgraph quotes this.
+            disabled = torch.compiler.disable(function, reason=_NOT_IN_A_GRAPH)
         return disabled(*arguments, **keywords)
 
     return cast(Wrapped, wrapper)
