@@ -128,6 +128,16 @@ def test_workers_that_are_older_than_the_client(guarded, start):
         assert works(loaded)
 
 
+def test_joblibs_workers_that_are_older_than_the_client(guarded):
+    with joblib.Parallel(2) as parallel:
+        assert os.getpid() not in parallel(joblib.delayed(os.getpid)() for _ in range(2))
+        client = ketstream.Client(guarded.tcp, token=f"{TOKEN}\n")
+        (states,) = parallel([joblib.delayed(client.encode)([3, 4], "amplitude")])
+    get_reusable_executor().shutdown()
+    assert states.tolist() == [[0.6, 0.8]]
+
+
+@pytest.mark.long
 def test_joblibs_workers_return_models_that_work(client):
     model = SVC(kernel=sklearn.Kernel(server=client))
     options = {"cv": 2, "return_estimator": True, "error_score": "raise"}

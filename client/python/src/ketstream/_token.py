@@ -113,7 +113,8 @@ class Token:
         key, *paths = ticket
         if (held := _in_use.get((address, key))) is not None:
             return held
-        for path in paths:
+        own = _files.get(os.getpid())
+        for path in [own.path, *paths] if own else paths:
             if (found := _look_up(path, key, address)) is not None:
                 return cls._held(address, found.decode(errors="surrogatepass"), ticket)
         return cls(address, None, ticket)
