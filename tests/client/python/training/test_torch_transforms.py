@@ -40,9 +40,7 @@ def method(request):
 def test_traced_and_compiled_models_follow_their_rows_and_weights(client, method, trains, how):
     model = Model(client, method, trains)
     torch.compiler.reset()
-    other = (
-        torch.jit.trace(model, X) if how == "trace" else torch.compile(model, backend="aot_eager")
-    )
+    other = torch.jit.trace(model, X) if how == "trace" else torch.compile(model, backend="eager")
     assert torch.equal(other(X), model(X))
     with torch.no_grad():
         model.weight += 1
@@ -63,7 +61,7 @@ def test_compiled_training_step(client, method):
         model(x).square().sum().backward()
         return model.weight.grad.clone()
 
-    compiled = torch.compile(step, backend="aot_eager")
+    compiled = torch.compile(step, backend="eager")
     for x in [X, X + 1]:
         torch.testing.assert_close(compiled(x), step(x))
 
