@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(ketstream VERSION 0.1.0 LANGUAGES CXX)
+# The version is kept in the Python package, which has to know it even as plain source.
+set(version_file ${CMAKE_CURRENT_SOURCE_DIR}/client/python/src/ketstream/__init__.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+file(STRINGS ${version_file} version_line REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(ketstream VERSION ${version} LANGUAGES CXX)
 
 include(CheckLanguage)
 include(GNUInstallDirs)
@@ -47,8 +52,7 @@ find_package(spdlog CONFIG REQUIRED)
 # What every target of the project is compiled with.
 add_library(ketstream_options INTERFACE)
 target_include_directories(ketstream_options INTERFACE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(ketstream_options INTERFACE
-  KETSTREAM_VERSION="${PROJECT_VERSION}" KETSTREAM_CUDA=$<BOOL:${KETSTREAM_CUDA}>)
+target_compile_definitions(ketstream_options INTERFACE KETSTREAM_CUDA=$<BOOL:${KETSTREAM_CUDA}>)
 target_compile_options(ketstream_options INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
   # Later versions mangle a constructor of Abseil's Cord otherwise than the prebuilt library has it.

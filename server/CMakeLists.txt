@@ -22,6 +22,7 @@ add_library(ketstream_service STATIC
 target_link_libraries(ketstream_service
   PUBLIC ketstream_credentials ketstream_engine ketstream_proto absl::flat_hash_map
   PRIVATE absl::check prometheus-cpp::pull)
+target_compile_definitions(ketstream_service PUBLIC KETSTREAM_VERSION="${PROJECT_VERSION}")
 
 # All but main, so that a test can run the server with a device that fails.
 add_library(ketstream_server OBJECT access.cc byte_size.cc flags.cc run.cc server.cc telemetry/logs.cc)

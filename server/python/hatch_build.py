@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
 def add_server(repository: Path, build_data: dict[str, Any]) -> None:
@@ -21,6 +22,13 @@ def add_server(repository: Path, build_data: dict[str, Any]) -> None:
     build_data["force_include"][str(folder)] = folder.name
     # The toolchain's glibc is 2.28, and every other library is in the folder.
     build_data.update(pure_python=False, tag="py3-none-manylinux_2_28_x86_64")
+
+
+class SameClient(MetadataHookInterface):
+    """Makes pip install the client and the server in one version."""
+
+    def update(self, metadata: dict[str, Any]) -> None:
+        metadata["dependencies"] = [f"ketstream=={metadata['version']}"]
 
 
 class BuildServer(BuildHookInterface):

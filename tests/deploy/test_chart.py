@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+import ketstream
 from scripts.local_server import ROOT, LocalServer
 from tests.support.clients import client_in
 from tests.support.process import is_serving
@@ -38,6 +39,12 @@ def objects(*arguments):
 
 def server_of(workload):
     return workload["spec"]["template"]["spec"]["containers"][0]
+
+
+@needs("helm")
+def test_chart_has_the_projects_version():
+    chart = yaml.safe_load(run("helm", "show", "chart", ROOT / "deploy/helm"))
+    assert chart["version"] == chart["appVersion"] == ketstream.__version__
 
 
 @needs("helm")

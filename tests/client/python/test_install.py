@@ -96,8 +96,6 @@ def test_all_extras_can_be_installed_together(tmp_path, run, python):
 
 def test_versions_agree(client):
     assert client.describe().version == ketstream.__version__
-    manifest = (ROOT / "client/python/pyproject.toml").read_text()
-    assert f"ketstream-server=={ketstream.__version__};" in manifest
 
 
 def assert_first_example_gives_states(run):

@@ -16,7 +16,8 @@ from ketstream._files.reader import read, read_batches
 from ketstream._pipeline.stream import Stream
 from ketstream._shared.cuda_array import CudaArray
 
-__version__ = "0.1.0"
+# The version of the whole project: CMake and the wheels read it from here.
+__version__ = "0.2.0"
 
 __all__ = [
     "Circuit",
