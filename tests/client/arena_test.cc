@@ -1,6 +1,7 @@
 #include "client/cpp/src/arena.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include "tests/support/batches.h"
 
@@ -123,6 +124,17 @@ TEST(ArenaTest, WrittenOffSlotIsNeverReusedAndGoesWithItsRegion) {
   arena.Give(kept);
   EXPECT_NE(arena.Take(kMiB)->region_id, dead.region_id);
   EXPECT_EQ(released, std::vector{dead.region_id});
+}
+
+TEST(ArenaTest, SmallHostSlotsShareAPageAndLargerOnesHaveWholePages) {
+  testing::Random random(5);
+  Arena arena(Budget(64 * kMiB), nullptr, [](uint64_t /*region*/) {});
+  const uint64_t page = getpagesize();
+  for (int step = 0; step < 200; ++step) {
+    EXPECT_EQ(arena.Take(testing::Between(random, 0, 256))->bytes, 256);
+    const Slot large = *arena.Take(page + testing::Between(random, 0, 50'000));
+    EXPECT_EQ(large.offset % page + large.bytes % page, 0);
+  }
 }
 
 TEST(ArenaTest, UsesTheWholeBudgetThenFailsThenRecovers) {

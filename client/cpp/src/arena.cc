@@ -9,12 +9,14 @@
 namespace ketstream::client {
 namespace {
 
-constexpr uint64_t kGpuAlignment = 256;
+constexpr uint64_t kAlignment = 256;
 // A region adds a quarter to the arena, or doubles one of up to this size.
 constexpr uint64_t kSmallArena = uint64_t{16} << 20U;
 // A larger region takes no slot that is under a sixteenth of the one that it was added for, since
 // small calls would then keep it from ever being released.
 constexpr uint64_t kMaxMixedBytes = uint64_t{64} << 20U;
+
+uint64_t RoundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
 }  // namespace
 
@@ -30,9 +32,8 @@ Arena::~Arena() {
 }
 
 absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
-  // Host slots are whole pages, so that each can be made copy-on-write by itself.
-  const uint64_t unit = gpu_ != nullptr ? kGpuAlignment : getpagesize();
-  bytes = std::max((bytes + unit - 1) / unit, uint64_t{1}) * unit;
+  bytes = RoundUp(std::max<uint64_t>(bytes, 1), kAlignment);
+  bytes = RoundUp(bytes, AlignmentFor(bytes));
   const absl::MutexLock lock(mutex_);
   // One fence serves many slots, and has usually passed by the time that they are needed.
   KETSTREAM_TRY(Collect(gpu_ == nullptr || std::exchange(overdue_, false) ? 0 : total_bytes_ / 4));
@@ -117,13 +118,26 @@ bool Arena::Suits(uint64_t region, uint64_t bytes) const {
   return found == least_.end() || bytes >= found->second;
 }
 
+uint64_t Arena::AlignmentFor(uint64_t bytes) const {
+  const uint64_t page = getpagesize();
+  return gpu_ == nullptr && bytes >= page ? page : kAlignment;
+}
+
 std::optional<Slot> Arena::Cut(uint64_t bytes) {
+  const auto padding = [unit = AlignmentFor(bytes)](const Slot& free) {
+    return RoundUp(free.offset, unit) - free.offset;
+  };
   auto found = free_.begin();
-  while (found != free_.end() &&
-         !(found->second.bytes >= bytes && Suits(found->first.first, bytes)))
+  while (found != free_.end() && !(found->second.bytes >= padding(found->second) + bytes &&
+                                   Suits(found->first.first, bytes)))
     ++found;
   if (found == free_.end()) return std::nullopt;
   Slot slot = free_.extract(found).mapped();
+  if (const uint64_t skipped = padding(slot); skipped > 0) {
+    Free({slot.region_id, slot.offset, skipped, slot.data, slot.file});
+    slot = {slot.region_id, slot.offset + skipped, slot.bytes - skipped, slot.data + skipped,
+            slot.file};
+  }
   if (slot.bytes > bytes) {
     Free({slot.region_id, slot.offset + bytes, slot.bytes - bytes, slot.data + bytes, slot.file});
   }

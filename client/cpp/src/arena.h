@@ -45,6 +45,7 @@ class Arena {
   ~Arena();
 
   // Adds a region if need be, by `deadline`. Waits for nothing else but the process's own GPU work.
+  // A host slot of a page or more is whole pages, so that it can be made copy-on-write by itself.
   absl::StatusOr<Slot> Take(uint64_t bytes, absl::Time deadline = absl::InfiniteFuture());
 
   // Never waits, and makes no CUDA call.
@@ -69,6 +70,7 @@ class Arena {
     std::vector<Slot> slots;
   };
 
+  uint64_t AlignmentFor(uint64_t bytes) const;
   bool Suits(uint64_t region, uint64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<Slot> Cut(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Free(Slot slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

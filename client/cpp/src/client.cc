@@ -1,5 +1,9 @@
 #include "ketstream/client.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+
 #include "client/cpp/src/encode.h"
 #include "client/cpp/src/fork.h"
 #include "client/cpp/src/gram_call.h"
@@ -16,9 +20,12 @@ Stream::~Stream() = default;
 absl::Status Stream::Send(const Rows& rows) { return state_->Send(rows, {}); }
 
 absl::StatusOr<Array> Stream::Borrow(size_t rows, size_t columns, DataType type, bool on_gpu) {
-  KETSTREAM_LET(array, state_->Borrow({rows, columns, type}, on_gpu));
+  if (on_gpu || rows == 0 || columns == 0) return state_->Borrow({rows, columns, type}, on_gpu);
+  // Further rows give a small array a page to itself, which HandOut needs.
+  const size_t rows_in_page = getpagesize() / SizeOf(type) / columns + 1;
+  KETSTREAM_LET(array, state_->Borrow({std::max(rows, rows_in_page), columns, type}, false));
   client::HandOut(array);
-  return array;
+  return client::Storage::Slice(array, 0, rows);
 }
 
 absl::Status Stream::Send(const Array& rows, void* cuda_stream) {

@@ -9,7 +9,8 @@
 
 namespace ketstream::client {
 
-// For an array that the caller gets. It does nothing unless the array is in a host region.
+// For an array of at least a page that the caller gets. It does nothing unless the array is in a
+// host region.
 void HandOut(const Array& array);
 
 // For the storage of such an array, as it is destroyed.
