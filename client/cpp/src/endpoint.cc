@@ -151,6 +151,8 @@ absl::StatusOr<v1::DescribeResponse> Endpoint::FirstDescription() const {
   const absl::Time patience = Limit(absl::InfiniteFuture());
   for (Backoff backoff(options_.retries);;) {
     absl::StatusOr<v1::DescribeResponse> server = Describe(absl::InfiniteFuture());
+    // TLS was refused, and would be again.
+    if (absl::StrContains(server.status().message(), "SSL routines")) return server;
     const bool has_cause = !ErrorInfoOf(server.status()).cause.empty();
     const absl::Time limit = has_cause ? absl::InfiniteFuture() : patience;
     if (absl::Now() >= limit || !backoff.PauseToRetry(server.status(), limit)) return server;

@@ -154,6 +154,8 @@ class Session:
             try:
                 return self.connection.describe(deadline)
             except Unavailable as error:
+                if "SSL routines" in str(error):  # TLS was refused, and would be again.
+                    raise
                 left = deadline.left() if error.cause else patience.left()
                 if not (left and backoff.allows(self.settings.retries)) or self._everyone.closed:
                     raise
