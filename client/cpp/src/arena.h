@@ -17,7 +17,7 @@ struct MappedRegion {
   uint64_t bytes = 0;
   std::shared_ptr<std::byte> data;
   // For host memory.
-  Descriptor file = {};
+  Descriptor file;
 };
 
 struct Slot {

@@ -18,7 +18,7 @@ GramLink::~GramLink() {
   context_.TryCancel();
   Await(read_, absl::InfiniteFuture());
   Await(write_, absl::InfiniteFuture());
-  if (!status_) Finish().IgnoreError();
+  if (!status_) AwaitStatus();
 }
 
 bool GramLink::Await(const Operation& operation, absl::Time deadline) {
@@ -54,13 +54,15 @@ absl::StatusOr<bool> GramLink::Read(v1::GramResponse& response, absl::Time deadl
   return true;
 }
 
-absl::Status GramLink::Finish() {
+const grpc::Status& GramLink::AwaitStatus() {
   grpc::Status& status = status_.emplace();
   finish_.pending = true;
   call_->Finish(&status, &finish_);
   Await(finish_, absl::InfiniteFuture());
-  return endpoint_->Outcome(status, context_);
+  return status;
 }
+
+absl::Status GramLink::Finish() { return endpoint_->Outcome(AwaitStatus(), context_); }
 
 bool GramLink::IsUp() { return absl::Now() < expiry_ && !Await(read_, absl::InfinitePast()); }
 

@@ -37,6 +37,7 @@ class GramLink {
   };
 
   bool Await(const Operation& operation, absl::Time deadline);
+  const grpc::Status& AwaitStatus();
   absl::Status TimedOut() const;
 
   const std::shared_ptr<const Endpoint> endpoint_;

@@ -49,7 +49,7 @@ class StreamState {
     // Set while it waits to be resent after an earlier batch, which spares it a pause of its own.
     bool deferred = false;
     // Of rows that the caller still has, as they were sent.
-    std::optional<size_t> fingerprint = {};
+    std::optional<size_t> fingerprint;
   };
 
   StreamState(std::shared_ptr<Session> session, const Encoding& encoding, StreamOptions options,
