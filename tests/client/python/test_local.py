@@ -141,7 +141,7 @@ def test_log_is_in_the_error_if_it_cannot_start(folder, monkeypatch):
     monkeypatch.setenv("KETSTREAM_DEVICES", "99")
     lines = python("try: state()\nexcept ketstream.Error as error: print(error.cause, error)")
     assert lines[0] == "cannot_start the local server didn't start: it ended with status 1"
-    assert "can't use GPU 99" in lines[1]
+    assert "can't use GPU 99" in lines[-1]
     assert not list(folder.iterdir())
 
 
