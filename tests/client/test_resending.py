@@ -55,6 +55,11 @@ def test_first_description_is_asked_for_as_often_as_a_batch_is_sent(language):
         assert not left
 
 
+def test_absent_server_is_named_even_if_the_timeout_ends_the_retries(tmp_path):
+    with pytest.raises(ketstream.Unavailable, match="no server is running"):
+        ketstream.Client(f"unix:{tmp_path}/absent").encode(1, "basis", 1, timeout=2)
+
+
 def test_stream_that_is_cut_keeps_its_order(language):
     with (
         server_that_fails("Encode", 4, *CUT) as (address, left),

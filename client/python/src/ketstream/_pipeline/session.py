@@ -9,7 +9,7 @@ import time
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
-from ketstream._errors import Error, InvalidInput, Unavailable
+from ketstream._errors import Error, InvalidInput, Timeout, Unavailable
 from ketstream._settings import Settings, is_text
 from ketstream._shared.workspace import Workspace
 from ketstream._threads import Threads
@@ -159,7 +159,10 @@ class Session:
                 left = deadline.left() if error.cause else patience.left()
                 if not (left and backoff.allows(self.settings.retries)) or self._everyone.closed:
                     raise
-                backoff.pause(error, deadline, at_most=left)
+                try:
+                    backoff.pause(error, deadline, at_most=left)
+                except Timeout:
+                    raise error from None  # It says why there was no answer.
                 backoff.count(error)
 
     def _find_or_open(self, gpu: int | None, engine: str, deadline: Deadline) -> Workspace | None:
