@@ -104,9 +104,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     const double inverse = rsqrt(divided_by);
     const auto high = static_cast<float>(inverse);
     const auto low = static_cast<float>(inverse - high);
-    write(Cast<float>(recipe.pad * inverse), [&](float value) {
-      return Complex<float>{fmaf(value, high, value * low), 0};
-    });
+    write(Cast<float>(recipe.pad * inverse),
+          [&](float value) { return Complex<float>{fmaf(value, high, value * low), 0}; });
   } else {
     const Divisor divisor(divided_by, 1);
     write(divisor.Apply<Real>(recipe.pad),
@@ -184,7 +183,8 @@ __global__ void __launch_bounds__(kThreads)
   const double squares =
       block.Sum(std::bit_cast<double>(signal ^ kSign)) + PadSquares(shape, recipe, 1);
   Complex<Real>* state = output + (row << shape.qubits);
-  if (IsAccurate(squares)) return share.Divide(recipe, Divisor(squares, 1), state);
+  if (IsAccurate(squares))
+    return share.Divide(recipe, {JudgeSquares(recipe, squares, 1, row, report), 1}, state);
   // The rare row that must be summed again is left to its first block.
   if (start > 0) return;
   const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, block, report);
