@@ -20,6 +20,22 @@ namespace ketstream::kernels::circuit {
 #define KETSTREAM_INTERPRETER inline
 #endif
 
+// Tests one bit of a mask that an op gives at run time.
+//
+// On a GPU it counts the bit rather than testing it. ptxas 13.0 to 13.4 merges plain tests of one
+// register's bits into R2P instructions, and can place one where it overwrites a predicate that is
+// still in use. That gave wrong gradients for controlled rotations on sm_90. A test in
+// tests/kernels/test_machine_code.py checks that the circuits' passes have no R2P.
+KETSTREAM_INTERPRETER bool HasBit(uint32_t mask, int bit) {
+#ifdef __CUDA_ARCH__
+  uint32_t count = 0;
+  asm volatile("popc.b32 %0, %1;" : "=r"(count) : "r"(mask & 1U << bit));
+  return count != 0;
+#else
+  return (mask >> bit & 1U) != 0;
+#endif
+}
+
 template <typename Thread>
 class Interpreter {
  public:
@@ -65,8 +81,15 @@ class Interpreter {
   KETSTREAM_INTERPRETER void ForPairs(uint32_t chosen, Change change) {
     KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
-      if ((i >> kBit & 1) == 0 && (chosen >> i & 1U) != 0)
-        change(window_[i], window_[i | 1 << kBit]);
+      if ((i >> kBit & 1) == 0 && HasBit(chosen, i)) change(window_[i], window_[i | 1 << kBit]);
+    }
+  }
+
+  template <int kBit, typename Change>
+  KETSTREAM_INTERPRETER void ForAllPairs(Change change) {
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kWindowSize; ++i) {
+      if ((i >> kBit & 1) == 0) change(window_[i], window_[i | 1 << kBit]);
     }
   }
 
@@ -118,7 +141,6 @@ class Interpreter {
   // On kBit and the next.
   template <bool kReal, int kBit>
   KETSTREAM_INTERPRETER void Mix(size_t word) {
-    constexpr uint32_t kAll = 0xFFFF;
     if constexpr (kReal) {
       const auto by = [](Number a, Number b) {
         return [=](Amplitude& zero, Amplitude& one) {
@@ -128,8 +150,8 @@ class Interpreter {
         };
       };
       const auto m = thread_.Numbers(word + 2 * kBit);
-      ForPairs<kBit>(kAll, by(m[0], m[1]));
-      ForPairs<kBit + 1>(kAll, by(m[2], m[3]));
+      ForAllPairs<kBit>(by(m[0], m[1]));
+      ForAllPairs<kBit + 1>(by(m[2], m[3]));
     } else {
       const auto by = [](const std::array<Number, 4>& m) {
         return [=](Amplitude& zero, Amplitude& one) {
@@ -139,8 +161,8 @@ class Interpreter {
           one = {y.re + m[2] * x.re - m[3] * x.im, y.im + m[2] * x.im + m[3] * x.re};
         };
       };
-      ForPairs<kBit>(kAll, by(thread_.Numbers(word + 4 * kBit)));
-      ForPairs<kBit + 1>(kAll, by(thread_.Numbers(word + 4 * kBit + 4)));
+      ForAllPairs<kBit>(by(thread_.Numbers(word + 4 * kBit)));
+      ForAllPairs<kBit + 1>(by(thread_.Numbers(word + 4 * kBit + 4)));
     }
   }
 
@@ -155,7 +177,7 @@ class Interpreter {
     const Amplitude phasor = thread_.Phasor(SumOfGroups(op.a, op.b));
     KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
-      const bool odd = (op.amplitudes >> i & 1U) != 0;
+      const bool odd = HasBit(op.amplitudes, i);
       window_[i] = window_[i] * Amplitude{phasor.re, odd ? -phasor.im : phasor.im};
     }
   }

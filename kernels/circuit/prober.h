@@ -67,12 +67,13 @@ class Prober {
   }
 
   // The torques of X and of Y, over the pairs that differ in `bit` and whose first is `chosen`.
-  KETSTREAM_INTERPRETER std::array<Number, 2> Across(int bit, uint32_t chosen) const {
+  template <bool kAllChosen>
+  KETSTREAM_INTERPRETER std::array<Number, 2> Across(int bit, uint32_t chosen = 0) const {
     // Four chains of products keep a GPU's pipe full.
     std::array<Number, 4> halves = {};
     KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
-      if ((i >> bit & 1) != 0 || (chosen >> i & 1U) == 0) continue;
+      if ((i >> bit & 1) != 0 || !(kAllChosen || HasBit(chosen, i))) continue;
       const auto& a = cotangent_[i];
       const auto& b = cotangent_[i | 1 << bit];
       const auto& x = state_[i];
@@ -89,9 +90,9 @@ class Prober {
   KETSTREAM_INTERPRETER void OfControlled(uint32_t chosen, Sixteen& sums) const {
     KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kWindowSize; ++i) {
-      if ((chosen >> i & 1U) != 0) sums[i >> kBit & 1] += Torque(i);
+      if (HasBit(chosen, i)) sums[i >> kBit & 1] += Torque(i);
     }
-    const auto [x, y] = Across(kBit, chosen);
+    const auto [x, y] = Across<false>(kBit, chosen);
     sums[2] = x;
     sums[3] = y;
   }
@@ -124,7 +125,7 @@ class Prober {
       four[0] = diagonals[bit][0];
       four[1] = diagonals[bit][1];
       if ((targets >> bit & 1U) == 0) continue;
-      const auto [x, y] = Across(bit, 0xFFFF);
+      const auto [x, y] = Across<true>(bit);
       if (kWithX) four[2] = x;
       four[3] = y;
     }
@@ -142,7 +143,7 @@ class Prober {
       const uint32_t odd = number == 0 ? op.amplitudes : kOdd >> 16 * (number - 1);
       Number sum = {};
       KETSTREAM_UNROLL_ON_GPU
-      for (int i = 0; i < kWindowSize; ++i) sum += (odd >> i & 1U) != 0 ? -Torque(i) : Torque(i);
+      for (int i = 0; i < kWindowSize; ++i) sum += HasBit(odd, i) ? -Torque(i) : Torque(i);
       thread_.AddSigned(
           {code_.group_probes[group].begin, code_.group_probes[group + count - 1].end}, sum);
       group += count;

@@ -94,7 +94,7 @@ class Loader {
   template <typename Real>
   __device__ __forceinline__ Complex<Real> From(const Complex<Real>* array, int i) const {
     const Complex<Real> amplitude = LoadPastL1(array + indices_[i]);
-    return (present_ >> i & 1U) != 0 ? amplitude : Complex<Real>{};
+    return circuit::HasBit(present_, i) ? amplitude : Complex<Real>{};
   }
 
  private:

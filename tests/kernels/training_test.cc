@@ -195,6 +195,26 @@ TEST_P(TrainingTest, LayersAndLongCircuits) {
   for (const int qubits : {2, 5, 7}) CheckCircuit(RandomCircuit(qubits, 2500, random()), 2, 2);
 }
 
+// The kernels choose a controlled gate's amplitudes by a mask, which has a pattern for each way of
+// placing closed and open controls among a thread's four qubits.
+TEST_P(TrainingTest, EveryPatternOfControls) {
+  for (uint32_t pattern = 0; pattern < 4 * 27; ++pattern) {
+    CircuitBuilder builder(4);
+    for (uint32_t q = 0; q < 4; ++q) builder.Rotate("X", {q}, builder.NewWeight());
+    const uint32_t target = pattern % 4;
+    Gate& gate = builder.Rotate("Y", {target}, builder.Input(0));
+    for (uint32_t k = 1, rest = pattern / 4; k < 4; ++k, rest /= 3) {
+      if (rest % 3 > 0)
+        (rest % 3 == 1 ? gate.controls : gate.open_controls).push_back((target + k) % 4);
+    }
+    for (const ScalarType output : kOutputs) {
+      const Batch batch = BatchFor(builder.circuit, {.rows = 2, .output = output}, random());
+      ASSERT_NO_FATAL_FAILURE(ExpectOracle(batch));
+      ASSERT_NO_FATAL_FAILURE(Check(ProblemOf(batch, 0))) << pattern;
+    }
+  }
+}
+
 void AddRealGate(CircuitBuilder& builder, uint32_t q, int64_t kind) {
   if (kind == 0) builder.Add(Gate::Kind::kH, {q});
   if (kind == 1) builder.Add(Gate::Kind::kX, {q});
