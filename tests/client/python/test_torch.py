@@ -69,3 +69,17 @@ def test_workers_use_a_client_that_the_parent_is_using(server, start):
         assert torch.equal(torch.cat(list(loader)).real.argmax(1), INDICES)
         assert [states.argmax() for states in stream] == list(range(1, 100))
         assert eventually(lambda: server.metric("workspaces") == 1)
+
+
+def test_labels_that_a_source_refills_stay_with_their_own_batch(client):
+    def source():
+        rows, labels, extra = torch.zeros(2, 1), torch.zeros(2), np.zeros(2)
+        for number in range(8):
+            rows[:] = labels[:] = extra[:] = number
+            yield rows, labels, {"extra": [extra]}
+
+    loader = EncodedLoader(source(), client, "basis", 3)
+    found = [
+        (states[0].real.argmax(), labels[0], rest["extra"][0][0]) for states, labels, rest in loader
+    ]
+    assert found == [(number,) * 3 for number in range(8)]

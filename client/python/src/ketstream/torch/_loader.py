@@ -1,9 +1,10 @@
 """Puts a server between a PyTorch DataLoader and a training loop."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ketstream._client import Client
@@ -11,11 +12,24 @@ from ketstream._errors import InvalidInput
 from ketstream._inputs.catalogue import Encoding
 
 
+def _snapshot(value: Any) -> Any:
+    """A copy of every array in `value`, which keeps its contents if the source refills them."""
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) is dict:
+        return {key: _snapshot(each) for key, each in value.items()}
+    if type(value) in (list, tuple) or hasattr(value, "_make"):
+        return getattr(value, "_make", type(value))(map(_snapshot, value))
+    return value
+
+
 class EncodedLoader:
     """Yields `loader`'s batches with their features replaced by tensors of states.
 
     A batch is a tensor, or a tuple, list or dict in which `key` selects the features. The rest,
-    such as labels, passes through as it is. Features are flattened after their first dimension.
+    such as labels, passes through. Features are flattened after their first dimension.
     `options` are those of Client.stream, such as `device`, `dtype` and `prefetch`.
     """
 
@@ -43,11 +57,14 @@ class EncodedLoader:
         # Workers fork here, which is best done before the stream has threads.
         batches = iter(self.loader)
         waiting: deque[Any] = deque()
+        # Batches are taken ahead of the loop. Only a list's can't be refilled meanwhile.
+        may_refill = not isinstance(self.loader, Sequence)
 
         def features() -> Iterator[Any]:
             for batch in batches:
                 rows = self._features(batch)
-                waiting.append(self._replace(batch, None))
+                rest = self._replace(batch, None)
+                waiting.append(_snapshot(rest) if may_refill else rest)
                 yield rows
 
         with self._client.stream(features(), **self._arguments) as stream:
