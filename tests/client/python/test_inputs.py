@@ -104,3 +104,11 @@ def test_numpys_bfloat16(client):
 def test_unsigned_indices_are_not_rounded(client):
     indices = np.array([2**53, 2**53 + 1], np.uint64)
     assert client.gram(indices, "basis", 60).tolist() == [[1, 0], [0, 1]]
+
+
+def test_arrow_table_of_periods_is_refused_as_its_file_is(client):
+    pa, pd = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
+    table = pa.table(pd.DataFrame({"month": pd.period_range("2020-01", periods=2, freq="M")}))
+    for rows in [table, table.column(0)]:
+        with pytest.raises(ketstream.InvalidInput, match=r"extension type pandas\.period"):
+            client.encode(rows, "angle")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ketstream import _errors
+from ketstream._inputs.arrow_types import check_extension_types
 from ketstream._types import Array, filled
 
 with _errors.needs_extra("arrow", "reading Arrow data"):
@@ -23,7 +24,10 @@ def data_columns(schema: Any) -> list[int]:
 def values_of(data: Any) -> Array:
     """An array of scalars gives a flat result. It masks its nulls, as its rows aren't known yet."""
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return Converter().rows_of(data.select(data_columns(data.schema)))
+        table = data.select(data_columns(data.schema))
+        check_extension_types(table.schema)
+        return Converter().rows_of(table)
+    check_extension_types([pa.field("", data.type)])
     if is_list(data.type):
         return Converter().rows_of(pa.table([data], [""]))
     return _numbers(_plain(data), "")
