@@ -171,7 +171,6 @@ def _circuit_template(
     if not (qubits is None or (isinstance(qubits, int | np.integer) and qubits == circuit.qubits)):
         raise _invalid(f"the circuit has {circuit.qubits} qubits, not {qubits!r}")
     definition = circuit._definition
-    # A server that has no circuits refuses the name.
     named = pb.Encoding(name="circuit", qubits=circuit.qubits, circuit_number=definition.number)
     values = [] if weights is WEIGHTS_LATER else _weights(circuit, weights)
     return Template(pb.Batch(encoding=named, weights=values), dtype, definition)
