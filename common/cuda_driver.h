@@ -30,8 +30,10 @@ namespace ketstream {
   F(cuIpcOpenMemHandle)             \
   F(cuMemAddressFree)               \
   F(cuMemAddressReserve)            \
+  F(cuMemAlloc)                     \
   F(cuMemCreate)                    \
   F(cuMemExportToShareableHandle)   \
+  F(cuMemFree)                      \
   F(cuMemImportFromShareableHandle) \
   F(cuMemMap)                       \
   F(cuMemRelease)                   \

@@ -1,7 +1,5 @@
 #include "client/cpp/src/gpu.h"
 
-#include <dlfcn.h>
-
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
@@ -14,12 +12,6 @@ namespace {
 
 // The least that the driver gives a block of its own.
 constexpr size_t kTokenBytes = size_t{2} << 20U;
-
-// For a function that CudaDriver lacks. That has loaded the library, which stays loaded.
-template <typename Function>
-Function* DriverFunction(const char* symbol) {
-  return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), symbol));
-}
 
 // The primary context is retained for the life of the process, as the CUDA runtime does.
 struct Context {
@@ -90,13 +82,11 @@ class CudaGpu : public Gpu {
   }
 
   absl::StatusOr<Mapping> Allocate(size_t bytes) override {
-    static auto* const kAllocate = DriverFunction<decltype(cuMemAlloc)>("cuMemAlloc_v2");
-    static auto* const kFree = DriverFunction<decltype(cuMemFree)>("cuMemFree_v2");
     const Current current(context_);
     CUdeviceptr address = 0;
-    KETSTREAM_TRY(driver_.Check(kAllocate(&address, bytes), "cuMemAlloc"));
+    KETSTREAM_TRY(driver_.Check(driver_.cuMemAlloc(&address, bytes), "cuMemAlloc"));
     return UnmapInContext(DevicePointer(address), [&driver = driver_, address] {
-      driver.Warn(kFree(address), "cuMemFree");
+      driver.Warn(driver.cuMemFree(address), "cuMemFree");
     });
   }
 
