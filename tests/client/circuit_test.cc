@@ -91,7 +91,11 @@ TEST_P(CircuitClientTest, Expectations) {
 TEST(CircuitFileTest, BadFileNamesItsFault) {
   EXPECT_THAT(Circuit::Load("/absent.json").status().message(),
               HasSubstr("can't read /absent.json"));
-  EXPECT_THAT(Circuit::FromJson("{\"version\": 2}").status().message(), HasSubstr("version 2"));
+  EXPECT_THAT(Circuit::FromJson("{\"version\": 3}").status().message(), HasSubstr("version 3"));
+  EXPECT_TRUE(Circuit::FromJson(R"({"version": 2, "amplitude_start": {"unit_rows": true}})").ok());
+  EXPECT_THAT(Circuit::FromJson(R"({"version": 1, "nodes": [{"value": null}]})").status().message(),
+              HasSubstr("value can't be null"));
+  EXPECT_FALSE(Circuit::FromJson(R"({"version": 1, "qubits": 2, "qubits": 3})").ok());
   EXPECT_THAT(Circuit::FromJson("{\"gatez\": []}").status().message(), HasSubstr("gatez"));
 }
 

@@ -1,5 +1,6 @@
 #include "ketstream/circuit.h"
 
+#include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>
 
 #include <atomic>
@@ -57,6 +58,8 @@ class NodeTable {
 namespace {
 
 constexpr uint32_t kVersion = 1;
+// Of a circuit whose start has `unit_rows`. Only Python makes those.
+constexpr uint32_t kUnitRowsVersion = 2;
 
 uint64_t NextSerial() {
   static std::atomic<uint64_t> last = 0;
@@ -93,6 +96,16 @@ v1::Circuit MessageOf(const CircuitOptions& options, const std::vector<Gate>& ga
   return message;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the parser has limited the depth.
+absl::Status RefuseNulls(const google::protobuf::Value& value, std::string_view name) {
+  if (value.has_null_value())
+    return absl::InvalidArgumentError(absl::StrCat(name, " can't be null"));
+  for (const auto& [key, each] : value.struct_value().fields())
+    KETSTREAM_TRY(RefuseNulls(each, key));
+  for (const auto& each : value.list_value().values()) KETSTREAM_TRY(RefuseNulls(each, name));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Definition::Definition(const v1::Circuit& message)
@@ -117,15 +130,19 @@ absl::StatusOr<Circuit> Circuit::Load(const std::string& path) {
 absl::StatusOr<Circuit> Circuit::FromJson(std::string_view json) {
   v1::Circuit message;
   // Some editors put a byte order mark in front.
-  const absl::Status parsed = google::protobuf::util::JsonStringToMessage(
-      absl::StripPrefix(json, "\xEF\xBB\xBF"), &message);
+  json = absl::StripPrefix(json, "\xEF\xBB\xBF");
+  absl::Status parsed = google::protobuf::util::JsonStringToMessage(json, &message);
+  // That parser takes null for a field's default, and the last of a repeated name. Parsing into a
+  // Value refuses the second, and shows the first.
+  google::protobuf::Value plain;
+  if (parsed.ok()) parsed = google::protobuf::util::JsonStringToMessage(json, &plain);
+  if (parsed.ok()) parsed = client::RefuseNulls(plain, "it");
   if (!parsed.ok())
     return absl::InvalidArgumentError(
         absl::StrCat("it is not a circuit's JSON: ", parsed.message()));
-  if (message.version() != client::kVersion) {
+  if (message.version() != client::kVersion && message.version() != client::kUnitRowsVersion) {
     return absl::InvalidArgumentError(absl::StrCat("the circuit has version ", message.version(),
-                                                   ", and this library reads version ",
-                                                   client::kVersion));
+                                                   ", and this library reads versions 1 and 2"));
   }
   return Circuit(std::make_shared<const client::Definition>(message));
 }
