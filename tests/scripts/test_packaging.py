@@ -1,6 +1,7 @@
 """What is built, installed and packed, used from outside the checkout."""
 
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -57,3 +58,8 @@ def test_server_wheel_declares_the_licence_of_all_that_it_holds():
     manifest = tomllib.loads((ROOT / "server/python/pyproject.toml").read_text())
     assert len(held) > 3
     assert held <= set(manifest["project"]["license"].split(" AND "))
+
+
+def test_no_test_is_skipped_when_one_of_our_own_modules_fails_to_import():
+    pattern = re.compile(r"importorskip\(\s*.ketstream")
+    assert [each for each in ROOT.glob("tests/**/*.py") if pattern.search(each.read_text())] == []

@@ -3,6 +3,7 @@ import functools
 import gc
 import multiprocessing
 
+import numpy as np
 import pytest
 
 import ketstream

@@ -1,4 +1,5 @@
 import functools
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from tests.support.circuits import layers, weights_for
 from tests.support.tools import run
 
 jax = pytest.importorskip("jax")
-kj = pytest.importorskip("ketstream.jax")
+kj = importlib.import_module("ketstream.jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
 
 CIRCUIT = layers(3, 1)

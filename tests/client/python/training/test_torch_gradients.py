@@ -1,4 +1,5 @@
 import copy
+import importlib
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scripts.local_server import LocalServer
 from tests.support.circuits import layers, pennylane_circuit, weights_for
 
 torch = pytest.importorskip("torch")
-kt = pytest.importorskip("ketstream.torch")
+kt = importlib.import_module("ketstream.torch")
 
 CIRCUIT = layers(3, 1)
 

@@ -1,5 +1,7 @@
 """Under each of PyTorch's compilers, tracers and derivatives, a call is right or is refused."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import ketstream
 from tests.support.circuits import layers
 
 torch = pytest.importorskip("torch")
-kt = pytest.importorskip("ketstream.torch")
+kt = importlib.import_module("ketstream.torch")
 forward_ad = torch.autograd.forward_ad
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
