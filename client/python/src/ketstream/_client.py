@@ -239,8 +239,7 @@ class Client:
         """Iterates over each batch's states, with up to `prefetch` batches in flight.
 
         Each batch is copied before the next is taken from `batches`, so a source may reuse its
-        buffer. `timeout` is for each wait on the server. The other
-        arguments are those of `encode`.
+        buffer. `timeout` is for each wait on the server. The other arguments are those of `encode`.
         """
         check_count("prefetch", prefetch)
         deadline = Deadline(timeout, self._settings.address)
@@ -268,9 +267,9 @@ class Client:
     ) -> Array:
         """Returns a NumPy array, not yet filled, that the server reads where it lies.
 
-        `encode` and `stream` copy neither it nor any run of its rows.
-        A client that shares no host memory with its server
-        gives an ordinary array. `engine` is the one that will read it, if the server has several.
+        `encode` and `stream` copy neither it nor any run of its rows. A client that shares no host
+        memory with its server gives an ordinary array. `engine` is the one that will read it, if
+        the server has several.
         """
         deadline = Deadline(timeout, self._settings.address)
         sizes, kind = layout_of(shape, dtype)

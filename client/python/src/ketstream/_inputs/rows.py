@@ -12,6 +12,7 @@ from ketstream._inputs.catalogue import is_basis
 from ketstream._inputs.frameworks import GpuRows, is_a, plain_tensor, unwrap
 from ketstream._inputs.names import names_of, order_for
 from ketstream._memory import too_large
+from ketstream._transport import fork
 from ketstream._types import DATA_TYPES, Array, DType
 
 Rows = Array | GpuRows
@@ -99,7 +100,8 @@ def _as_array(values: Any, gpu: int | None) -> Rows:
     if (rows := plain_tensor(values, gpu)) is not None:
         return rows
     if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
-        from ketstream._inputs.arrow import values_of
+        with fork.gate.briefly():
+            from ketstream._inputs.arrow import values_of
 
         return values_of(values)
     if is_a(values, "pandas", "DataFrame", "Series"):
