@@ -47,8 +47,7 @@ KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput inpu
 #ifdef __CUDACC__
 __host__ __device__ __noinline__
 #endif
-    inline double
-    WithinHalfATurn(double radians) {
+    inline double WithinHalfATurn(double radians) {
   return std::atan2(std::sin(radians), std::cos(radians));
 }
 
