@@ -68,10 +68,12 @@ def never_compiled(function: Wrapped) -> Wrapped:
         nonlocal disabled
         if "torch._dynamo" not in sys.modules:
             return function(*arguments, **keywords)
-        if disabled is None:
+        # After a graph break, PyTorch 2.11's compiler reads the variable's earlier value.
+        call = disabled
+        if call is None:
             torch._dynamo.graph_break(msg=_NOT_IN_A_GRAPH)  # The error under fullgraph quotes this.
-            disabled = torch.compiler.disable(function, reason=_NOT_IN_A_GRAPH)
-        return disabled(*arguments, **keywords)
+            call = disabled = torch.compiler.disable(function, reason=_NOT_IN_A_GRAPH)
+        return call(*arguments, **keywords)
 
     return cast(Wrapped, wrapper)
 
