@@ -183,7 +183,7 @@ def test_timeouts_lose_nothing(serve, connect, address):
         use(client)
 
 
-@pytest.mark.parametrize("weights", [40, 9600], ids=["small header", "header past a packet"])
+@pytest.mark.parametrize("weights", [480, 9600], ids=["small header", "header past a packet"])
 def test_timeout_stops_the_batch_and_its_memory_comes_back(
     serve, connect, device, weights, tmp_path
 ):

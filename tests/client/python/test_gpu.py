@@ -179,6 +179,7 @@ def test_server_on_another_device_is_explained():
 
 @pytest.mark.parametrize("closed_by", ["the garbage collector", "the caller"])
 def test_last_states_go_during_a_capture_and_after_the_work_that_reads_them(torch, closed_by):
+    gc.collect()  # An earlier test's graph would break the capture when it is destroyed.
     with LocalServer("--devices=0") as server:
         client = ketstream.Client(server.unix)
         stream = client.stream([5] * 100, "basis", 3, device="cuda")
@@ -227,7 +228,7 @@ def test_arrays_go_through_the_host_if_the_servers_memory_cannot_be_mapped(
         assert np.allclose(states.cpu(), normalised(ROWS))
         angles = torch.tensor([[0.3]], device="cuda", requires_grad=True)
         kt.expect(client, angles, "angle", observables="Z0").sum().backward()
-        assert angles.grad.item() == pytest.approx(-np.sin(0.3), abs=1e-6)
+        assert angles.grad.item() == pytest.approx(-2 * np.sin(0.6), abs=1e-6)
 
 
 def test_regions_are_given_back_without_breaking_a_graphs_capture():

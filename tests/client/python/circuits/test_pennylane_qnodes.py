@@ -106,6 +106,8 @@ def test_what_would_change_the_result_is_refused_by_name(make, text):
 @pytest.mark.parametrize("name", ["default.qubit", "lightning.qubit", "default.mixed"])
 @pytest.mark.parametrize("wires", [3, None])
 def test_exact_simulators(client, name, wires):
+    if name == "lightning.qubit":
+        pytest.importorskip("pennylane_lightning")
     node = node_on(name, wires=wires)
     (state,) = client.encode(ROWS[:1], imported(node))
     found = np.outer(state, state.conj()) if name == "default.mixed" else state

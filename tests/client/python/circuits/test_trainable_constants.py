@@ -99,6 +99,8 @@ def test_trainable_coefficient_is_refused_in_torch(client, form):
 @pytest.mark.parametrize("form", OBSERVABLES)
 def test_trainable_coefficient_is_refused_in_jax(client, form):
     jax = pytest.importorskip("jax")
+    if form == "matrix" and not hasattr(jax.core, "is_concrete"):
+        pytest.skip("PennyLane's Hermitian can't take a tracer of this JAX")
     import ketstream.jax
 
     circuit = layers(1)

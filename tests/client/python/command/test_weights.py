@@ -12,6 +12,7 @@ from tests.support.circuits import layers, layers_states, weights_for
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
+pytest.importorskip("duckdb")
 
 ENCODE = "encode in.npy --circuit map.json --weights"
 # RX and RZ in turn on one qubit, so that any other order of the weights gives another state.
