@@ -179,7 +179,6 @@ def test_server_on_another_device_is_explained():
 
 @pytest.mark.parametrize("closed_by", ["the garbage collector", "the caller"])
 def test_last_states_go_during_a_capture_and_after_the_work_that_reads_them(torch, closed_by):
-    gc.collect()  # An earlier test's graph would break the capture when it is destroyed.
     with LocalServer("--devices=0") as server:
         client = ketstream.Client(server.unix)
         stream = client.stream([5] * 100, "basis", 3, device="cuda")
@@ -205,6 +204,8 @@ def test_last_states_go_during_a_capture_and_after_the_work_that_reads_them(torc
             graph.capture_end()
         torch.cuda.synchronize()
     graph.replay()
+    # Left to the garbage collector, PyTorch's graph would itself break a later test's capture.
+    graph.reset()
     assert counter.item() == 2
     assert copy.real.tolist() == [[0, 0, 0, 0, 0, 1, 0, 0]]
 
