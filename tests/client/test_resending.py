@@ -12,7 +12,7 @@ import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.clients import LANGUAGES, client_in
-from tests.support.relay import server_that_fails
+from tests.support.relay import relay, server_that_fails
 
 Code = grpc.StatusCode
 # As gRPC words them.
@@ -89,6 +89,32 @@ def test_message_that_is_too_large_is_not_sent_again(language, name):
     ):
         use(client)
     assert len(left) == 8
+
+
+def test_later_description_is_asked_for_again_too():
+    with (
+        server_that_fails("Describe", 0, *CUT) as (address, left),
+        ketstream.Client(address) as client,
+    ):
+        first = client.describe()
+        left += ["Describe"] * 2
+        assert client.describe().instance == first.instance
+        assert not left
+
+
+def test_refusal_is_not_hidden_by_a_server_too_full_to_describe_itself():
+    refused = []
+
+    def intercept(method, request, context):
+        if method == "Encode":
+            refused.append(method)
+            context.abort(*OVERSIZED)
+        if refused:
+            context.abort(*CUT)
+        return request
+
+    with relay(intercept) as address, pytest.raises(ketstream.TooLarge, match="larger than max"):
+        ketstream.Client(address).encode(1, "basis", 1)
 
 
 @contextlib.contextmanager

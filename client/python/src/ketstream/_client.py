@@ -366,7 +366,8 @@ class Client:
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
         try:
-            return copy.copy(self._session().describe(Deadline(timeout, self._settings.address)))
+            deadline = Deadline(timeout, self._settings.address)
+            return copy.copy(self._session().describe(deadline, retries=True))
         except Unauthenticated as error:
             credentials.explain_refusal(error, self._settings)
             raise

@@ -77,15 +77,15 @@ class Session:
         if self._everyone.closed:
             raise _errors.closed()
         if not self._described:
-            self.describe(deadline)
+            self.describe(deadline, retries=True)
         elif self.connection.interrupted:
             with contextlib.suppress(Unavailable):  # The batches will wait for it to come back.
                 self.describe(deadline)
 
-    def describe(self, deadline: Deadline) -> pb.DescribeResponse:
+    def describe(self, deadline: Deadline, retries: bool = False) -> pb.DescribeResponse:
         if self._everyone.closed:
             raise _errors.closed()
-        ask = self.connection.describe if self._described else self._first_description
+        ask = self._describe_with_retries if retries else self.connection.describe
         server = ask(deadline)
         if not server.limits.max_pauli_terms:
             raise Error(
@@ -147,7 +147,7 @@ class Session:
                     raise
         return (gpu, engine) not in self._unshared
 
-    def _first_description(self, deadline: Deadline) -> pb.DescribeResponse:
+    def _describe_with_retries(self, deadline: Deadline) -> pb.DescribeResponse:
         """Asks as often as a batch is sent, but only for `connect_timeout` if nothing answers."""
         backoff, patience = Backoff(), Deadline(self.settings.patience, self.settings.address)
         while True:

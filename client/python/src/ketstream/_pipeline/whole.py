@@ -1,5 +1,6 @@
 """Runs a call that has all of its rows from the start, as `encode` does."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -29,7 +30,8 @@ def on_current_server(attempt: Callable[[], T], session: Session, deadline: Dead
             if restarts >= session.settings.retries:
                 raise Unavailable(str(error)) from None
         except TooLarge:
-            session.describe(deadline)
+            with contextlib.suppress(Unavailable):  # Then the refusal stands.
+                session.describe(deadline)
             same = limits == (session.max_rows, session.max_host_bytes, session.max_bytes)
             if same or restarts > session.settings.retries:
                 raise
