@@ -10,9 +10,9 @@
 #include <sstream>
 #include <thread>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 namespace {
@@ -74,17 +74,17 @@ class Watcher : public grpc::experimental::InMemoryCertificateProvider {
   ~Watcher() override { stopping_.Notify(); }
 
   absl::Status Update() {
-    KETSTREAM_LET(chain, Read(paths_.chain));
-    KETSTREAM_LET(key, Read(paths_.key));
-    KETSTREAM_LET(authorities, Read(paths_.authorities));
+    ABSL_ASSIGN_OR_RETURN(auto chain, Read(paths_.chain));
+    ABSL_ASSIGN_OR_RETURN(auto key, Read(paths_.key));
+    ABSL_ASSIGN_OR_RETURN(auto authorities, Read(paths_.authorities));
     const CertificateFiles contents = {chain, key, authorities};
     if (contents == given_) return absl::OkStatus();
-    KETSTREAM_TRY(Check(contents));
+    ABSL_RETURN_IF_ERROR(Check(contents));
     if (authorities != given_.value_or(CertificateFiles()).authorities) {
-      KETSTREAM_TRY(UpdateRoot(authorities));
+      ABSL_RETURN_IF_ERROR(UpdateRoot(authorities));
     }
     if (!chain.empty()) {
-      KETSTREAM_TRY(UpdateIdentityKeyCertPair(
+      ABSL_RETURN_IF_ERROR(UpdateIdentityKeyCertPair(
           std::vector<grpc::experimental::IdentityKeyOrSignerCertPair>{{key, chain}}));
     }
     given_ = contents;
@@ -134,7 +134,7 @@ absl::StatusOr<std::shared_ptr<grpc::experimental::CertificateProviderInterface>
     CertificateFiles paths, absl::Duration refresh,
     std::function<void(const absl::Status&)> on_problem) {
   auto watcher = std::make_shared<Watcher>(std::move(paths));
-  KETSTREAM_TRY(watcher->Update());
+  ABSL_RETURN_IF_ERROR(watcher->Update());
   watcher->Start(refresh, std::move(on_problem));
   return watcher;
 }

@@ -5,9 +5,9 @@
 #include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 namespace {
@@ -55,9 +55,9 @@ void CudaDriver::Warn(CUresult result, std::string_view call) const {
 
 absl::StatusOr<std::string> CudaDriver::Uuid(int ordinal) const {
   CUdevice device = 0;
-  KETSTREAM_TRY(Check(cuDeviceGet(&device, ordinal), "cuDeviceGet"));
+  ABSL_RETURN_IF_ERROR(Check(cuDeviceGet(&device, ordinal), "cuDeviceGet"));
   CUuuid uuid = {};
-  KETSTREAM_TRY(Check(cuDeviceGetUuid(&uuid, device), "cuDeviceGetUuid"));
+  ABSL_RETURN_IF_ERROR(Check(cuDeviceGetUuid(&uuid, device), "cuDeviceGetUuid"));
   std::string text = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
   for (const int place : {20, 16, 12, 8}) text.insert(place, "-");
   return "GPU-" + text;
@@ -68,17 +68,17 @@ absl::StatusOr<std::shared_ptr<std::byte>> CudaDriver::Map(CUmemGenericAllocatio
   // The mapping keeps the allocation alive.
   const absl::Cleanup release = [&] { Warn(cuMemRelease(handle), "cuMemRelease"); };
   CUdeviceptr address = 0;
-  KETSTREAM_TRY(Check(cuMemAddressReserve(&address, bytes, 0, 0, 0), "cuMemAddressReserve"));
+  ABSL_RETURN_IF_ERROR(Check(cuMemAddressReserve(&address, bytes, 0, 0, 0), "cuMemAddressReserve"));
   const absl::Status mapped = Check(cuMemMap(address, bytes, 0, handle, 0), "cuMemMap");
   std::shared_ptr<std::byte> data(DevicePointer(address),
                                   [this, address, bytes, unmap = mapped.ok()](std::byte* /*data*/) {
                                     if (unmap) Warn(cuMemUnmap(address, bytes), "cuMemUnmap");
                                     Warn(cuMemAddressFree(address, bytes), "cuMemAddressFree");
                                   });
-  KETSTREAM_TRY(mapped);
+  ABSL_RETURN_IF_ERROR(mapped);
   const CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal},
                                   .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  KETSTREAM_TRY(Check(cuMemSetAccess(address, bytes, &access, 1), "cuMemSetAccess"));
+  ABSL_RETURN_IF_ERROR(Check(cuMemSetAccess(address, bytes, &access, 1), "cuMemSetAccess"));
   return data;
 }
 

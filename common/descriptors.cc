@@ -10,9 +10,9 @@
 #include <cerrno>
 #include <cstring>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 namespace {
@@ -70,9 +70,9 @@ std::string UnixPathOf(std::string_view grpc_address) {
 }
 
 absl::StatusOr<Descriptor> ListenOn(const std::string& name) {
-  KETSTREAM_LET(socket, Open(name, SOCK_NONBLOCK, bind));
+  ABSL_ASSIGN_OR_RETURN(auto socket, Open(name, SOCK_NONBLOCK, bind));
   if (listen(socket.get(), SOMAXCONN) != 0) return absl::ErrnoToStatus(errno, name);
-  return std::move(socket);
+  return socket;
 }
 
 absl::StatusOr<Descriptor> ConnectTo(const std::string& name) { return Open(name, 0, connect); }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "common/status_macros.h"
 #include "kernels/chain/chain.h"
 #include "kernels/circuit/adjoint.h"
 #include "kernels/circuit/check.h"
@@ -90,8 +90,9 @@ std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source
 
 // One that is no chain is an error only if it is too wide for states.
 absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, Program& program) {
-  if (program.qubits > kMaxQubits)
-    KETSTREAM_TRY(circuit::Footprint::Of(source).Within(limits.compile_bytes));
+  if (program.qubits > kMaxQubits) {
+    ABSL_RETURN_IF_ERROR(circuit::Footprint::Of(source).Within(limits.compile_bytes));
+  }
   absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
   if (!chain.ok()) return program.qubits > kMaxQubits ? chain.status() : absl::OkStatus();
   program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
@@ -110,7 +111,8 @@ absl::Status AddFromCircuit(const Request& request, const Options& options,
                                  (has_pairs || std::holds_alternative<Product>(program.recipe)));
   if (!wants_chain && request.purpose != Purpose::kGradient) return absl::OkStatus();
   const auto [fewest, most] = ColumnRange(program.row_length, program.qubits);
-  KETSTREAM_LET(pairs, PairsOf(options.entanglement.value_or(Pairs()), program.qubits));
+  ABSL_ASSIGN_OR_RETURN(auto pairs,
+                        PairsOf(options.entanglement.value_or(Pairs()), program.qubits));
   // Bind refuses columns that are out of range.
   const auto source = CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
   if (source && wants_chain) return AddChain(*source, limits, program);
@@ -124,12 +126,12 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
                                                               const PlanLimits& limits) {
   Program program = {.encoding = kCircuitName, .qubits = static_cast<int>(source.qubits)};
   if (source.qubits > kMaxQubits) {
-    KETSTREAM_TRY(circuit::Check(source));
-    KETSTREAM_TRY(AddChain(source, limits, program));
+    ABSL_RETURN_IF_ERROR(circuit::Check(source));
+    ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
     return std::make_shared<const Program>(std::move(program));
   }
-  KETSTREAM_LET(compiled, circuit::Compiled::From(source, circuit::Direction::kForward,
-                                                  limits.compile_bytes));
+  ABSL_ASSIGN_OR_RETURN(auto compiled, circuit::Compiled::From(source, circuit::Direction::kForward,
+                                                               limits.compile_bytes));
   Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
                         source.qubit0_is_high};
   if (source.amplitude_pad) {
@@ -140,7 +142,7 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
   }
   program.recipe = recipe;
   program.adjoint = AdjointOf(source, limits);
-  KETSTREAM_TRY(AddChain(source, limits, program));
+  ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }
 
@@ -193,14 +195,14 @@ std::string_view Describe(RowLength length) {
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits) {
   if (request.circuit != nullptr) return CompileCircuit(*request.circuit, limits);
-  KETSTREAM_LET(encoding, Find(request.encoding));
-  KETSTREAM_TRY(CheckQubits(*encoding, request));
-  KETSTREAM_TRY(CheckRanges(request.options, limits));
-  KETSTREAM_LET(options, WithDefaults(*encoding, request.options));
+  ABSL_ASSIGN_OR_RETURN(auto encoding, Find(request.encoding));
+  ABSL_RETURN_IF_ERROR(CheckQubits(*encoding, request));
+  ABSL_RETURN_IF_ERROR(CheckRanges(request.options, limits));
+  ABSL_ASSIGN_OR_RETURN(auto options, WithDefaults(*encoding, request.options));
   const auto qubits = static_cast<int>(request.qubits);
-  KETSTREAM_LET(recipe, encoding->recipe(options, qubits));
+  ABSL_ASSIGN_OR_RETURN(auto recipe, encoding->recipe(options, qubits));
   Program program = {encoding->name, qubits, encoding->row_length, recipe};
-  KETSTREAM_TRY(AddFromCircuit(request, options, limits, program));
+  ABSL_RETURN_IF_ERROR(AddFromCircuit(request, options, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }
 
@@ -245,7 +247,7 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
     return Error(Cause::kBadShape, absl::StrCat(program->encoding, " takes real values, not ",
                                                 NameOf(request.input)));
   }
-  KETSTREAM_TRY(CheckWeights(*program, size.weights, request.weights));
+  ABSL_RETURN_IF_ERROR(CheckWeights(*program, size.weights, request.weights));
   const Shape shape = {.rows = static_cast<int64_t>(request.rows),
                        .columns = static_cast<int64_t>(request.columns),
                        .qubits = program->qubits,
@@ -257,7 +259,7 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
 }
 
 absl::StatusOr<Plan> MakePlan(const Request& request, const PlanLimits& limits) {
-  KETSTREAM_LET(program, Compile(request, limits));
+  ABSL_ASSIGN_OR_RETURN(auto program, Compile(request, limits));
   return Bind(program, request, limits);
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 
 namespace ketstream::kernels {
 
@@ -13,12 +13,15 @@ Loop Repeat(int64_t times, std::function<Loops(int64_t)> make) {
     units += loop.units;
     seconds += static_cast<double>(loop.units) * loop.unit_seconds;
   }
-  const auto run = [units, make = std::move(make)](Context& context, int64_t begin, int64_t end) {
+  const auto run = [units, make = std::move(make)](Context& context, int64_t begin,
+                                                   int64_t end) -> absl::Status {
     for (int64_t start = end > 0 ? begin / units * units : 0; start < end;) {
       for (const Loop& loop : make(start / units)) {
         const int64_t first = std::max<int64_t>(begin - start, 0);
         const int64_t last = std::min(end - start, loop.units);
-        if (first < last) KETSTREAM_TRY(loop.run(context, first, last));
+        if (first < last) {
+          ABSL_RETURN_IF_ERROR(loop.run(context, first, last));
+        }
         start += loop.units;
       }
     }
@@ -37,7 +40,7 @@ Loop InOneUnit(Loops loops) {
 }
 
 absl::Status RunWhole(const Loops& loops, Context& context) {
-  for (const Loop& loop : loops) KETSTREAM_TRY(loop.run(context, 0, loop.units));
+  for (const Loop& loop : loops) ABSL_RETURN_IF_ERROR(loop.run(context, 0, loop.units));
   return absl::OkStatus();
 }
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <format>
 
+#include "absl/status/status_macros.h"
 #include "common/certificates.h"
 #include "common/descriptors.h"
-#include "common/status_macros.h"
 
 namespace ketstream::server {
 namespace {
@@ -54,9 +54,10 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(
   const auto warn = [](const absl::Status& problem) {
     spdlog::warn("keeping the earlier certificates: {}", problem.message());
   };
-  KETSTREAM_LET(files, WatchCertificates({options.tls_cert, options.tls_key, options.tls_client_ca},
-                                         options.refresh, warn));
-  KETSTREAM_LET(tls, grpc::experimental::TlsServerCredentialsOptions::Create(files));
+  ABSL_ASSIGN_OR_RETURN(
+      auto files, WatchCertificates({options.tls_cert, options.tls_key, options.tls_client_ca},
+                                    options.refresh, warn));
+  ABSL_ASSIGN_OR_RETURN(auto tls, grpc::experimental::TlsServerCredentialsOptions::Create(files));
   if (!options.tls_client_ca.empty()) {
     tls.set_root_certificate_provider(files);
     tls.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);

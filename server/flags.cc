@@ -11,8 +11,8 @@
 #include "absl/flags/reflection.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "common/status_macros.h"
 #include "server/byte_size.h"
 #include "server/telemetry/logs.h"
 
@@ -122,37 +122,38 @@ absl::Status Require(bool holds, std::string_view message) {
 // The sockets are the only files that the server makes.
 absl::Status ApplySocketMode(const std::string& mode) {
   if (mode.empty()) return absl::OkStatus();
-  KETSTREAM_TRY(Require(mode.size() == 3 && mode.find_first_not_of("01234567") == std::string::npos,
-                        "--socket_mode must be three octal digits, such as 660"));
+  ABSL_RETURN_IF_ERROR(
+      Require(mode.size() == 3 && mode.find_first_not_of("01234567") == std::string::npos,
+              "--socket_mode must be three octal digits, such as 660"));
   umask(0777 - std::stoi(mode, nullptr, 8));
   return absl::OkStatus();
 }
 
 absl::Status Check(const ServerOptions& options) {
   const Limits& limits = options.limits;
-  KETSTREAM_TRY(Require(!options.listen.empty(), "--listen is empty"));
-  KETSTREAM_TRY(Require(options.fleet.device_share > 0 && options.fleet.device_share <= 1,
-                        "--device_share must be more than 0, and 1 at most"));
-  KETSTREAM_TRY(Require(limits.stream_batches > 0 && limits.stream_bytes > 0,
-                        "--stream_batches and --stream_memory must be more than 0"));
-  KETSTREAM_TRY(
+  ABSL_RETURN_IF_ERROR(Require(!options.listen.empty(), "--listen is empty"));
+  ABSL_RETURN_IF_ERROR(Require(options.fleet.device_share > 0 && options.fleet.device_share <= 1,
+                               "--device_share must be more than 0, and 1 at most"));
+  ABSL_RETURN_IF_ERROR(Require(limits.stream_batches > 0 && limits.stream_bytes > 0,
+                               "--stream_batches and --stream_memory must be more than 0"));
+  ABSL_RETURN_IF_ERROR(
       Require(std::min(limits.stall_timeout, limits.reference_timeout) > absl::ZeroDuration(),
               "--stall_timeout and --reference_timeout must be more than 0; inf turns one off"));
-  KETSTREAM_TRY(Require(limits.max_connection_age >= absl::Milliseconds(100),
-                        "--max_connection_age must be 100ms or more; inf turns it off"));
-  KETSTREAM_TRY(Require(
+  ABSL_RETURN_IF_ERROR(Require(limits.max_connection_age >= absl::Milliseconds(100),
+                               "--max_connection_age must be 100ms or more; inf turns it off"));
+  ABSL_RETURN_IF_ERROR(Require(
       limits.max_message_bytes >= 2 * kChunkBytes && limits.max_message_bytes <= uint64_t{1} << 30U,
       "--max_message_size must be from 2MiB to 1GiB"));
-  KETSTREAM_TRY(
+  ABSL_RETURN_IF_ERROR(
       Require(options.stream_window == 0 || (options.stream_window >= uint64_t{64} << 10U &&
                                              options.stream_window <= uint64_t{1} << 30U),
               "--stream_window must be from 64KiB to 1GiB"));
-  KETSTREAM_TRY(Require(
+  ABSL_RETURN_IF_ERROR(Require(
       options.buffer_memory == 0 ||
           options.buffer_memory >= 2 * (limits.max_message_bytes + options.stream_window),
       "--buffer_memory must be at least twice --max_message_size and --stream_window together"));
-  KETSTREAM_TRY(Require(limits.plan.max_rows <= kernels::kMaxRows,
-                        std::format("--max_rows can be {} at most", kernels::kMaxRows)));
+  ABSL_RETURN_IF_ERROR(Require(limits.plan.max_rows <= kernels::kMaxRows,
+                               std::format("--max_rows can be {} at most", kernels::kMaxRows)));
   return Require(limits.plan.max_pairs <= UINT16_MAX, "--max_pairs can be 65535 at most");
 }
 
@@ -165,21 +166,23 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   absl::SetFlagsUsageConfig({.contains_help_flags = IsOurs, .version_string = [] {
                                return "ketstream-server " KETSTREAM_VERSION "\n";
                              }});
-  KETSTREAM_TRY(ReadEnvironment());
+  ABSL_RETURN_IF_ERROR(ReadEnvironment());
   const std::vector<char*> rest = absl::ParseCommandLine(argc, argv);
-  KETSTREAM_TRY(
+  ABSL_RETURN_IF_ERROR(
       Require(rest.size() == 1, std::format("unexpected argument {}", Quoted(rest.back()))));
 
   const std::string format = absl::GetFlag(FLAGS_log_format);
-  KETSTREAM_TRY(Require(format == "text" || format == "json", "--log_format must be text or json"));
+  ABSL_RETURN_IF_ERROR(
+      Require(format == "text" || format == "json", "--log_format must be text or json"));
   if (format == "json") LogAsJson();
   const std::string level = absl::GetFlag(FLAGS_log_level);
-  KETSTREAM_TRY(Require(level == "off" || spdlog::level::from_str(level) != spdlog::level::off,
-                        "--log_level must be debug, info, warning, error or off"));
+  ABSL_RETURN_IF_ERROR(
+      Require(level == "off" || spdlog::level::from_str(level) != spdlog::level::off,
+              "--log_level must be debug, info, warning, error or off"));
   spdlog::set_level(spdlog::level::from_str(level));
-  KETSTREAM_TRY(ApplySocketMode(absl::GetFlag(FLAGS_socket_mode)));
+  ABSL_RETURN_IF_ERROR(ApplySocketMode(absl::GetFlag(FLAGS_socket_mode)));
   const std::string sharing = absl::GetFlag(FLAGS_share_memory_with);
-  KETSTREAM_TRY(
+  ABSL_RETURN_IF_ERROR(
       Require(sharing == "local" || sharing == "any", "--share_memory_with must be local or any"));
 
   ServerOptions options = {
@@ -220,7 +223,7 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                  .max_workspaces = absl::GetFlag(FLAGS_max_workspaces),
                  .max_regions = absl::GetFlag(FLAGS_max_regions),
                  .share_memory_with_any = sharing == "any"}};
-  KETSTREAM_TRY(Check(options));
+  ABSL_RETURN_IF_ERROR(Check(options));
   return options;
 }
 

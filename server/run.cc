@@ -10,9 +10,9 @@
 #include <filesystem>
 #include <semaphore>
 
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/machine.h"
-#include "common/status_macros.h"
 #include "server/flags.h"
 #include "server/telemetry/logs.h"
 
@@ -72,7 +72,7 @@ absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
   sigaction(SIGINT, &forward, nullptr);
   sigaction(SIGTERM, &forward, nullptr);
 
-  KETSTREAM_LET(options, ParseFlags(argc, argv));
+  ABSL_ASSIGN_OR_RETURN(auto options, ParseFlags(argc, argv));
   // Each connection and each doorbell takes a descriptor, and the usual soft limit is only 1,024.
   if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -90,7 +90,7 @@ absl::Status Serve(int argc, char** argv, const Hardware& hardware) {
   const absl::Duration keep_idle = options.fleet.keep_idle_memory;
   const int parent = options.parent;
   const std::vector<std::string> addresses = options.listen;
-  KETSTREAM_LET(server, Server::Start(std::move(options)));
+  ABSL_ASSIGN_OR_RETURN(auto server, Server::Start(std::move(options)));
   AwaitEnd(signals, parent, keep_idle);
   spdlog::info("shutting down");
   // Pinning gigabytes, or a driver that hangs, can't be interrupted.

@@ -6,11 +6,11 @@
 #include <spdlog/spdlog.h>
 
 #include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "common/machine.h"
-#include "common/status_macros.h"
 #include "server/memory_defaults.h"
 #include "server/service/encoder_service.h"
 
@@ -94,31 +94,28 @@ absl::Status CannotListen(std::string_view addresses) {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
   FitMemory(options);
   auto server = absl::WrapUnique(new Server(std::move(options)));
-  KETSTREAM_TRY(server->Assemble());
+  ABSL_RETURN_IF_ERROR(server->Assemble());
   return server;
 }
 
 absl::Status Server::Assemble() {
-  KETSTREAM_TRY(CheckAccess(options_.access, options_.listen));
-  KETSTREAM_LET(tokens, Tokens::Create(options_.access.token_file, options_.access.refresh));
-  tokens_ = std::move(tokens);
-  KETSTREAM_LET(credentials, CredentialsOf(options_.access));
-  credentials_ = credentials;
-  for (const std::string& address : options_.listen) KETSTREAM_TRY(CheckSocket(address));
-  KETSTREAM_TRY(CheckSocket(options_.health_listen));
+  ABSL_RETURN_IF_ERROR(CheckAccess(options_.access, options_.listen));
+  ABSL_ASSIGN_OR_RETURN(tokens_,
+                        Tokens::Create(options_.access.token_file, options_.access.refresh));
+  ABSL_ASSIGN_OR_RETURN(credentials_, CredentialsOf(options_.access));
+  for (const std::string& address : options_.listen) ABSL_RETURN_IF_ERROR(CheckSocket(address));
+  ABSL_RETURN_IF_ERROR(CheckSocket(options_.health_listen));
   std::vector<std::string> descriptor_paths;
   for (const std::string& address : options_.listen) {
     const std::string path = UnixPathOf(address);
     if (!path.empty()) descriptor_paths.push_back(DescriptorSocketBeside(path));
   }
   const bool only_paths = descriptor_paths.size() == options_.listen.size();
-  KETSTREAM_LET(descriptors, DescriptorServer::Create(descriptor_paths, !only_paths));
-  descriptors_ = std::move(descriptors);
-  KETSTREAM_LET(fleet, Fleet::Create(options_.fleet));
-  fleet_ = std::move(fleet);
+  ABSL_ASSIGN_OR_RETURN(descriptors_, DescriptorServer::Create(descriptor_paths, !only_paths));
+  ABSL_ASSIGN_OR_RETURN(fleet_, Fleet::Create(options_.fleet));
   metrics_ = std::make_unique<Metrics>(*fleet_);
   if (!options_.metrics_listen.empty()) {
-    KETSTREAM_LET(address, metrics_->Serve(options_.metrics_listen));
+    ABSL_ASSIGN_OR_RETURN(auto address, metrics_->Serve(options_.metrics_listen));
     spdlog::info("metrics on http://{}/metrics", address);
   }
   circuits_ = std::make_unique<Circuits>(options_.limits, *metrics_);
@@ -127,8 +124,7 @@ absl::Status Server::Assemble() {
                                  *circuits_, *metrics_,    options_.limits,
                                  admission_, absl::Now,    OnGrpcThreads()};
   streams_ = std::make_unique<Streams>(context);
-  KETSTREAM_LET(doorbells, Doorbells::Create(*streams_, *metrics_));
-  doorbells_ = std::move(doorbells);
+  ABSL_ASSIGN_OR_RETURN(doorbells_, Doorbells::Create(*streams_, *metrics_));
   return Listen(context);
 }
 
@@ -150,7 +146,9 @@ absl::Status Server::Listen(const StreamContext& context) {
   grpc_ = builder.BuildAndStart();
   if (grpc_ == nullptr) return CannotListen(absl::StrJoin(addresses, ","));
   grpc_->GetHealthCheckService()->SetServingStatus(kServiceName, true);
-  if (!options_.health_listen.empty()) KETSTREAM_TRY(ListenForProbes());
+  if (!options_.health_listen.empty()) {
+    ABSL_RETURN_IF_ERROR(ListenForProbes());
+  }
   for (size_t i = 0; i < addresses.size(); ++i) addresses[i] = WithPort(addresses[i], ports[i]);
   spdlog::info("version {} listening on {}", KETSTREAM_VERSION, absl::StrJoin(addresses, ","));
   return absl::OkStatus();

@@ -56,7 +56,7 @@ target_link_libraries(ketstream-failing-server PRIVATE ketstream_server)
 
 add_executable(ketstream-driven-client client/driven_client.cc)
 target_link_libraries(ketstream-driven-client
-  PRIVATE ketstream::client ketstream_options absl::log_initialize OpenSSL::Crypto)
+  PRIVATE ketstream::client ketstream_options absl::log_initialize absl::status_builder OpenSSL::Crypto)
 
 ketstream_test(ketstream-client-tests
   SOURCES client/arena_test.cc client/circuit_test.cc client/client_test.cc client/gram_test.cc

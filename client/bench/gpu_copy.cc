@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 
 namespace ketstream::bench {
 
@@ -23,17 +23,17 @@ absl::Status Check(cudaError_t error) {
 }  // namespace
 
 absl::Status GpuCopy(int gpu, void* to, const void* from, size_t bytes) {
-  KETSTREAM_TRY(Check(cudaSetDevice(gpu)));
+  ABSL_RETURN_IF_ERROR(Check(cudaSetDevice(gpu)));
   return Check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
 }
 
 absl::StatusOr<double> PinnedCopyRate(int gpu, size_t bytes) {
-  KETSTREAM_TRY(Check(cudaSetDevice(gpu)));
+  ABSL_RETURN_IF_ERROR(Check(cudaSetDevice(gpu)));
   void* host = nullptr;
-  KETSTREAM_TRY(Check(cudaMallocHost(&host, bytes)));
+  ABSL_RETURN_IF_ERROR(Check(cudaMallocHost(&host, bytes)));
   const std::unique_ptr<void, decltype(&cudaFreeHost)> host_owner(host, cudaFreeHost);
   void* device = nullptr;
-  KETSTREAM_TRY(Check(cudaMalloc(&device, bytes)));
+  ABSL_RETURN_IF_ERROR(Check(cudaMalloc(&device, bytes)));
   const std::unique_ptr<void, decltype(&cudaFree)> device_owner(device, cudaFree);
 
   const size_t copies = std::clamp<size_t>((size_t{4} << 30U) / bytes, 2, 4096);
@@ -41,9 +41,10 @@ absl::StatusOr<double> PinnedCopyRate(int gpu, size_t bytes) {
   for (int run = 0; run < 3; ++run) {
     const absl::Time start = absl::Now();
     for (size_t i = 0; i < copies; ++i) {
-      KETSTREAM_TRY(Check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, nullptr)));
+      ABSL_RETURN_IF_ERROR(
+          Check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, nullptr)));
     }
-    KETSTREAM_TRY(Check(cudaDeviceSynchronize()));
+    ABSL_RETURN_IF_ERROR(Check(cudaDeviceSynchronize()));
     best = std::max(
         best, static_cast<double>(copies * bytes) / absl::ToDoubleSeconds(absl::Now() - start));
   }

@@ -7,10 +7,10 @@
 #include <future>
 #include <iostream>
 
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "client/bench/gpu_copy.h"
 #include "client/bench/workload.h"
-#include "common/status_macros.h"
 
 namespace ketstream::bench {
 namespace {
@@ -21,17 +21,18 @@ class Loader {
       : settings_(settings), workload_(workload) {}
 
   absl::Status Prepare() {
-    KETSTREAM_LET(client, Client::Connect(settings_.server, settings_.client));
-    KETSTREAM_LET(stream, client.OpenStream(settings_.encoding, settings_.stream));
+    ABSL_ASSIGN_OR_RETURN(auto client, Client::Connect(settings_.server, settings_.client));
+    ABSL_ASSIGN_OR_RETURN(auto stream, client.OpenStream(settings_.encoding, settings_.stream));
     result_.device = client.description().devices.at(0).model;
     result_.shared_host_memory = stream.shares_host_memory();
     stream_ = std::make_unique<Stream>(std::move(stream));
     for (size_t i = 0; i < workload_.size() && settings_.source != Source::kMemory; ++i) {
-      KETSTREAM_LET(rows, stream_->Borrow(settings_.rows, settings_.columns, DataType::kFloat64,
-                                          settings_.source == Source::kGpu));
+      ABSL_ASSIGN_OR_RETURN(auto rows,
+                            stream_->Borrow(settings_.rows, settings_.columns, DataType::kFloat64,
+                                            settings_.source == Source::kGpu));
       if (rows.on_gpu()) {
-        KETSTREAM_TRY(GpuCopy(settings_.stream.gpu.value_or(0), rows.data(),
-                              workload_.batch(i).data(), rows.bytes()));
+        ABSL_RETURN_IF_ERROR(GpuCopy(settings_.stream.gpu.value_or(0), rows.data(),
+                                     workload_.batch(i).data(), rows.bytes()));
       } else {
         std::ranges::copy(workload_.batch(i), rows.values<double>().begin());
       }
@@ -49,16 +50,16 @@ class Loader {
       if (const absl::Time now = absl::Now();
           sent < batches && now < deadline && !stream_->full()) {
         sent_at.push_back(now);
-        KETSTREAM_TRY(Send(sent++));
+        ABSL_RETURN_IF_ERROR(Send(sent++));
         continue;
       }
       if (received == sent) return absl::OkStatus();
-      KETSTREAM_LET(states, stream_->Receive());
+      ABSL_ASSIGN_OR_RETURN(auto states, stream_->Receive());
       result_.latencies.push_back(absl::ToDoubleSeconds(absl::Now() - sent_at.front()));
       sent_at.pop_front();
       const bool last = received + 1 == sent && (sent == batches || absl::Now() >= deadline);
       if (last || (received + 1) % settings_.check_every == 0) {
-        KETSTREAM_TRY(workload_.Check(received, states));
+        ABSL_RETURN_IF_ERROR(workload_.Check(received, states));
         ++result_.checked_rows;
       }
       ++received;
@@ -101,18 +102,18 @@ absl::Status InParallel(std::vector<Loader>& loaders, Work work, Tick tick) {
 }  // namespace
 
 absl::StatusOr<LoadResult> RunLoad(const Settings& settings) {
-  KETSTREAM_LET(workload, Workload::Create(settings));
+  ABSL_ASSIGN_OR_RETURN(auto workload, Workload::Create(settings));
   std::vector<Loader> loaders;
   loaders.reserve(settings.clients);
   for (int i = 0; i < settings.clients; ++i) loaders.emplace_back(settings, workload);
-  KETSTREAM_TRY(InParallel(loaders, &Loader::Prepare, [] {}));
+  ABSL_RETURN_IF_ERROR(InParallel(loaders, &Loader::Prepare, [] {}));
 
   const bool timed = settings.duration > absl::ZeroDuration();
   std::atomic<uint64_t> progress = 0;
   uint64_t reported = 0;
   int elapsed = 0;
   const absl::Time start = absl::Now();
-  KETSTREAM_TRY(InParallel(
+  ABSL_RETURN_IF_ERROR(InParallel(
       loaders,
       [&](Loader& loader) {
         return timed ? loader.Run(UINT64_MAX, start + settings.duration, progress)

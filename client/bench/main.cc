@@ -5,11 +5,11 @@
 #include <iostream>
 
 #include "absl/log/initialize.h"
+#include "absl/status/status_macros.h"
 #include "client/bench/bare_grpc.h"
 #include "client/bench/gpu_copy.h"
 #include "client/bench/load.h"
 #include "common/descriptors.h"
-#include "common/status_macros.h"
 
 namespace ketstream::bench {
 namespace {
@@ -27,7 +27,7 @@ absl::Status AddCeilings(const Settings& settings, const LoadResult& load, Rates
                          Figures& figures) {
   const int connections =
       settings.clients * (load.shared_host_memory ? 1 : settings.client.connections);
-  KETSTREAM_LET(bare, MeasureBare(!UnixPathOf(settings.server).empty(), connections));
+  ABSL_ASSIGN_OR_RETURN(auto bare, MeasureBare(!UnixPathOf(settings.server).empty(), connections));
   figures.insert(figures.end(),
                  {{"bare_connections", connections},
                   {"bare_up_gb_per_second", bare.up / 1e9},
@@ -76,14 +76,14 @@ absl::Status Print(const Settings& settings, const LoadResult& load, const Figur
   fields["prefetch"].set_number_value(settings.stream.prefetch);
   for (const auto& [name, value] : figures) fields[name].set_number_value(value);
   std::string json;
-  KETSTREAM_TRY(google::protobuf::util::MessageToJsonString(object, &json));
+  ABSL_RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(object, &json));
   std::cout << json << '\n';
   return absl::OkStatus();
 }
 
 absl::Status Run(int argc, char** argv) {
-  KETSTREAM_LET(settings, ParseSettings(argc, argv));
-  KETSTREAM_LET(load, RunLoad(settings));
+  ABSL_ASSIGN_OR_RETURN(auto settings, ParseSettings(argc, argv));
+  ABSL_ASSIGN_OR_RETURN(auto load, RunLoad(settings));
   if (load.latencies.empty()) return absl::InvalidArgumentError("--duration is too short");
   const auto batches = static_cast<double>(load.latencies.size());
   const auto rate = [&](size_t each) { return batches * static_cast<double>(each) / load.seconds; };
@@ -102,7 +102,9 @@ absl::Status Run(int argc, char** argv) {
                      {"latency_p99_ms", latency(0.99) * 1e3},
                      {"latency_max_ms", latency(1) * 1e3},
                      {"checked_rows", load.checked_rows}};
-  if (settings.ceilings) KETSTREAM_TRY(AddCeilings(settings, load, rates, figures));
+  if (settings.ceilings) {
+    ABSL_RETURN_IF_ERROR(AddCeilings(settings, load, rates, figures));
+  }
   return Print(settings, load, figures);
 }
 

@@ -7,7 +7,7 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/encodings.h"
 
 ABSL_FLAG(std::string, server, "127.0.0.1:50051", "host:port or unix:path.");
@@ -64,7 +64,7 @@ absl::StatusOr<size_t> Columns(const Encoding& encoding) {
     const int qubits = std::clamp(encoding.qubits, 1, kernels::kMaxQubits);
     request.columns = ColumnRange(known.row_length, qubits).second;
   }
-  KETSTREAM_TRY(MakePlan(request).status());
+  ABSL_RETURN_IF_ERROR(MakePlan(request).status());
   return request.columns;
 }
 
@@ -79,21 +79,24 @@ absl::StatusOr<Settings> ParseSettings(int argc, char** argv) {
   }
   using Host = ClientOptions::HostSharing;
   using Gpu = ClientOptions::GpuSharing;
-  KETSTREAM_LET(host_sharing, Choice<Host>(FLAGS_host_sharing, {{"auto", Host::kAuto},
-                                                                {"always", Host::kAlways},
-                                                                {"never", Host::kNever}}));
-  KETSTREAM_LET(gpu_sharing, Choice<Gpu>(FLAGS_gpu_sharing, {{"auto", Gpu::kAuto},
-                                                             {"descriptor", Gpu::kDescriptor},
-                                                             {"handle", Gpu::kIpcHandle}}));
-  KETSTREAM_LET(dtype, Choice<DataType>(FLAGS_dtype, {{"complex128", DataType::kComplex128},
-                                                      {"complex64", DataType::kComplex64}}));
-  KETSTREAM_LET(source, Choice<Source>(FLAGS_input, {{"memory", Source::kMemory},
-                                                     {"borrowed", Source::kBorrowed},
-                                                     {"gpu", Source::kGpu}}));
-  KETSTREAM_LET(on_gpu, Choice<bool>(FLAGS_results, {{"host", false}, {"gpu", true}}));
+  ABSL_ASSIGN_OR_RETURN(
+      auto host_sharing,
+      Choice<Host>(FLAGS_host_sharing,
+                   {{"auto", Host::kAuto}, {"always", Host::kAlways}, {"never", Host::kNever}}));
+  ABSL_ASSIGN_OR_RETURN(auto gpu_sharing,
+                        Choice<Gpu>(FLAGS_gpu_sharing, {{"auto", Gpu::kAuto},
+                                                        {"descriptor", Gpu::kDescriptor},
+                                                        {"handle", Gpu::kIpcHandle}}));
+  ABSL_ASSIGN_OR_RETURN(auto dtype,
+                        Choice<DataType>(FLAGS_dtype, {{"complex128", DataType::kComplex128},
+                                                       {"complex64", DataType::kComplex64}}));
+  ABSL_ASSIGN_OR_RETURN(auto source, Choice<Source>(FLAGS_input, {{"memory", Source::kMemory},
+                                                                  {"borrowed", Source::kBorrowed},
+                                                                  {"gpu", Source::kGpu}}));
+  ABSL_ASSIGN_OR_RETURN(auto on_gpu, Choice<bool>(FLAGS_results, {{"host", false}, {"gpu", true}}));
   const Encoding encoding = {.name = absl::GetFlag(FLAGS_encoding),
                              .qubits = absl::GetFlag(FLAGS_qubits)};
-  KETSTREAM_LET(columns, Columns(encoding));
+  ABSL_ASSIGN_OR_RETURN(auto columns, Columns(encoding));
 
   Settings settings = {
       .server = absl::GetFlag(FLAGS_server),

@@ -4,8 +4,8 @@
 #include <format>
 #include <random>
 
+#include "absl/status/status_macros.h"
 #include "client/bench/gpu_copy.h"
-#include "common/status_macros.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/encodings.h"
 
@@ -21,7 +21,7 @@ absl::StatusOr<double> Distance(int gpu, const Array& states, size_t row,
   const auto* state = static_cast<const std::complex<Real>*>(states.data()) + row * expected.size();
   std::vector<std::complex<Real>> copy(states.on_gpu() ? expected.size() : 0);
   if (states.on_gpu()) {
-    KETSTREAM_TRY(GpuCopy(gpu, copy.data(), state, copy.size() * sizeof(*state)));
+    ABSL_RETURN_IF_ERROR(GpuCopy(gpu, copy.data(), state, copy.size() * sizeof(*state)));
     state = copy.data();
   }
   double squares = 0;
@@ -35,10 +35,10 @@ absl::StatusOr<double> Distance(int gpu, const Array& states, size_t row,
 
 absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
   const Encoding& encoding = settings.encoding;
-  KETSTREAM_LET(plan, kernels::MakePlan({.encoding = encoding.name,
-                                         .qubits = encoding.qubits,
-                                         .rows = 1,
-                                         .columns = settings.columns}));
+  ABSL_ASSIGN_OR_RETURN(auto plan, kernels::MakePlan({.encoding = encoding.name,
+                                                      .qubits = encoding.qubits,
+                                                      .rows = 1,
+                                                      .columns = settings.columns}));
   const auto* basis = std::get_if<kernels::Basis>(&plan.recipe());
   const double end =
       basis == nullptr || basis->from_bits ? 2 : static_cast<double>(plan.shape.amplitudes());
@@ -61,7 +61,7 @@ absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
     const kernels::Arrays arrays = {
         reinterpret_cast<const std::byte*>(&batch.values[batch.sampled_row * settings.columns]),
         reinterpret_cast<std::byte*>(batch.expected.data())};
-    KETSTREAM_TRY(RunWhole(cpu.WriteStates(plan, arrays), context));
+    ABSL_RETURN_IF_ERROR(RunWhole(cpu.WriteStates(plan, arrays), context));
   }
   return workload;
 }
@@ -69,9 +69,9 @@ absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
 absl::Status Workload::Check(uint64_t number, const Array& states) const {
   const Batch& batch = batches_[number % size()];
   const bool single = states.type() == DataType::kComplex64;
-  KETSTREAM_LET(distance,
-                (single ? Distance<float> : Distance<double>)(gpu_, states, batch.sampled_row,
-                                                              batch.expected));
+  ABSL_ASSIGN_OR_RETURN(
+      auto distance, (single ? Distance<float> : Distance<double>)(gpu_, states, batch.sampled_row,
+                                                                   batch.expected));
   if (distance <= (single ? 5e-6 : 1e-10)) return absl::OkStatus();
   return absl::DataLossError(std::format("batch {}, row {} is {} away from the right state", number,
                                          batch.sampled_row, distance));

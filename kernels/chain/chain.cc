@@ -4,7 +4,7 @@
 #include <format>
 #include <numbers>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/circuit/check.h"
 #include "kernels/circuit/unitary.h"
 #include "kernels/error.h"
@@ -214,7 +214,7 @@ absl::StatusOr<Chain> Chain::From(const circuit::Circuit& circuit) {
     if (const std::string complaint = builder.Add(circuit.gates[i]); !complaint.empty())
       return refusal(std::format("{} {}", circuit::GateName(i, circuit.gates[i].label), complaint));
   }
-  KETSTREAM_LET(expressions, circuit::CompileExpressions(circuit));
+  ABSL_ASSIGN_OR_RETURN(auto expressions, circuit::CompileExpressions(circuit));
   Chain out;
   std::vector<Qubit> qubits;
   std::vector<Step> steps;

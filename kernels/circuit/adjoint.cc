@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -77,7 +77,7 @@ void ForUses(const Code& code, const SlopeOffsets& slopes, Visit visit) {
 }  // namespace
 
 absl::StatusOr<Adjoint> Adjoint::From(const Circuit& circuit, uint64_t memory) {
-  KETSTREAM_LET(inverse, Compiled::From(circuit, Direction::kBackward, memory));
+  ABSL_ASSIGN_OR_RETURN(auto inverse, Compiled::From(circuit, Direction::kBackward, memory));
   Adjoint out;
   out.inverse_ = std::move(inverse);
   const Code code = out.inverse_.At(out.inverse_.tables().data(), nullptr);

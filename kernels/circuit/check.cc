@@ -5,7 +5,7 @@
 #include <format>
 #include <utility>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/circuit/unitary.h"
 #include "kernels/error.h"
 #include "kernels/plan.h"
@@ -28,7 +28,7 @@ absl::Status CheckHead(const Circuit& circuit) {
                                                   kMaxFactorQubits, circuit.qubits));
   }
   if (circuit.inputs == 0) return Error(Cause::kBadEncoding, "a circuit has 1 or more inputs");
-  KETSTREAM_TRY(AtMost(circuit.weights, kMaxWeights, "weights"));
+  ABSL_RETURN_IF_ERROR(AtMost(circuit.weights, kMaxWeights, "weights"));
   if (!circuit.amplitude_pad) return AtMost(circuit.inputs, kMaxInputs, "inputs");
   if (!(std::isfinite(circuit.amplitude_pad->real()) &&
         std::isfinite(circuit.amplitude_pad->imag()))) {
@@ -148,14 +148,14 @@ Complaint AboutGate(const Circuit& circuit, const Gate& gate) {
 }  // namespace
 
 absl::Status CheckCounts(uint64_t gates, uint64_t nodes) {
-  KETSTREAM_TRY(AtMost(gates, kMaxGates, "gates"));
+  ABSL_RETURN_IF_ERROR(AtMost(gates, kMaxGates, "gates"));
   return AtMost(nodes, kMaxNodes, "expression nodes");
 }
 
 absl::Status Check(const Circuit& circuit) {
-  KETSTREAM_TRY(CheckCounts(circuit.gates.size(), circuit.nodes.size()));
-  KETSTREAM_TRY(CheckHead(circuit));
-  KETSTREAM_TRY(CheckNodes(circuit));
+  ABSL_RETURN_IF_ERROR(CheckCounts(circuit.gates.size(), circuit.nodes.size()));
+  ABSL_RETURN_IF_ERROR(CheckHead(circuit));
+  ABSL_RETURN_IF_ERROR(CheckNodes(circuit));
   for (uint64_t i = 0; i < circuit.gates.size(); ++i) {
     const Gate& gate = circuit.gates[i];
     if (const Complaint complaint = AboutGate(circuit, gate); !complaint.empty()) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/circuit/check.h"
 #include "kernels/circuit/coefficients.h"
 #include "kernels/circuit/emitter.h"
@@ -36,11 +36,11 @@ Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tabl
 
 absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction,
                                         uint64_t memory) {
-  KETSTREAM_TRY(Check(circuit));
-  KETSTREAM_TRY(Footprint::Of(circuit).Within(memory));
+  ABSL_RETURN_IF_ERROR(Check(circuit));
+  ABSL_RETURN_IF_ERROR(Footprint::Of(circuit).Within(memory));
   if (circuit.qubits > kMaxQubits) return TooWideForStates(circuit.qubits);
-  KETSTREAM_LET(expressions, CompileExpressions(circuit));
-  KETSTREAM_LET(lowered, Lower(circuit, expressions, direction, memory));
+  ABSL_ASSIGN_OR_RETURN(auto expressions, CompileExpressions(circuit));
+  ABSL_ASSIGN_OR_RETURN(auto lowered, Lower(circuit, expressions, direction, memory));
   const auto qubits = static_cast<int>(circuit.qubits);
   Tables tables;
   Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),

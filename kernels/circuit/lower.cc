@@ -5,7 +5,7 @@
 #include <numbers>
 #include <ranges>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/circuit/check.h"
 #include "kernels/circuit/coefficients.h"
 #include "kernels/circuit/footprint.h"
@@ -219,7 +219,7 @@ absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& express
                       GateName(i, circuit.gates[i].label), kMaxPrimitives));
     }
     footprint.primitives = lowering.fuser().size();
-    KETSTREAM_TRY(footprint.Within(memory));
+    ABSL_RETURN_IF_ERROR(footprint.Within(memory));
   }
   return std::move(lowering.fuser()).Finish();
 }

@@ -4,8 +4,8 @@
 #include <dlfcn.h>
 
 #include "absl/base/no_destructor.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/status_macros.h"
 #include "kernels/cuda/blas_version.h"
 #include "kernels/cuda/status.h"
 #include "kernels/error.h"
@@ -78,13 +78,13 @@ absl::Status CheckVersion(const Library& blas) {
   int major = 0;
   int minor = 0;
   int patch = 0;
-  KETSTREAM_TRY(blas.Check(blas.cublasGetProperty(MAJOR_VERSION, &major)));
-  KETSTREAM_TRY(blas.Check(blas.cublasGetProperty(MINOR_VERSION, &minor)));
-  KETSTREAM_TRY(blas.Check(blas.cublasGetProperty(PATCH_LEVEL, &patch)));
+  ABSL_RETURN_IF_ERROR(blas.Check(blas.cublasGetProperty(MAJOR_VERSION, &major)));
+  ABSL_RETURN_IF_ERROR(blas.Check(blas.cublasGetProperty(MINOR_VERSION, &minor)));
+  ABSL_RETURN_IF_ERROR(blas.Check(blas.cublasGetProperty(PATCH_LEVEL, &patch)));
   int device = 0;
   int capability = 0;
-  KETSTREAM_TRY(CudaStatus(cudaGetDevice(&device), "cudaGetDevice"));
-  KETSTREAM_TRY(
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaGetDevice(&device), "cudaGetDevice"));
+  ABSL_RETURN_IF_ERROR(
       CudaStatus(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, device),
                  "cudaDeviceGetAttribute"));
   if (!IsFaultyBlas((major * 100 + minor) * 100 + patch, capability)) return absl::OkStatus();
@@ -147,18 +147,18 @@ Blas::~Blas() {
 }
 
 absl::Status Blas::AddProducts(const Tile& tile, int first, int count, cudaStream_t stream) {
-  KETSTREAM_TRY(Loaded().status());
+  ABSL_RETURN_IF_ERROR(Loaded().status());
   const Library& blas = *Loaded();
   if (handle_ == nullptr) {
-    KETSTREAM_TRY(CheckVersion(blas));
+    ABSL_RETURN_IF_ERROR(CheckVersion(blas));
     cublasHandle_t created = nullptr;
-    KETSTREAM_TRY(blas.Check(blas.cublasCreate_v2(&created)));
+    ABSL_RETURN_IF_ERROR(blas.Check(blas.cublasCreate_v2(&created)));
     handle_ = created;
   }
-  KETSTREAM_TRY(blas.Check(blas.cublasSetStream_v2(handle_, stream)));
+  ABSL_RETURN_IF_ERROR(blas.Check(blas.cublasSetStream_v2(handle_, stream)));
   if (tile.features.moduli > 0) {
     for (int side = 0; side < (tile.diagonal ? 1 : tile.features.sides()); ++side)
-      KETSTREAM_TRY(blas.Check(MultiplyResidues(blas, handle_, tile, side, first, count)));
+      ABSL_RETURN_IF_ERROR(blas.Check(MultiplyResidues(blas, handle_, tile, side, first, count)));
     return absl::OkStatus();
   }
   switch (tile.features.type) {

@@ -1,8 +1,8 @@
 // Groups a batch's rows for a circuit, and lays out its scratch.
 #include <algorithm>
 
+#include "absl/status/status_macros.h"
 #include "common/sizes.h"
-#include "common/status_macros.h"
 #include "kernels/circuit/stages.h"
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/kernels.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/chain/loops.h"
 #include "kernels/cuda/gram.h"
 #include "kernels/cuda/kernels.h"
@@ -26,10 +26,10 @@ template <typename Run>
 Loop InRounds(int64_t depth, int64_t round, double feature_seconds, Run run) {
   round = std::min(round, depth);
   return {(depth - 1) / round + 1, kLaunchSeconds + feature_seconds * static_cast<double>(round),
-          [=](kernels::Context& context, int64_t begin, int64_t end) {
+          [=](kernels::Context& context, int64_t begin, int64_t end) -> absl::Status {
             for (int64_t done = begin * round; done < end * round; done += round) {
-              KETSTREAM_TRY(run(static_cast<Context&>(context), static_cast<int>(done),
-                                static_cast<int>(std::min(round, depth - done))));
+              ABSL_RETURN_IF_ERROR(run(static_cast<Context&>(context), static_cast<int>(done),
+                                       static_cast<int>(std::min(round, depth - done))));
             }
             return absl::OkStatus();
           }};

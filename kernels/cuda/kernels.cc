@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/chain/loops.h"
 #include "kernels/cuda/gram.h"
 #include "kernels/cuda/status.h"
@@ -26,10 +26,10 @@ double FactorFlops(const Plan& plan) {
 
 absl::StatusOr<Kernels> Kernels::Create(const Options& options) {
   DeviceLimits limits;
-  KETSTREAM_TRY(CudaStatus(Prepare(&limits), "loading kernels"));
+  ABSL_RETURN_IF_ERROR(CudaStatus(Prepare(&limits), "loading kernels"));
   if (options.shared_memory_bytes > 0) limits.shared_memory_bytes = options.shared_memory_bytes;
   int device = 0;
-  KETSTREAM_TRY(CudaStatus(cudaGetDevice(&device), "cudaGetDevice"));
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaGetDevice(&device), "cudaGetDevice"));
   // Where a card doesn't say, a modest one's figure stands in.
   const auto attribute = [&](cudaDeviceAttr which, double otherwise) {
     int value = 0;
@@ -59,7 +59,7 @@ Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_s
   const int64_t rows = plan.shape.rows;
   const int64_t group =
       std::max<int64_t>(std::min(rows, static_cast<int64_t>(launch_seconds_ / row_seconds)), 1);
-  auto run = [=](kernels::Context& context, int64_t begin, int64_t end) {
+  auto run = [=](kernels::Context& context, int64_t begin, int64_t end) -> absl::Status {
     for (int64_t start = begin / passes * passes; start < end; start += passes) {
       const int64_t row = start / passes * group;
       Buffers buffers = {.input = arrays.input + row * plan.shape.row_bytes(),
@@ -69,7 +69,7 @@ Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_s
       buffers.faults.first_row = row;
       const PassRange range = {static_cast<int>(std::max<int64_t>(begin - start, 0)),
                                static_cast<int>(std::min<int64_t>(end - start, passes))};
-      KETSTREAM_TRY(Launched(
+      ABSL_RETURN_IF_ERROR(Launched(
           launch(plan.WithRows(std::min(group, rows - row)), range, buffers, Own(context).stream)));
     }
     return absl::OkStatus();

@@ -2,7 +2,7 @@
 
 #include <format>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/error.h"
 #include "kernels/training/procedures.h"
 
@@ -29,11 +29,13 @@ absl::Status CheckGradient(const Plan& plan, Task::Result result) {
 }  // namespace
 
 absl::StatusOr<Task> Task::From(Plan plan, std::span<const Observable> observables, Result result) {
-  if (result != Result::kExpectations) KETSTREAM_TRY(CheckGradient(plan, result));
+  if (result != Result::kExpectations) {
+    ABSL_RETURN_IF_ERROR(CheckGradient(plan, result));
+  }
   Task task = {.plan = std::move(plan), .result = result};
   if (result == Result::kExpectations || !observables.empty()) {
-    KETSTREAM_LET(checked, Observables::From(observables, *task.plan.program,
-                                             result != Result::kExpectations));
+    ABSL_ASSIGN_OR_RETURN(auto checked, Observables::From(observables, *task.plan.program,
+                                                          result != Result::kExpectations));
     task.observables = std::make_shared<const Observables>(std::move(checked));
   }
   return task;

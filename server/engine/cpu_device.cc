@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 #include "kernels/cpu/kernels.h"
 #include "server/engine/device.h"
 
@@ -80,7 +80,7 @@ absl::StatusOr<Region> AllocateHostRegion(uint64_t bytes) {
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return absl::ErrnoToStatus(errno, "memfd");
   }
-  KETSTREAM_LET(data, MapShared(file, bytes));
+  ABSL_ASSIGN_OR_RETURN(auto data, MapShared(file, bytes));
   return Region{.buffer = {data, Space::kHost}, .bytes = bytes, .descriptor = std::move(file)};
 }
 

@@ -1,8 +1,8 @@
 #include <spdlog/spdlog.h>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/cuda_driver.h"
-#include "common/status_macros.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
 #include "kernels/error.h"
@@ -20,26 +20,28 @@ class CudaDevice : public Device {
   const kernels::Kernels& kernels() const override { return kernels_; }
 
   absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) override {
-    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     void* data = nullptr;
     if (space == Space::kHost) {
-      KETSTREAM_TRY(CudaStatus(cudaMallocHost(&data, bytes), "cudaMallocHost"));
+      ABSL_RETURN_IF_ERROR(CudaStatus(cudaMallocHost(&data, bytes), "cudaMallocHost"));
       return Own(data, [](void* block) { CudaWarn(cudaFreeHost(block), "cudaFreeHost"); });
     }
-    KETSTREAM_TRY(CudaStatus(cudaMalloc(&data, bytes), "cudaMalloc"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&data, bytes), "cudaMalloc"));
     return Own(data, [](void* block) { CudaWarn(cudaFree(block), "cudaFree"); });
   }
 
   absl::StatusOr<Region> AllocateRegion(RegionKind kind, uint64_t bytes) override {
-    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     if (kind == RegionKind::kHostDescriptor) return PinnedRegion(bytes);
-    KETSTREAM_LET(
-        region, kind == RegionKind::kDeviceIpcHandle ? IpcRegion(bytes) : DescriptorRegion(bytes));
-    KETSTREAM_TRY(
+    ABSL_ASSIGN_OR_RETURN(auto region, kind == RegionKind::kDeviceIpcHandle
+                                           ? IpcRegion(bytes)
+                                           : DescriptorRegion(bytes));
+    ABSL_RETURN_IF_ERROR(
         CudaStatus(cudaMemsetAsync(region.buffer.data.get(), 0, bytes, cudaStreamPerThread),
                    "cudaMemsetAsync"));
-    KETSTREAM_TRY(CudaStatus(cudaStreamSynchronize(cudaStreamPerThread), "cudaStreamSynchronize"));
-    return std::move(region);
+    ABSL_RETURN_IF_ERROR(
+        CudaStatus(cudaStreamSynchronize(cudaStreamPerThread), "cudaStreamSynchronize"));
+    return region;
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool urgent) override {
@@ -64,7 +66,7 @@ class CudaDevice : public Device {
   }
 
   absl::StatusOr<Region> PinnedRegion(uint64_t bytes) const {
-    KETSTREAM_LET(region, AllocateHostRegion(bytes));
+    ABSL_ASSIGN_OR_RETURN(auto region, AllocateHostRegion(bytes));
     const Memory mapping = region.buffer.data;
     const cudaError_t pinned = Supports(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)
                                    ? cudaHostRegister(mapping.get(), bytes, cudaHostRegisterDefault)
@@ -73,18 +75,19 @@ class CudaDevice : public Device {
       if (absl::IsResourceExhausted(status)) return status;
       // Copies from memory that isn't pinned are slower, but work.
       spdlog::debug("a host region isn't pinned: {}", status.message());
-      return std::move(region);
+      return region;
     }
     region.buffer.data = Own(mapping.get(), [mapping](void* block) {
       CudaWarn(cudaHostUnregister(block), "cudaHostUnregister");
     });
-    return std::move(region);
+    return region;
   }
 
   absl::StatusOr<Region> IpcRegion(uint64_t bytes) {
-    KETSTREAM_LET(data, Allocate(Space::kDevice, bytes));
+    ABSL_ASSIGN_OR_RETURN(auto data, Allocate(Space::kDevice, bytes));
     cudaIpcMemHandle_t handle = {};
-    KETSTREAM_TRY(CudaStatus(cudaIpcGetMemHandle(&handle, data.get()), "cudaIpcGetMemHandle"));
+    ABSL_RETURN_IF_ERROR(
+        CudaStatus(cudaIpcGetMemHandle(&handle, data.get()), "cudaIpcGetMemHandle"));
     return Region{.buffer = {data, Space::kDevice},
                   .bytes = bytes,
                   .ipc_handle = {handle.reserved, sizeof(handle.reserved)}};
@@ -102,13 +105,13 @@ class CudaDevice : public Device {
         .requestedHandleTypes = kPosix,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal_}};
     CUmemGenericAllocationHandle handle = 0;
-    KETSTREAM_TRY(
+    ABSL_RETURN_IF_ERROR(
         driver_.Check(driver_.cuMemCreate(&handle, bytes, &properties, 0), "cuMemCreate"));
     int fd = -1;
     const CUresult exported = driver_.cuMemExportToShareableHandle(&fd, handle, kPosix, 0);
     Descriptor descriptor(fd);
-    KETSTREAM_LET(data, driver_.Map(handle, bytes, ordinal_));
-    KETSTREAM_TRY(driver_.Check(exported, "cuMemExportToShareableHandle"));
+    ABSL_ASSIGN_OR_RETURN(auto data, driver_.Map(handle, bytes, ordinal_));
+    ABSL_RETURN_IF_ERROR(driver_.Check(exported, "cuMemExportToShareableHandle"));
     return Region{
         .buffer = {data, Space::kDevice}, .bytes = bytes, .descriptor = std::move(descriptor)};
   }
@@ -122,21 +125,21 @@ class CudaDevice : public Device {
 }  // namespace
 
 absl::StatusOr<int> CountGpus() {
-  KETSTREAM_TRY(CudaDriver::Get().status());
+  ABSL_RETURN_IF_ERROR(CudaDriver::Get().status());
   int count = 0;
-  KETSTREAM_TRY(CudaStatus(cudaGetDeviceCount(&count), "cudaGetDeviceCount"));
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaGetDeviceCount(&count), "cudaGetDeviceCount"));
   return count;
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
-  KETSTREAM_LET(count, CountGpus());
+  ABSL_ASSIGN_OR_RETURN(auto count, CountGpus());
   if (ordinal >= count) {
     return absl::NotFoundError(absl::StrCat("this machine's GPUs are numbered 0 to ", count - 1));
   }
-  KETSTREAM_LET(driver, CudaDriver::Get());
-  KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal), "cudaSetDevice"));
+  ABSL_ASSIGN_OR_RETURN(auto driver, CudaDriver::Get());
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal), "cudaSetDevice"));
   cudaDeviceProp properties = {};
-  KETSTREAM_TRY(
+  ABSL_RETURN_IF_ERROR(
       CudaStatus(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
   const absl::StatusOr<kernels::cuda::Kernels> kernels = kernels::cuda::Kernels::Create({});
   if (!kernels.ok()) {
@@ -146,8 +149,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
   }
   size_t free = 0;
   size_t total = 0;
-  KETSTREAM_TRY(CudaStatus(cudaMemGetInfo(&free, &total), "cudaMemGetInfo"));
-  KETSTREAM_LET(uuid, driver->Uuid(ordinal));
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&free, &total), "cudaMemGetInfo"));
+  ABSL_ASSIGN_OR_RETURN(auto uuid, driver->Uuid(ordinal));
   DeviceInfo info = {.name = absl::StrCat("cuda:", ordinal),
                      .model = properties.name,
                      .uuid = uuid,

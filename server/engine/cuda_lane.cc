@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <nvtx3/nvtx3.hpp>
 
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/spin.h"
-#include "common/status_macros.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
 
@@ -38,45 +38,46 @@ class CudaLane : public Lane {
   }
 
   absl::Status Open(bool urgent) {
-    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     // A failed call may leave anything in its result.
-    KETSTREAM_TRY(CudaStatus(
+    ABSL_RETURN_IF_ERROR(CudaStatus(
         cudaStreamCreateWithPriority(&context_.stream, cudaStreamNonBlocking, urgent ? -1 : 0),
         "cudaStreamCreate"));
     stream_ = context_.stream;
     for (cudaEvent_t& event : events_) {
       const unsigned flags = &event == &events_.back() ? cudaEventBlockingSync : cudaEventDefault;
-      KETSTREAM_TRY(CudaStatus(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate"));
+      ABSL_RETURN_IF_ERROR(CudaStatus(cudaEventCreateWithFlags(&event, flags), "cudaEventCreate"));
     }
-    KETSTREAM_TRY(
+    ABSL_RETURN_IF_ERROR(
         CudaStatus(cudaMalloc(reinterpret_cast<void**>(&faults_), kMaxStepsInGroup * sizeof(Fault)),
                    "cudaMalloc"));
-    KETSTREAM_TRY(CudaStatus(
+    ABSL_RETURN_IF_ERROR(CudaStatus(
         cudaMallocHost(reinterpret_cast<void**>(&raised_), kMaxStepsInGroup * sizeof(*raised_)),
         "cudaMallocHost"));
     return ClearFaults();
   }
 
   absl::Status Run(std::span<Step* const> steps) override {
-    KETSTREAM_TRY(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     const absl::Time start = absl::Now();
-    KETSTREAM_TRY(Enqueue(steps));
-    KETSTREAM_TRY(Wait());
+    ABSL_RETURN_IF_ERROR(Enqueue(steps));
+    ABSL_RETURN_IF_ERROR(Wait());
     // An event ahead of the copies would time them better, but would cost a time slice of its own.
     const absl::Duration whole = absl::Now() - start;
     float milliseconds = 0;
-    KETSTREAM_TRY(CudaStatus(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]),
-                             "cudaEventElapsedTime"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaEventElapsedTime(&milliseconds, events_[0], events_[1]),
+                                    "cudaEventElapsedTime"));
     bool faulted = false;
     for (size_t i = 0; i < steps.size(); ++i) {
       steps[i]->kernel_time = absl::Milliseconds(milliseconds);
       steps[i]->copy_time = whole - steps[i]->kernel_time;
       if (raised_[i] == 0) continue;
       faulted = true;
-      KETSTREAM_TRY(Transfer(&steps[i]->fault, faults_ + i, sizeof(Fault), cudaMemcpyDeviceToHost));
+      ABSL_RETURN_IF_ERROR(
+          Transfer(&steps[i]->fault, faults_ + i, sizeof(Fault), cudaMemcpyDeviceToHost));
     }
     if (!faulted) return absl::OkStatus();
-    KETSTREAM_TRY(ClearFaults());
+    ABSL_RETURN_IF_ERROR(ClearFaults());
     return CudaStatus(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
   }
 
@@ -94,10 +95,10 @@ class CudaLane : public Lane {
       }
       return CudaStatus(cudaEventRecord(end, stream_), "cudaEventRecord");
     };
-    KETSTREAM_TRY(stage("copy in", events_[0], &Step::copies_in, [&](const Copy& copy) {
+    ABSL_RETURN_IF_ERROR(stage("copy in", events_[0], &Step::copies_in, [&](const Copy& copy) {
       return Transfer(copy.to, copy.from, copy.bytes, cudaMemcpyHostToDevice);
     }));
-    KETSTREAM_TRY(stage("kernels", events_[1], &Step::kernels, [&](const Stretch& stretch) {
+    ABSL_RETURN_IF_ERROR(stage("kernels", events_[1], &Step::kernels, [&](const Stretch& stretch) {
       return stretch.loop->run(context_, stretch.begin, stretch.end);
     }));
     return stage("copy out", events_[2], &Step::copies_out, [&](const Copy& copy) {
@@ -110,11 +111,14 @@ class CudaLane : public Lane {
     // copy is queued a piece at a time. A piece takes about 0.15 ms.
     constexpr uint64_t kPiece = uint64_t{8} << 20U;
     for (uint64_t done = 0; done < bytes; done += kPiece) {
-      if (done > 0) KETSTREAM_TRY(CudaStatus(cudaStreamSynchronize(stream_), "a kernel or copy"));
-      KETSTREAM_TRY(CudaStatus(cudaMemcpyAsync(static_cast<std::byte*>(to) + done,
-                                               static_cast<const std::byte*>(from) + done,
-                                               std::min(kPiece, bytes - done), kind, stream_),
-                               "cudaMemcpyAsync"));
+      if (done > 0) {
+        ABSL_RETURN_IF_ERROR(CudaStatus(cudaStreamSynchronize(stream_), "a kernel or copy"));
+      }
+      ABSL_RETURN_IF_ERROR(
+          CudaStatus(cudaMemcpyAsync(static_cast<std::byte*>(to) + done,
+                                     static_cast<const std::byte*>(from) + done,
+                                     std::min(kPiece, bytes - done), kind, stream_),
+                     "cudaMemcpyAsync"));
     }
     return absl::OkStatus();
   }
@@ -154,7 +158,7 @@ void CudaWarn(cudaError_t error, std::string_view call) {
 
 absl::StatusOr<std::unique_ptr<Lane>> OpenCudaLane(int ordinal, bool urgent) {
   auto lane = std::make_unique<CudaLane>(ordinal);
-  KETSTREAM_TRY(lane->Open(urgent));
+  ABSL_RETURN_IF_ERROR(lane->Open(urgent));
   return lane;
 }
 

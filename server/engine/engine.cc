@@ -4,8 +4,8 @@
 #include <format>
 
 #include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 #include "kernels/error.h"
 
 namespace ketstream::server {
@@ -29,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Device> d
   auto engine = absl::WrapUnique(new Engine(std::move(device), std::move(options)));
   for (FairQueue* queue : {&engine->short_, &engine->long_}) {
     for (int i = 0; i < engine->info().lanes; ++i) {
-      KETSTREAM_LET(lane, engine->device_->OpenLane(queue == &engine->short_));
+      ABSL_ASSIGN_OR_RETURN(auto lane, engine->device_->OpenLane(queue == &engine->short_));
       engine->threads_.emplace_back(
           [self = engine.get(), queue, lane = std::move(lane)] { self->Serve(*queue, *lane); });
     }

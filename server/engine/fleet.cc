@@ -8,10 +8,10 @@
 #include <optional>
 #include <set>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/machine.h"
-#include "common/status_macros.h"
 #include "kernels/error.h"
 
 namespace ketstream::server {
@@ -69,8 +69,8 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, 
                                                    Share share) {
   const int threads =
       options.cpu_threads > 0 ? options.cpu_threads : std::max(UsableCores() / share.sharers, 1);
-  KETSTREAM_LET(device, ordinal == kCpu ? options.hardware.open_cpu(threads)
-                                        : options.hardware.open_gpu(ordinal));
+  ABSL_ASSIGN_OR_RETURN(auto device, ordinal == kCpu ? options.hardware.open_cpu(threads)
+                                                     : options.hardware.open_gpu(ordinal));
   const DeviceInfo& info = device->info();
   const auto part = static_cast<uint64_t>(options.device_share * info.total_device_bytes);
   const uint64_t on_device =
@@ -113,7 +113,8 @@ std::vector<int> UsableOrdinals(const FleetOptions& options) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options) {
-  KETSTREAM_LET(ordinals, IsAuto(options) ? UsableOrdinals(options) : Ordinals(options.devices));
+  ABSL_ASSIGN_OR_RETURN(auto ordinals,
+                        IsAuto(options) ? UsableOrdinals(options) : Ordinals(options.devices));
   std::vector<std::unique_ptr<Engine>> engines;
   std::map<int, int> opened;
   for (const int ordinal : ordinals) {

@@ -4,8 +4,8 @@
 #include <format>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 #include "kernels/error.h"
 
 namespace ketstream::server {
@@ -40,8 +40,8 @@ absl::StatusOr<MemoryPool::Answer> MemoryPool::Reserve(const Need& need,
                                                        OnGrant later) {
   absl::ReleasableMutexLock lock(mutex_);
   if (need.replaces != 0) budget_.TurnIntoBatch(need.replaces);
-  KETSTREAM_TRY(budget_.CheckEver(need, purpose));
-  KETSTREAM_LET(choice, budget_.Choose(need));
+  ABSL_RETURN_IF_ERROR(budget_.CheckEver(need, purpose));
+  ABSL_ASSIGN_OR_RETURN(auto choice, budget_.Choose(need));
   const Budget::Claim claim = {next_ticket_++, Budget::BlockSizes(need.choices[choice])};
   if (IsCached(claim.size) && budget_.IsFree(claim, first_)) {
     Grant grant = {choice, Charge(claim, need.use)};
@@ -191,7 +191,7 @@ absl::StatusOr<Region> MemoryPool::MakeRegion(RegionKind kind, uint64_t bytes) {
   const Space space = SpaceOf(kind);
   {
     const absl::MutexLock lock(mutex_);
-    KETSTREAM_TRY(budget_.ChargeRegion(space, bytes));
+    ABSL_RETURN_IF_ERROR(budget_.ChargeRegion(space, bytes));
     Admit();
   }
   absl::StatusOr<Region> region =

@@ -4,7 +4,7 @@
 #include <format>
 #include <functional>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/encodings.h"
 #include "kernels/error.h"
 #include "server/service/limits.h"
@@ -30,7 +30,7 @@ class Admission {
         idle_calls_(limits.max_idle_calls) {}
 
   absl::StatusOr<Quota::Share> StartStream(const Caller& caller) {
-    KETSTREAM_TRY(caller.check_access());
+    ABSL_RETURN_IF_ERROR(caller.check_access());
     if (Quota::Share share = streams_.Take()) return share;
     return Error(
         Cause::kTooManyCalls,

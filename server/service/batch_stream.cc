@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 
 namespace ketstream::server {
 
@@ -191,11 +191,10 @@ void BatchStream::Take() {
 absl::Status BatchStream::StartStream() {
   const absl::MutexLock lock(mutex_);
   if (state_.is_idle()) {
-    KETSTREAM_LET(share, context_.admission.StartStream(caller_));
-    share_ = std::move(share);
+    ABSL_ASSIGN_OR_RETURN(share_, context_.admission.StartStream(caller_));
     state_.set_idle(false);
   }
-  KETSTREAM_LET(route, RouteOf(framing_.request().route()));
+  ABSL_ASSIGN_OR_RETURN(auto route, RouteOf(framing_.request().route()));
   engine_ = route.engine;
   const auto make = caller_.purpose == kernels::Purpose::kStates ? StatesOperation : GramOperation;
   operation_ = make(std::move(route), context_.programs);
@@ -205,13 +204,13 @@ absl::Status BatchStream::StartStream() {
 
 absl::StatusOr<Route> BatchStream::RouteOf(const v1::Route& route) const {
   if (route.workspace_id().empty()) {
-    KETSTREAM_LET(engine, context_.fleet.Choose(route.device()));
+    ABSL_ASSIGN_OR_RETURN(auto engine, context_.fleet.Choose(route.device()));
     return Route{engine};
   }
   if (!route.device().empty()) {
     return Error(Cause::kBadFraming, "a route names a device or a workspace, not both");
   }
-  KETSTREAM_LET(workspace, context_.workspaces.Find(route.workspace_id()));
+  ABSL_ASSIGN_OR_RETURN(auto workspace, context_.workspaces.Find(route.workspace_id()));
   return Route{workspace->engine(), workspace};
 }
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <format>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
-#include "common/status_macros.h"
 #include "kernels/circuit/check.h"
 #include "kernels/error.h"
 #include "kernels/plan.h"
@@ -33,7 +33,7 @@ absl::Status CheckCounts(std::string_view serialized, uint64_t memory) {
     gates += WireFormatLite::GetTagFieldNumber(tag) == v1::Circuit::kGatesFieldNumber ? 1 : 0;
     nodes += WireFormatLite::GetTagFieldNumber(tag) == v1::Circuit::kNodesFieldNumber ? 1 : 0;
   }
-  KETSTREAM_TRY(circuit::CheckCounts(gates, nodes));
+  ABSL_RETURN_IF_ERROR(circuit::CheckCounts(gates, nodes));
   return circuit::Footprint{serialized.size(), gates, nodes}.Within(memory);
 }
 
@@ -56,7 +56,7 @@ List Listed(const google::protobuf::RepeatedField<uint32_t>& numbers) {
 
 absl::StatusOr<circuit::Gate> GateOf(const v1::Gate& gate) {
   using Qubits = circuit::Gate::Qubits;
-  KETSTREAM_LET(kind, Named<circuit::Gate::Kind>(kGateKinds, gate.kind(), "kind"));
+  ABSL_ASSIGN_OR_RETURN(auto kind, Named<circuit::Gate::Kind>(kGateKinds, gate.kind(), "kind"));
   circuit::Gate out = {.kind = kind,
                        .qubits = Listed<Qubits>(gate.qubits()),
                        .paulis = gate.paulis(),
@@ -78,7 +78,7 @@ absl::StatusOr<circuit::Gate> GateOf(const v1::Gate& gate) {
 }  // namespace
 
 absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized, uint64_t memory) {
-  KETSTREAM_TRY(CheckCounts(serialized, memory));
+  ABSL_RETURN_IF_ERROR(CheckCounts(serialized, memory));
   google::protobuf::Arena arena;
   v1::Circuit& message = *google::protobuf::Arena::Create<v1::Circuit>(&arena);
   if (!message.ParseFromString(serialized))

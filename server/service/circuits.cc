@@ -3,8 +3,8 @@
 #include <format>
 
 #include "absl/log/check.h"
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 #include "kernels/encodings.h"
 #include "server/service/circuit_wire.h"
 #include "server/service/wire.h"
@@ -31,7 +31,7 @@ bool IsShort(const CircuitText& text) {
 
 absl::StatusOr<kernels::Request> RequestIn(const CircuitText& text, uint64_t memory) {
   if (text.form() == CircuitText::Form::kEncoding) return RequestOf(HeaderIn(text));
-  KETSTREAM_LET(source, ParseCircuit(text.bytes(), memory));
+  ABSL_ASSIGN_OR_RETURN(auto source, ParseCircuit(text.bytes(), memory));
   return kernels::Request{.circuit =
                               std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
 }
@@ -68,7 +68,7 @@ absl::Status Circuits::CheckSize(uint64_t bytes) const {
 }
 
 absl::StatusOr<Circuits::Text> Circuits::NewText(uint64_t bytes, absl::AnyInvocable<void()> retry) {
-  KETSTREAM_TRY(CheckSize(bytes));
+  ABSL_RETURN_IF_ERROR(CheckSize(bytes));
   if (bytes <= kLongestShortText) {
     texts_.Charge(bytes);
   } else if (!texts_.TryCharge(bytes, std::move(retry))) {
@@ -79,7 +79,7 @@ absl::StatusOr<Circuits::Text> Circuits::NewText(uint64_t bytes, absl::AnyInvoca
 
 absl::StatusOr<Circuits::Text> Circuits::TextOf(std::string_view serialized,
                                                 CircuitText::Form form) {
-  KETSTREAM_TRY(CheckSize(serialized.size()));
+  ABSL_RETURN_IF_ERROR(CheckSize(serialized.size()));
   texts_.Charge(serialized.size());
   auto text = std::make_unique<CircuitText>(texts_, serialized.size(), form);
   text->Append(serialized);
@@ -120,14 +120,14 @@ Circuits::Result Circuits::FindOrCompile(Order& order) {
   // An equal text may have been ahead of this one in the queue.
   if (std::shared_ptr<const kernels::Program> known = Find(*text)) return known;
   const std::string digest = text->Digest();
-  KETSTREAM_LET(request, RequestIn(*text, limits_.compile_bytes));
+  ABSL_ASSIGN_OR_RETURN(auto request, RequestIn(*text, limits_.compile_bytes));
   text.reset();
-  KETSTREAM_LET(program, kernels::Compile(request, limits_));
+  ABSL_ASSIGN_OR_RETURN(auto program, kernels::Compile(request, limits_));
   request = {};
   metrics_.CountCompiled();
   const uint64_t bytes = BytesOf(*program);
   const absl::MutexLock lock(mutex_);
-  KETSTREAM_TRY(AwaitRoom(bytes, order));
+  ABSL_RETURN_IF_ERROR(AwaitRoom(bytes, order));
   used_ += bytes;
   metrics_.AddCircuitBytes(static_cast<int64_t>(bytes));
   last_added_ = absl::Now();

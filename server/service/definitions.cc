@@ -2,7 +2,7 @@
 
 #include <format>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "server/service/wire.h"
 
 namespace ketstream::server {
@@ -85,8 +85,8 @@ Circuits::Result Definitions::Find(const v1::Encoding& encoding) const {
     return Error(Cause::kBadFraming, std::format("the call has had no definition of circuit {}",
                                                  encoding.circuit_number()));
   }
-  KETSTREAM_LET(program, found->second.program);
-  KETSTREAM_LET(options, OptionsOf(encoding));
+  ABSL_ASSIGN_OR_RETURN(auto program, found->second.program);
+  ABSL_ASSIGN_OR_RETURN(auto options, OptionsOf(encoding));
   if (!(encoding.name().empty() || encoding.name() == kernels::kCircuitName) ||
       !OptionNames(options).empty()) {
     return Error(Cause::kBadEncoding,

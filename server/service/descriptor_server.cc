@@ -13,8 +13,8 @@
 
 #include "absl/log/check.h"
 #include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
-#include "common/status_macros.h"
 
 namespace ketstream::server {
 namespace {
@@ -38,14 +38,14 @@ absl::StatusOr<std::unique_ptr<DescriptorServer>> DescriptorServer::Create(
     const std::vector<std::string>& paths, bool abstract) {
   auto server = absl::WrapUnique(new DescriptorServer());
   if (abstract) {
-    KETSTREAM_LET(listener, ListenOn("@" + server->abstract_name_));
+    ABSL_ASSIGN_OR_RETURN(auto listener, ListenOn("@" + server->abstract_name_));
     server->listeners_.push_back(std::move(listener));
   }
   for (const std::string& path : paths) {
-    KETSTREAM_TRY(CheckUnused(path));
+    ABSL_RETURN_IF_ERROR(CheckUnused(path));
     std::error_code missing;
     if (std::filesystem::is_socket(path, missing)) Remove(path);
-    KETSTREAM_LET(listener, ListenOn(path));
+    ABSL_ASSIGN_OR_RETURN(auto listener, ListenOn(path));
     server->listeners_.push_back(std::move(listener));
     server->paths_.push_back(path);
   }

@@ -54,7 +54,7 @@ absl::Status Doorbell::Start(Streams& streams, Caller caller) {
   if (epoll_ctl(options_.epoll, EPOLL_CTL_ADD, socket_->get(), &event) != 0) {
     return Error(Cause::kTooManyCalls, absl::ErrnoToStatus(errno, "epoll_ctl").message());
   }
-  KETSTREAM_LET(stream, streams.Open(*this, std::move(caller)));
+  ABSL_ASSIGN_OR_RETURN(auto stream, streams.Open(*this, std::move(caller)));
   stream_ = stream;
   lock.Release();
   stream->Start();

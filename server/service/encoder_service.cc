@@ -279,9 +279,9 @@ class EncoderService : public Service {
   grpc::ServerUnaryReactor* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                                           v1::ReleaseRegionResponse* /*response*/) override {
     const Call call = CallOf(context);
-    return call.Reply([&] {
-      KETSTREAM_TRY(call.access());
-      KETSTREAM_LET(workspace, workspaces_.Find(request->workspace_id()));
+    return call.Reply([&]() -> absl::Status {
+      ABSL_RETURN_IF_ERROR(call.access());
+      ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(request->workspace_id()));
       return workspace->ReleaseRegion(request->region_id());
     }());
   }
@@ -289,12 +289,13 @@ class EncoderService : public Service {
   grpc::ServerUnaryReactor* OpenDoorbell(Context* context, const v1::OpenDoorbellRequest* request,
                                          v1::OpenDoorbellResponse* response) override {
     const Call call = CallOf(context);
-    return call.Reply([&] {
-      KETSTREAM_TRY(call.access());
+    return call.Reply([&]() -> absl::Status {
+      ABSL_RETURN_IF_ERROR(call.access());
       const std::string& id = request->workspace_id();
-      KETSTREAM_LET(workspace, workspaces_.Find(id));
-      KETSTREAM_LET(socket, doorbells_.Open(id, call.caller(kernels::Purpose::kStates)));
-      KETSTREAM_LET(token, workspace->Offer(std::move(socket)));
+      ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(id));
+      ABSL_ASSIGN_OR_RETURN(auto socket,
+                            doorbells_.Open(id, call.caller(kernels::Purpose::kStates)));
+      ABSL_ASSIGN_OR_RETURN(auto token, workspace->Offer(std::move(socket)));
       response->set_descriptor_token(token);
       return absl::OkStatus();
     }());

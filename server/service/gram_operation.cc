@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <format>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/error.h"
 #include "server/engine/gram_work.h"
 #include "server/service/operation.h"
@@ -34,13 +34,15 @@ class Gram : public Operation {
     }
     if (role == v1::ROLE_REFERENCE && header.has_output())
       return Error(Cause::kBadPlace, "a reference batch has no output");
-    KETSTREAM_LET(plan, programs_.PlanOf(header, definitions));
-    KETSTREAM_LET(reference, role == v1::ROLE_QUERY ? ReferenceFor(header.encoding(), plan)
-                                                    : std::shared_ptr<const Operand>());
+    ABSL_ASSIGN_OR_RETURN(auto plan, programs_.PlanOf(header, definitions));
+    ABSL_ASSIGN_OR_RETURN(auto reference, role == v1::ROLE_QUERY
+                                              ? ReferenceFor(header.encoding(), plan)
+                                              : std::shared_ptr<const Operand>());
     const kernels::Shape& shape = plan.shape;
     const uint64_t entry = SizeOf(EntryType(shape));
     const int64_t columns = reference != nullptr ? reference->plan.shape.rows : shape.rows;
-    KETSTREAM_LET(places, PlacesOf(route_, header, {shape.input_bytes(), SizeOf(shape.input)},
+    ABSL_ASSIGN_OR_RETURN(auto places,
+                          PlacesOf(route_, header, {shape.input_bytes(), SizeOf(shape.input)},
                                    {entry * shape.rows * columns, entry}));
     const Device& device = route_.engine->device();
     if (role != v1::ROLE_REFERENCE)

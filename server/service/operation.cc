@@ -1,6 +1,6 @@
 #include "server/service/operation.h"
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/error.h"
 
 namespace ketstream::server {
@@ -11,13 +11,14 @@ absl::StatusOr<Places> PlacesOf(const Route& route, const v1::Batch& header, Ext
   if (route.workspace == nullptr && (header.has_input() || header.has_output()))
     return Error(Cause::kBadPlace, "it names a region, but the stream's route has no workspace");
   if (header.has_input()) {
-    KETSTREAM_LET(found, route.workspace->Resolve(header.input(), input.bytes,
-                                                  {input.alignment, kPlaceAlignment}));
+    ABSL_ASSIGN_OR_RETURN(auto found, route.workspace->Resolve(header.input(), input.bytes,
+                                                               {input.alignment, kPlaceAlignment}));
     places.input = std::move(found);
   }
   if (header.has_output()) {
-    KETSTREAM_LET(found, route.workspace->Resolve(header.output(), output.bytes,
-                                                  {output.alignment, output.alignment}));
+    ABSL_ASSIGN_OR_RETURN(auto found,
+                          route.workspace->Resolve(header.output(), output.bytes,
+                                                   {output.alignment, output.alignment}));
     places.output = std::move(found);
   }
   return places;

@@ -1,7 +1,7 @@
 #include "server/service/programs.h"
 
 #include "absl/log/check.h"
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "server/service/wire.h"
 
 namespace ketstream::server {
@@ -14,10 +14,10 @@ constexpr uint64_t kCacheBytes = uint64_t{4} << 20U;
 
 absl::StatusOr<kernels::Plan> Programs::PlanOf(const v1::Batch& header,
                                                const Definitions& definitions) {
-  KETSTREAM_LET(request, RowsOf(header));
+  ABSL_ASSIGN_OR_RETURN(auto request, RowsOf(header));
   const v1::Encoding& encoding = header.encoding();
-  KETSTREAM_LET(program,
-                encoding.circuit_number() != 0 ? definitions.Find(encoding) : Find(header));
+  ABSL_ASSIGN_OR_RETURN(auto program,
+                        encoding.circuit_number() != 0 ? definitions.Find(encoding) : Find(header));
   return kernels::Bind(std::move(program), request, limits_);
 }
 
@@ -31,8 +31,8 @@ absl::StatusOr<std::shared_ptr<const kernels::Program>> Programs::Find(const v1:
     const absl::MutexLock lock(mutex_);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
   }
-  KETSTREAM_LET(request, RequestOf(header));
-  KETSTREAM_LET(program, kernels::Compile(request, limits_));
+  ABSL_ASSIGN_OR_RETURN(auto request, RequestOf(header));
+  ABSL_ASSIGN_OR_RETURN(auto program, kernels::Compile(request, limits_));
   const absl::MutexLock lock(mutex_);
   if (bytes_ > kCacheBytes) {
     known_.clear();

@@ -1,5 +1,5 @@
 // The operation of an Encode call: states, expectations or a gradient.
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/error.h"
 #include "server/engine/states_work.h"
 #include "server/engine/training_work.h"
@@ -25,29 +25,31 @@ class States : public Operation {
     if (role != v1::ROLE_UNSPECIFIED && role != v1::ROLE_EXPECT && role != v1::ROLE_GRADIENT) {
       return Error(Cause::kBadFraming, "an Encode batch's role is none, expect or gradient");
     }
-    KETSTREAM_LET(plan, programs_.PlanOf(header, definitions));
+    ABSL_ASSIGN_OR_RETURN(auto plan, programs_.PlanOf(header, definitions));
     const kernels::Shape shape = plan.shape;
     const Device& device = route_.engine->device();
     if (role == v1::ROLE_UNSPECIFIED) {
       if (!header.observables().empty())
         return Error(Cause::kBadFraming, "it has observables, but not the role expect or gradient");
-      KETSTREAM_LET(places, PlacesOf(route_, header, {shape.input_bytes(), SizeOf(shape.input)},
+      ABSL_ASSIGN_OR_RETURN(auto places,
+                            PlacesOf(route_, header, {shape.input_bytes(), SizeOf(shape.input)},
                                      {shape.output_bytes()}));
       return std::make_shared<StatesWork>(device, plan, std::move(places));
     }
     using Result = kernels::training::Task::Result;
     const Result gradient =
         header.row_gradient() ? Result::kWholeGradient : Result::kWeightGradient;
-    KETSTREAM_LET(task, kernels::training::Task::From(
-                            std::move(plan), ObservablesOf(header),
-                            role == v1::ROLE_EXPECT ? Result::kExpectations : gradient));
+    ABSL_ASSIGN_OR_RETURN(
+        auto task,
+        kernels::training::Task::From(std::move(plan), ObservablesOf(header),
+                                      role == v1::ROLE_EXPECT ? Result::kExpectations : gradient));
     Extent input = {task.input_bytes()};
     Extent output = {task.output_bytes()};
     if (role == v1::ROLE_EXPECT) {
       input.alignment = SizeOf(shape.input);
       output.alignment = SizeOf(EntryType(shape));
     }
-    KETSTREAM_LET(places, PlacesOf(route_, header, input, output));
+    ABSL_ASSIGN_OR_RETURN(auto places, PlacesOf(route_, header, input, output));
     return std::make_shared<TrainingWork>(device, task, std::move(places));
   }
 

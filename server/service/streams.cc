@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 
 namespace ketstream::server {
 
@@ -15,7 +15,7 @@ Streams::~Streams() {
 }
 
 absl::StatusOr<std::shared_ptr<BatchStream>> Streams::Open(Transport& transport, Caller caller) {
-  KETSTREAM_LET(share, context_.admission.StartStream(caller));
+  ABSL_ASSIGN_OR_RETURN(auto share, context_.admission.StartStream(caller));
   const absl::MutexLock lock(mutex_);
   if (draining_) return ShuttingDown();
   const auto entry = open_.emplace(open_.end());

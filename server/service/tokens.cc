@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 #include "common/token_file.h"
 #include "kernels/error.h"
 
@@ -19,15 +19,14 @@ absl::StatusOr<std::unique_ptr<Tokens>> Tokens::Create(std::string path, absl::D
   auto tokens = absl::WrapUnique(new Tokens(std::move(path), refresh));
   if (tokens->path_.empty()) return tokens;
   const absl::MutexLock lock(tokens->mutex_);
-  KETSTREAM_TRY(tokens->Read());
+  ABSL_RETURN_IF_ERROR(tokens->Read());
   if (tokens->tokens_.empty()) return absl::InvalidArgumentError(tokens->path_ + " holds no token");
   return tokens;
 }
 
 absl::Status Tokens::Read() {
   read_at_ = absl::Now();
-  KETSTREAM_LET(tokens, ReadTokenFile(path_));
-  tokens_ = std::move(tokens);
+  ABSL_ASSIGN_OR_RETURN(tokens_, ReadTokenFile(path_));
   return absl::OkStatus();
 }
 

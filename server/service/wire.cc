@@ -2,8 +2,8 @@
 
 #include <random>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/status_macros.h"
 #include "kernels/error.h"
 
 namespace ketstream::server {
@@ -85,7 +85,7 @@ uint64_t CompiledColumns(const v1::Batch& batch) {
 }
 
 absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch) {
-  KETSTREAM_LET(options, OptionsOf(batch.encoding()));
+  ABSL_ASSIGN_OR_RETURN(auto options, OptionsOf(batch.encoding()));
   return kernels::Request{.encoding = batch.encoding().name(),
                           .qubits = batch.encoding().qubits(),
                           .columns = CompiledColumns(batch),
@@ -94,8 +94,8 @@ absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch) {
 }
 
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
-  KETSTREAM_LET(input, TypeOf(batch.input_type(), ScalarType::kFloat64));
-  KETSTREAM_LET(output, TypeOf(batch.output_type(), ScalarType::kComplex128));
+  ABSL_ASSIGN_OR_RETURN(auto input, TypeOf(batch.input_type(), ScalarType::kFloat64));
+  ABSL_ASSIGN_OR_RETURN(auto output, TypeOf(batch.output_type(), ScalarType::kComplex128));
   return kernels::Request{.rows = batch.rows(),
                           .columns = batch.columns(),
                           .input = input,

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <format>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "server/service/wire.h"
 
 namespace ketstream::server {
@@ -37,7 +37,7 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer
         "host, ask for inline results. Behind Docker's port mapping, start the server with "
         "--share_memory_with=any");
   }
-  KETSTREAM_LET(engine, fleet_.Choose(device));
+  ABSL_ASSIGN_OR_RETURN(auto engine, fleet_.Choose(device));
   v1::OpenWorkspaceResponse response;
   response.set_workspace_id(NewSecret());
   *response.mutable_device() = DescriptionOf(*engine);

@@ -8,8 +8,8 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_split.h"
-#include "common/status_macros.h"
 #include "ketstream/client.h"
 
 #if KETSTREAM_CUDA
@@ -56,7 +56,7 @@ class Driver {
   absl::Status Run(const std::string& command, int count, int qubits, int bad,
                    absl::Duration timeout) {
     if (!client_.ok()) client_ = Client::Connect(address_, options_);
-    KETSTREAM_TRY(client_.status());
+    ABSL_RETURN_IF_ERROR(client_.status());
     if (command == "take") return Take(count, timeout);
     if (command == "drop") {
       stream_ = absl::CancelledError();
@@ -69,7 +69,8 @@ class Driver {
     StreamOptions options = stream_options_;
     options.timeout = timeout;
     if (command == "weighted") return Weighted(count, options);
-    KETSTREAM_LET(states, client_->Encode(Rows::Of(indices, 1), {"basis", qubits}, options));
+    ABSL_ASSIGN_OR_RETURN(auto states,
+                          client_->Encode(Rows::Of(indices, 1), {"basis", qubits}, options));
     return Check(states, indices);
   }
 
@@ -85,19 +86,20 @@ class Driver {
   }
 
   absl::Status Gram(const std::vector<int64_t>& indices, int qubits, absl::Duration timeout) {
-    KETSTREAM_LET(matrix, client_->Gram(Rows::Of(indices, 1), {"basis", qubits},
+    ABSL_ASSIGN_OR_RETURN(auto matrix,
+                          client_->Gram(Rows::Of(indices, 1), {"basis", qubits},
                                         {.against = Rows::Of(kTwo, 1), .timeout = timeout}));
     return CheckMatrix(matrix, indices);
   }
 
   // Measures Z0 with zeros for the circuit's rows and weights, which must then do nothing.
   absl::Status Weighted(size_t count, const StreamOptions& options) {
-    KETSTREAM_LET(circuit, Circuit::Load(circuit_file_));
+    ABSL_ASSIGN_OR_RETURN(auto circuit, Circuit::Load(circuit_file_));
     const std::vector<double> rows(count * circuit.inputs());
     const Encoding encoding = {.circuit = circuit, .weights = std::vector<double>(weights_)};
     const Observable z0 = {PauliTerm{"Z", {0}}};
-    KETSTREAM_LET(found,
-                  client_->Expect(Rows::Of(rows, circuit.inputs()), encoding, {z0}, options));
+    ABSL_ASSIGN_OR_RETURN(
+        auto found, client_->Expect(Rows::Of(rows, circuit.inputs()), encoding, {z0}, options));
     const auto is_right = [](double value) { return std::abs(value - 1) < 1e-9; };
     return std::ranges::all_of(found.values<double>(), is_right) ? absl::OkStatus() : Wrong();
   }
@@ -108,17 +110,17 @@ class Driver {
       stream_ = client_->OpenStream({"basis", kStreamQubits}, stream_options_);
       gram_ = client_->OpenGram({"basis", 1}, {.against = Rows::Of(kTwo, 1)});
     }
-    KETSTREAM_TRY(stream_.status());
+    ABSL_RETURN_IF_ERROR(stream_.status());
     for (; count > 0; --count) {
       for (; !stream_->full(); ++sent_)
-        KETSTREAM_TRY(stream_->Send(Rows::Of(std::array{sent_ % (1 << kStreamQubits)}, 1)));
+        ABSL_RETURN_IF_ERROR(stream_->Send(Rows::Of(std::array{sent_ % (1 << kStreamQubits)}, 1)));
       const absl::StatusOr<Array> states = stream_->Receive(timeout);
       const int64_t index = received_ % (1 << kStreamQubits);
       received_ = sent_ - static_cast<int64_t>(stream_->in_flight());
-      KETSTREAM_TRY(states.status());
-      KETSTREAM_TRY(Check(*states, {&index, 1}));
+      ABSL_RETURN_IF_ERROR(states.status());
+      ABSL_RETURN_IF_ERROR(Check(*states, {&index, 1}));
     }
-    KETSTREAM_LET(matrix, gram_->Matrix(Rows::Of(kTwo, 1)));
+    ABSL_ASSIGN_OR_RETURN(auto matrix, gram_->Matrix(Rows::Of(kTwo, 1)));
     return CheckMatrix(matrix, kTwo);
   }
 

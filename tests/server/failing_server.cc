@@ -52,7 +52,7 @@ std::unique_ptr<Device> Failing(std::unique_ptr<Device> real) {
 Hardware FailingHardware() {
   using Opened = absl::StatusOr<std::unique_ptr<Device>>;
   Hardware hardware = {.open_gpu = [](int ordinal) -> Opened {
-                         KETSTREAM_LET(gpu, OpenGpu(ordinal));
+                         ABSL_ASSIGN_OR_RETURN(auto gpu, OpenGpu(ordinal));
                          return Failing(std::move(gpu));
                        },
                        .open_cpu = [](int threads) { return Failing(OpenCpu(threads)); }};

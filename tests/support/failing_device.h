@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 #include "kernels/error.h"
 #include "server/engine/device.h"
 
@@ -31,7 +31,7 @@ class FailingDevice : public server::Device, private kernels::Kernels {
     return real_->AllocateRegion(kind, bytes);
   }
   absl::StatusOr<std::unique_ptr<server::Lane>> OpenLane(bool urgent) override {
-    KETSTREAM_LET(lane, real_->OpenLane(urgent));
+    ABSL_ASSIGN_OR_RETURN(auto lane, real_->OpenLane(urgent));
     return std::make_unique<FailingLane>(std::move(lane));
   }
 
@@ -41,7 +41,7 @@ class FailingDevice : public server::Device, private kernels::Kernels {
     explicit FailingLane(std::unique_ptr<Lane> real) : real_(std::move(real)) {}
 
     absl::Status Run(std::span<server::Step* const> steps) override {
-      KETSTREAM_TRY(real_->Run(steps));
+      ABSL_RETURN_IF_ERROR(real_->Run(steps));
       for (const server::Step* step : steps) {
         if (absl::IsDataLoss(step->status)) return step->status;
       }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/status_macros.h"
+#include "absl/status/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -36,11 +36,12 @@ absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
   bytes = RoundUp(bytes, AlignmentFor(bytes));
   const absl::MutexLock lock(mutex_);
   // One fence serves many slots, and has usually passed by the time that they are needed.
-  KETSTREAM_TRY(Collect(gpu_ == nullptr || std::exchange(overdue_, false) ? 0 : total_bytes_ / 4));
+  ABSL_RETURN_IF_ERROR(
+      Collect(gpu_ == nullptr || std::exchange(overdue_, false) ? 0 : total_bytes_ / 4));
   while (true) {
     ReleaseDead();
     if (const std::optional<Slot> slot = Cut(bytes)) return *slot;
-    KETSTREAM_TRY(Collect(0));
+    ABSL_RETURN_IF_ERROR(Collect(0));
     if (fenced_.empty() || !fenced_.front().fence->Passed()) {
       // More memory wouldn't help a consumer that is this far behind.
       const bool behind = fenced_bytes_ >= std::max(bytes, total_bytes_ / 2);
@@ -49,7 +50,7 @@ absl::StatusOr<Slot> Arena::Take(uint64_t bytes, absl::Time deadline) {
         if (grown.ok()) continue;
         if (fenced_.empty()) return grown;
       }
-      KETSTREAM_TRY(fenced_.front().fence->Wait());
+      ABSL_RETURN_IF_ERROR(fenced_.front().fence->Wait());
     }
     FreeOldestFenced();
   }
@@ -171,7 +172,7 @@ absl::Status Arena::Collect(uint64_t min_bytes) {
   if (gpu_ == nullptr) {
     for (const Slot& slot : given_) TakeBack(slot);
   } else {
-    KETSTREAM_LET(fence, gpu_->RecordFence());
+    ABSL_ASSIGN_OR_RETURN(auto fence, gpu_->RecordFence());
     fenced_.push_back({std::move(fence), given_});
     fenced_bytes_ += given_bytes_;
   }

@@ -1,8 +1,8 @@
 #include "client/cpp/src/call.h"
 
+#include "absl/status/status_macros.h"
 #include "client/cpp/src/headers.h"
 #include "common/spin.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -192,7 +192,7 @@ absl::Status Call::InContext(const absl::Status& status) const {
 
 absl::Status Call::Take(const v1::EncodeResponse& response) {
   for (const v1::Reply& reply : response.replies()) {
-    KETSTREAM_TRY(Start(reply));
+    ABSL_RETURN_IF_ERROR(Start(reply));
     if (expected_ == 0) Settle();
   }
   const absl::Cord& data = response.data();

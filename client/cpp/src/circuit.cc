@@ -9,10 +9,10 @@
 #include <sstream>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/cpp/src/definition.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 
@@ -101,8 +101,9 @@ absl::Status RefuseNulls(const google::protobuf::Value& value, std::string_view 
   if (value.has_null_value())
     return absl::InvalidArgumentError(absl::StrCat(name, " can't be null"));
   for (const auto& [key, each] : value.struct_value().fields())
-    KETSTREAM_TRY(RefuseNulls(each, key));
-  for (const auto& each : value.list_value().values()) KETSTREAM_TRY(RefuseNulls(each, name));
+    ABSL_RETURN_IF_ERROR(RefuseNulls(each, key));
+  for (const auto& each : value.list_value().values())
+    ABSL_RETURN_IF_ERROR(RefuseNulls(each, name));
   return absl::OkStatus();
 }
 
@@ -152,7 +153,7 @@ absl::StatusOr<std::string> Circuit::ToJson() const {
   if (!message.ParseFromString(definition_->serialized))
     return absl::InvalidArgumentError("the circuit has text that is not UTF-8");
   std::string json;
-  KETSTREAM_TRY(google::protobuf::util::MessageToJsonString(
+  ABSL_RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(
       message, &json, {.add_whitespace = true, .preserve_proto_field_names = true}));
   return json;
 }

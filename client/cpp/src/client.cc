@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "absl/status/status_macros.h"
 #include "client/cpp/src/encode.h"
 #include "client/cpp/src/fork.h"
 #include "client/cpp/src/gram_call.h"
 #include "client/cpp/src/stream_state.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 
@@ -23,7 +23,8 @@ absl::StatusOr<Array> Stream::Borrow(size_t rows, size_t columns, DataType type,
   if (on_gpu || rows == 0 || columns == 0) return state_->Borrow({rows, columns, type}, on_gpu);
   // Further rows give a small array a page to itself, which HandOut needs.
   const size_t rows_in_page = getpagesize() / SizeOf(type) / columns + 1;
-  KETSTREAM_LET(array, state_->Borrow({std::max(rows, rows_in_page), columns, type}, false));
+  ABSL_ASSIGN_OR_RETURN(auto array,
+                        state_->Borrow({std::max(rows, rows_in_page), columns, type}, false));
   client::HandOut(array);
   return client::Storage::Slice(array, 0, rows);
 }
@@ -42,8 +43,8 @@ bool Stream::shares_host_memory() const { return state_->shares_host_memory(); }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
   if (options.connections < 1) return absl::InvalidArgumentError("connections must be 1 or more");
-  KETSTREAM_LET(endpoint, client::Endpoint::Create(address, options));
-  KETSTREAM_LET(description, endpoint->FirstDescription());
+  ABSL_ASSIGN_OR_RETURN(auto endpoint, client::Endpoint::Create(address, options));
+  ABSL_ASSIGN_OR_RETURN(auto description, endpoint->FirstDescription());
   return Client(std::make_shared<client::Session>(endpoint, std::move(description)));
 }
 
@@ -61,8 +62,8 @@ ServerDescription Client::description() const {
 
 absl::StatusOr<Stream> Client::OpenStream(const Encoding& encoding,
                                           const StreamOptions& options) const {
-  KETSTREAM_LET(state,
-                client::StreamState::Open(session_, encoding, options, absl::InfiniteFuture()));
+  ABSL_ASSIGN_OR_RETURN(
+      auto state, client::StreamState::Open(session_, encoding, options, absl::InfiniteFuture()));
   return Stream(std::move(state));
 }
 
@@ -82,13 +83,13 @@ absl::StatusOr<Array> Client::Expect(const Rows& rows, const Encoding& encoding,
 
 absl::StatusOr<GramStream> Client::OpenGram(const Encoding& encoding,
                                             const GramOptions& options) const {
-  KETSTREAM_LET(call, client::GramCall::Open(session_, encoding, options, false));
+  ABSL_ASSIGN_OR_RETURN(auto call, client::GramCall::Open(session_, encoding, options, false));
   return GramStream(std::move(call));
 }
 
 absl::StatusOr<Array> Client::Gram(const Rows& rows, const Encoding& encoding,
                                    const GramOptions& options) const {
-  KETSTREAM_LET(call, client::GramCall::Open(session_, encoding, options, true));
+  ABSL_ASSIGN_OR_RETURN(auto call, client::GramCall::Open(session_, encoding, options, true));
   return call->Matrix(rows);
 }
 

@@ -1,9 +1,9 @@
 #include "client/cpp/src/credentials.h"
 
 #include "absl/log/log.h"
+#include "absl/status/status_macros.h"
 #include "common/certificates.h"
 #include "common/descriptors.h"
-#include "common/status_macros.h"
 #include "common/token_file.h"
 
 namespace ketstream::client {
@@ -21,9 +21,9 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ChannelCredentialsOf(
   const auto warn = [](const absl::Status& problem) {
     LOG(WARNING) << "keeping the earlier certificates: " << problem.message();
   };
-  KETSTREAM_LET(
-      files, WatchCertificates({credentials.cert_file, credentials.key_file, credentials.ca_file},
-                               absl::Seconds(1), warn));
+  ABSL_ASSIGN_OR_RETURN(auto files, WatchCertificates({credentials.cert_file, credentials.key_file,
+                                                       credentials.ca_file},
+                                                      absl::Seconds(1), warn));
   if (!credentials.ca_file.empty()) options.set_root_certificate_provider(files);
   if (!credentials.cert_file.empty()) options.set_identity_certificate_provider(files);
   return KeptWith(files, grpc::experimental::TlsCredentials(options));
@@ -36,7 +36,7 @@ absl::StatusOr<std::string> TokenOf(const Credentials& credentials) {
   }
   if (!credentials.token.empty())
     return absl::InvalidArgumentError("set token or token_file, not both");
-  KETSTREAM_LET(tokens, ReadTokenFile(credentials.token_file));
+  ABSL_ASSIGN_OR_RETURN(auto tokens, ReadTokenFile(credentials.token_file));
   if (tokens.empty()) return absl::InvalidArgumentError(credentials.token_file + " holds no token");
   return tokens.front();
 }

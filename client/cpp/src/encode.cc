@@ -1,8 +1,8 @@
 #include "client/cpp/src/encode.h"
 
+#include "absl/status/status_macros.h"
 #include "client/cpp/src/headers.h"
 #include "client/cpp/src/stream_state.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -23,16 +23,16 @@ size_t RowsPerBatch(const BatchLimits& limits, const Rows& rows, const Layout& s
 absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const Rows& rows,
                                  const Encoding& encoding, const StreamOptions& options,
                                  absl::Time deadline) {
-  KETSTREAM_LET(stream, StreamState::Open(session, encoding, options, deadline));
-  KETSTREAM_LET(count, CountRows(rows));
+  ABSL_ASSIGN_OR_RETURN(auto stream, StreamState::Open(session, encoding, options, deadline));
+  ABSL_ASSIGN_OR_RETURN(auto count, CountRows(rows));
   const Layout layout = ResultOf(count, QubitsOf(encoding), options);
   const size_t step = RowsPerBatch(session->batch_limits(), rows, layout, options.gpu.has_value());
   if (count <= step) {
-    KETSTREAM_TRY(stream->Send(rows, {.last = true}));
+    ABSL_RETURN_IF_ERROR(stream->Send(rows, {.last = true}));
     return stream->Receive(deadline);
   }
-  KETSTREAM_LET(states, options.gpu ? stream->Borrow(layout, true)
-                                    : Storage::OnHeap(session->heap(), layout));
+  ABSL_ASSIGN_OR_RETURN(auto states, options.gpu ? stream->Borrow(layout, true)
+                                                 : Storage::OnHeap(session->heap(), layout));
   // Each part is copied while those before it are encoded.
   constexpr size_t kParts = 8;
   for (size_t first = 0; first < count || stream->in_flight() > 0;) {
@@ -47,7 +47,7 @@ absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const 
       // The parts ahead may free enough memory.
       if (!absl::IsResourceExhausted(status) || stream->in_flight() == 0) return status;
     }
-    KETSTREAM_TRY(stream->Receive(deadline).status());
+    ABSL_RETURN_IF_ERROR(stream->Receive(deadline).status());
   }
   return states;
 }

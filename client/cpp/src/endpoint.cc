@@ -4,13 +4,13 @@
 
 #include <regex>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/backoff.h"
 #include "client/cpp/src/credentials.h"
 #include "client/cpp/src/overload.h"
 #include "common/descriptors.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 namespace {
@@ -116,8 +116,8 @@ absl::Status InWorkspace(const absl::Status& status) {
 
 absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(const std::string& address,
                                                                  const ClientOptions& options) {
-  KETSTREAM_TRY(TokenOf(options.credentials).status());
-  KETSTREAM_LET(credentials, ChannelCredentialsOf(address, options.credentials));
+  ABSL_RETURN_IF_ERROR(TokenOf(options.credentials).status());
+  ABSL_ASSIGN_OR_RETURN(auto credentials, ChannelCredentialsOf(address, options.credentials));
   return std::shared_ptr<const Endpoint>(new Endpoint(address, options, credentials));
 }
 
@@ -139,7 +139,7 @@ absl::Status Endpoint::Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::Clien
 }
 
 absl::StatusOr<v1::DescribeResponse> Endpoint::Describe(absl::Time deadline) const {
-  KETSTREAM_LET(server, Call(&Stub::Describe, v1::DescribeRequest(), deadline));
+  ABSL_ASSIGN_OR_RETURN(auto server, Call(&Stub::Describe, v1::DescribeRequest(), deadline));
   if (server.limits().max_pauli_terms() > 0) return server;
   return WithCause(absl::StatusCode::kFailedPrecondition, "old_server",
                    absl::StrCat("the server at ", address_,

@@ -11,9 +11,9 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "common/status_macros.h"
 #include "ketstream/client.h"
 #include "ketstream/v1/encoder.grpc.pb.h"
 
@@ -90,7 +90,7 @@ class Endpoint {
     const auto call = [&](Stub& stub, grpc::ClientContext* context) {
       return (stub.*method)(context, request, &response);
     };
-    KETSTREAM_TRY(Attempt(call, deadline));
+    ABSL_RETURN_IF_ERROR(Attempt(call, deadline));
     return response;
   }
 

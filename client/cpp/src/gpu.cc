@@ -2,10 +2,10 @@
 
 #include <cstring>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "common/cuda_driver.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -61,10 +61,10 @@ class CudaGpu : public Gpu {
     CUmemGenericAllocationHandle handle = 0;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes the descriptor as a pointer.
     void* fd = reinterpret_cast<void*>(static_cast<intptr_t>(descriptor.get()));
-    KETSTREAM_TRY(driver_.Check(driver_.cuMemImportFromShareableHandle(
-                                    &handle, fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
-                                "cuMemImportFromShareableHandle"));
-    KETSTREAM_LET(mapping, driver_.Map(handle, bytes, ordinal_));
+    ABSL_RETURN_IF_ERROR(driver_.Check(driver_.cuMemImportFromShareableHandle(
+                                           &handle, fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+                                       "cuMemImportFromShareableHandle"));
+    ABSL_ASSIGN_OR_RETURN(auto mapping, driver_.Map(handle, bytes, ordinal_));
     return UnmapInContext(mapping.get(), [mapping]() mutable { mapping.reset(); });
   }
 
@@ -73,7 +73,7 @@ class CudaGpu : public Gpu {
     bytes.copy(handle.reserved, sizeof(handle.reserved));
     const Current current(context_);
     CUdeviceptr address = 0;
-    KETSTREAM_TRY(driver_.Check(
+    ABSL_RETURN_IF_ERROR(driver_.Check(
         driver_.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
         "cuIpcOpenMemHandle"));
     return UnmapInContext(DevicePointer(address), [&driver = driver_, address] {
@@ -84,7 +84,7 @@ class CudaGpu : public Gpu {
   absl::StatusOr<Mapping> Allocate(size_t bytes) override {
     const Current current(context_);
     CUdeviceptr address = 0;
-    KETSTREAM_TRY(driver_.Check(driver_.cuMemAlloc(&address, bytes), "cuMemAlloc"));
+    ABSL_RETURN_IF_ERROR(driver_.Check(driver_.cuMemAlloc(&address, bytes), "cuMemAlloc"));
     return UnmapInContext(DevicePointer(address), [&driver = driver_, address] {
       driver.Warn(driver.cuMemFree(address), "cuMemFree");
     });
@@ -94,7 +94,9 @@ class CudaGpu : public Gpu {
   // waits for all queued work, and a thread in the relaxed mode may do that during a capture.
   absl::Status WaitForAll() override {
     const absl::MutexLock lock(mutex_);
-    if (token_ == nullptr) KETSTREAM_TRY(Allocate(kTokenBytes).status());
+    if (token_ == nullptr) {
+      ABSL_RETURN_IF_ERROR(Allocate(kTokenBytes).status());
+    }
     token_.reset();
     token_ = Allocate(kTokenBytes).value_or(nullptr);
     return absl::OkStatus();
@@ -110,10 +112,10 @@ class CudaGpu : public Gpu {
   absl::StatusOr<std::unique_ptr<Fence>> RecordFence() override {
     const Current current(context_);
     CUevent event = nullptr;
-    KETSTREAM_TRY(
+    ABSL_RETURN_IF_ERROR(
         driver_.Check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate"));
     auto fence = std::make_unique<CudaFence>(driver_, event);
-    KETSTREAM_TRY(
+    ABSL_RETURN_IF_ERROR(
         driver_.Check(driver_.cuCtxRecordEvent(context_.handle, event), "cuCtxRecordEvent"));
     return fence;
   }
@@ -122,7 +124,7 @@ class CudaGpu : public Gpu {
     const Current current(context_);
     auto* queue = static_cast<CUstream>(stream);
     if (bytes > 0) {
-      KETSTREAM_TRY(
+      ABSL_RETURN_IF_ERROR(
           driver_.Check(driver_.cuMemcpyAsync(DeviceAddress(to), DeviceAddress(from), bytes, queue),
                         "cuMemcpyAsync"));
     }
@@ -150,15 +152,15 @@ class CudaGpu : public Gpu {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Gpu>> Gpu::Open(int ordinal) {
-  KETSTREAM_LET(driver, CudaDriver::Get());
+  ABSL_ASSIGN_OR_RETURN(auto driver, CudaDriver::Get());
   CUdevice device = 0;
   if (driver->cuDeviceGet(&device, ordinal) != CUDA_SUCCESS) {
     return absl::NotFoundError(absl::StrCat("this process has no GPU ", ordinal));
   }
-  KETSTREAM_LET(uuid, driver->Uuid(ordinal));
+  ABSL_ASSIGN_OR_RETURN(auto uuid, driver->Uuid(ordinal));
   Context context = {.driver = driver};
-  KETSTREAM_TRY(driver->Check(driver->cuDevicePrimaryCtxRetain(&context.handle, device),
-                              "cuDevicePrimaryCtxRetain"));
+  ABSL_RETURN_IF_ERROR(driver->Check(driver->cuDevicePrimaryCtxRetain(&context.handle, device),
+                                     "cuDevicePrimaryCtxRetain"));
   return std::make_shared<CudaGpu>(context, ordinal, uuid);
 }
 

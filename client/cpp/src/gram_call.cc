@@ -4,11 +4,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/backoff.h"
 #include "client/cpp/src/headers.h"
 #include "client/cpp/src/storage.h"
-#include "common/status_macros.h"
 
 namespace ketstream {
 namespace client {
@@ -48,7 +48,9 @@ void Place(const GramTile& tile, const Array& matrix) {
 absl::StatusOr<std::unique_ptr<GramCall>> GramCall::Open(std::shared_ptr<Session> session,
                                                          const Encoding& encoding,
                                                          GramOptions options, bool single) {
-  if (options.against) KETSTREAM_TRY(CountOnHost(*options.against).status());
+  if (options.against) {
+    ABSL_RETURN_IF_ERROR(CountOnHost(*options.against).status());
+  }
   return absl::WrapUnique(new GramCall(std::move(session), encoding, std::move(options), single));
 }
 
@@ -84,10 +86,10 @@ size_t GramCall::ColumnsFor(size_t rows) const {
 }
 
 absl::StatusOr<Array> GramCall::Matrix(const Rows& rows) {
-  KETSTREAM_LET(count, CountOnHost(rows));
-  KETSTREAM_LET(matrix,
-                Storage::OnHeap(session_->heap(), {count, ColumnsFor(count), entry_type()}));
-  KETSTREAM_TRY(Tiles(rows, [&](const GramTile& tile) {
+  ABSL_ASSIGN_OR_RETURN(auto count, CountOnHost(rows));
+  ABSL_ASSIGN_OR_RETURN(
+      auto matrix, Storage::OnHeap(session_->heap(), {count, ColumnsFor(count), entry_type()}));
+  ABSL_RETURN_IF_ERROR(Tiles(rows, [&](const GramTile& tile) {
     (matrix.type() == DataType::kFloat32 ? Place<float> : Place<double>)(tile, matrix);
     return absl::OkStatus();
   }));
@@ -103,7 +105,7 @@ size_t GramCall::RowsPerBatch(const Rows& rows) const {
 }
 
 absl::Status GramCall::Tiles(const Rows& rows, const GramStream::Sink& sink) {
-  KETSTREAM_TRY(CountOnHost(rows).status());
+  ABSL_RETURN_IF_ERROR(CountOnHost(rows).status());
   if (options_.against && IsComplex(rows.type) && !IsComplex(options_.against->type)) {
     return absl::InvalidArgumentError("the rows are complex, so GramOptions::against must be too");
   }
@@ -123,7 +125,7 @@ absl::Status GramCall::TilesOnce(const Rows& rows, const GramStream::Sink& sink)
     const Part part = {SliceOf(rows, first, size), first, single_ && first + size == count};
     const absl::Status status = Persist(part, sink, count * ColumnsFor(count));
     header_.set_id(header_.id() + 1);
-    KETSTREAM_TRY(status);
+    ABSL_RETURN_IF_ERROR(status);
     first += size;
   } while (first < count);
   return absl::OkStatus();
@@ -166,10 +168,12 @@ absl::Status GramCall::Exchange(const Part& part, const GramStream::Sink& sink) 
   next_reply_ = 0;
   // Nothing but an error comes back before the last row is in, so this needn't read meanwhile.
   const bool sends_reference = options_.against && !reference_sent_;
-  if (sends_reference) KETSTREAM_TRY(Send({*options_.against}, v1::ROLE_REFERENCE));
-  KETSTREAM_TRY(Send(part, options_.against ? v1::ROLE_QUERY : v1::ROLE_SYMMETRIC));
-  KETSTREAM_LET(of_reference, sends_reference ? TakeReplies({}, sink) : Answer{});
-  KETSTREAM_LET(of_part, TakeReplies(part, sink));
+  if (sends_reference) {
+    ABSL_RETURN_IF_ERROR(Send({*options_.against}, v1::ROLE_REFERENCE));
+  }
+  ABSL_RETURN_IF_ERROR(Send(part, options_.against ? v1::ROLE_QUERY : v1::ROLE_SYMMETRIC));
+  ABSL_ASSIGN_OR_RETURN(auto of_reference, sends_reference ? TakeReplies({}, sink) : Answer{});
+  ABSL_ASSIGN_OR_RETURN(auto of_part, TakeReplies(part, sink));
   link_->answered = true;
   reference_sent_ = streaming_ && of_reference.status.ok();
   if (of_reference.status.ok()) return of_part.status;
@@ -186,7 +190,7 @@ absl::Status GramCall::Send(const Part& part, v1::Role role) {
     defined = link_->Write(std::exchange(request, {}), deadline_);
     return defined.ok();
   });
-  KETSTREAM_TRY(defined);
+  ABSL_RETURN_IF_ERROR(defined);
   v1::Batch& header = *request.add_batches() = header_;
   header.set_role(role);
   header.set_first_row(part.first_row);
@@ -195,20 +199,20 @@ absl::Status GramCall::Send(const Part& part, v1::Role role) {
   header.set_input_type(static_cast<v1::DataType>(rows.type));
   std::string_view rest(static_cast<const char*>(rows.data), rows.values * SizeOf(rows.type));
   if (header.ByteSizeLong() > kMaxHeaderBytes && !rest.empty()) {
-    KETSTREAM_TRY(link_->Write(std::exchange(request, {}), deadline_));
+    ABSL_RETURN_IF_ERROR(link_->Write(std::exchange(request, {}), deadline_));
   }
   do {
     request.set_data(absl::Cord(std::string(rest.substr(0, kChunkBytes))));
     rest.remove_prefix(request.data().size());
     request.set_then_idle(part.last && rest.empty());
-    KETSTREAM_TRY(link_->Write(request, deadline_));
+    ABSL_RETURN_IF_ERROR(link_->Write(request, deadline_));
     request.Clear();
   } while (!rest.empty());
   return absl::OkStatus();
 }
 
 absl::Status GramCall::NextResponse() {
-  KETSTREAM_LET(more, link_->Read(response_, deadline_));
+  ABSL_ASSIGN_OR_RETURN(auto more, link_->Read(response_, deadline_));
   next_reply_ = 0;
   if (more) {
     link_->kept = false;
@@ -222,12 +226,12 @@ absl::Status GramCall::NextResponse() {
 absl::StatusOr<GramCall::Answer> GramCall::TakeReplies(const Part& part,
                                                        const GramStream::Sink& sink) {
   while (true) {
-    while (next_reply_ == response_.replies_size()) KETSTREAM_TRY(NextResponse());
+    while (next_reply_ == response_.replies_size()) ABSL_RETURN_IF_ERROR(NextResponse());
     const v1::Reply reply = response_.replies(next_reply_++);
     if (reply.batch_id() != header_.id()) return Garbled();
     if (!reply.has_tile()) return reply.has_error() ? Answer{StatusOf(reply.error())} : Answer{};
-    KETSTREAM_LET(tile, TakeTile(part, reply.tile()));
-    KETSTREAM_TRY(sink(tile));
+    ABSL_ASSIGN_OR_RETURN(auto tile, TakeTile(part, reply.tile()));
+    ABSL_RETURN_IF_ERROR(sink(tile));
   }
 }
 
@@ -238,15 +242,16 @@ absl::StatusOr<GramTile> GramCall::TakeTile(const Part& part, const v1::Tile& pl
       place.column() > columns - place.columns()) {
     return Garbled();
   }
-  KETSTREAM_LET(entries,
-                Storage::OnHeap(session_->heap(), {place.rows(), place.columns(), entry_type()}));
+  ABSL_ASSIGN_OR_RETURN(
+      auto entries,
+      Storage::OnHeap(session_->heap(), {place.rows(), place.columns(), entry_type()}));
   absl::Span<char> unfilled(static_cast<char*>(entries.data()), entries.bytes());
   while (true) {
     if (response_.data().size() > unfilled.size() || next_reply_ < response_.replies_size())
       return Garbled();
     unfilled.remove_prefix(absl::CopyCordToSpan(response_.data(), unfilled));
     if (unfilled.empty()) break;
-    KETSTREAM_TRY(NextResponse());
+    ABSL_RETURN_IF_ERROR(NextResponse());
   }
   return GramTile{part.first_row + place.row(), place.column(), entries,
                   !options_.against && place.row() != place.column()};

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/machine.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -94,7 +94,9 @@ absl::StatusOr<std::shared_ptr<Workspace>> Session::WorkspaceFor(const StreamOpt
   }
   // The stream's call will meet any other refusal too, and report it.
   if (optional && !workspace.ok() && !IsUnreached(workspace.status())) return nullptr;
-  if (insists && workspace.ok()) KETSTREAM_TRY((*workspace)->descriptor_access());
+  if (insists && workspace.ok()) {
+    ABSL_RETURN_IF_ERROR((*workspace)->descriptor_access());
+  }
   return workspace;
 }
 
@@ -107,7 +109,7 @@ std::shared_ptr<Workspace> Session::Kept(const WorkspaceKey& key) const {
 absl::StatusOr<std::shared_ptr<Workspace>> Session::KeptOrNew(const WorkspaceKey& key,
                                                               absl::Time deadline) {
   if (std::shared_ptr<Workspace> kept = Kept(key)) {
-    KETSTREAM_LET(usable, kept->Exists(deadline));
+    ABSL_ASSIGN_OR_RETURN(auto usable, kept->Exists(deadline));
     if (usable) return kept;
     idle_links_.Clear(kept->id());
     Refresh(deadline);  // It may be another server by now.
@@ -115,8 +117,8 @@ absl::StatusOr<std::shared_ptr<Workspace>> Session::KeptOrNew(const WorkspaceKey
     workspaces_.erase(key);
   }
   const auto& [gpu, device] = key;
-  KETSTREAM_LET(opened, gpu ? OpenOnGpu(*gpu, deadline)
-                            : Workspace::Open(endpoint_, device, nullptr, deadline));
+  ABSL_ASSIGN_OR_RETURN(auto opened, gpu ? OpenOnGpu(*gpu, deadline)
+                                         : Workspace::Open(endpoint_, device, nullptr, deadline));
   const absl::MutexLock lock(mutex_);
   return workspaces_[key] = opened;
 }
@@ -160,7 +162,7 @@ bool Session::Reap(absl::Time deadline) {
 
 absl::StatusOr<std::shared_ptr<Workspace>> Session::OpenOnGpu(int ordinal,
                                                               absl::Time deadline) const {
-  KETSTREAM_LET(gpu, Gpu::Open(ordinal));
+  ABSL_ASSIGN_OR_RETURN(auto gpu, Gpu::Open(ordinal));
   auto workspace = Workspace::Open(endpoint_, gpu->uuid(), gpu, deadline);
   if (!absl::IsNotFound(workspace.status())) return workspace;
   return absl::FailedPreconditionError(

@@ -1,8 +1,8 @@
 #include "client/cpp/src/storage.h"
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/fork.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 
@@ -15,7 +15,7 @@ absl::StatusOr<size_t> Layout::Bytes() const {
 }
 
 absl::StatusOr<Array> Storage::OnHeap(const std::shared_ptr<Heap>& heap, const Layout& layout) {
-  KETSTREAM_LET(bytes, layout.Bytes());
+  ABSL_ASSIGN_OR_RETURN(auto bytes, layout.Bytes());
   std::byte* data = heap->Take(bytes);
   if (data == nullptr) {
     return TooLarge(absl::StrCat("can't allocate ", bytes, " bytes"));
@@ -28,8 +28,8 @@ absl::StatusOr<Array> Storage::OnHeap(const std::shared_ptr<Heap>& heap, const L
 
 absl::StatusOr<Array> Storage::InWorkspace(const std::shared_ptr<Workspace>& workspace,
                                            const Layout& layout, bool on_gpu, absl::Time deadline) {
-  KETSTREAM_LET(bytes, layout.Bytes());
-  KETSTREAM_LET(slot, workspace->arena(on_gpu).Take(bytes, deadline));
+  ABSL_ASSIGN_OR_RETURN(auto bytes, layout.Bytes());
+  ABSL_ASSIGN_OR_RETURN(auto slot, workspace->arena(on_gpu).Take(bytes, deadline));
   auto storage = std::make_shared<Storage>();
   storage->workspace = workspace;
   storage->on_gpu = on_gpu;

@@ -5,13 +5,13 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/hash/hash.h"
 #include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/call.h"
 #include "client/cpp/src/copy.h"
 #include "client/cpp/src/doorbell.h"
 #include "client/cpp/src/fork.h"
 #include "client/cpp/src/headers.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -61,7 +61,8 @@ absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<S
     return absl::InvalidArgumentError("set gpu or device, not both: gpu decides the device");
   }
   auto state = absl::WrapUnique(new StreamState(std::move(session), encoding, options, deadline));
-  if (const absl::Status status = state->Attach(); !IsUnreached(status)) KETSTREAM_TRY(status);
+  if (const absl::Status status = state->Attach(); !status.ok() && !IsUnreached(status))
+    return status;
   return state;
 }
 
@@ -116,7 +117,7 @@ absl::StatusOr<Array> StreamState::Borrow(const Layout& layout, bool on_gpu) {
 
 absl::StatusOr<Array> StreamState::GpuSlot(const Layout& layout) {
   if (!options_.gpu) return absl::InvalidArgumentError("rows on a GPU need StreamOptions::gpu");
-  KETSTREAM_TRY(away_);
+  ABSL_RETURN_IF_ERROR(away_);
   session_->Reap(absl::InfinitePast());
   absl::StatusOr<Array> slot = Storage::InWorkspace(workspace_, layout, true, deadline_);
   // The slots of a stream that has just been dropped may be all that is missing.
@@ -138,10 +139,11 @@ Array StreamState::HostSlot(const Layout& layout) {
 }
 
 absl::StatusOr<Array> StreamState::CopyOf(const Rows& rows) {
-  KETSTREAM_LET(count, CountRows(rows));
-  KETSTREAM_LET(copy, Borrow({count, rows.columns, rows.type}, rows.on_gpu));
+  ABSL_ASSIGN_OR_RETURN(auto count, CountRows(rows));
+  ABSL_ASSIGN_OR_RETURN(auto copy, Borrow({count, rows.columns, rows.type}, rows.on_gpu));
   if (rows.on_gpu) {
-    KETSTREAM_TRY(workspace_->gpu()->Copy(copy.data(), rows.data, copy.bytes(), rows.cuda_stream));
+    ABSL_RETURN_IF_ERROR(
+        workspace_->gpu()->Copy(copy.data(), rows.data, copy.bytes(), rows.cuda_stream));
   } else {
     ParallelCopy(session_->copiers(), copy.data(), rows.data, copy.bytes());
   }
@@ -152,17 +154,17 @@ absl::StatusOr<Array> StreamState::Download(const Array& rows) {
   const Layout layout = {rows.rows(), rows.columns(), rows.type()};
   Array copy = HostSlot(layout);
   if (WorkspaceOf(copy) == nullptr) {
-    KETSTREAM_LET(on_heap, Storage::OnHeap(session_->heap(), layout));
-    copy = on_heap;
+    ABSL_ASSIGN_OR_RETURN(copy, Storage::OnHeap(session_->heap(), layout));
   }
-  KETSTREAM_TRY(workspace_->gpu()->Copy(copy.data(), rows.data(), rows.bytes(), nullptr));
+  ABSL_RETURN_IF_ERROR(workspace_->gpu()->Copy(copy.data(), rows.data(), rows.bytes(), nullptr));
   return copy;
 }
 
 absl::StatusOr<Array> StreamState::Upload(const Array& states, const Array& into) {
   const Layout layout = {states.rows(), states.columns(), states.type()};
-  KETSTREAM_LET(copy, into.on_gpu() ? into : Borrow(layout, true));
-  KETSTREAM_TRY(WorkspaceOf(copy)->gpu()->Copy(copy.data(), states.data(), copy.bytes(), nullptr));
+  ABSL_ASSIGN_OR_RETURN(auto copy, into.on_gpu() ? into : Borrow(layout, true));
+  ABSL_RETURN_IF_ERROR(
+      WorkspaceOf(copy)->gpu()->Copy(copy.data(), states.data(), copy.bytes(), nullptr));
   return copy;
 }
 
@@ -175,14 +177,16 @@ absl::StatusOr<Array> StreamState::Adopt(const Array& rows, void* cuda_stream) {
 }
 
 absl::Status StreamState::Send(const Rows& rows, const Part& part) {
-  KETSTREAM_LET(copy, CopyOf(rows));
+  ABSL_ASSIGN_OR_RETURN(auto copy, CopyOf(rows));
   return Submit(copy, part);
 }
 
 absl::Status StreamState::Send(const Array& rows, void* cuda_stream) {
-  KETSTREAM_LET(own, Adopt(rows, cuda_stream));
-  if (own.on_gpu()) KETSTREAM_TRY(workspace_->gpu()->Copy(nullptr, nullptr, 0, cuda_stream));
-  KETSTREAM_TRY(Submit(own, {}));
+  ABSL_ASSIGN_OR_RETURN(auto own, Adopt(rows, cuda_stream));
+  if (own.on_gpu()) {
+    ABSL_RETURN_IF_ERROR(workspace_->gpu()->Copy(nullptr, nullptr, 0, cuda_stream));
+  }
+  ABSL_RETURN_IF_ERROR(Submit(own, {}));
   if (!own.on_gpu() && own.data() == rows.data())
     in_flight_.back().fingerprint = FingerprintOf(own);
   return absl::OkStatus();
@@ -194,7 +198,7 @@ absl::Status StreamState::Submit(const Array& rows, const Part& part) {
   InFlight entry = {
       .id = sent_, .part = part, .backoff = Backoff(session_->endpoint()->options().retries)};
   // A caller that waits for each batch gains nothing from a second connection.
-  KETSTREAM_TRY(Dispatch(entry, rows, in_flight_.empty() ? 0 : sent_));
+  ABSL_RETURN_IF_ERROR(Dispatch(entry, rows, in_flight_.empty() ? 0 : sent_));
   ++sent_;
   bytes_in_flight_ += entry.bytes;
   in_flight_.push_back(std::move(entry));
@@ -207,7 +211,7 @@ absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t tu
   batch->input = rows;
   batch->last = entry.part.last;
   batch->output_layout = ResultOf(rows.rows(), header_.encoding().qubits(), options_);
-  KETSTREAM_LET(output_bytes, batch->output_layout.Bytes());
+  ABSL_ASSIGN_OR_RETURN(auto output_bytes, batch->output_layout.Bytes());
   const absl::Status placed = away_.ok() ? Place(entry, *batch) : away_;
   const auto link = placed.ok() ? LinkFor(*batch, turn) : placed;
   if (!link.ok() && !IsTransient(link.status())) return link.status();
@@ -229,8 +233,9 @@ absl::Status StreamState::Place(const InFlight& entry, Pending& batch) {
     return absl::FailedPreconditionError("the rows on the GPU went with the server");
   }
   const bool through_host = workspace_ != nullptr && workspace_->goes_through_host();
-  KETSTREAM_LET(input, through_host && batch.input.on_gpu() ? Download(batch.input)
-                                                            : Adopt(batch.input, nullptr));
+  ABSL_ASSIGN_OR_RETURN(auto input, through_host&& batch.input.on_gpu()
+                                        ? Download(batch.input)
+                                        : Adopt(batch.input, nullptr));
   batch.input = input;
   if (through_host) {
     batch.output = HostSlot(batch.output_layout);
@@ -240,8 +245,8 @@ absl::Status StreamState::Place(const InFlight& entry, Pending& batch) {
     }
     batch.output = into;
   } else {
-    KETSTREAM_LET(slot,
-                  options_.gpu ? GpuSlot(batch.output_layout) : HostSlot(batch.output_layout));
+    ABSL_ASSIGN_OR_RETURN(
+        auto slot, options_.gpu ? GpuSlot(batch.output_layout) : HostSlot(batch.output_layout));
     batch.output = WorkspaceOf(slot) != nullptr ? slot : into;
   }
   v1::Batch& header = batch.header = header_;
@@ -274,7 +279,7 @@ absl::StatusOr<std::shared_ptr<Link>> StreamState::LinkFor(const Pending& batch,
   const LinkKey key = KeyOf(connection);
   std::shared_ptr<Link> link = session_->idle_links().Take(key);
   if (link == nullptr && rings) {
-    KETSTREAM_LET(socket, workspace_->OpenDoorbell(deadline_));
+    ABSL_ASSIGN_OR_RETURN(auto socket, workspace_->OpenDoorbell(deadline_));
     link = std::make_shared<Doorbell>(session_->endpoint(), std::move(socket),
                                       workspace_->max_packet_bytes());
   } else if (link == nullptr) {
@@ -322,7 +327,7 @@ void StreamState::Resend() {
 
 absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
   if (in_flight_.empty()) return absl::FailedPreconditionError("no batch is in flight");
-  KETSTREAM_TRY(AwaitOldest(deadline));
+  ABSL_RETURN_IF_ERROR(AwaitOldest(deadline));
   const InFlight oldest = std::move(in_flight_.front());
   in_flight_.pop_front();
   bytes_in_flight_ -= oldest.bytes;
@@ -335,7 +340,7 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
                      ": its borrowed array was changed before the batch was received. "
                      "Borrow an array for each batch, or send Rows, which are copied"));
   }
-  KETSTREAM_TRY(oldest.batch->status);
+  ABSL_RETURN_IF_ERROR(oldest.batch->status);
   if (options_.gpu && !states.on_gpu()) return Upload(states, oldest.part.into);
   Workspace* workspace = WorkspaceOf(states);
   if (states.on_gpu() || workspace == nullptr) return states;
@@ -348,8 +353,9 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
     HandOut(states);
     return states;
   }
-  KETSTREAM_LET(copy, has_place ? oldest.part.into
-                                : Storage::OnHeap(session_->heap(), oldest.batch->output_layout));
+  ABSL_ASSIGN_OR_RETURN(auto copy,
+                        has_place ? oldest.part.into
+                                  : Storage::OnHeap(session_->heap(), oldest.batch->output_layout));
   ParallelCopy(session_->copiers(), copy.data(), states.data(), states.bytes());
   return copy;
 }

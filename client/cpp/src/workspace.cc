@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "absl/log/log.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/background.h"
-#include "common/status_macros.h"
 
 namespace ketstream::client {
 namespace {
@@ -37,7 +37,7 @@ absl::StatusOr<std::shared_ptr<Workspace>> Workspace::Open(std::shared_ptr<const
     });
   };
   std::shared_ptr<Workspace> workspace(new Workspace(std::move(endpoint), std::move(gpu)), destroy);
-  KETSTREAM_TRY(workspace->Start(device, deadline));
+  ABSL_RETURN_IF_ERROR(workspace->Start(device, deadline));
   return workspace;
 }
 
@@ -175,7 +175,7 @@ absl::StatusOr<v1::AllocateRegionResponse> Workspace::Allocate(v1::RegionKind ki
 
 absl::StatusOr<Descriptor> Workspace::Redeem(const std::string& token) const {
   absl::StatusOr<Descriptor> descriptor = [&]() -> absl::StatusOr<Descriptor> {
-    KETSTREAM_LET(socket, ConnectTo(descriptor_socket_));
+    ABSL_ASSIGN_OR_RETURN(auto socket, ConnectTo(descriptor_socket_));
     if (send(socket.get(), token.data(), token.size(), MSG_NOSIGNAL) < 0) {
       return absl::ErrnoToStatus(errno, descriptor_socket_);
     }
@@ -188,7 +188,7 @@ absl::StatusOr<Descriptor> Workspace::Redeem(const std::string& token) const {
 
 absl::StatusOr<MappedRegion> Workspace::AddRegion(v1::RegionKind kind, uint64_t bytes,
                                                   absl::Time deadline, Map map) const {
-  KETSTREAM_LET(region, Allocate(kind, bytes, deadline));
+  ABSL_ASSIGN_OR_RETURN(auto region, Allocate(kind, bytes, deadline));
   absl::StatusOr<MappedRegion> mapped = map(region);
   if (!mapped.ok()) Release(region.region_id());
   return mapped;
@@ -202,8 +202,8 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time
     return absl::ResourceExhaustedError("no more shared host memory");
   }
   const auto map = [&](const v1::AllocateRegionResponse& region) -> absl::StatusOr<MappedRegion> {
-    KETSTREAM_LET(descriptor, Redeem(region.descriptor_token()));
-    KETSTREAM_LET(data, MapShared(descriptor, region.bytes()));
+    ABSL_ASSIGN_OR_RETURN(auto descriptor, Redeem(region.descriptor_token()));
+    ABSL_ASSIGN_OR_RETURN(auto data, MapShared(descriptor, region.bytes()));
     return MappedRegion{region.region_id(), region.bytes(), data, std::move(descriptor)};
   };
   auto region = AddRegion(v1::REGION_KIND_HOST_DESCRIPTOR, bytes, deadline, map);
@@ -219,14 +219,14 @@ absl::StatusOr<MappedRegion> Workspace::AddHostRegion(uint64_t bytes, absl::Time
 
 absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Time deadline) {
   if (goes_through_host_) {
-    KETSTREAM_LET(data, gpu_->Allocate(bytes));
+    ABSL_ASSIGN_OR_RETURN(auto data, gpu_->Allocate(bytes));
     return MappedRegion{++own_regions_, bytes, data};
   }
   if (by_handle_) return AddByHandle(bytes, deadline);
-  KETSTREAM_TRY(descriptor_access_);
+  ABSL_RETURN_IF_ERROR(descriptor_access_);
   const auto map = [&](const v1::AllocateRegionResponse& region) -> absl::StatusOr<MappedRegion> {
-    KETSTREAM_LET(descriptor, Redeem(region.descriptor_token()));
-    KETSTREAM_LET(data, gpu_->Import(descriptor, region.bytes()));
+    ABSL_ASSIGN_OR_RETURN(auto descriptor, Redeem(region.descriptor_token()));
+    ABSL_ASSIGN_OR_RETURN(auto data, gpu_->Import(descriptor, region.bytes()));
     return MappedRegion{region.region_id(), region.bytes(), data};
   };
   auto region = AddRegion(v1::REGION_KIND_DEVICE_DESCRIPTOR, bytes, deadline, map);
@@ -237,7 +237,7 @@ absl::StatusOr<MappedRegion> Workspace::AddDeviceRegion(uint64_t bytes, absl::Ti
 }
 
 absl::StatusOr<MappedRegion> Workspace::AddByHandle(uint64_t bytes, absl::Time deadline) const {
-  KETSTREAM_LET(region, Allocate(v1::REGION_KIND_DEVICE_IPC_HANDLE, bytes, deadline));
+  ABSL_ASSIGN_OR_RETURN(auto region, Allocate(v1::REGION_KIND_DEVICE_IPC_HANDLE, bytes, deadline));
   const absl::StatusOr<Gpu::Mapping> data = gpu_->OpenIpcHandle(region.ipc_handle());
   if (data.ok()) return MappedRegion{region.region_id(), region.bytes(), *data};
   Release(region.region_id());
