@@ -1,7 +1,7 @@
 add_library(ketstream_kernels STATIC
   catalogue.cc circuit_of.cc encodings.cc error.cc fault.cc gram.cc loop.cc row_check.cc
   chain/chain.cc chain/loops.cc math/residues.cc
-  circuit/adjoint.cc circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/exchange.cc
+  circuit/adjoint.cc circuit/check.cc circuit/compiled.cc circuit/emitter.cc circuit/layout.cc
   circuit/expressions.cc circuit/footprint.cc circuit/fuser.cc circuit/lower.cc circuit/schedule.cc circuit/unitary.cc
   cpu/chain.cc cpu/circuit.cc cpu/circuit_tiles.cc cpu/gram.cc cpu/jobs.cc cpu/kernels.cc cpu/layered.cc
   cpu/normalise.cc cpu/product.cc
@@ -27,7 +27,7 @@ if(KETSTREAM_CUDA)
   add_library(ketstream_kernels_cuda STATIC
     cuda/blas.cc cuda/chain.cu cuda/circuit.cu cuda/circuit_loops.cc cuda/encode.cu cuda/gram.cu
     cuda/gram_loops.cc cuda/residues.cu
-    cuda/job_loops.cc cuda/jobs.cu cuda/kernels.cc cuda/status.cc cuda/unwind.cu
+    cuda/job_loops.cc cuda/jobs.cu cuda/kernels.cc cuda/status.cc cuda/backward.cu
     cuda/layered_complex64.cu cuda/layered_complex128.cu
     cuda/normalise.cu cuda/product.cu)
   target_link_libraries(ketstream_kernels_cuda PUBLIC ketstream_kernels CUDA::cudart_static)

@@ -10,7 +10,7 @@ namespace ketstream::kernels {
 namespace {
 
 using Factor = Product::Factor;
-using Result = absl::StatusOr<Recipe>;
+using Result = absl::StatusOr<Family>;
 
 absl::StatusOr<Pairs> NamedPairs(std::string_view name, int qubits) {
   Pairs pairs;
@@ -86,9 +86,9 @@ Result QiskitZz(const Options& options, int qubits) {
 
 // NOLINTEND(bugprone-unchecked-optional-access)
 
-template <auto kRecipe>
+template <auto kFamily>
 Result Fixed(const Options& /*options*/, int /*qubits*/) {
-  return kRecipe;
+  return kFamily;
 }
 
 }  // namespace
@@ -106,54 +106,54 @@ std::span<const Encoding> Encodings() {
        .max_gram_qubits = kMaxAmplitudeQubits,
        .max_expect_qubits = kMaxQubits,
        .defaults = {.pad_with = 0.0},
-       .recipe = Amplitude},
+       .family = Amplitude},
       {.name = "basis",
        .equals = "QDP basis",
        .row_length = RowLength::kOne,
-       .recipe = Fixed<Basis{}>},
+       .family = Fixed<Basis{}>},
       {.name = "angle",
        .equals = "QDP angle",
        .row_length = RowLength::kQubits,
-       .recipe = Fixed<Product{.factor = Factor::kRotateY}>},
+       .family = Fixed<Product{.factor = Factor::kRotateY}>},
       {.name = "phase",
        .equals = "QDP phase",
        .row_length = RowLength::kQubits,
-       .recipe = Fixed<Product{.factor = Factor::kPhase}>},
+       .family = Fixed<Product{.factor = Factor::kPhase}>},
       {.name = "iqp-z",
        .equals = "QDP iqp-z",
        .row_length = RowLength::kQubits,
-       .recipe = Fixed<Product{.factor = Factor::kPhase, .final_hadamard = true}>},
+       .family = Fixed<Product{.factor = Factor::kPhase, .final_hadamard = true}>},
       {.name = "iqp",
        .equals = "QDP iqp",
        .row_length = RowLength::kQubitsAndPairs,
        .max_gram_qubits = kMaxQubits,
        .max_expect_qubits = kMaxQubits,
-       .recipe = Fixed<Layered{.final_hadamard = true}>},
+       .family = Fixed<Layered{.final_hadamard = true}>},
       {.name = "pennylane-angle",
        .equals = "PennyLane AngleEmbedding",
        .row_length = RowLength::kUpToQubits,
        .defaults = {.rotation = "X"},
-       .recipe = PennyLaneAngle},
+       .family = PennyLaneAngle},
       {.name = "pennylane-basis",
        .equals = "PennyLane BasisEmbedding",
        .row_length = RowLength::kQubits,
-       .recipe = Fixed<Basis{.from_bits = true}>},
+       .family = Fixed<Basis{.from_bits = true}>},
       {.name = "pennylane-iqp",
        .equals = "PennyLane IQPEmbedding",
        .row_length = RowLength::kQubits,
        .defaults = {.reps = 1, .entanglement = "full"},
-       .recipe = PennyLaneIqp},
+       .family = PennyLaneIqp},
       {.name = "qiskit-z",
        .equals = "Qiskit z_feature_map",
        .row_length = RowLength::kQubits,
        .defaults = {.reps = 2, .alpha = 2.0},
-       .recipe = QiskitZ},
+       .family = QiskitZ},
       {.name = "qiskit-zz",
        .equals = "Qiskit zz_feature_map",
        .row_length = RowLength::kQubits,
        .min_qubits = 2,
        .defaults = {.reps = 2, .alpha = 2.0, .entanglement = "full"},
-       .recipe = QiskitZz},
+       .family = QiskitZz},
   });
   return *kEncodings;
 }

@@ -17,49 +17,49 @@ class Drafter {
                  .qubit0_is_high = Qubit0IsHigh(encoding),
                  .inputs = columns} {}
 
-  std::optional<circuit::Circuit> operator()(const Normalise& recipe) {
-    circuit_.amplitude_pad.emplace(recipe.pad.re, recipe.pad.im);
+  std::optional<circuit::Circuit> operator()(const Normalise& family) {
+    circuit_.amplitude_pad.emplace(family.pad.re, family.pad.im);
     return std::move(circuit_);
   }
 
-  std::optional<circuit::Circuit> operator()(const Product& recipe) {
-    const bool is_phase = recipe.factor == Product::Factor::kPhase;
+  std::optional<circuit::Circuit> operator()(const Product& family) {
+    const bool is_phase = family.factor == Product::Factor::kPhase;
     for (uint32_t k = 0; k < circuit_.inputs; ++k) {
-      const uint32_t angle = Scaled(is_phase ? recipe.scale : 2 * recipe.scale, Input(k));
+      const uint32_t angle = Scaled(is_phase ? family.scale : 2 * family.scale, Input(k));
       layer_.push_back(is_phase ? Phase(angle, {k})
-                                : Rotation({"XYZ"[static_cast<int>(recipe.factor)]}, {k}, angle));
+                                : Rotation({"XYZ"[static_cast<int>(family.factor)]}, {k}, angle));
     }
-    if (is_phase) return Repeated(recipe.reps, recipe.final_hadamard);
+    if (is_phase) return Repeated(family.reps, family.final_hadamard);
     circuit_.gates = std::move(layer_);
     return std::move(circuit_);
   }
 
-  std::optional<circuit::Circuit> operator()(const Layered& recipe) {
+  std::optional<circuit::Circuit> operator()(const Layered& family) {
     const auto n = static_cast<uint32_t>(circuit_.qubits);
     std::vector<uint32_t> shifted;
     for (uint32_t k = 0; k < n; ++k) {
-      const uint32_t angle = Scaled(recipe.scale, Input(k));
-      layer_.push_back(recipe.centred ? Rotation("Z", {k}, angle) : Phase(angle, {k}));
-      shifted.push_back(Of(Function::kSubtract, Add({.value = recipe.shift}), Input(k)));
+      const uint32_t angle = Scaled(family.scale, Input(k));
+      layer_.push_back(family.centred ? Rotation("Z", {k}, angle) : Phase(angle, {k}));
+      shifted.push_back(Of(Function::kSubtract, Add({.value = family.shift}), Input(k)));
     }
-    for (uint32_t j = 0, column = n; recipe.coupling == Layered::Coupling::kColumns && j < n; ++j) {
+    for (uint32_t j = 0, column = n; family.coupling == Layered::Coupling::kColumns && j < n; ++j) {
       for (uint32_t k = j + 1; k < n; ++k)
-        layer_.push_back(Phase(Scaled(recipe.scale, Input(column++)), {j, k}));
+        layer_.push_back(Phase(Scaled(family.scale, Input(column++)), {j, k}));
     }
     std::map<std::pair<uint32_t, uint32_t>, int> counts;
     for (const auto& [first, second] : pairs_) ++counts[std::minmax(first, second)];
     for (const auto& [pair, count] : counts) {
       const auto [j, k] = pair;
       const uint32_t angle =
-          Scaled(recipe.scale * count, Of(Function::kMultiply, shifted[j], shifted[k]));
+          Scaled(family.scale * count, Of(Function::kMultiply, shifted[j], shifted[k]));
       layer_.emplace_back(Rotation("ZZ", {j, k}, angle)).label = "entanglement";
-      if (!recipe.centred) layer_.push_back(Phase(Scaled(0.5, angle), {}));
+      if (!family.centred) layer_.push_back(Phase(Scaled(0.5, angle), {}));
     }
-    return Repeated(recipe.reps, recipe.final_hadamard);
+    return Repeated(family.reps, family.final_hadamard);
   }
 
-  std::optional<circuit::Circuit> operator()(const Basis& /*recipe*/) { return std::nullopt; }
-  std::optional<circuit::Circuit> operator()(const Interpreted& /*recipe*/) { return std::nullopt; }
+  std::optional<circuit::Circuit> operator()(const Basis& /*family*/) { return std::nullopt; }
+  std::optional<circuit::Circuit> operator()(const Interpreted& /*family*/) { return std::nullopt; }
 
  private:
   uint32_t Add(circuit::Node node) {
@@ -101,7 +101,7 @@ class Drafter {
 
 std::optional<circuit::Circuit> CircuitOf(const Program& encoding, uint64_t columns,
                                           const Pairs& pairs) {
-  return std::visit(Drafter(encoding, columns, pairs), encoding.recipe);
+  return std::visit(Drafter(encoding, columns, pairs), encoding.family);
 }
 
 }  // namespace ketstream::kernels

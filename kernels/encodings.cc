@@ -96,8 +96,8 @@ absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, 
   absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
   if (!chain.ok()) return program.qubits > kMaxQubits ? chain.status() : absl::OkStatus();
   program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
-  if (program.qubits > kMaxQubits && !std::holds_alternative<Product>(program.recipe))
-    program.recipe = Interpreted{program.chain->angles()};
+  if (program.qubits > kMaxQubits && !std::holds_alternative<Product>(program.family))
+    program.family = Interpreted{program.chain->angles()};
   return absl::OkStatus();
 }
 
@@ -108,7 +108,7 @@ absl::Status AddFromCircuit(const Request& request, const Options& options,
   const bool has_pairs = options.entanglement.has_value();
   const bool wants_chain =
       (is_gram && has_pairs) || (request.purpose == Purpose::kExpectations &&
-                                 (has_pairs || std::holds_alternative<Product>(program.recipe)));
+                                 (has_pairs || std::holds_alternative<Product>(program.family)));
   if (!wants_chain && request.purpose != Purpose::kGradient) return absl::OkStatus();
   const auto [fewest, most] = ColumnRange(program.row_length, program.qubits);
   ABSL_ASSIGN_OR_RETURN(auto pairs,
@@ -132,15 +132,15 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
   }
   ABSL_ASSIGN_OR_RETURN(auto compiled, circuit::Compiled::From(source, circuit::Direction::kForward,
                                                                limits.compile_bytes));
-  Interpreted recipe = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
+  Interpreted family = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
                         source.qubit0_is_high};
   if (source.amplitude_pad) {
     const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()},
                              source.unit_rows};
-    recipe.start = std::make_shared<const Program>(
+    family.start = std::make_shared<const Program>(
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
-  program.recipe = recipe;
+  program.family = family;
   program.adjoint = AdjointOf(source, limits);
   ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
   return std::make_shared<const Program>(std::move(program));
@@ -200,15 +200,15 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
   ABSL_RETURN_IF_ERROR(CheckRanges(request.options, limits));
   ABSL_ASSIGN_OR_RETURN(auto options, WithDefaults(*encoding, request.options));
   const auto qubits = static_cast<int>(request.qubits);
-  ABSL_ASSIGN_OR_RETURN(auto recipe, encoding->recipe(options, qubits));
-  Program program = {encoding->name, qubits, encoding->row_length, recipe};
+  ABSL_ASSIGN_OR_RETURN(auto family, encoding->family(options, qubits));
+  Program program = {encoding->name, qubits, encoding->row_length, family};
   ABSL_RETURN_IF_ERROR(AddFromCircuit(request, options, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }
 
 uint64_t BytesOf(const Program& program) {
   const auto* gates =
-      program.qubits <= kMaxQubits ? std::get_if<Interpreted>(&program.recipe) : nullptr;
+      program.qubits <= kMaxQubits ? std::get_if<Interpreted>(&program.family) : nullptr;
   // A circuit may have a second program for its start.
   return sizeof(program) + (gates != nullptr ? sizeof(program) + gates->compiled->bytes() : 0) +
          (program.adjoint != nullptr ? program.adjoint->bytes() : 0) +
@@ -221,7 +221,7 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
       request.purpose == Purpose::kStates || request.purpose == Purpose::kGradient;
   if (needs_states && program->qubits > kMaxQubits)
     return circuit::TooWideForStates(program->qubits);
-  const auto* gates = std::get_if<Interpreted>(&program->recipe);
+  const auto* gates = std::get_if<Interpreted>(&program->family);
   const auto size = gates != nullptr ? gates->compiled->size() : circuit::Size();
   const auto [fewest, most] = gates != nullptr ? std::pair(size.inputs, size.inputs)
                                                : ColumnRange(program->row_length, program->qubits);
@@ -242,7 +242,7 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
   }
   // A circuit's rows may be complex if they are its start and no angle reads them.
   const bool takes_complex = gates != nullptr ? size.columns_read == 0
-                                              : std::holds_alternative<Normalise>(program->recipe);
+                                              : std::holds_alternative<Normalise>(program->family);
   if (IsComplex(request.input) && !takes_complex) {
     return Error(Cause::kBadShape, absl::StrCat(program->encoding, " takes real values, not ",
                                                 NameOf(request.input)));

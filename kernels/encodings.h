@@ -64,7 +64,7 @@ struct Encoding {
   // Exactly the options that the encoding has are set.
   Options defaults;
   // Takes `defaults` overlaid with the request's options, whose ranges have been checked.
-  absl::StatusOr<Recipe> (*recipe)(const Options& options, int qubits);
+  absl::StatusOr<Family> (*family)(const Options& options, int qubits);
 };
 
 std::span<const Encoding> Encodings();

@@ -17,12 +17,13 @@
 
 namespace ketstream::kernels {
 
-using Job = std::variant<
-    training::Fold, training::Collect, training::SumCotangentSizes, training::ScaleCotangents,
-    training::Measure, training::Observe, training::WorkOut, training::Unwind,
-    training::AddUpWeights, training::Project, training::WriteRowGradient, training::MeasureBasis,
-    chain::Evaluate, chain::MakeSites, chain::Surround, chain::MeasureTerms, chain::AddUpTerms,
-    CheckFactors<Product>, CheckFactors<Basis>, CheckFactors<Layered>, CheckAmplitudes>;
+using Job = std::variant<training::Fold, training::Collect, training::SumCotangentSizes,
+                         training::ScaleCotangents, training::Measure, training::Observe,
+                         training::RowArithmetic, training::BackwardPass, training::AddUpWeights,
+                         training::Project, training::WriteRowGradient, training::MeasureBasis,
+                         chain::Evaluate, chain::MakeSites, chain::ExtendEnvironments,
+                         chain::MeasureTerms, chain::AddUpTerms, CheckFactors<Product>,
+                         CheckFactors<Basis>, CheckFactors<Layered>, CheckAmplitudes>;
 
 template <typename Own, typename Report>
 KETSTREAM_INLINE void RunIndex(const Own& job, int64_t index, Report report) {
@@ -40,12 +41,12 @@ struct Effort {
 };
 
 // As in Kernels, making a loop runs nothing.
-class Executor {
+class JobRunner {
  public:
-  virtual ~Executor() = default;
+  virtual ~JobRunner() = default;
 
   // Measure and Unwind give a part for each 2^this of a row's amplitudes.
-  virtual int part_qubits() const = 0;
+  virtual int summed_qubits() const = 0;
   // The scratch with which a group of rows runs best.
   virtual uint64_t group_bytes() const = 0;
 
@@ -62,22 +63,22 @@ class Executor {
 // Gathers loops.
 class Sequence {
  public:
-  explicit Sequence(const Executor& executor) : executor_(executor) {}
+  explicit Sequence(const JobRunner& jobs) : jobs_(jobs) {}
 
   void Add(Loop loop) { loops_.push_back(std::move(loop)); }
   void Add(Loops loops) { std::ranges::move(loops, std::back_inserter(loops_)); }
   void Add(const Job& job, int64_t indices, Effort effort) {
-    if (indices > 0) Add(executor_.Run(job, indices, effort));
+    if (indices > 0) Add(jobs_.Run(job, indices, effort));
   }
   template <typename Table>
   void Upload(std::shared_ptr<const void> owner, const Table& table, std::byte* to) {
-    Add(executor_.Upload(std::move(owner), std::as_bytes(std::span(table)), to));
+    Add(jobs_.Upload(std::move(owner), std::as_bytes(std::span(table)), to));
   }
 
   Loops Finish() && { return std::move(loops_); }
 
  private:
-  const Executor& executor_;
+  const JobRunner& jobs_;
   Loops loops_;
 };
 

@@ -20,8 +20,8 @@ std::string Text(Number value) {
 }
 
 const circuit::Compiled& CircuitOf(const Plan& plan) {
-  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
-  return recipe != nullptr ? *recipe->compiled : *plan.program->chain->angles();
+  const auto* family = std::get_if<Interpreted>(&plan.family());
+  return family != nullptr ? *family->compiled : *plan.program->chain->angles();
 }
 
 }  // namespace

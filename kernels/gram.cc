@@ -19,15 +19,15 @@ int64_t MostSlices(int64_t length) {
 }
 
 // What stands for a row in each family. A new family doesn't compile until it has one of these.
-Features FeaturesFor(const Layered& /*recipe*/, const Shape& shape) {
+Features FeaturesFor(const Layered& /*family*/, const Shape& shape) {
   return {Form::kStates, shape.output, shape.amplitudes()};
 }
 
-Features FeaturesFor(const Interpreted& /*recipe*/, const Shape& shape) {
+Features FeaturesFor(const Interpreted& /*family*/, const Shape& shape) {
   return {Form::kStates, shape.output, shape.amplitudes()};
 }
 
-Features FeaturesFor(const Normalise& /*recipe*/, const Shape& shape) {
+Features FeaturesFor(const Normalise& /*family*/, const Shape& shape) {
   // Each slice then starts on a multiple of 16 bytes, even as residues.
   const int64_t unit = 16 * MostSlices(shape.columns + 1);
   return {Form::kUnitRows, IsComplex(shape.input) ? shape.output : EntryType(shape),
@@ -35,14 +35,14 @@ Features FeaturesFor(const Normalise& /*recipe*/, const Shape& shape) {
 }
 
 // A qubit without a column is |0> in every state, and needs no Bloch vector.
-Features FeaturesFor(const Product& /*recipe*/, const Shape& shape) {
+Features FeaturesFor(const Product& /*family*/, const Shape& shape) {
   return {Form::kBlochVectors, ScalarType::kFloat64, 3 * shape.columns};
 }
 
 // Nor do the qubits beyond an index's 63 bits.
-Features FeaturesFor(const Basis& recipe, const Shape& shape) {
+Features FeaturesFor(const Basis& family, const Shape& shape) {
   return {Form::kBlochVectors, ScalarType::kFloat64,
-          3 * (recipe.from_bits ? shape.columns : shape.index_bits())};
+          3 * (family.from_bits ? shape.columns : shape.index_bits())};
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ Features FeaturesOf(const Plan& plan, double chain_slowness) {
         chain_slowness * FlopsOf(sites, 1) < std::ldexp(8, shape.qubits))
       return sites;
   }
-  return std::visit([&](const auto& recipe) { return FeaturesFor(recipe, shape); }, plan.recipe());
+  return std::visit([&](const auto& family) { return FeaturesFor(family, shape); }, plan.family());
 }
 
 int SlicesFor(const Features& features, int64_t entries) {

@@ -58,7 +58,7 @@ constexpr ScalarType EntryType(const Shape& shape) {
 // added up in double precision. It divides the features' length.
 int SlicesFor(const Features& features, int64_t entries);
 
-struct Tile {
+struct MatrixTile {
   Features features;
   // The features of `rows` rows and of `columns` rows.
   const void* left = nullptr;

@@ -8,7 +8,7 @@
 
 namespace ketstream::kernels {
 
-class Executor;
+class JobRunner;
 namespace training {
 struct Measure;
 }  // namespace training
@@ -24,9 +24,9 @@ struct Arrays {
 };
 
 // Making a loop reads no array and runs nothing. Loops must not outlive this. Thread-safe.
-class Kernels {
+class Backend {
  public:
-  virtual ~Kernels() = default;
+  virtual ~Backend() = default;
 
   // What should stand for the plan's rows in a matrix. Its Plain() form will do too.
   virtual Features FeaturesFor(const Plan& plan) const = 0;
@@ -44,9 +44,9 @@ class Kernels {
   virtual Loops WriteFeatures(const Plan& plan, const Features& features,
                               const Arrays& arrays) const = 0;
 
-  virtual Loops WriteTile(const Tile& tile) const = 0;
+  virtual Loops WriteTile(const MatrixTile& tile) const = 0;
 
-  virtual const Executor& executor() const = 0;
+  virtual const JobRunner& jobs() const = 0;
 };
 
 }  // namespace ketstream::kernels

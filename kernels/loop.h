@@ -10,7 +10,7 @@
 
 namespace ketstream::kernels {
 
-// What a lane gives the kernels that it runs. Each kind of device derives its own.
+// What a worker gives the kernels that it runs. Each kind of device derives its own.
 struct Context {};
 
 // Its units run in order, and where they are cut into stretches changes no bit of the result. The

@@ -114,7 +114,7 @@ struct Interpreted {
   bool qubit0_is_high = false;
 };
 
-using Recipe = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
+using Family = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
 
 // How many values a row has, for n qubits.
 enum class RowLength : uint8_t { kOne, kQubits, kUpToQubits, kQubitsAndPairs, kUpToAmplitudes };
@@ -126,7 +126,7 @@ struct Program {
   int qubits = 0;
   // A circuit has its own number of inputs instead.
   RowLength row_length = RowLength::kOne;
-  Recipe recipe;
+  Family family;
   // For gradients. An encoding has it only if it was compiled for those, and for one length of row.
   std::shared_ptr<const circuit::Adjoint> adjoint;
   // Null if it is none. An encoding has it only if it was compiled for a purpose that can use it.
@@ -136,16 +136,16 @@ struct Program {
 // Whether the qubit that its framework calls 0 is the most significant bit of an index.
 inline bool Qubit0IsHigh(const Program& program) {
   return std::visit(
-      []<typename Family>(const Family& recipe) {
-        if constexpr (std::is_same_v<Family, Normalise>) {
+      []<typename FamilyType>(const FamilyType& family) {
+        if constexpr (std::is_same_v<FamilyType, Normalise>) {
           return false;
-        } else if constexpr (std::is_same_v<Family, Basis>) {
-          return recipe.from_bits;
+        } else if constexpr (std::is_same_v<FamilyType, Basis>) {
+          return family.from_bits;
         } else {
-          return recipe.qubit0_is_high;
+          return family.qubit0_is_high;
         }
       },
-      program.recipe);
+      program.family);
 }
 
 // A program, and rows that suit it.
@@ -155,13 +155,13 @@ struct Plan {
   // A circuit's, if it has any.
   std::shared_ptr<const std::vector<double>> weights;
 
-  const Recipe& recipe() const { return program->recipe; }
+  const Family& family() const { return program->family; }
   std::span<const double> weight_values() const {
     return weights != nullptr ? *weights : std::span<const double>();
   }
   // For a circuit that starts from an encoding of its rows, that encoding's plan.
   std::optional<Plan> Start() const {
-    const auto* circuit = std::get_if<Interpreted>(&recipe());
+    const auto* circuit = std::get_if<Interpreted>(&family());
     if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
     return Plan{circuit->start, shape};
   }

@@ -11,32 +11,33 @@ namespace {
 template <typename Visit>
 void VisitCheck(const Plan& plan, const void* input, Visit visit) {
   std::visit(
-      [&]<typename Family>(const Family& recipe) {
-        if constexpr (!std::is_same_v<Family, Normalise> && !std::is_same_v<Family, Interpreted>)
-          visit(CheckFactors<Family>{plan.shape, recipe, {input, plan.shape.input}});
+      [&]<typename FamilyType>(const FamilyType& family) {
+        if constexpr (!std::is_same_v<FamilyType, Normalise> &&
+                      !std::is_same_v<FamilyType, Interpreted>)
+          visit(CheckFactors<FamilyType>{plan.shape, family, {input, plan.shape.input}});
       },
-      plan.recipe());
+      plan.family());
 }
 
 }  // namespace
 
-Loops CheckValues(const Executor& executor, const Plan& plan, const Arrays& arrays) {
+Loops CheckValues(const JobRunner& jobs, const Plan& plan, const Arrays& arrays) {
   const Shape& shape = plan.shape;
-  Sequence sequence(executor);
+  Sequence sequence(jobs);
   VisitCheck(plan, arrays.input, [&](const auto& check) {
     sequence.Add(check, shape.rows * check.in_row(), {8, 500});
   });
   const Plan start = plan.Start().value_or(plan);
-  if (const auto* recipe = std::get_if<Normalise>(&start.recipe())) {
+  if (const auto* family = std::get_if<Normalise>(&start.family())) {
     using Stage = CheckAmplitudes::Stage;
     for (const Stage stage : {Stage::kClear, Stage::kScan, Stage::kJudge}) {
       const CheckAmplitudes check = {shape,
-                                     *recipe,
+                                     *family,
                                      {const_cast<std::byte*>(arrays.input), shape.input},
                                      reinterpret_cast<uint8_t*>(arrays.scratch),
                                      stage};
       const int64_t in_row = stage == Stage::kScan ? check.pieces() : 1;
-      const bool reads_row = stage == Stage::kScan || (stage == Stage::kJudge && recipe->unit_rows);
+      const bool reads_row = stage == Stage::kScan || (stage == Stage::kJudge && family->unit_rows);
       const double values = reads_row ? static_cast<double>(CeilDiv(shape.columns, in_row)) : 1;
       sequence.Add(check, shape.rows * in_row, {16 * values, 50 + 10 * values});
     }
@@ -47,13 +48,13 @@ Loops CheckValues(const Executor& executor, const Plan& plan, const Arrays& arra
 Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
   const Shape& shape = plan.shape;
   const auto end = static_cast<int64_t>(bytes / SizeOf(shape.input));
-  if (const auto* recipe = std::get_if<Normalise>(&plan.recipe())) {
-    return ScanValues(shape, *recipe, input, end);
+  if (const auto* family = std::get_if<Normalise>(&plan.family())) {
+    return ScanValues(shape, *family, input, end);
   }
   if (const std::optional<Plan> start = plan.Start()) {
-    return ScanValues(shape, std::get<Normalise>(start->recipe()), input, end);
+    return ScanValues(shape, std::get<Normalise>(start->family()), input, end);
   }
-  if (std::holds_alternative<Interpreted>(plan.recipe())) {
+  if (std::holds_alternative<Interpreted>(plan.family())) {
     // Its angles take too long to work out here, so the engine checks those.
     for (const RealInput values = {input, shape.input}; values_ < end; ++values_) {
       if (IsFinite(values[values_])) continue;
@@ -73,9 +74,9 @@ Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
   return first;
 }
 
-Fault RowCheck::ScanValues(const Shape& shape, const Normalise& recipe, const void* input,
+Fault RowCheck::ScanValues(const Shape& shape, const Normalise& family, const void* input,
                            int64_t end) {
-  const bool padded = PadSquares(shape, recipe, Prescale(0)) != 0;
+  const bool padded = PadSquares(shape, family, Prescale(0)) != 0;
   return VisitInput(shape.input, input, [&](const auto* values) {
     while (values_ < end) {
       const int64_t row = values_ / shape.columns;
@@ -86,12 +87,12 @@ Fault RowCheck::ScanValues(const Shape& shape, const Normalise& recipe, const vo
         const auto value = Widen(values[i]);
         if (!IsFinite(value)) return MakeFault(row, i - start, FaultKind::kNotFinite);
         has_norm = has_norm || Square(value * Prescale(0)) != 0;
-        if (recipe.unit_rows) squares_ += Square(value);
+        if (family.unit_rows) squares_ += Square(value);
       }
       const bool whole = stop == start + shape.columns;
       if (whole && !has_norm) return MakeFault(row, 0, FaultKind::kZeroNorm);
-      if (whole && recipe.unit_rows &&
-          !IsUnit(std::exchange(squares_, 0) + PadSquares(shape, recipe, 1)))
+      if (whole && family.unit_rows &&
+          !IsUnit(std::exchange(squares_, 0) + PadSquares(shape, family, 1)))
         return MakeFault(row, 0, FaultKind::kNotUnit);
       values_ = stop;
       has_norm_ = has_norm && !whole;

@@ -9,7 +9,7 @@ namespace ketstream::kernels {
 
 // The same check as an engine's loops, for rows that are in a place. It leaves out a circuit's
 // angles, and needs a byte of scratch for each row.
-Loops CheckValues(const Executor& executor, const Plan& plan, const Arrays& arrays);
+Loops CheckValues(const JobRunner& jobs, const Plan& plan, const Arrays& arrays);
 
 class RowCheck {
  public:
@@ -17,7 +17,7 @@ class RowCheck {
   Fault UpTo(const Plan& plan, const void* input, uint64_t bytes);
 
  private:
-  Fault ScanValues(const Shape& shape, const Normalise& recipe, const void* input, int64_t end);
+  Fault ScanValues(const Shape& shape, const Normalise& family, const void* input, int64_t end);
 
   int64_t values_ = 0;
   // Whether the row that has partly arrived has a value that isn't zero.

@@ -4,7 +4,7 @@ add_library(ketstream_engine STATIC
   engine/training_work.cc engine/work.cc)
 target_link_libraries(ketstream_engine PUBLIC ketstream_kernels absl::any_invocable absl::node_hash_map spdlog::spdlog)
 if(KETSTREAM_CUDA)
-  target_sources(ketstream_engine PRIVATE engine/cuda_device.cc engine/cuda_lane.cc)
+  target_sources(ketstream_engine PRIVATE engine/cuda_device.cc engine/cuda_worker.cc)
   target_link_libraries(ketstream_engine PRIVATE ketstream_kernels_cuda CUDA::nvtx3)
 else()
   target_sources(ketstream_engine PRIVATE engine/no_cuda.cc)

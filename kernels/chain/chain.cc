@@ -48,15 +48,15 @@ struct Condition {
 class Builder {
  public:
   // The steps' angles name nodes, in the place of their sources.
-  struct Line {
-    std::vector<Step> steps;
+  struct Site {
+    std::vector<SiteGate> gates;
     // Of the bond to its right.
     int bits = 0;
     // On each side, a bit of the bond that still equals the qubit's value, or zero.
     std::array<uint32_t, 2> copies = {};
   };
 
-  explicit Builder(int64_t qubits) : lines(qubits), matrices(kFixed.begin(), kFixed.end()) {}
+  explicit Builder(int64_t qubits) : sites(qubits), matrices(kFixed.begin(), kFixed.end()) {}
 
   // Returns what is wrong, or nothing.
   std::string Add(const Gate& gate) {
@@ -74,19 +74,19 @@ class Builder {
       if (high != low + 1)
         return std::format("joins qubits {} and {}, which are not neighbours", low, high);
       AddPair(members[0], members[1], gate);
-      if (lines[low].bits > kMaxBondBits) {
+      if (sites[low].bits > kMaxBondBits) {
         return std::format("makes the bond between qubits {} and {} {}, and the limit is {}", low,
-                           high, 1 << lines[low].bits, kMaxBond);
+                           high, 1 << sites[low].bits, kMaxBond);
       }
     }
     for (const Member& each : members) {
-      if (lines[each.qubit].steps.size() > kMaxSteps)
-        return std::format("gives qubit {} more than {} steps", each.qubit, kMaxSteps);
+      if (sites[each.qubit].gates.size() > kMaxSiteGates)
+        return std::format("gives qubit {} more than {} steps", each.qubit, kMaxSiteGates);
     }
     return {};
   }
 
-  std::vector<Line> lines;
+  std::vector<Site> sites;
   std::vector<Matrix> matrices;
 
  private:
@@ -116,11 +116,11 @@ class Builder {
 
   // Multiplies by exp(i `scale` angle) where the control is met.
   void AddPhase(const Member& control, const Gate& gate, float scale, Condition where) {
-    const std::array copies = lines[control.qubit].copies;
+    const std::array copies = sites[control.qubit].copies;
     if (control.is_open) Apply(control.qubit, kX);
     Rotate(control.qubit, Axis::kPhase, gate, scale, where);
     if (control.is_open) Apply(control.qubit, kX);
-    lines[control.qubit].copies = copies;
+    sites[control.qubit].copies = copies;
   }
 
   void AddPair(Member first, Member second, const Gate& gate) {
@@ -155,9 +155,9 @@ class Builder {
     }
   }
 
-  uint32_t NewBit(uint32_t a, uint32_t b) { return 1U << lines[std::min(a, b)].bits++; }
+  uint32_t NewBit(uint32_t a, uint32_t b) { return 1U << sites[std::min(a, b)].bits++; }
   uint32_t& CopyOf(uint32_t qubit, uint32_t other) {
-    return lines[qubit].copies[other > qubit ? 1 : 0];
+    return sites[qubit].copies[other > qubit ? 1 : 0];
   }
 
   // A bit of the bond to `other` that has the qubit's value. Gates share one until the qubit
@@ -182,20 +182,20 @@ class Builder {
 
   void Apply(uint32_t qubit, uint32_t matrix, Condition where = {}) {
     const bool is_diagonal = Square(matrices[matrix][1]) + Square(matrices[matrix][2]) == 0;
-    AddStep(qubit, {.axis = Axis::kMatrix, .matrix = matrix}, where, is_diagonal);
+    AddSiteGate(qubit, {.axis = Axis::kMatrix, .matrix = matrix}, where, is_diagonal);
   }
 
   void Rotate(uint32_t qubit, Axis axis, const Gate& gate, float scale, Condition where) {
     const circuit::Source node = {circuit::Source::Table::kValues, gate.angle.value_or(0)};
-    AddStep(qubit, {.axis = axis, .angle = {node, scale}}, where, axis >= Axis::kZ);
+    AddSiteGate(qubit, {.axis = axis, .angle = {node, scale}}, where, axis >= Axis::kZ);
   }
 
-  void AddStep(uint32_t qubit, Step step, Condition where, bool is_diagonal) {
+  void AddSiteGate(uint32_t qubit, SiteGate own, Condition where, bool is_diagonal) {
     const int shift = where.other > qubit ? kMaxBondBits : 0;
-    step.mask = where.mask << shift;
-    step.values = where.values << shift;
-    lines[qubit].steps.push_back(step);
-    if (!is_diagonal) lines[qubit].copies = {};
+    own.mask = where.mask << shift;
+    own.values = where.values << shift;
+    sites[qubit].gates.push_back(own);
+    if (!is_diagonal) sites[qubit].copies = {};
   }
 };
 
@@ -217,21 +217,21 @@ absl::StatusOr<Chain> Chain::From(const circuit::Circuit& circuit) {
   ABSL_ASSIGN_OR_RETURN(auto expressions, circuit::CompileExpressions(circuit));
   Chain out;
   std::vector<Qubit> qubits;
-  std::vector<Step> steps;
-  for (const Builder::Line& line : builder.lines) {
-    const auto begin = static_cast<uint32_t>(steps.size());
-    for (Step step : line.steps) {
-      if (step.axis != Axis::kMatrix)
-        step.angle.source = expressions.sources[step.angle.source.index()];
-      steps.push_back(step);
+  std::vector<SiteGate> gates;
+  for (const Builder::Site& site : builder.sites) {
+    const auto begin = static_cast<uint32_t>(gates.size());
+    for (SiteGate own : site.gates) {
+      if (own.axis != Axis::kMatrix)
+        own.angle.source = expressions.sources[own.angle.source.index()];
+      gates.push_back(own);
     }
-    qubits.push_back({begin, static_cast<uint32_t>(steps.size()),
+    qubits.push_back({begin, static_cast<uint32_t>(gates.size()),
                       qubits.empty() ? uint8_t{0} : qubits.back().right_bits,
-                      static_cast<uint8_t>(line.bits)});
-    out.bond_ = std::max(out.bond_, 1 << line.bits);
+                      static_cast<uint8_t>(site.bits)});
+    out.bond_ = std::max(out.bond_, 1 << site.bits);
   }
-  out.mean_steps_ = static_cast<double>(steps.size()) / static_cast<double>(qubits.size());
-  out.tables_ = circuit::Packed::Of(qubits, steps, builder.matrices);
+  out.mean_gates_ = static_cast<double>(gates.size()) / static_cast<double>(qubits.size());
+  out.tables_ = circuit::Packed::Of(qubits, gates, builder.matrices);
   out.angles_ = std::make_shared<const circuit::Compiled>(
       circuit::Compiled::OfAngles(circuit, std::move(expressions)));
   return out;
@@ -239,7 +239,7 @@ absl::StatusOr<Chain> Chain::From(const circuit::Circuit& circuit) {
 
 Tables Chain::At(const std::byte* tables) const {
   Tables found = {};
-  tables_.Find(tables, found.qubits, found.steps, found.matrices);
+  tables_.Find(tables, found.qubits, found.gates, found.matrices);
   return found;
 }
 

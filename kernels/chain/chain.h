@@ -9,7 +9,7 @@
 namespace ketstream::kernels::chain {
 
 // This bounds the work of one GPU thread.
-inline constexpr uint32_t kMaxSteps = 8192;
+inline constexpr uint32_t kMaxSiteGates = 8192;
 
 class Chain {
  public:
@@ -17,7 +17,7 @@ class Chain {
   static absl::StatusOr<Chain> From(const circuit::Circuit& circuit);
 
   int bond() const { return bond_; }
-  double mean_steps() const { return mean_steps_; }
+  double mean_gates() const { return mean_gates_; }
   // It has the circuit's expressions, and no passes.
   const std::shared_ptr<const circuit::Compiled>& angles() const { return angles_; }
   // The memory that this holds.
@@ -29,7 +29,7 @@ class Chain {
 
  private:
   int bond_ = 1;
-  double mean_steps_ = 0;
+  double mean_gates_ = 0;
   std::shared_ptr<const circuit::Compiled> angles_;
   circuit::Packed tables_;
 };

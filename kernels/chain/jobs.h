@@ -46,11 +46,11 @@ struct MakeSites {
     Complex<double> zero = {exists ? 1.0 : 0.0, 0};
     Complex<double> one = {};
     for (uint32_t k = qubit.begin; exists && k < qubit.end; ++k) {
-      const Step step = tables.steps[k];
-      if (((left | right << kMaxBondBits) & step.mask) != step.values) continue;
-      const circuit::Matrix m = step.axis == circuit::Axis::kMatrix
-                                    ? tables.matrices[step.matrix]
-                                    : RotationOf(step, site / sites.qubits);
+      const SiteGate gate = tables.gates[k];
+      if (((left | right << kMaxBondBits) & gate.mask) != gate.values) continue;
+      const circuit::Matrix m = gate.axis == circuit::Axis::kMatrix
+                                    ? tables.matrices[gate.matrix]
+                                    : RotationOf(gate, site / sites.qubits);
       const Complex<double> before = zero;
       zero = m[0] * before + m[1] * one;
       one = m[2] * before + m[3] * one;
@@ -60,14 +60,14 @@ struct MakeSites {
   }
 
   // Unlike in a state, a small sine must keep its relative accuracy, which one of turns wouldn't.
-  KETSTREAM_INLINE circuit::Matrix RotationOf(const Step& step, int64_t row) const {
-    const double angle = step.angle.scale * Read(values.code, values.Of(row), step.angle.source);
-    return circuit::Rotation(step.axis, Complex<double>{std::cos(angle), std::sin(angle)});
+  KETSTREAM_INLINE circuit::Matrix RotationOf(const SiteGate& gate, int64_t row) const {
+    const double angle = gate.angle.scale * Read(values.code, values.Of(row), gate.angle.source);
+    return circuit::Rotation(gate.axis, Complex<double>{std::cos(angle), std::sin(angle)});
   }
 };
 
 // A row's overlaps with itself, as in sites.h, on one side of a bond.
-struct Passage {
+struct Transfer {
   const Complex<double>* site;
   int bond;
   bool leftwards;
@@ -104,7 +104,7 @@ struct Passage {
 };
 
 // For each qubit, the overlaps on all the qubits up to it, and on all from it on.
-struct Surroundings {
+struct Environments {
   Sites sites;
   Complex<double>* first;
 
@@ -117,18 +117,18 @@ struct Surroundings {
 };
 
 // One qubit further from each end. An index is a row, an end and a column.
-struct Surround {
-  Surroundings all;
-  int step;
+struct ExtendEnvironments {
+  Environments all;
+  int distance;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int bond = all.sites.bond;
     const int64_t row = i / bond / 2;
     const bool leftwards = i / bond % 2 != 0;
-    const int qubit = leftwards ? all.sites.qubits - 1 - step : step;
-    const Passage passage = {all.sites.At(row, qubit), bond, leftwards,
-                             all.At(row, qubit + (leftwards ? 1 : -1), leftwards)};
-    passage.Write(static_cast<int>(i % bond), all.At(row, qubit, leftwards));
+    const int qubit = leftwards ? all.sites.qubits - 1 - distance : distance;
+    const Transfer transfer = {all.sites.At(row, qubit), bond, leftwards,
+                               all.At(row, qubit + (leftwards ? 1 : -1), leftwards)};
+    transfer.Write(static_cast<int>(i % bond), all.At(row, qubit, leftwards));
   }
 };
 
@@ -150,46 +150,46 @@ struct Term {
 // Takes the first few terms one qubit further, or ends them. An index is a term, a row and a
 // column.
 struct MeasureTerms {
-  Surroundings all;
+  Environments all;
   int64_t rows;
   const Term* terms;
   const Letter* letters;
-  int step;
+  int distance;
   // Two overlaps for each term and row, which take turns.
   Complex<double>* passing;
   // For each term's number, each row and each column.
-  double* parts;
+  double* partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int bond = all.sites.bond;
     const auto column = static_cast<int>(i % bond);
     const int64_t row = i / bond % rows;
     const Term term = terms[i / bond / rows];
-    const int qubit = letters[term.begin].qubit + step;
+    const int qubit = letters[term.begin].qubit + distance;
     const auto own = static_cast<uint32_t>(qubit);
     uint32_t letter = term.begin;
     for (uint32_t end = term.end; end - letter > 1;) {
       const uint32_t middle = (letter + end) / 2;
       (letters[middle].qubit <= own ? letter : end) = middle;
     }
-    const auto turn = [&](int number) {
+    const auto buffer = [&](int number) {
       return passing + (i / bond * 2 + number % 2) * bond * bond;
     };
-    const Passage passage = {all.sites.At(row, qubit), bond, false,
-                             step == 0 ? all.At(row, qubit - 1, false) : turn(step),
-                             letters[letter].qubit == own ? letters[letter].pauli : 'I'};
-    if (letter + 1 < term.end) return passage.Write(column, turn(step + 1));
-    const std::array<Complex<double>, kMaxBond> past = passage.Column(column);
+    const Transfer transfer = {all.sites.At(row, qubit), bond, false,
+                               distance == 0 ? all.At(row, qubit - 1, false) : buffer(distance),
+                               letters[letter].qubit == own ? letters[letter].pauli : 'I'};
+    if (letter + 1 < term.end) return transfer.Write(column, buffer(distance + 1));
+    const std::array<Complex<double>, kMaxBond> past = transfer.Column(column);
     const Complex<double>* rest = all.At(row, qubit + 1, true);
     double sum = rest == nullptr ? past[0].re : 0;
     for (int k = 0; rest != nullptr && k < bond; ++k) sum += (past[k] * rest[k * bond + column]).re;
-    parts[(term.number * rows + row) * bond + column] = term.coefficient * sum;
+    partial_sums[(term.number * rows + row) * bond + column] = term.coefficient * sum;
   }
 };
 
 // An index is a row and an observable.
 struct AddUpTerms {
-  const double* parts;
+  const double* partial_sums;
   int64_t rows;
   int bond;
   // For each observable, and one more.
@@ -202,7 +202,8 @@ struct AddUpTerms {
     const uint32_t* own = first_terms + i % observables;
     double sum = 0;
     for (uint32_t term = own[0]; term < own[1]; ++term) {
-      for (int k = 0; k < bond; ++k) sum += parts[(term * rows + i / observables) * bond + k];
+      for (int k = 0; k < bond; ++k)
+        sum += partial_sums[(term * rows + i / observables) * bond + k];
     }
     out.Set(i, {bounds[i % observables].Clamp(sum), 0});
   }

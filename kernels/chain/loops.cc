@@ -23,13 +23,13 @@ struct Layout {
 
 uint64_t ScratchBytes(const Plan& plan) { return Layout(plan).offsets.end(); }
 
-Loops WriteSites(const Executor& executor, const Plan& plan, const Arrays& arrays) {
+Loops WriteSites(const JobRunner& jobs, const Plan& plan, const Arrays& arrays) {
   const Shape& shape = plan.shape;
   const Chain& chain = *plan.program->chain;
   const circuit::Compiled& compiled = *chain.angles();
   const Layout at(plan);
   std::byte* const scratch = arrays.scratch;
-  Sequence sequence(executor);
+  Sequence sequence(jobs);
   sequence.Upload(plan.program, chain.tables(), scratch);
   sequence.Upload(plan.program, compiled.tables(), scratch + at.code);
   sequence.Upload(plan.weights, plan.weight_values(), scratch + at.weights);
@@ -45,7 +45,7 @@ Loops WriteSites(const Executor& executor, const Plan& plan, const Arrays& array
                        chain.bond()};
   sequence.Add(MakeSites{values, chain.At(scratch), sites},
                shape.rows * shape.qubits * sites.bond * sites.bond,
-               {32, 100 + 100 * chain.mean_steps()});
+               {32, 100 + 100 * chain.mean_gates()});
   return std::move(sequence).Finish();
 }
 

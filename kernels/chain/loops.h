@@ -9,6 +9,6 @@ namespace ketstream::kernels::chain {
 // These are for a plan whose program has a chain.
 uint64_t ScratchBytes(const Plan& plan);
 // The output is the rows' Sites.
-Loops WriteSites(const Executor& executor, const Plan& plan, const Arrays& arrays);
+Loops WriteSites(const JobRunner& jobs, const Plan& plan, const Arrays& arrays);
 
 }  // namespace ketstream::kernels::chain

@@ -16,7 +16,7 @@ inline constexpr int kMaxBond = 1 << kMaxBondBits;
 
 // A matrix that applies where the bonds' bits of `mask` have these `values`. The left bond's are
 // the lower ones.
-struct Step {
+struct SiteGate {
   circuit::Axis axis;
   uint8_t mask;
   uint8_t values;
@@ -35,7 +35,7 @@ struct Qubit {
 // In an engine's memory.
 struct Tables {
   const Qubit* qubits;
-  const Step* steps;
+  const SiteGate* gates;
   const circuit::Matrix* matrices;
 };
 

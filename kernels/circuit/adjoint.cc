@@ -31,7 +31,7 @@ struct ProbeTables {
         masks.resize(first + (varies ? ProbesOf(op) : 0));
         continue;
       }
-      const TermGroup& group = code.terms[groups.size()];
+      const GadgetGroup& group = code.groups[groups.size()];
       for (uint32_t i = recipe.begin; varies && i < recipe.end; ++i)
         masks.push_back(group.signs | uint32_t{code.factors[i].entry} << group.shift);
       groups.push_back({first, count()});
@@ -39,35 +39,37 @@ struct ProbeTables {
   }
 
   static uint32_t RecipesOf(const Op& op) {
-    if (!op.has_terms()) return op.code >= Op::kFlip && op.code < Op::kLayer ? 0 : 1;
+    if (!op.has_gadgets()) return op.code >= Op::kFlip && op.code < Op::kLayer ? 0 : 1;
     uint32_t groups = 0;
     for (uint32_t i = 0; i < op.classes(); ++i) groups += op.GroupsInClass(i);
     return groups;
   }
 
   static uint32_t ProbesOf(const Op& op) {
-    return op.code == Op::kTable ? kWindowSize : kProbesOfQubit * std::popcount(op.targets());
+    return op.code == Op::kTable ? kRegisterAmplitudes
+                                 : kProbesOfQubit * std::popcount(op.targets());
   }
 };
 
 // Calls `visit(slope, use)` for every use. A value that is an input stands for its column.
 template <typename Visit>
-void ForUses(const Code& code, const SlopeOffsets& slopes, Visit visit) {
+void ForUses(const Code& code, const GradientOffsets& gradients, Visit visit) {
   const auto add = [&](Source source, Use use) {
     const uint32_t index = source.index();
-    if (source.table() == Source::Table::kWeights) visit(slopes.weights + index, use);
+    if (source.table() == Source::Table::kWeights) visit(gradients.weights + index, use);
     if (source.table() != Source::Table::kValues) return;
     const bool is_input = index < code.levels[0];
-    visit(is_input ? slopes.columns + code.instructions[index].a.index() : slopes.values + index,
+    visit(is_input ? gradients.columns + code.instructions[index].a.index()
+                   : gradients.values + index,
           use);
   };
-  for (uint32_t i = 0; i < slopes.values; ++i) {
+  for (uint32_t i = 0; i < gradients.values; ++i) {
     for (uint32_t k = 0; k < code.factors[i].summands; ++k) {
       const Summand& summand = code.summands[code.factors[i].first + k];
       add(summand.source, {Use::As::kSummand, summand.scale, i});
     }
   }
-  for (uint32_t i = code.levels[0]; i < slopes.weights - slopes.values; ++i) {
+  for (uint32_t i = code.levels[0]; i < gradients.weights - gradients.values; ++i) {
     const Instruction& instruction = code.instructions[i];
     add(instruction.a, {Use::As::kFirstOperand, 1, i});
     if (OperandsOf(instruction.function) == 2) add(instruction.b, {Use::As::kSecondOperand, 1, i});
@@ -90,17 +92,19 @@ absl::StatusOr<Adjoint> Adjoint::From(const Circuit& circuit, uint64_t memory) {
   }
 
   const Size& size = out.inverse_.size();
-  SlopeOffsets& slopes = out.slopes_;
-  slopes.values = probes.recipes.empty() ? 0 : code.recipes[probes.recipes.size() - 1].end;
-  slopes.weights = slopes.values + size.values;
-  slopes.columns = slopes.weights + size.weights;
-  slopes.end = slopes.columns + size.columns_read;
-  std::vector<uint32_t> first_uses(slopes.end - slopes.values + 1);
-  ForUses(code, slopes, [&](uint32_t slope, Use /*use*/) { ++first_uses[slope - slopes.values]; });
+  GradientOffsets& gradients = out.gradients_;
+  gradients.values = probes.recipes.empty() ? 0 : code.recipes[probes.recipes.size() - 1].end;
+  gradients.weights = gradients.values + size.values;
+  gradients.columns = gradients.weights + size.weights;
+  gradients.end = gradients.columns + size.columns_read;
+  std::vector<uint32_t> first_uses(gradients.end - gradients.values + 1);
+  ForUses(code, gradients,
+          [&](uint32_t gradient, Use /*use*/) { ++first_uses[gradient - gradients.values]; });
   std::partial_sum(first_uses.begin(), first_uses.end(), first_uses.begin());
   std::vector<Use> uses(out.uses_ = first_uses.back());
-  ForUses(code, slopes,
-          [&](uint32_t slope, Use use) { uses[--first_uses[slope - slopes.values]] = use; });
+  ForUses(code, gradients, [&](uint32_t gradient, Use use) {
+    uses[--first_uses[gradient - gradients.values]] = use;
+  });
   out.tables_ =
       Packed::Of(probes.ops, probes.recipes, probes.groups, probes.masks, first_uses, uses);
   return out;
@@ -112,7 +116,7 @@ uint64_t Adjoint::bytes() const {
 }
 
 AdjointCode Adjoint::At(const std::byte* tables) const {
-  AdjointCode code = {.slopes = slopes_};
+  AdjointCode code = {.gradients = gradients_};
   tables_.Find(tables, code.op_probes, code.recipe_probes, code.group_probes, code.probe_masks,
                code.first_uses, code.uses);
   return code;

@@ -13,7 +13,7 @@ class Adjoint {
   const Compiled& inverse() const { return inverse_; }
   // For each of its passes.
   std::span<const ProbeRange> probes() const { return probes_; }
-  const SlopeOffsets& slopes() const { return slopes_; }
+  const GradientOffsets& gradients() const { return gradients_; }
   uint32_t uses() const { return uses_; }
   // The memory that this holds.
   uint64_t bytes() const;
@@ -25,7 +25,7 @@ class Adjoint {
  private:
   Compiled inverse_;
   std::vector<ProbeRange> probes_;
-  SlopeOffsets slopes_;
+  GradientOffsets gradients_;
   uint32_t uses_ = 0;
   Packed tables_;
 };

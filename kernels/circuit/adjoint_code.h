@@ -26,7 +26,7 @@ struct ProbeRange {
 
 // A row's slopes are its factors', and then those of its values, the weights and its columns. These
 // are where each kind starts.
-struct SlopeOffsets {
+struct GradientOffsets {
   uint32_t values = 0;
   uint32_t weights = 0;
   uint32_t columns = 0;
@@ -54,7 +54,7 @@ struct AdjointCode {
   // Where each slope's uses start, from that of the first value on.
   const uint32_t* first_uses;
   const Use* uses;
-  SlopeOffsets slopes;
+  GradientOffsets gradients;
 };
 
 }  // namespace ketstream::kernels::circuit

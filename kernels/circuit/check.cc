@@ -176,7 +176,7 @@ std::string GateName(uint64_t number, std::string_view label) {
                        : std::format("gate {} ({})", number, Quoted(label));
 }
 
-std::string Formula(Function function, double a, double b) {
+std::string FormulaText(Function function, double a, double b) {
   if (OperandsOf(function) == 1) return std::format("{}({})", NameOf(function), a);
   constexpr std::array kSigns = {"+", "-", "*", "/", "**"};
   const char* sign = kSigns[static_cast<int>(function) - static_cast<int>(Function::kAdd)];

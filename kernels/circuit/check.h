@@ -20,6 +20,6 @@ absl::Status TooWideForStates(int64_t qubits);
 std::string GateName(uint64_t number, std::string_view label);
 
 // Such as "arccos(1.2)" or "1 / 0".
-std::string Formula(Function function, double a, double b);
+std::string FormulaText(Function function, double a, double b);
 
 }  // namespace ketstream::kernels::circuit

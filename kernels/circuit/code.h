@@ -19,16 +19,18 @@
 namespace ketstream::kernels::circuit {
 
 inline constexpr int kTileBits = 12;
-inline constexpr int kWindowBits = 4;
-inline constexpr int kThreadBits = kTileBits - kWindowBits;
-inline constexpr int kWindowSize = 1 << kWindowBits;
+inline constexpr int kRegisterQubits = 4;
+inline constexpr int kThreadBits = kTileBits - kRegisterQubits;
+inline constexpr int kRegisterAmplitudes = 1 << kRegisterQubits;
 // Every tile has the lowest qubits, so that memory is read and written in runs of eight amplitudes.
-inline constexpr int kRunBits = 3;
+inline constexpr int kContiguousQubits = 3;
 // Up to this many qubits, amplitudes are traded only among the threads of one warp.
-inline constexpr int kWarpQubits = kWindowBits + 5;
+inline constexpr int kWarpQubits = kRegisterQubits + 5;
 
 // A row of fewer qubits than the window gets idle ones above its own.
-constexpr int PaddedQubits(int qubits) { return qubits < kWindowBits ? kWindowBits : qubits; }
+constexpr int PaddedQubits(int qubits) {
+  return qubits < kRegisterQubits ? kRegisterQubits : qubits;
+}
 
 KETSTREAM_INLINE bool IsOdd(uint32_t bits) {
 #ifdef __CUDA_ARCH__
@@ -96,7 +98,7 @@ struct Recipe {
   // Only for those last two.
   uint8_t sums;
   // Where its words go, among the pass's.
-  uint32_t word;
+  uint32_t offset;
   // Its factors, the earliest first.
   uint32_t begin;
   uint32_t end;
@@ -105,8 +107,8 @@ struct Recipe {
 // A term multiplies by exp(ia) or exp(-ia), by the parity of some qubits. Those of a class have the
 // same qubits of the window. Those of a group also have the same ones of the place, apart from a
 // field of up to four bits, so a thread looks their sum up.
-struct alignas(16) TermGroup {
-  uint32_t word;
+struct alignas(16) GadgetGroup {
+  uint32_t offset;
   // The field is (place >> shift) & field. It lies within the thread's number, or within the
   // tile's.
   uint32_t shift;
@@ -128,7 +130,7 @@ struct alignas(16) Op {
     kLayer = 8,
     kRealLayer = 9,
     // One class of terms.
-    kTerms = 10,
+    kGadgets = 10,
     // Five: that with no qubit of the window, and those with one.
     kFiveClasses = 11,
     // Multiplies each of a thread's amplitudes by a number of its own.
@@ -140,25 +142,26 @@ struct alignas(16) Op {
   // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those
   // whose parity is odd. A layer has a bit for each qubit that has a matrix.
   uint16_t amplitudes;
-  uint32_t word;
-  // The controls in the place and the values that they want; or its first TermGroup, and how many.
+  uint32_t offset;
+  // The controls in the place and the values that they want; or its first GadgetGroup, and how
+  // many.
   uint32_t a;
   uint32_t b;
 
-  constexpr bool has_terms() const { return code == kTerms || code == kFiveClasses; }
+  constexpr bool has_gadgets() const { return code == kGadgets || code == kFiveClasses; }
   // These two are for one that has terms.
-  constexpr uint32_t classes() const { return code == kTerms ? 1 : kWindowBits + 1; }
+  constexpr uint32_t classes() const { return code == kGadgets ? 1 : kRegisterQubits + 1; }
   constexpr uint32_t GroupsInClass(uint32_t number) const {
-    return code == kTerms ? b : (b >> kGroupCountBits * number) % (1U << kGroupCountBits);
+    return code == kGadgets ? b : (b >> kGroupCountBits * number) % (1U << kGroupCountBits);
   }
   // For one of matrices, a bit for each qubit of the window that has one.
   constexpr uint32_t targets() const { return code < kLayer ? 1U << code % 4U : amplitudes; }
 };
 
 // Addresses count in this many for an amplitude, which makes them bytes for complex128.
-inline constexpr uint32_t kAddressStep = 16;
+inline constexpr uint32_t kAddressUnit = 16;
 
-struct alignas(16) Columns : std::array<uint32_t, kWindowBits> {};
+struct alignas(16) Columns : std::array<uint32_t, kRegisterQubits> {};
 
 // An amplitude's address in the exchange is the exclusive or of its thread's, and of the columns of
 // its bits in the window.
@@ -195,7 +198,7 @@ struct Pass {
   uint32_t begin_group = 0;
   uint32_t end_group = 0;
   // For one row, and a multiple of four.
-  uint32_t words = 0;
+  uint32_t coefficients = 0;
 };
 
 // For sizing memory and steps. Those of a pass are the largest of any.
@@ -207,10 +210,10 @@ struct Size {
   uint32_t levels = 0;
   // Angles read no column from this one on.
   uint32_t columns_read = 0;
-  uint32_t pass_words = 0;
+  uint32_t pass_coefficients = 0;
   // As in Effort.
   double pass_gates = 0;
-  double pass_parts = 0;
+  double pass_factors = 0;
 };
 
 // Some of the work on a group of rows.
@@ -238,7 +241,7 @@ struct Code {
   const Matrix* matrices;
   const Factor* factors;
   const Recipe* recipes;
-  const TermGroup* terms;
+  const GadgetGroup* groups;
   const Op* ops;
   const Round* rounds;
   const double* weights;

@@ -32,14 +32,14 @@ KETSTREAM_INLINE double Read(const Code& code, Strided values, Source source) {
 template <typename Report>
 KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput input, int64_t columns,
                                int64_t row, Strided values, Report report) {
-  const Instruction step = code.instructions[number];
-  const bool is_input = step.function == Function::kInput;
-  const double value =
-      is_input ? input[row * columns + step.a.index()]
-               : Apply(step.function, Read(code, values, step.a), Read(code, values, step.b));
+  const Instruction instruction = code.instructions[number];
+  const bool is_input = instruction.function == Function::kInput;
+  const double value = is_input ? input[row * columns + instruction.a.index()]
+                                : Apply(instruction.function, Read(code, values, instruction.a),
+                                        Read(code, values, instruction.b));
   values[number] = IsFinite(value) ? value : 0;
   if (IsFinite(value)) return;
-  report(is_input ? MakeFault(row, step.a.index(), FaultKind::kNotFinite)
+  report(is_input ? MakeFault(row, instruction.a.index(), FaultKind::kNotFinite)
                   : MakeFault(row, kFirstInstructionColumn + number, FaultKind::kOutOfDomain));
 }
 
@@ -130,8 +130,8 @@ KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other)
 
 // `reals(offset, a, b, c, d)` writes four of the recipe's words.
 template <typename Real, typename Reals>
-KETSTREAM_INLINE void CookLayer(const Code& code, Strided values, const Recipe& recipe,
-                                Reals reals) {
+KETSTREAM_INLINE void EvaluateLayer(const Code& code, Strided values, const Recipe& recipe,
+                                    Reals reals) {
   const bool is_real = recipe.kind != Recipe::Kind::kLayer;
   const bool is_mirror = recipe.kind == Recipe::Kind::kMirrorLayer;
   const auto split = [&](const Matrix& m) {
@@ -145,7 +145,7 @@ KETSTREAM_INLINE void CookLayer(const Code& code, Strided values, const Recipe& 
   Matrix lower = {};
   Matrix upper = {};
   uint32_t next = recipe.begin;
-  for (int bit = 0; bit < kWindowBits; bit += 2) {
+  for (int bit = 0; bit < kRegisterQubits; bit += 2) {
     const auto [a, b] = split(ProductOf(code, values, next, recipe.end, bit));
     const auto [c, d] = split(ProductOf(code, values, next, recipe.end, bit + 1));
     if (is_real) {
@@ -158,25 +158,26 @@ KETSTREAM_INLINE void CookLayer(const Code& code, Strided values, const Recipe& 
     upper = {a.diagonal * c.diagonal, b.diagonal * c.diagonal, a.diagonal * d.diagonal,
              b.diagonal * d.diagonal};
   }
-  for (int i = 0; i < kWindowSize; i += 2) {
+  for (int i = 0; i < kRegisterAmplitudes; i += 2) {
     const Complex<double> even = lower[i % 4] * upper[i / 4];
     const Complex<double> odd = lower[i % 4 + 1] * upper[i / 4];
-    reals((is_real ? 2 : 4) * kWindowBits + 2 * i, even.re, even.im, odd.re, odd.im);
+    reals((is_real ? 2 : 4) * kRegisterQubits + 2 * i, even.re, even.im, odd.re, odd.im);
   }
 }
 
 // For each k, the sum of the recipe's angles, each signed by the parity of k & its entry.
-KETSTREAM_INLINE std::array<uint64_t, kWindowSize> SignedSums(const Code& code, Strided values,
-                                                              const Recipe& recipe) {
-  std::array<uint64_t, kWindowSize> sums = {};
+KETSTREAM_INLINE std::array<uint64_t, kRegisterAmplitudes> SignedSums(const Code& code,
+                                                                      Strided values,
+                                                                      const Recipe& recipe) {
+  std::array<uint64_t, kRegisterAmplitudes> sums = {};
   for (uint32_t i = recipe.begin; i < recipe.end; ++i)
     sums[code.factors[i].entry] += AngleOf(code, values, code.factors[i]);
   // A Walsh-Hadamard transform gives the signs.
   KETSTREAM_UNROLL_ON_GPU
-  for (uint32_t bit = 1; bit < kWindowSize; bit *= 2) {
+  for (uint32_t bit = 1; bit < kRegisterAmplitudes; bit *= 2) {
     if (bit >= recipe.sums) break;
     KETSTREAM_UNROLL_ON_GPU
-    for (uint32_t k = 0; k < kWindowSize; ++k) {
+    for (uint32_t k = 0; k < kRegisterAmplitudes; ++k) {
       if ((k & bit) != 0) continue;
       const uint64_t odd = sums[k | bit];
       sums[k | bit] = sums[k] - odd;
@@ -189,29 +190,30 @@ KETSTREAM_INLINE std::array<uint64_t, kWindowSize> SignedSums(const Code& code, 
 // Calls `write(word, four)` with each four of the recipe's words. They are given as the bits of a
 // Real, since some are angles.
 template <typename Real, typename Write>
-KETSTREAM_INLINE void Cook(const Code& code, Strided values, const Recipe& recipe, Write write) {
+KETSTREAM_INLINE void EvaluateRecipe(const Code& code, Strided values, const Recipe& recipe,
+                                     Write write) {
   using Kind = Recipe::Kind;
   using Four = std::array<Turns<Real>, 4>;
   const auto reals = [&](uint32_t offset, auto... each) {
-    write(recipe.word + offset, Four{std::bit_cast<Turns<Real>>(static_cast<Real>(each))...});
+    write(recipe.offset + offset, Four{std::bit_cast<Turns<Real>>(static_cast<Real>(each))...});
   };
   if (recipe.kind >= Kind::kLayer && recipe.kind <= Kind::kMirrorLayer)
-    return CookLayer<Real>(code, values, recipe, reals);
+    return EvaluateLayer<Real>(code, values, recipe, reals);
   if (recipe.kind == Kind::kTurns || recipe.kind == Kind::kTable) {
-    const std::array<uint64_t, kWindowSize> sums = SignedSums(code, values, recipe);
+    const std::array<uint64_t, kRegisterAmplitudes> sums = SignedSums(code, values, recipe);
     // In single precision, this rounds to the upper half.
     const auto turns = [&](uint32_t k) {
       constexpr unsigned kDropped = 64 - 8 * sizeof(Real);
       return static_cast<Turns<Real>>((sums[k] + (uint64_t{1} << kDropped) / 2) >> kDropped);
     };
     KETSTREAM_UNROLL_ON_GPU
-    for (uint32_t k = 0; k < kWindowSize; k += 2) {
+    for (uint32_t k = 0; k < kRegisterAmplitudes; k += 2) {
       if (recipe.kind == Kind::kTable) {
         const Complex<double> even = Phasor<double>(sums[k]);
         const Complex<double> odd = Phasor<double>(sums[k + 1]);
         reals(2 * k, even.re, even.im, odd.re, odd.im);
       } else if (k % 4 == 0 && k < recipe.sums) {
-        write(recipe.word + k, Four{turns(k), turns(k + 1), turns(k + 2), turns(k + 3)});
+        write(recipe.offset + k, Four{turns(k), turns(k + 1), turns(k + 2), turns(k + 3)});
       }
     }
     return;

@@ -25,9 +25,9 @@ Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tabl
     size.columns_read = std::max(size.columns_read, read.a.index() + 1);
   }
   for (size_t i = 0; i < tables.passes.size(); ++i) {
-    size.pass_words = std::max(size.pass_words, tables.passes[i].words);
-    size.pass_gates = std::max(size.pass_gates, tables.efforts[i].gates);
-    size.pass_parts = std::max(size.pass_parts, tables.efforts[i].parts);
+    size.pass_coefficients = std::max(size.pass_coefficients, tables.passes[i].coefficients);
+    size.pass_gates = std::max(size.pass_gates, tables.costs[i].gates);
+    size.pass_factors = std::max(size.pass_factors, tables.costs[i].factors);
   }
   return size;
 }
@@ -58,7 +58,7 @@ Compiled Compiled::Of(const Circuit& circuit, Expressions expressions, Tables ta
   out.size_ = SizeFrom(circuit, expressions, tables);
   out.tables_ = Packed::Of(expressions.instructions, expressions.levels, expressions.constants,
                            tables.summands, tables.matrices, tables.factors, tables.recipes,
-                           tables.terms, tables.ops, tables.rounds);
+                           tables.groups, tables.ops, tables.rounds);
   out.passes_ = std::move(tables.passes);
   if (direction == Direction::kBackward) return out;
   out.gates_ = std::move(expressions.gates);
@@ -76,7 +76,7 @@ uint64_t Compiled::bytes() const {
 Code Compiled::At(const std::byte* tables, const double* weights) const {
   Code code = {.weights = weights};
   tables_.Find(tables, code.instructions, code.levels, code.constants, code.summands, code.matrices,
-               code.factors, code.recipes, code.terms, code.ops, code.rounds);
+               code.factors, code.recipes, code.groups, code.ops, code.rounds);
   return code;
 }
 
@@ -89,7 +89,7 @@ std::string Compiled::Explain(uint32_t instruction, RealInput row, const double*
   const auto [function, a, b] = code.instructions[instruction];
   return std::format(
       "{} is not a finite number, in {}",
-      Formula(function, Read(code, {values.data()}, a), Read(code, {values.data()}, b)),
+      FormulaText(function, Read(code, {values.data()}, a), Read(code, {values.data()}, b)),
       GateName(gates_[instruction], labels_[gates_[instruction]]));
 }
 

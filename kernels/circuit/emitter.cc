@@ -7,20 +7,20 @@
 namespace ketstream::kernels::circuit {
 namespace {
 
-bool IsReal(const Local& local) {
+bool IsReal(const OneQubitGate& local) {
   if (local.axis != Axis::kMatrix) return local.axis == Axis::kY;
   return std::ranges::all_of(local.matrix, [](Complex<double> entry) { return entry.im == 0; });
 }
 
 // Whether it is real matrices and then diagonal ones, which a layer's table takes.
-bool HasRealRatios(const Run& run) {
+bool HasRealRatios(const GateRun& run) {
   return std::all_of(std::ranges::find_if_not(run, IsReal), run.end(),
-                     std::mem_fn(&Local::is_diagonal));
+                     std::mem_fn(&OneQubitGate::is_diagonal));
 }
 
 // Whether it is diagonal matrices and then at most one real one.
-bool IsMirrored(const Run& run) {
-  const auto rest = std::ranges::find_if_not(run, &Local::is_diagonal);
+bool IsMirrored(const GateRun& run) {
+  const auto rest = std::ranges::find_if_not(run, &OneQubitGate::is_diagonal);
   return rest == run.end() || (rest + 1 == run.end() && IsReal(*rest));
 }
 
@@ -32,7 +32,7 @@ bool FitsLayer(const Primitive& gate) {
 template <typename Predicate>
 uint16_t AmplitudesWhere(Predicate holds) {
   uint32_t bits = 0;
-  for (uint32_t i = 0; i < kWindowSize; ++i) bits |= holds(i) ? 1U << i : 0;
+  for (uint32_t i = 0; i < kRegisterAmplitudes; ++i) bits |= holds(i) ? 1U << i : 0;
   return bits;
 }
 
@@ -41,61 +41,61 @@ class PassEmitter {
   PassEmitter(const PassPlan& plan, int qubits, Tables& tables)
       : plan_(plan), qubits_(PaddedQubits(qubits)), tables_(tables) {}
 
-  void Emit(std::span<const Run> start) {
-    const std::vector<Seating> seatings = Seat(plan_, qubits_);
-    const size_t parts = tables_.factors.size() + tables_.summands.size();
+  void Emit(std::span<const GateRun> start) {
+    const std::vector<RoundLayout> layouts = LayOutRounds(plan_, qubits_);
+    const size_t factors = tables_.factors.size() + tables_.summands.size();
     Pass pass = {.mask = plan_.tile,
                  .loads = plan_.loads,
-                 .first = seatings.front().order,
-                 .last = seatings.back().order,
+                 .first = layouts.front().order,
+                 .last = layouts.back().order,
                  .first_op = static_cast<uint32_t>(tables_.ops.size()),
                  .begin_round = static_cast<uint32_t>(tables_.rounds.size()),
                  .begin_recipe = static_cast<uint32_t>(tables_.recipes.size()),
-                 .begin_group = static_cast<uint32_t>(tables_.terms.size())};
-    for (size_t r = 0; r < seatings.size(); ++r) {
-      SetOrder(seatings[r].order);
+                 .begin_group = static_cast<uint32_t>(tables_.groups.size())};
+    for (size_t r = 0; r < layouts.size(); ++r) {
+      SetOrder(layouts[r].order);
       if (r == 0 && !plan_.loads) AddStart(start);
       AddOps(plan_.rounds[r].primitives);
-      tables_.rounds.push_back(seatings[r].round);
+      tables_.rounds.push_back(layouts[r].round);
       tables_.rounds.back().end = tables_.ops.size();
     }
     pass.end_round = tables_.rounds.size();
     pass.end_recipe = tables_.recipes.size();
-    pass.end_group = tables_.terms.size();
-    pass.words = words_;
+    pass.end_group = tables_.groups.size();
+    pass.coefficients = coefficients_;
     tables_.passes.push_back(pass);
-    tables_.efforts.push_back(
-        {gates_ + static_cast<double>(seatings.size()),
-         static_cast<double>(tables_.factors.size() + tables_.summands.size() - parts)});
+    tables_.costs.push_back(
+        {gates_ + static_cast<double>(layouts.size()),
+         static_cast<double>(tables_.factors.size() + tables_.summands.size() - factors)});
   }
 
  private:
-  using Terms = std::vector<const Primitive*>;
+  using Gadgets = std::vector<const Primitive*>;
   // By their shift and their signs, and then by their bits of the field.
   using Groups = std::map<std::pair<uint32_t, uint32_t>, std::multimap<uint32_t, const Primitive*>>;
 
   void SetOrder(const Order& order) {
-    for (int k = 0; k < kTileBits; ++k) seats_[order[k]] = (k + kWindowBits) % kTileBits;
+    for (int k = 0; k < kTileBits; ++k) bit_of_qubit_[order[k]] = (k + kRegisterQubits) % kTileBits;
     for (int qubit = 0, next = kTileBits; qubit < qubits_; ++qubit) {
-      if ((plan_.tile >> qubit & 1U) == 0) seats_[qubit] = next++;
+      if ((plan_.tile >> qubit & 1U) == 0) bit_of_qubit_[qubit] = next++;
     }
   }
 
   // Some qubits as bits of the window, and above those as bits of the place.
-  uint32_t Seated(uint32_t mask) const {
+  uint32_t InLayout(uint32_t mask) const {
     uint32_t bits = 0;
-    for (; mask != 0; mask &= mask - 1) bits |= 1U << seats_[std::countr_zero(mask)];
+    for (; mask != 0; mask &= mask - 1) bits |= 1U << bit_of_qubit_[std::countr_zero(mask)];
     return bits;
   }
-  uint32_t InWindow(uint32_t mask) const { return Seated(mask) % kWindowSize; }
-  uint32_t InPlace(uint32_t mask) const { return Seated(mask) >> kWindowBits; }
+  uint32_t AmongRegisters(uint32_t mask) const { return InLayout(mask) % kRegisterAmplitudes; }
+  uint32_t InPosition(uint32_t mask) const { return InLayout(mask) >> kRegisterQubits; }
 
   // Starts a recipe, which gets the factors that are added next.
-  void AddRecipe(Recipe::Kind kind, uint32_t words) {
+  void AddRecipe(Recipe::Kind kind, uint32_t coefficients) {
     const auto begin = static_cast<uint32_t>(tables_.factors.size());
-    const auto sums = static_cast<uint8_t>(std::min<uint32_t>(words, kWindowSize));
-    tables_.recipes.push_back({kind, sums, words_, begin, begin});
-    words_ += words;
+    const auto sums = static_cast<uint8_t>(std::min<uint32_t>(coefficients, kRegisterAmplitudes));
+    tables_.recipes.push_back({kind, sums, coefficients_, begin, begin});
+    coefficients_ += coefficients;
   }
 
   void AddFactor(Axis axis, const Angle& angle, uint32_t entry = 0) {
@@ -107,17 +107,17 @@ class PassEmitter {
     ++tables_.recipes.back().end;
   }
 
-  void AddRun(const Run& run, uint32_t entry = 0) {
-    for (const Local& each : run) {
+  void AddRun(const GateRun& run, uint32_t entry = 0) {
+    for (const OneQubitGate& each : run) {
       AddFactor(each.axis, each.angle, entry);
       if (each.axis == Axis::kMatrix) tables_.matrices.push_back(each.matrix);
     }
   }
 
-  void AddStart(std::span<const Run> start) {
-    for (int seat = 0; seat < qubits_; ++seat) {
+  void AddStart(std::span<const GateRun> start) {
+    for (int bit = 0; bit < qubits_; ++bit) {
       AddRecipe(Recipe::Kind::kColumn, 4);
-      AddRun(start[std::ranges::find(seats_, seat) - seats_.begin()]);
+      AddRun(start[std::ranges::find(bit_of_qubit_, bit) - bit_of_qubit_.begin()]);
     }
     gates_ += 1;
   }
@@ -125,7 +125,7 @@ class PassEmitter {
   void AddOps(std::span<const Primitive> primitives) {
     while (!primitives.empty()) {
       const auto gate = std::ranges::find_if(primitives, &Primitive::target);
-      AddTerms({primitives.begin(), gate});
+      AddGadgets({primitives.begin(), gate});
       if (gate == primitives.end()) return;
       primitives = {gate, primitives.end()};
       primitives =
@@ -135,12 +135,12 @@ class PassEmitter {
 
   // These two return how many gates they have taken.
   size_t AddLayer(std::span<const Primitive> gates) {
-    std::array<const Run*, kWindowBits> runs = {};
+    std::array<const GateRun*, kRegisterQubits> runs = {};
     uint32_t bits = 0;
     bool is_real = true;
     bool is_mirror = true;
     for (const Primitive& gate : gates) {
-      const uint32_t own = InWindow(gate.target);
+      const uint32_t own = AmongRegisters(gate.target);
       if (!FitsLayer(gate) || (bits & own) != 0) break;
       bits |= own;
       runs[std::countr_zero(own)] = &gate.run;
@@ -151,10 +151,10 @@ class PassEmitter {
     if (is_mirror) kinds = {Op::kMirrorLayer, Recipe::Kind::kMirrorLayer};
     if (is_real) kinds = {Op::kRealLayer, Recipe::Kind::kRealLayer};
     const bool is_complex = kinds.first == Op::kLayer;
-    tables_.ops.push_back({kinds.first, static_cast<uint16_t>(bits), words_});
+    tables_.ops.push_back({kinds.first, static_cast<uint16_t>(bits), coefficients_});
     gates_ += is_complex ? 2.5 : 1.5;
-    AddRecipe(kinds.second, (is_complex ? 4 : 2) * kWindowBits + 2 * kWindowSize);
-    for (uint32_t bit = 0; bit < kWindowBits; ++bit) {
+    AddRecipe(kinds.second, (is_complex ? 4 : 2) * kRegisterQubits + 2 * kRegisterAmplitudes);
+    for (uint32_t bit = 0; bit < kRegisterQubits; ++bit) {
       if (runs[bit] != nullptr) AddRun(*runs[bit], bit);
     }
     return std::popcount(bits);
@@ -163,10 +163,11 @@ class PassEmitter {
   size_t AddControlled(const Primitive& gate) {
     const auto [mask, values] = gate.controls;
     const Op::Code code = gate.kind == Primitive::Kind::kFlip ? Op::kFlip : Op::kControlled;
-    tables_.ops.push_back({static_cast<uint16_t>(code + std::countr_zero(InWindow(gate.target))),
-                           AmplitudesWhere([mask = InWindow(mask), values = InWindow(values)](
-                                               uint32_t i) { return (i & mask) == values; }),
-                           words_, InPlace(mask), InPlace(values)});
+    tables_.ops.push_back(
+        {static_cast<uint16_t>(code + std::countr_zero(AmongRegisters(gate.target))),
+         AmplitudesWhere([mask = AmongRegisters(mask), values = AmongRegisters(values)](
+                             uint32_t i) { return (i & mask) == values; }),
+         coefficients_, InPosition(mask), InPosition(values)});
     gates_ += 1;
     if (code == Op::kControlled) {
       AddRecipe(Recipe::Kind::kMatrix, 8);
@@ -177,58 +178,58 @@ class PassEmitter {
 
   // Where several classes have no qubit of the place, they are the same for every thread, and share
   // a table. The others have an op each, or five share one.
-  void AddTerms(std::span<const Primitive> terms) {
-    if (terms.empty()) return;
-    std::array<Terms, kWindowSize> classes;
+  void AddGadgets(std::span<const Primitive> gadgets) {
+    if (gadgets.empty()) return;
+    std::array<Gadgets, kRegisterAmplitudes> classes;
     uint32_t present = 0;
     uint32_t varying = 0;
-    for (const Primitive& term : terms) {
-      const uint32_t own = InWindow(term.reads());
-      classes[own].push_back(&term);
+    for (const Primitive& gadget : gadgets) {
+      const uint32_t own = AmongRegisters(gadget.reads());
+      classes[own].push_back(&gadget);
       present |= 1U << own;
-      varying |= InPlace(term.reads()) != 0 ? 1U << own : 0;
+      varying |= InPosition(gadget.reads()) != 0 ? 1U << own : 0;
     }
     constexpr uint32_t kFive = 1U << 0U | 1U << 1U | 1U << 2U | 1U << 4U | 1U << 8U;
     if (std::popcount(varying & kFive) > 2 && AddFiveClasses(classes)) present &= ~kFive;
     const uint32_t tabled = std::popcount(present & ~varying) > 1 ? present & ~varying : 0;
-    for (uint32_t own = 0; own < kWindowSize; ++own) {
+    for (uint32_t own = 0; own < kRegisterAmplitudes; ++own) {
       if (((present & ~tabled) >> own & 1U) != 0) AddClass(own, GroupsOf(classes[own]));
     }
     if (tabled == 0) return;
-    tables_.ops.push_back({.code = Op::kTable, .word = words_});
+    tables_.ops.push_back({.code = Op::kTable, .offset = coefficients_});
     gates_ += 0.5;
-    AddRecipe(Recipe::Kind::kTable, 2 * kWindowSize);
-    for (uint32_t own = 0; own < kWindowSize; ++own) {
+    AddRecipe(Recipe::Kind::kTable, 2 * kRegisterAmplitudes);
+    for (uint32_t own = 0; own < kRegisterAmplitudes; ++own) {
       if ((tabled >> own & 1U) == 0) continue;
-      for (const Primitive* term : classes[own]) AddFactor(Axis::kZ, term->angle, own);
+      for (const Primitive* gadget : classes[own]) AddFactor(Axis::kZ, gadget->angle, own);
     }
   }
 
   // A term's field is the lowest four bits of the place among which it has a qubit.
-  Groups GroupsOf(const Terms& terms) const {
+  Groups GroupsOf(const Gadgets& gadgets) const {
     Groups groups;
-    for (const Primitive* term : terms) {
-      const uint32_t mask = InPlace(term->reads());
+    for (const Primitive* gadget : gadgets) {
+      const uint32_t mask = InPosition(gadget->reads());
       const uint32_t shift = mask == 0 ? 0 : std::countr_zero(mask) / 4 * 4;
-      groups[{shift, mask & ~(15U << shift)}].emplace(mask >> shift & 15U, term);
+      groups[{shift, mask & ~(15U << shift)}].emplace(mask >> shift & 15U, gadget);
     }
     return groups;
   }
 
   void AddClass(uint32_t own, const Groups& groups) {
     tables_.ops.push_back(
-        {.code = Op::kTerms,
+        {.code = Op::kGadgets,
          .amplitudes = AmplitudesWhere([=](uint32_t i) { return std::popcount(i & own) % 2; }),
-         .a = static_cast<uint32_t>(tables_.terms.size()),
+         .a = static_cast<uint32_t>(tables_.groups.size()),
          .b = static_cast<uint32_t>(groups.size())});
     gates_ += 0.75;
     AddGroups(groups);
   }
 
   // Adds nothing and returns false if one has too many groups.
-  bool AddFiveClasses(const std::array<Terms, kWindowSize>& classes) {
-    Op op = {.code = Op::kFiveClasses, .a = static_cast<uint32_t>(tables_.terms.size())};
-    std::array<Groups, kWindowBits + 1> five;
+  bool AddFiveClasses(const std::array<Gadgets, kRegisterAmplitudes>& classes) {
+    Op op = {.code = Op::kFiveClasses, .a = static_cast<uint32_t>(tables_.groups.size())};
+    std::array<Groups, kRegisterQubits + 1> five;
     for (uint32_t i = 0; i < five.size(); ++i) {
       five[i] = GroupsOf(classes[(1U << i) / 2]);
       if (five[i].size() >> kGroupCountBits != 0) return false;
@@ -241,21 +242,22 @@ class PassEmitter {
   }
 
   void AddGroups(const Groups& groups) {
-    for (const auto& [key, terms] : groups) {
+    for (const auto& [key, gadgets] : groups) {
       // Bits that all of the terms have are signs too, which shortens the field.
       uint32_t common = 15;
       uint32_t field = 0;
-      for (const auto& [entry, term] : terms) {
+      for (const auto& [entry, gadget] : gadgets) {
         common &= entry;
         field |= entry;
       }
       field &= ~common;
       const int unused = field == 0 ? 0 : std::countr_zero(field);
       const auto [shift, signs] = key;
-      tables_.terms.push_back({words_, shift + unused, field >> unused, signs | common << shift});
+      tables_.groups.push_back(
+          {coefficients_, shift + unused, field >> unused, signs | common << shift});
       AddRecipe(Recipe::Kind::kTurns, (field >> unused | 3U) + 1);
-      for (const auto& [entry, term] : terms)
-        AddFactor(Axis::kZ, term->angle, (entry & field) >> unused);
+      for (const auto& [entry, gadget] : gadgets)
+        AddFactor(Axis::kZ, gadget->angle, (entry & field) >> unused);
       gates_ += 0.05;
     }
   }
@@ -264,14 +266,14 @@ class PassEmitter {
   const int qubits_;
   Tables& tables_;
   // In the current round, each qubit's bit: the window's four come first, and then the place's.
-  std::array<int, 32> seats_ = {};
-  uint32_t words_ = 0;
+  std::array<int, 32> bit_of_qubit_ = {};
+  uint32_t coefficients_ = 0;
   double gates_ = 0;
 };
 
 }  // namespace
 
-void Emit(const PassPlan& plan, int qubits, std::span<const Run> start, Tables& tables) {
+void Emit(const PassPlan& plan, int qubits, std::span<const GateRun> start, Tables& tables) {
   PassEmitter(plan, qubits, tables).Emit(start);
 }
 

@@ -3,16 +3,16 @@
 
 #include <span>
 
-#include "kernels/circuit/exchange.h"
+#include "kernels/circuit/layout.h"
 
 namespace ketstream::kernels::circuit {
 
 // What a pass takes.
-struct Effort {
+struct PassCost {
   // For each amplitude, in units of one dense gate.
   double gates = 0;
   // For each row: the factors and summands of its recipes.
-  double parts = 0;
+  double factors = 0;
 };
 
 struct Tables {
@@ -20,14 +20,14 @@ struct Tables {
   std::vector<Matrix> matrices;
   std::vector<Factor> factors;
   std::vector<Recipe> recipes;
-  std::vector<TermGroup> terms;
+  std::vector<GadgetGroup> groups;
   std::vector<Op> ops;
   std::vector<Round> rounds;
   std::vector<Pass> passes;
-  std::vector<Effort> efforts;
+  std::vector<PassCost> costs;
 };
 
 // Adds one pass. One that doesn't load makes its state from `start`.
-void Emit(const PassPlan& plan, int qubits, std::span<const Run> start, Tables& tables);
+void Emit(const PassPlan& plan, int qubits, std::span<const GateRun> start, Tables& tables);
 
 }  // namespace ketstream::kernels::circuit

@@ -71,7 +71,7 @@ absl::StatusOr<Expressions> CompileExpressions(const Circuit& circuit) {
       return Error(Cause::kBadEncoding,
                    std::format("{}: {} is not a finite number",
                                GateName(gates[i], circuit.gates[gates[i]].label),
-                               Formula(node.function, x, y)));
+                               FormulaText(node.function, x, y)));
     }
   }
 

@@ -11,20 +11,20 @@ namespace {
 // This bounds the work of one GPU thread.
 constexpr size_t kLongestRun = 32;
 
-Matrix MatrixOf(const Local& constant) {
+Matrix MatrixOf(const OneQubitGate& constant) {
   return constant.axis == Axis::kMatrix ? constant.matrix
                                         : Rotation(constant.axis, constant.angle.turns);
 }
 
 // Up to the rounding of one product.
-bool Equals(const Local& local, const Matrix& matrix) {
+bool Equals(const OneQubitGate& local, const Matrix& matrix) {
   return local.axis == Axis::kMatrix &&
          std::ranges::equal(local.matrix, matrix,
                             [](auto a, auto b) { return Square(a - b) < 1e-31; });
 }
 
 // Makes `last` the product of the two, if that is as simple.
-bool Merge(Local& last, const Local& next) {
+bool Merge(OneQubitGate& last, const OneQubitGate& next) {
   if (last.axis == next.axis && last.axis != Axis::kMatrix) return last.angle.Add(next.angle);
   const bool constant = last.angle.summands.empty() && next.angle.summands.empty();
   if (!constant || (last.is_diagonal() && next.is_diagonal())) return false;
@@ -58,7 +58,7 @@ std::vector<uint32_t> LevelsOf(const std::vector<Primitive>& primitives) {
   return levels;
 }
 
-std::vector<Primitive> GatherTerms(std::vector<Primitive> primitives) {
+std::vector<Primitive> GatherGadgets(std::vector<Primitive> primitives) {
   const std::vector<uint32_t> levels = LevelsOf(primitives);
   std::vector<std::tuple<uint32_t, uint32_t, uint32_t>> order;
   order.reserve(levels.size());
@@ -83,13 +83,13 @@ std::vector<Primitive> GatherTerms(std::vector<Primitive> primitives) {
 Fuser::Fuser(int qubits, bool from_product_state)
     : runs_(qubits),
       untouched_(from_product_state ? ~uint32_t{0} : 0),
-      out_{.start = std::vector<Run>(from_product_state ? PaddedQubits(qubits) : 0)} {}
+      out_{.start = std::vector<GateRun>(from_product_state ? PaddedQubits(qubits) : 0)} {}
 
-void Fuser::Add(uint32_t target, Local local) {
+void Fuser::Add(uint32_t target, OneQubitGate local) {
   const int qubit = std::countr_zero(target);
-  Run& run = runs_[qubit];
+  GateRun& run = runs_[qubit];
   if (run.empty() || !Merge(run.back(), local)) run.push_back(std::move(local));
-  const Local& last = run.back();
+  const OneQubitGate& last = run.back();
   if (last.axis == Axis::kMatrix ? Equals(last, Rotation(Axis::kZ, 0)) : last.angle.is_zero()) {
     run.pop_back();
   }
@@ -101,7 +101,7 @@ void Fuser::Add(Primitive primitive) {
     const int qubit = std::countr_zero(rest);
     // A diagonal run commutes with this, and may yet join a later gate.
     if ((untouched_ >> qubit & 1U) != 0 ||
-        !std::ranges::all_of(runs_[qubit], &Local::is_diagonal)) {
+        !std::ranges::all_of(runs_[qubit], &OneQubitGate::is_diagonal)) {
       EndRun(qubit);
     }
   }
@@ -112,15 +112,15 @@ void Fuser::Add(Primitive primitive) {
 
 void Fuser::EndRun(int qubit) {
   const uint32_t bit = 1U << qubit;
-  Run run = std::exchange(runs_[qubit], {});
+  GateRun run = std::exchange(runs_[qubit], {});
   std::vector<Primitive>& out = out_.primitives;
   if ((untouched_ & bit) != 0) {
     untouched_ &= ~bit;
     out_.start[qubit] = std::move(run);
-  } else if (std::ranges::all_of(run, &Local::is_diagonal)) {
-    for (const Local& each : run) {
-      if (each.axis == Axis::kPhase) out.push_back(Term(0, each.angle.Half()));
-      out.push_back(Term(bit, each.axis == Axis::kPhase ? -each.angle.Half() : each.angle));
+  } else if (std::ranges::all_of(run, &OneQubitGate::is_diagonal)) {
+    for (const OneQubitGate& each : run) {
+      if (each.axis == Axis::kPhase) out.push_back(Gadget(0, each.angle.Half()));
+      out.push_back(Gadget(bit, each.axis == Axis::kPhase ? -each.angle.Half() : each.angle));
     }
   } else if (run.size() == 1 && Equals(run[0], kPauliX)) {
     out.push_back({.kind = Primitive::Kind::kFlip, .target = bit});
@@ -151,7 +151,7 @@ bool Fuser::Cancels(const Primitive& flip) {
 
 Lowered Fuser::Finish() && {
   for (int qubit = 0; qubit < std::ssize(runs_); ++qubit) EndRun(qubit);
-  return {std::move(out_.start), GatherTerms(std::move(out_.primitives))};
+  return {std::move(out_.start), GatherGadgets(std::move(out_.primitives))};
 }
 
 }  // namespace ketstream::kernels::circuit

@@ -12,7 +12,7 @@ class Fuser {
   Fuser(int qubits, bool from_product_state);
 
   // `target` is a bit.
-  void Add(uint32_t target, Local local);
+  void Add(uint32_t target, OneQubitGate local);
   // One that involves any number of qubits but one.
   void Add(Primitive primitive);
 
@@ -26,7 +26,7 @@ class Fuser {
   // Whether `flip` has undone an earlier one.
   bool Cancels(const Primitive& flip);
 
-  std::vector<Run> runs_;
+  std::vector<GateRun> runs_;
   // The qubits that are still a factor of the state by themselves.
   uint32_t untouched_;
   Lowered out_;

@@ -42,24 +42,26 @@ class Interpreter {
   using Number = Thread::Number;
   using Angle = Thread::Angle;
   using Amplitude = Complex<Number>;
-  using Window = std::array<Amplitude, kWindowSize>;
+  using Registers = std::array<Amplitude, kRegisterAmplitudes>;
 
-  KETSTREAM_INTERPRETER Interpreter(const Thread& thread, const TermGroup* terms, Window& window)
-      : thread_(thread), terms_(terms), window_(window) {}
+  KETSTREAM_INTERPRETER Interpreter(const Thread& thread, const GadgetGroup* gadgets,
+                                    Registers& registers)
+      : thread_(thread), groups_(gadgets), registers_(registers) {}
 
   // The product state, for a place of `bits` bits.
   KETSTREAM_INTERPRETER void Start(int bits) {
     Amplitude rest = {Number{} + 1, Number{}};
-    for (int bit = 0; bit < bits; ++bit) rest = rest * thread_.Pick(4 * (kWindowBits + bit), bit);
-    window_[0] = rest;
+    for (int bit = 0; bit < bits; ++bit)
+      rest = rest * thread_.Pick(4 * (kRegisterQubits + bit), bit);
+    registers_[0] = rest;
     KETSTREAM_UNROLL_ON_GPU
-    for (int bit = 0; bit < kWindowBits; ++bit) {
-      const auto [a, b, c, d] = thread_.Numbers(4 * bit);
+    for (int bit = 0; bit < kRegisterQubits; ++bit) {
+      const auto [a, b, c, d] = thread_.FourCoefficients(4 * bit);
       KETSTREAM_UNROLL_ON_GPU
-      for (int i = 0; i < kWindowSize / 2; ++i) {
+      for (int i = 0; i < kRegisterAmplitudes / 2; ++i) {
         if (i >> bit != 0) continue;
-        window_[i | 1 << bit] = window_[i] * Amplitude{c, d};
-        window_[i] = window_[i] * Amplitude{a, b};
+        registers_[i | 1 << bit] = registers_[i] * Amplitude{c, d};
+        registers_[i] = registers_[i] * Amplitude{a, b};
       }
     }
   }
@@ -68,9 +70,9 @@ class Interpreter {
     if (op.code == Op::kRealLayer) return Layer<true>(op);
     if (op.code == Op::kMirrorLayer) return MirrorLayer(op);
     if (op.code == Op::kLayer) return Layer<false>(op);
-    if (op.code == Op::kTerms) return Terms(op);
+    if (op.code == Op::kGadgets) return Gadgets(op);
     if (op.code == Op::kFiveClasses) return FiveClasses(op);
-    if (op.code == Op::kTable) return Table(op.word);
+    if (op.code == Op::kTable) return Table(op.offset);
     if ((op.code & 2U) == 0) return (op.code & 1U) == 0 ? Gate<0>(op) : Gate<1>(op);
     return (op.code & 1U) == 0 ? Gate<2>(op) : Gate<3>(op);
   }
@@ -80,23 +82,24 @@ class Interpreter {
   template <int kBit, typename Change>
   KETSTREAM_INTERPRETER void ForPairs(uint32_t chosen, Change change) {
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) {
-      if ((i >> kBit & 1) == 0 && HasBit(chosen, i)) change(window_[i], window_[i | 1 << kBit]);
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
+      if ((i >> kBit & 1) == 0 && HasBit(chosen, i))
+        change(registers_[i], registers_[i | 1 << kBit]);
     }
   }
 
   template <int kBit, typename Change>
   KETSTREAM_INTERPRETER void ForAllPairs(Change change) {
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) {
-      if ((i >> kBit & 1) == 0) change(window_[i], window_[i | 1 << kBit]);
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
+      if ((i >> kBit & 1) == 0) change(registers_[i], registers_[i | 1 << kBit]);
     }
   }
 
   template <int kBit>
   KETSTREAM_INTERPRETER void Gate(const Op& op) {
-    if (op.code < Op::kFlip) return thread_.Where(op, window_, [&] { Controlled<kBit>(op); });
-    thread_.Where(op, window_, [&] {
+    if (op.code < Op::kFlip) return thread_.Where(op, registers_, [&] { Controlled<kBit>(op); });
+    thread_.Where(op, registers_, [&] {
       ForPairs<kBit>(op.amplitudes, [](Amplitude& zero, Amplitude& one) {
         const Amplitude x = zero;
         zero = one;
@@ -107,8 +110,8 @@ class Interpreter {
 
   template <int kBit>
   KETSTREAM_INTERPRETER void Controlled(const Op& op) {
-    const auto upper = thread_.Numbers(op.word);
-    const auto lower = thread_.Numbers(size_t{op.word} + 4);
+    const auto upper = thread_.FourCoefficients(op.offset);
+    const auto lower = thread_.FourCoefficients(size_t{op.offset} + 4);
     ForPairs<kBit>(op.amplitudes, [&](Amplitude& zero, Amplitude& one) {
       // As one chain, a part takes a GPU four instructions.
       const auto times = [x = zero, y = one](const std::array<Number, 4>& m) {
@@ -123,24 +126,24 @@ class Interpreter {
   template <bool kReal>
   KETSTREAM_INTERPRETER void Layer(const Op& op) {
     MixAll<kReal>(op);
-    Table(size_t{op.word} + (kReal ? 2 : 4) * kWindowBits);
+    Table(size_t{op.offset} + (kReal ? 2 : 4) * kRegisterQubits);
   }
 
   KETSTREAM_INTERPRETER void MirrorLayer(const Op& op) {
-    Table(size_t{op.word} + 2 * kWindowBits);
+    Table(size_t{op.offset} + 2 * kRegisterQubits);
     MixAll<true>(op);
   }
 
   template <bool kReal>
   KETSTREAM_INTERPRETER void MixAll(const Op& op) {
     // Two qubits at a time leave a GPU's registers as they were, so that none has to be moved.
-    if (op.amplitudes % 4 != 0) Mix<kReal, 0>(op.word);
-    if (op.amplitudes / 4 != 0) Mix<kReal, 2>(op.word);
+    if (op.amplitudes % 4 != 0) Mix<kReal, 0>(op.offset);
+    if (op.amplitudes / 4 != 0) Mix<kReal, 2>(op.offset);
   }
 
   // On kBit and the next.
   template <bool kReal, int kBit>
-  KETSTREAM_INTERPRETER void Mix(size_t word) {
+  KETSTREAM_INTERPRETER void Mix(size_t offset) {
     if constexpr (kReal) {
       const auto by = [](Number a, Number b) {
         return [=](Amplitude& zero, Amplitude& one) {
@@ -149,7 +152,7 @@ class Interpreter {
           one = one + x * b;
         };
       };
-      const auto m = thread_.Numbers(word + 2 * kBit);
+      const auto m = thread_.FourCoefficients(offset + 2 * kBit);
       ForAllPairs<kBit>(by(m[0], m[1]));
       ForAllPairs<kBit + 1>(by(m[2], m[3]));
     } else {
@@ -161,24 +164,24 @@ class Interpreter {
           one = {y.re + m[2] * x.re - m[3] * x.im, y.im + m[2] * x.im + m[3] * x.re};
         };
       };
-      ForAllPairs<kBit>(by(thread_.Numbers(word + 4 * kBit)));
-      ForAllPairs<kBit + 1>(by(thread_.Numbers(word + 4 * kBit + 4)));
+      ForAllPairs<kBit>(by(thread_.FourCoefficients(offset + 4 * kBit)));
+      ForAllPairs<kBit + 1>(by(thread_.FourCoefficients(offset + 4 * kBit + 4)));
     }
   }
 
   KETSTREAM_INTERPRETER Angle SumOfGroups(uint32_t first, uint32_t count) const {
     Angle sum = {};
     KETSTREAM_UNROLL_TWICE
-    for (uint32_t i = first; i < first + count; ++i) sum += thread_.SumOf(terms_[i]);
+    for (uint32_t i = first; i < first + count; ++i) sum += thread_.SumOf(groups_[i]);
     return sum;
   }
 
-  KETSTREAM_INTERPRETER void Terms(const Op& op) {
+  KETSTREAM_INTERPRETER void Gadgets(const Op& op) {
     const Amplitude phasor = thread_.Phasor(SumOfGroups(op.a, op.b));
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) {
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
       const bool odd = HasBit(op.amplitudes, i);
-      window_[i] = window_[i] * Amplitude{phasor.re, odd ? -phasor.im : phasor.im};
+      registers_[i] = registers_[i] * Amplitude{phasor.re, odd ? -phasor.im : phasor.im};
     }
   }
 
@@ -190,20 +193,20 @@ class Interpreter {
       return SumOfGroups(next - count, count);
     };
     Angle first = sum_of_class(0);
-    std::array<Amplitude, kWindowBits> steps;
+    std::array<Amplitude, kRegisterQubits> steps;
     KETSTREAM_UNROLL_ON_GPU
-    for (int bit = 0; bit < kWindowBits; ++bit) {
+    for (int bit = 0; bit < kRegisterQubits; ++bit) {
       const Angle own = sum_of_class(bit + 1);
       first += own;
       steps[bit] = thread_.Phasor(-(own + own));
     }
-    Spread<kWindowBits>(thread_.Phasor(first), steps, window_.data());
+    Spread<kRegisterQubits>(thread_.Phasor(first), steps, registers_.data());
   }
 
   // Multiplies each of 2^kBits amplitudes by `factor`, and by the steps of its bits.
   template <int kBits>
   KETSTREAM_INTERPRETER static void Spread(const Amplitude& factor,
-                                           const std::array<Amplitude, kWindowBits>& steps,
+                                           const std::array<Amplitude, kRegisterQubits>& steps,
                                            Amplitude* amplitudes) {
     if constexpr (kBits == 0) {
       *amplitudes = *amplitudes * factor;
@@ -213,18 +216,18 @@ class Interpreter {
     }
   }
 
-  KETSTREAM_INTERPRETER void Table(size_t word) {
+  KETSTREAM_INTERPRETER void Table(size_t offset) {
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; i += 2) {
-      const auto [a, b, c, d] = thread_.Numbers(word + 2 * i);
-      window_[i] = window_[i] * Amplitude{a, b};
-      window_[i + 1] = window_[i + 1] * Amplitude{c, d};
+    for (int i = 0; i < kRegisterAmplitudes; i += 2) {
+      const auto [a, b, c, d] = thread_.FourCoefficients(offset + 2 * i);
+      registers_[i] = registers_[i] * Amplitude{a, b};
+      registers_[i + 1] = registers_[i + 1] * Amplitude{c, d};
     }
   }
 
   const Thread& thread_;
-  const TermGroup* terms_;
-  Window& window_;
+  const GadgetGroup* groups_;
+  Registers& registers_;
 };
 
 // Calls `visit(i, address)` for each amplitude of the thread whose own address is `first`.
@@ -232,7 +235,7 @@ template <typename Visit>
 KETSTREAM_INTERPRETER void ForAddresses(const Columns columns, uint32_t first, Visit visit) {
   // In Gray's order, each address is one step from the last.
   KETSTREAM_UNROLL_ON_GPU
-  for (int i = 0; i < kWindowSize; ++i) {
+  for (int i = 0; i < kRegisterAmplitudes; ++i) {
     const int bit =
         i % 2 != 0 ? 0 : 1 + static_cast<int>(i % 4 == 0) + static_cast<int>(i % 8 == 0);
     if (i > 0) first ^= columns[bit];

@@ -25,7 +25,7 @@ constexpr Matrix kYToZ = {{{kRoot, 0}, {0, -kRoot}, {0, kRoot}, {-kRoot, 0}}};
 constexpr Matrix kPauliY = {{{0, 0}, {0, -1}, {0, 1}, {0, 0}}};
 
 // Each control doubles a diagonal gate's terms. With more than this, it is a controlled matrix.
-constexpr int kMostControlsOfTerms = 3;
+constexpr int kMostControlsOfGadgets = 3;
 
 Matrix MatrixFrom(Number a, Number b, Number c, Number d) {
   return {{{a.real(), a.imag()}, {b.real(), b.imag()}, {c.real(), c.imag()}, {d.real(), d.imag()}}};
@@ -88,7 +88,7 @@ class Lowering {
     return {.turns = ExactTurns(scale * expressions_.constants[source.index()])};
   }
 
-  void Apply(uint32_t target, Local local, Controls controls = {}) {
+  void Apply(uint32_t target, OneQubitGate local, Controls controls = {}) {
     if (controls.mask == 0) return fuser_.Add(target, std::move(local));
     fuser_.Add({Primitive::Kind::kDense, target, controls, {}, {std::move(local)}});
   }
@@ -125,7 +125,7 @@ class Lowering {
     if (mask == 0 && count == 1 && controls.values != 0) {
       return Apply(controls.mask, {Axis::kPhase, std::move(angle)});
     }
-    if (count > kMostControlsOfTerms) return ControlledDiagonal(mask, std::move(angle), controls);
+    if (count > kMostControlsOfGadgets) return ControlledDiagonal(mask, std::move(angle), controls);
     // A control is the projector (1 - Z) / 2, and an open one is (1 + Z) / 2.
     for (int i = 0; i < count; ++i) angle = angle.Half();
     for (uint32_t some = controls.mask;; some = (some - 1) & controls.mask) {
@@ -133,7 +133,7 @@ class Lowering {
       if (std::has_single_bit(mask | some)) {
         Apply(mask | some, {Axis::kZ, std::move(own)});
       } else {
-        fuser_.Add(Term(mask | some, std::move(own)));
+        fuser_.Add(Gadget(mask | some, std::move(own)));
       }
       if (some == 0) break;
     }

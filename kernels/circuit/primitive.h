@@ -41,7 +41,7 @@ struct Angle {
 };
 
 // A matrix on one qubit: a rotation by an angle, or a constant.
-struct Local {
+struct OneQubitGate {
   Axis axis = Axis::kMatrix;
   Angle angle;
   Matrix matrix = {};
@@ -50,7 +50,7 @@ struct Local {
 };
 
 // Matrices on one qubit, the earliest first.
-using Run = std::vector<Local>;
+using GateRun = std::vector<OneQubitGate>;
 
 struct Controls {
   uint32_t mask = 0;
@@ -62,16 +62,16 @@ struct Controls {
 
 struct Primitive {
   enum class Kind : uint8_t {
-    kDense,  // The run's product on the target, where the controls are met.
-    kFlip,   // X on the target, likewise.
-    kTerm,   // exp(i angle Z...Z) on the qubits of `controls.mask`, which may be none.
+    kDense,   // The run's product on the target, where the controls are met.
+    kFlip,    // X on the target, likewise.
+    kGadget,  // exp(i angle Z...Z) on the qubits of `controls.mask`, which may be none.
   };
-  Kind kind = Kind::kTerm;
+  Kind kind = Kind::kGadget;
   // As a bit, and zero for a term.
   uint32_t target = 0;
   Controls controls;
   Angle angle;
-  Run run;
+  GateRun run;
 
   // The qubits on which it is diagonal.
   uint32_t reads() const { return controls.mask; }
@@ -79,15 +79,15 @@ struct Primitive {
   bool is_linear() const { return kind == Kind::kFlip && std::popcount(controls.mask) <= 1; }
 };
 
-inline Primitive Term(uint32_t mask, Angle angle) {
+inline Primitive Gadget(uint32_t mask, Angle angle) {
   return {.controls = {.mask = mask}, .angle = std::move(angle)};
 }
 
 // Changes `term` so that it can pass `flip`, which is linear, in either direction.
-inline void MoveAcross(const Primitive& flip, Primitive& term) {
-  if ((term.reads() & flip.target) == 0) return;
-  term.controls.mask ^= flip.reads();
-  if (flip.controls.values == 0) term.angle = -term.angle;
+inline void MoveAcross(const Primitive& flip, Primitive& gadget) {
+  if ((gadget.reads() & flip.target) == 0) return;
+  gadget.controls.mask ^= flip.reads();
+  if (flip.controls.values == 0) gadget.angle = -gadget.angle;
 }
 
 inline constexpr Matrix kPauliX = {{{0, 0}, {1, 0}, {1, 0}, {0, 0}}};
@@ -96,7 +96,7 @@ inline constexpr Matrix kPauliX = {{{0, 0}, {1, 0}, {1, 0}, {0, 0}}};
 struct Lowered {
   // For each qubit, what makes its part of the starting product state from |0>. It is empty if the
   // start is the row's amplitude encoding.
-  std::vector<Run> start;
+  std::vector<GateRun> start;
   std::vector<Primitive> primitives;
 };
 

@@ -15,19 +15,19 @@ template <typename Thread>
 class Prober {
  public:
   using Number = Thread::Number;
-  using Window = Interpreter<Thread>::Window;
+  using Registers = Interpreter<Thread>::Registers;
   // For each qubit of the window, the torques of |0><0| and |1><1|.
-  using Diagonals = std::array<std::array<Number, 2>, kWindowBits>;
+  using Diagonals = std::array<std::array<Number, 2>, kRegisterQubits>;
 
-  KETSTREAM_INTERPRETER Prober(const Thread& thread, const AdjointCode& code, const Window& state,
-                               const Window& cotangent)
+  KETSTREAM_INTERPRETER Prober(const Thread& thread, const AdjointCode& code,
+                               const Registers& state, const Registers& cotangent)
       : thread_(thread), code_(code), state_(state), cotangent_(cotangent) {}
 
   // `probe` is the op's first. The result goes to After.
   KETSTREAM_INTERPRETER Diagonals Before(const Op& op, uint32_t probe) const {
     if (probe == kNoProbes) return {};
     if (op.code == Op::kMirrorLayer) return OfDiagonals();
-    op.has_terms() ? Terms(op) : Matrices(op, probe);
+    op.has_gadgets() ? Gadgets(op) : Matrices(op, probe);
     return {};
   }
 
@@ -37,7 +37,7 @@ class Prober {
   }
 
  private:
-  using Sixteen = std::array<Number, kWindowSize>;
+  using Sixteen = std::array<Number, kRegisterAmplitudes>;
 
   KETSTREAM_INTERPRETER void Matrices(const Op& op, uint32_t probe) const {
     Sixteen sums = {};
@@ -51,18 +51,18 @@ class Prober {
       }
       return thread_.Add(probe, sums, 1, op);
     }
-    sums = op.code == Op::kTable ? Torques() : OfLayer<true>(op.targets(), OfDiagonals());
+    sums = op.code == Op::kTable ? MatrixElements() : OfLayer<true>(op.targets(), OfDiagonals());
     thread_.Add(probe, sums, op.code == Op::kTable ? 15 : op.targets(), op);
   }
 
-  KETSTREAM_INTERPRETER Number Torque(int i) const {
+  KETSTREAM_INTERPRETER Number MatrixElement(int i) const {
     return cotangent_[i].re * state_[i].im - cotangent_[i].im * state_[i].re;
   }
 
-  KETSTREAM_INTERPRETER Sixteen Torques() const {
+  KETSTREAM_INTERPRETER Sixteen MatrixElements() const {
     Sixteen each;
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) each[i] = Torque(i);
+    for (int i = 0; i < kRegisterAmplitudes; ++i) each[i] = MatrixElement(i);
     return each;
   }
 
@@ -72,7 +72,7 @@ class Prober {
     // Four chains of products keep a GPU's pipe full.
     std::array<Number, 4> halves = {};
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) {
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
       if ((i >> bit & 1) != 0 || !(kAllChosen || HasBit(chosen, i))) continue;
       const auto& a = cotangent_[i];
       const auto& b = cotangent_[i | 1 << bit];
@@ -89,8 +89,8 @@ class Prober {
   template <int kBit>
   KETSTREAM_INTERPRETER void OfControlled(uint32_t chosen, Sixteen& sums) const {
     KETSTREAM_UNROLL_ON_GPU
-    for (int i = 0; i < kWindowSize; ++i) {
-      if (HasBit(chosen, i)) sums[i >> kBit & 1] += Torque(i);
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
+      if (HasBit(chosen, i)) sums[i >> kBit & 1] += MatrixElement(i);
     }
     const auto [x, y] = Across<false>(kBit, chosen);
     sums[2] = x;
@@ -98,7 +98,7 @@ class Prober {
   }
 
   KETSTREAM_INTERPRETER Diagonals OfDiagonals() const {
-    const Sixteen sums = Torques();
+    const Sixteen sums = MatrixElements();
     // By the window's lower two bits, and by its upper two.
     std::array<std::array<Number, 4>, 2> fours;
     KETSTREAM_UNROLL_ON_GPU
@@ -108,7 +108,7 @@ class Prober {
     }
     Diagonals diagonals;
     KETSTREAM_UNROLL_ON_GPU
-    for (int bit = 0; bit < kWindowBits; ++bit) {
+    for (int bit = 0; bit < kRegisterQubits; ++bit) {
       const auto& own = fours[bit / 2];
       diagonals[bit] = {own[0] + own[2 - bit % 2], own[3] + own[1 + bit % 2]};
     }
@@ -120,7 +120,7 @@ class Prober {
   KETSTREAM_INTERPRETER Sixteen OfLayer(uint32_t targets, const Diagonals& diagonals) const {
     Sixteen sums = {};
     KETSTREAM_UNROLL_ON_GPU
-    for (int bit = 0; bit < kWindowBits; ++bit) {
+    for (int bit = 0; bit < kRegisterQubits; ++bit) {
       Number* four = sums.data() + kProbesOfQubit * bit;
       four[0] = diagonals[bit][0];
       four[1] = diagonals[bit][1];
@@ -132,7 +132,7 @@ class Prober {
     return sums;
   }
 
-  KETSTREAM_INTERPRETER void Terms(const Op& op) const {
+  KETSTREAM_INTERPRETER void Gadgets(const Op& op) const {
     // For each of five classes but the first, its amplitudes of odd parity.
     constexpr uint64_t kOdd = 0xFF00'F0F0'CCCC'AAAA;
     uint32_t group = op.a;
@@ -143,7 +143,8 @@ class Prober {
       const uint32_t odd = number == 0 ? op.amplitudes : kOdd >> 16 * (number - 1);
       Number sum = {};
       KETSTREAM_UNROLL_ON_GPU
-      for (int i = 0; i < kWindowSize; ++i) sum += HasBit(odd, i) ? -Torque(i) : Torque(i);
+      for (int i = 0; i < kRegisterAmplitudes; ++i)
+        sum += HasBit(odd, i) ? -MatrixElement(i) : MatrixElement(i);
       thread_.AddSigned(
           {code_.group_probes[group].begin, code_.group_probes[group + count - 1].end}, sum);
       group += count;
@@ -152,8 +153,8 @@ class Prober {
 
   const Thread& thread_;
   const AdjointCode& code_;
-  const Window& state_;
-  const Window& cotangent_;
+  const Registers& state_;
+  const Registers& cotangent_;
 };
 
 }  // namespace ketstream::kernels::circuit

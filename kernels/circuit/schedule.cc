@@ -7,7 +7,7 @@
 namespace ketstream::kernels::circuit {
 namespace {
 
-constexpr uint32_t kRun = (1U << kRunBits) - 1;
+constexpr uint32_t kContiguous = (1U << kContiguousQubits) - 1;
 constexpr uint32_t kLowestTile = (1U << kTileBits) - 1;
 // A pass is chosen among the next so many primitives, which bounds the compiler's time.
 constexpr size_t kLookAhead = 2048;
@@ -29,15 +29,15 @@ struct Item {
 };
 
 Item ItemOf(const Primitive& primitive, uint32_t number) {
-  size_t parts = primitive.angle.summands.size();
-  for (const Local& each : primitive.run) parts += 1 + each.angle.summands.size();
+  size_t factors = primitive.angle.summands.size();
+  for (const OneQubitGate& each : primitive.run) factors += 1 + each.angle.summands.size();
   const int weight = primitive.kind == Primitive::Kind::kDense ? kDenseWeight : 1;
-  return {number, primitive.target, primitive.reads(), weight + static_cast<int>(parts / 16),
+  return {number, primitive.target, primitive.reads(), weight + static_cast<int>(factors / 16),
           primitive.is_linear()};
 }
 
 // A set of primitives, as far as others need to know whether they commute with it.
-struct Footprint {
+struct Dependencies {
   uint32_t targets = 0;
   uint32_t reads = 0;
 
@@ -57,7 +57,7 @@ using Choice = std::vector<uint32_t>;
 template <typename Accepts>
 Choice Choose(std::span<const Item> items, uint32_t qubits, Accepts accepts) {
   Choice choice;
-  Footprint left;
+  Dependencies left;
   int weight = 0;
   for (uint32_t i = 0; i < std::min(items.size(), kLookAhead); ++i) {
     if (weight >= kPassWeight || left.targets == qubits) break;
@@ -108,27 +108,28 @@ class Scheduler {
     std::span<Item> items = own;
     PassPlan pass = {tile, loads};
     const uint32_t real = tile & ((1U << PaddedQubits(qubits_)) - 1);
-    const bool is_short = std::popcount(real) < kRunBits + kWindowBits;
+    const bool is_short = std::popcount(real) < kContiguousQubits + kRegisterQubits;
     // A short row has no window above the run, so one that has the bits of rows stands in.
-    const RoundPlan of_rows = {.window = 0xFU << (kWarpQubits - kWindowBits)};
+    const RoundPlan of_rows = {.register_qubits = 0xFU << (kWarpQubits - kRegisterQubits)};
     if (loads && is_short) pass.rounds.push_back(of_rows);
     RoundPlan next;
     do {
-      const uint32_t allowed = pass.rounds.empty() && loads ? real & ~kRun : real;
+      const uint32_t allowed = pass.rounds.empty() && loads ? real & ~kContiguous : real;
       Fill(next, items, tile, allowed);
       pass.rounds.push_back(std::exchange(next, {}));
       const auto folds = [&](const Item& item) { return item.target == 0 || Folds(item, tile); };
       Take(Extract(items, Choose(items, all_, folds)), next.folded);
     } while (!items.empty());
 
-    const bool owes_terms = done() && !held_.empty();
-    if (is_short ? owes_terms && !next.folded.empty()
-                 : !next.folded.empty() || (pass.rounds.back().window & kRun) != 0) {
+    const bool owes_gadgets = done() && !held_.empty();
+    if (is_short
+            ? owes_gadgets && !next.folded.empty()
+            : !next.folded.empty() || (pass.rounds.back().register_qubits & kContiguous) != 0) {
       Fill(next, items, tile, real);
       pass.rounds.push_back(std::exchange(next, {}));
     }
-    if (owes_terms) Release(pass.rounds.back().primitives);
-    if (is_short) pass.rounds.push_back({std::move(next.folded), of_rows.window});
+    if (owes_gadgets) Release(pass.rounds.back().primitives);
+    if (is_short) pass.rounds.push_back({std::move(next.folded), of_rows.register_qubits});
     return pass;
   }
 
@@ -144,7 +145,7 @@ class Scheduler {
   // The first targets that fit, or neighbouring qubits if those let the pass go deeper.
   uint32_t ChooseTile() const {
     if (qubits_ <= kTileBits) return kLowestTile;
-    uint32_t best = kRun;
+    uint32_t best = kContiguous;
     Choose(remaining_, all_, [&](const Item& item) { return Claim(best, item.target, kTileBits); });
     for (uint32_t bit = 1; Claim(best, bit, kTileBits);) bit *= 2;
     if (remaining_.size() > kMostForSearch) return best;
@@ -153,10 +154,10 @@ class Scheduler {
                                    [&](uint32_t i) { return remaining_[i].target != 0; });
     };
     int64_t most = gates(best);
-    for (uint32_t span = kLowestTile & ~kRun; span <= all_; span *= 2) {
-      if (const int64_t count = gates(span | kRun); count > most) {
+    for (uint32_t span = kLowestTile & ~kContiguous; span <= all_; span *= 2) {
+      if (const int64_t count = gates(span | kContiguous); count > most) {
         most = count;
-        best = span | kRun;
+        best = span | kContiguous;
       }
     }
     return best;
@@ -164,21 +165,22 @@ class Scheduler {
 
   // Gives the round a window among the qubits that are `allowed`, and all that it can do there.
   void Fill(RoundPlan& round, std::span<Item>& items, uint32_t tile, uint32_t allowed) {
-    uint32_t& window = round.window;
+    uint32_t& register_qubits = round.register_qubits;
     const auto choose = [&](bool flips) {
-      window = 0;
+      register_qubits = 0;
       return Choose(items, all_, [&](const Item& item) {
-        if (Folds(item, tile)) return flips && (item.target & window) != 0;
-        return (item.target & ~allowed) == 0 && Claim(window, item.target, kWindowBits);
+        if (Folds(item, tile)) return flips && (item.target & register_qubits) != 0;
+        return (item.target & ~allowed) == 0 &&
+               Claim(register_qubits, item.target, kRegisterQubits);
       });
     };
     // A flip in registers costs almost as much as an exchange, so it is only for a round that would
     // otherwise do little.
     Choice possible = choose(false);
-    if (std::popcount(window) < kWindowBits - 1) possible = choose(true);
+    if (std::popcount(register_qubits) < kRegisterQubits - 1) possible = choose(true);
     // The exchange does a flip for nothing, so the round does one only for a gate that follows it.
     Choice needed;
-    Footprint later;
+    Dependencies later;
     for (const uint32_t i : std::views::reverse(possible)) {
       const Item& item = items[i];
       if ((item.target == 0 || Folds(item, tile)) && !later.Blocks(item)) continue;
@@ -192,7 +194,8 @@ class Scheduler {
     };
     Take(Extract(items, Choose(items, all_, wanted)), round.primitives);
     if (held_.size() > kMostHeld) Release(round.primitives);
-    while (std::popcount(window) < kWindowBits) window |= std::bit_floor(allowed & ~window);
+    while (std::popcount(register_qubits) < kRegisterQubits)
+      register_qubits |= std::bit_floor(allowed & ~register_qubits);
   }
 
   // Terms cost least when they are applied together, so they are held until a gate needs one.
@@ -207,9 +210,9 @@ class Scheduler {
       if ((held_reads_ & item.target) != 0 && !item.is_linear) Release(out);
       if ((held_reads_ & item.target) != 0) {
         held_reads_ = 0;
-        for (Primitive& term : held_) {
-          MoveAcross(primitive, term);
-          held_reads_ |= term.reads();
+        for (Primitive& gadget : held_) {
+          MoveAcross(primitive, gadget);
+          held_reads_ |= gadget.reads();
         }
       }
       out.push_back(std::move(primitive));

@@ -10,13 +10,13 @@ struct RoundPlan {
   // Linear flips within the tile, which the exchange before the round does.
   std::vector<Primitive> folded;
   // Its four qubits.
-  uint32_t window = 0;
+  uint32_t register_qubits = 0;
   // Their targets are in the window.
   std::vector<Primitive> primitives;
 };
 
-// A pass that loads has none of the lowest kRunBits qubits in its first window, and no pass has one
-// in its last.
+// A pass that loads has none of the lowest kContiguousQubits qubits in its first window, and no
+// pass has one in its last.
 struct PassPlan {
   uint32_t tile = 0;
   bool loads = true;

@@ -22,7 +22,7 @@ struct Piece {
 
 // Takes a piece's overlaps from qubit `begin` up to `end`. Meanwhile they are in the tile's sums.
 template <int kBond>
-void Contract(const Tile& tile, const Piece& piece, int begin, int end) {
+void Contract(const MatrixTile& tile, const Piece& piece, int begin, int end) {
   constexpr int kSize = kBond * kBond;
   const auto site = [&](const void* rows, int64_t row, int64_t qubit) {
     return static_cast<const Complex<double>*>(rows) + row * tile.features.length +
@@ -66,7 +66,7 @@ void Contract(const Tile& tile, const Piece& piece, int begin, int end) {
 
 }  // namespace
 
-Loop SumChains(const Tile& tile, ThreadPool& pool) {
+Loop SumChains(const MatrixTile& tile, ThreadPool& pool) {
   const int bond = tile.features.bond;
   const auto qubits = static_cast<int>(tile.features.length / (2 * bond * bond));
   const int height = RowsInPiece(bond);

@@ -21,7 +21,7 @@ Nanoseconds TimesOf(const Shape& shape, const circuit::Size& size) {
       static_cast<double>(1 << std::min(circuit::PaddedQubits(shape.qubits), circuit::kTileBits));
   const double gate = shape.output == ScalarType::kComplex64 ? 0.15 : 0.3;
   return {10 + 10.0 * size.values,
-          50 + amplitudes * (2 + gate * size.pass_gates) + 10 * size.pass_parts};
+          50 + amplitudes * (2 + gate * size.pass_gates) + 10 * size.pass_factors};
 }
 
 // A unit takes each thread about a millisecond, or one vector of tiles if that is longer.
@@ -36,47 +36,48 @@ circuit::Grouping GroupingOf(const Shape& shape, const circuit::Size& size, int 
   return {std::max<int64_t>(rows, 1), tiles};
 }
 
-void WorkOutValues(const Task& task, const Code& code, uint32_t count, const Stage& stage,
-                   Reporter report) {
+void EvaluateValues(const Launch& launch, const Code& code, uint32_t count, const Stage& stage,
+                    Reporter report) {
   const int64_t share = 2048 / (count + 1) + 1;
-  task.pool->ForEach((stage.rows - 1) / share + 1, [&](int64_t part) {
-    for (int64_t row = part * share; row < std::min(stage.rows, (part + 1) * share); ++row) {
+  launch.pool->ForEach((stage.rows - 1) / share + 1, [&](int64_t piece) {
+    for (int64_t row = piece * share; row < std::min(stage.rows, (piece + 1) * share); ++row) {
       for (uint32_t i = 0; i < count; ++i) {
         circuit::Evaluate(
-            code, i, task.real_input(), task.shape().columns, stage.first_row + row,
-            {static_cast<double*>(task.scratch) + row, static_cast<uint32_t>(stage.rows)}, report);
+            code, i, launch.real_input(), launch.shape().columns, stage.first_row + row,
+            {static_cast<double*>(launch.scratch) + row, static_cast<uint32_t>(stage.rows)},
+            report);
       }
     }
   });
 }
 
-void RunPass(const Task& task, const Code& code, const Stage& stage) {
-  Shape group = task.shape();
+void RunPass(const Launch& launch, const Code& code, const Stage& stage) {
+  Shape group = launch.shape();
   group.rows = stage.rows;
   const int64_t lanes = LanesOf(group.output);
-  task.pool->ForEach(CeilDiv(stage.tiles, lanes), [&](int64_t part) {
+  launch.pool->ForEach(CeilDiv(stage.tiles, lanes), [&](int64_t piece) {
     RunTiles(
         {.shape = group,
          .code = code,
          .pass = *stage.pass,
-         .values = static_cast<double*>(task.scratch),
-         .states = static_cast<std::byte*>(task.output) + stage.first_row * group.state_bytes(),
-         .first = stage.first_tile + part * lanes,
-         .count = static_cast<int>(std::min(lanes, stage.tiles - part * lanes))});
+         .values = static_cast<double*>(launch.scratch),
+         .states = static_cast<std::byte*>(launch.output) + stage.first_row * group.state_bytes(),
+         .first = stage.first_tile + piece * lanes,
+         .count = static_cast<int>(std::min(lanes, stage.tiles - piece * lanes))});
   });
 }
 
 }  // namespace
 
-uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& recipe, int threads) {
-  const circuit::Size& size = recipe.compiled->size();
+uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& family, int threads) {
+  const circuit::Size& size = family.compiled->size();
   return sizeof(double) * size.values * GroupingOf(shape, size, threads).rows;
 }
 
-Loop LoopOf(const Task& task, const Interpreted& recipe) {
-  const Shape& shape = task.shape();
-  const circuit::Compiled& compiled = *recipe.compiled;
-  const int threads = task.pool->threads();
+Loop LoopOf(const Launch& launch, const Interpreted& family) {
+  const Shape& shape = launch.shape();
+  const circuit::Compiled& compiled = *family.compiled;
+  const int threads = launch.pool->threads();
   const circuit::Grouping grouping = GroupingOf(shape, compiled.size(), threads);
   const Nanoseconds times = TimesOf(shape, compiled.size());
   const auto each_thread = [&](int64_t count, int64_t unit) {
@@ -84,22 +85,23 @@ Loop LoopOf(const Task& task, const Interpreted& recipe) {
     return static_cast<double>(units * unit);
   };
   const int64_t tiles = std::min(grouping.tiles, grouping.rows * circuit::TilesInRow(shape.qubits));
-  const bool writes = task.output != nullptr;
+  const bool writes = launch.output != nullptr;
   const double nanoseconds =
       std::max(times.values * each_thread(grouping.rows, 1),
                writes ? times.tile * each_thread(tiles, LanesOf(shape.output)) : 0);
-  const Code code = compiled.At(compiled.tables().data(), task.plan.weight_values().data());
-  return circuit::InStages(
-      shape, writes ? compiled.passes() : std::span<const circuit::Pass>(), grouping,
-      nanoseconds * 1e-9,
-      [task, code, count = compiled.size().values](kernels::Context& context, const Stage& stage) {
-        if (stage.pass == nullptr) {
-          WorkOutValues(task, code, count, stage, {&static_cast<Context&>(context).first_fault});
-        } else {
-          RunPass(task, code, stage);
-        }
-        return absl::OkStatus();
-      });
+  const Code code = compiled.At(compiled.tables().data(), launch.plan.weight_values().data());
+  return circuit::InStages(shape, writes ? compiled.passes() : std::span<const circuit::Pass>(),
+                           grouping, nanoseconds * 1e-9,
+                           [launch, code, count = compiled.size().values](kernels::Context& context,
+                                                                          const Stage& stage) {
+                             if (stage.pass == nullptr) {
+                               EvaluateValues(launch, code, count, stage,
+                                              {&static_cast<Context&>(context).first_fault});
+                             } else {
+                               RunPass(launch, code, stage);
+                             }
+                             return absl::OkStatus();
+                           });
 }
 
 }  // namespace ketstream::kernels::cpu

@@ -19,15 +19,17 @@ struct Threads {
   static constexpr uint32_t kAllLanes = (1U << kLanes) - 1;
   using Number = VectorOf<Real>::Type;
   using Angle = VectorOf<Turns<Real>>::Type;
-  struct alignas(kVectorBytes) Word {
+  struct alignas(kVectorBytes) Coefficient {
     Angle bits;
   };
-  struct alignas(kVectorBytes) Torque {
+  struct alignas(kVectorBytes) MatrixElement {
     Number sum;
   };
 
-  std::array<Number, 4> Numbers(uint32_t word) const {
-    const auto at = [&](uint32_t i) { return reinterpret_cast<Number>(words[word + i].bits); };
+  std::array<Number, 4> FourCoefficients(uint32_t offset) const {
+    const auto at = [&](uint32_t i) {
+      return reinterpret_cast<Number>(coefficients[offset + i].bits);
+    };
     return {at(0), at(1), at(2), at(3)};
   }
 
@@ -44,21 +46,21 @@ struct Threads {
   }
 
   // These two look only at the thread's number. The words already have the tiles' part.
-  Angle SumOf(const circuit::TermGroup& group) const {
-    const Angle sum = words[group.word + (number >> group.shift & group.field)].bits;
+  Angle SumOf(const circuit::GadgetGroup& group) const {
+    const Angle sum = coefficients[group.offset + (number >> group.shift & group.field)].bits;
     return circuit::IsOdd(number & group.signs) ? -sum : sum;
   }
-  Complex<Number> Pick(uint32_t word, int bit) const {
-    const Word* own = words + word + 2 * (number >> bit & 1U);
+  Complex<Number> Pick(uint32_t offset, int bit) const {
+    const Coefficient* own = coefficients + offset + 2 * (number >> bit & 1U);
     return {reinterpret_cast<Number>(own[0].bits), reinterpret_cast<Number>(own[1].bits)};
   }
 
-  template <typename Window, typename Change>
-  void Where(const circuit::Op& op, Window& window, Change change) const {
+  template <typename Registers, typename Change>
+  void Where(const circuit::Op& op, Registers& registers, Change change) const {
     const uint32_t idle = IdleLanes(op);
     if (idle == kAllLanes) return;
-    Window before;
-    if (idle != 0) before = window;
+    Registers before;
+    if (idle != 0) before = registers;
     change();
     if (idle == 0) return;
     Angle kept = {};
@@ -68,9 +70,9 @@ struct Threads {
       now = reinterpret_cast<Number>((reinterpret_cast<Angle>(now) & ~kept) |
                                      (reinterpret_cast<Angle>(then) & kept));
     };
-    for (int i = 0; i < circuit::kWindowSize; ++i) {
-      blend(window[i].re, before[i].re);
-      blend(window[i].im, before[i].im);
+    for (int i = 0; i < circuit::kRegisterAmplitudes; ++i) {
+      blend(registers[i].re, before[i].re);
+      blend(registers[i].im, before[i].im);
     }
   }
 
@@ -80,14 +82,14 @@ struct Threads {
     Number share = Number{} + 1;
     for (int lane = 0; idle != 0 && lane < kLanes; ++lane) share[lane] -= idle >> lane & 1U;
     for (int k = 0; k < 16; ++k) {
-      if ((fours >> k / 4 & 1U) != 0) torques[probe++ - first_probe].sum += share * sums[k];
+      if ((fours >> k / 4 & 1U) != 0) elements[probe++ - first_probe].sum += share * sums[k];
     }
   }
 
   // It looks only at the thread's number, so the totals still lack their tiles' signs.
   void AddSigned(circuit::ProbeRange probes, const Number& sum) const {
     for (uint32_t i = probes.begin; i < probes.end; ++i)
-      torques[i - first_probe].sum += circuit::IsOdd(number & probe_masks[i]) ? -sum : sum;
+      elements[i - first_probe].sum += circuit::IsOdd(number & probe_masks[i]) ? -sum : sum;
   }
 
   // A bit for each lane whose place doesn't meet the op's controls.
@@ -100,8 +102,8 @@ struct Threads {
     return idle;
   }
 
-  Word* words;
-  Torque* torques;
+  Coefficient* coefficients;
+  MatrixElement* elements;
   uint32_t first_probe;
   const uint32_t* probe_masks;
   // Each lane's tile's number within its row.

@@ -24,7 +24,7 @@ struct TileRun {
   int64_t first;
   int count;
   // If set, the pass is this job's, and also takes the cotangents and the torques.
-  const training::Unwind* unwind = nullptr;
+  const training::BackwardPass* backward = nullptr;
 };
 
 void RunTiles(const TileRun& run);

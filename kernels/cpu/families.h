@@ -21,7 +21,7 @@ struct Reporter {
   }
 };
 
-struct Task {
+struct Launch {
   Plan plan;
   const void* input;
   void* output;
@@ -33,21 +33,21 @@ struct Task {
 };
 
 // `recipe` is the task's own, so it lasts as long as a copy of the task.
-Loop LoopOf(const Task& task, const Normalise& recipe);
-Loop LoopOf(const Task& task, const Product& recipe);
-Loop LoopOf(const Task& task, const Basis& recipe);
-Loop LoopOf(const Task& task, const Layered& recipe);
+Loop LoopOf(const Launch& launch, const Normalise& family);
+Loop LoopOf(const Launch& launch, const Product& family);
+Loop LoopOf(const Launch& launch, const Basis& family);
+Loop LoopOf(const Launch& launch, const Layered& family);
 // With no output, it only checks the rows' angles.
-Loop LoopOf(const Task& task, const Interpreted& recipe);
+Loop LoopOf(const Launch& launch, const Interpreted& family);
 
 // The sums of a tile of chains.
-Loop SumChains(const Tile& tile, ThreadPool& pool);
+Loop SumChains(const MatrixTile& tile, ThreadPool& pool);
 
-uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& recipe, int threads);
+uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& family, int threads);
 
 // The time of one qubit's factor.
-inline double FactorNanoseconds(const Product& recipe) { return 25 + 4.0 * recipe.reps; }
-inline double FactorNanoseconds(const Basis& /*recipe*/) { return 4; }
+inline double FactorNanoseconds(const Product& family) { return 25 + 4.0 * family.reps; }
+inline double FactorNanoseconds(const Basis& /*family*/) { return 4; }
 
 // A row of up to this many qubits fits in a core's cache, and goes to one thread. Longer ones go
 // one after another, and all threads share each.
@@ -76,7 +76,7 @@ void Vectorised(Body body) {
 }
 
 // A loop that calls `body(begin, end, report)` for shares of the indices below `count`, on all of
-// the pool's threads. An index takes about `nanoseconds` on one core. Lanes correct for the
+// the pool's threads. An index takes about `nanoseconds` on one core. Workers correct for the
 // machine's real speed.
 template <typename Body>
 Loop InShares(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
@@ -90,8 +90,8 @@ Loop InShares(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
     const Reporter report = {&static_cast<Context&>(context).first_fault};
     const int64_t first = begin * per_unit;
     const int64_t last = std::min(count, end * per_unit);
-    pool.ForEach((last - first + share - 1) / share, [&](int64_t part) {
-      body(first + part * share, std::min(last, first + (part + 1) * share), report);
+    pool.ForEach((last - first + share - 1) / share, [&](int64_t piece) {
+      body(first + piece * share, std::min(last, first + (piece + 1) * share), report);
     });
     return absl::OkStatus();
   };

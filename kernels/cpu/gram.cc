@@ -23,7 +23,7 @@ struct Piece {
 };
 
 // A diagonal tile needs none below its diagonal.
-std::vector<Piece> PiecesOf(const Tile& tile, int edge) {
+std::vector<Piece> PiecesOf(const MatrixTile& tile, int edge) {
   std::vector<Piece> pieces;
   for (int row = 0; row < tile.rows; row += edge) {
     for (int column = tile.diagonal ? row : 0; column < tile.columns; column += edge) {
@@ -37,7 +37,8 @@ std::vector<Piece> PiecesOf(const Tile& tile, int edge) {
 // Adds the products of `depth` features from the slice's `done`th on. In BLAS's column-major terms
 // the sums are right^H left, and their upper half is the lower one.
 template <typename Feature>
-void Multiply(const Tile& tile, const Piece& piece, int slice, int done, int depth, Feature* sums) {
+void Multiply(const MatrixTile& tile, const Piece& piece, int slice, int done, int depth,
+              Feature* sums) {
   const auto length = static_cast<int>(tile.features.length);
   const int first = slice * (length / tile.slices) + done;
   const auto* left = static_cast<const Feature*>(tile.left) + int64_t{piece.row} * length + first;
@@ -72,7 +73,7 @@ void Multiply(const Tile& tile, const Piece& piece, int slice, int done, int dep
 constexpr int kBlochEdge = 64;
 
 // A few qubits of the piece's columns at a time are transposed, so that vectors run along a row.
-void MultiplyOverlaps(const Tile& tile, const Piece& piece) {
+void MultiplyOverlaps(const MatrixTile& tile, const Piece& piece) {
   constexpr int kQubits = 16;
   using Lanes = std::array<double, kBlochEdge>;
   const auto qubits = static_cast<int>(tile.features.length / 3);
@@ -110,32 +111,32 @@ void MultiplyOverlaps(const Tile& tile, const Piece& piece) {
 }
 
 template <typename In, typename Feature>
-Loop WriteUnitRows(const Task& task, int64_t length, const In* input, Feature* output) {
-  const Shape& shape = task.shape();
-  const auto& recipe = std::get<Normalise>(task.plan.recipe());
+Loop WriteUnitRows(const Launch& launch, int64_t length, const In* input, Feature* output) {
+  const Shape& shape = launch.shape();
+  const auto& family = std::get<Normalise>(launch.plan.family());
   if (shape.columns <= 1 << kCachedQubits) {
     const auto write = [=](int64_t row, Reporter /*report*/) {
       const In* values = input + row * shape.columns;
       const auto sum = [&](double prescale) { return SumSquares(values, shape.columns, prescale); };
-      WriteUnitRow(shape, recipe, values, sum, 0, 1, length, output + row * length);
+      WriteUnitRow(shape, family, values, sum, 0, 1, length, output + row * length);
     };
-    return Parallel(*task.pool, shape.rows,
+    return Parallel(*launch.pool, shape.rows,
                     20 + 2 * kValueNanoseconds * static_cast<double>(length), write);
   }
   return Repeat(shape.rows, [=, norm = std::make_shared<RowNorm>(shape)](int64_t row) {
     const auto write = [=](int64_t piece, Reporter /*report*/) {
-      WriteUnitValues(shape, recipe, input + row * shape.columns, norm->squares, norm->prescale,
+      WriteUnitValues(shape, family, input + row * shape.columns, norm->squares, norm->prescale,
                       piece * kPiece, 1, std::min((piece + 1) * kPiece, length),
                       output + row * length);
     };
-    Loops loops = FindNorm(task, input, row, norm);
+    Loops loops = FindNorm(launch, input, row, norm);
     loops.push_back(
-        Parallel(*task.pool, (length + kPiece - 1) / kPiece, kValueNanoseconds * kPiece, write));
+        Parallel(*launch.pool, (length + kPiece - 1) / kPiece, kValueNanoseconds * kPiece, write));
     return loops;
   });
 }
 
-Loop SumOverlaps(const Tile& tile, ThreadPool& pool) {
+Loop SumOverlaps(const MatrixTile& tile, ThreadPool& pool) {
   const std::vector<Piece> pieces = PiecesOf(tile, kBlochEdge);
   // A qubit's three features take a row of a piece about 25 ns.
   const auto nanoseconds = static_cast<double>(8 * pieces[0].rows * (tile.features.length + 8));
@@ -145,7 +146,7 @@ Loop SumOverlaps(const Tile& tile, ThreadPool& pool) {
 
 // The products go in rounds of a few milliseconds a piece. BLAS cuts them at least as short itself.
 template <typename Feature>
-Loop SumProducts(const Tile& tile, Feature* sums, ThreadPool& pool) {
+Loop SumProducts(const MatrixTile& tile, Feature* sums, ThreadPool& pool) {
   static std::once_flag once;
   std::call_once(once, openblas_set_num_threads, 1);
   // Larger pieces are more efficient, but there must be enough for many threads.
@@ -170,34 +171,34 @@ Loop SumProducts(const Tile& tile, Feature* sums, ThreadPool& pool) {
 
 }  // namespace
 
-Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,
+Loops Backend::WriteFeatures(const Plan& plan, const Features& features,
                              const Arrays& arrays) const {
   if (features.form == Form::kStates) return WriteStates(plan, arrays);
   if (features.form == Form::kChain) return chain::WriteSites(*this, plan, arrays);
   const Shape& shape = plan.shape;
-  const Task task = {plan, arrays.input, arrays.output, &pool_};
+  const Launch launch = {plan, arrays.input, arrays.output, &pool_};
   if (features.form == Form::kUnitRows) {
-    return {VisitInput(shape.input, task.input, [&](const auto* values) {
-      return VisitFeatures(features.type, task.output, [&](auto* rows) {
-        return WriteUnitRows(task, features.length, values, rows);
+    return {VisitInput(shape.input, launch.input, [&](const auto* values) {
+      return VisitFeatures(features.type, launch.output, [&](auto* rows) {
+        return WriteUnitRows(launch, features.length, values, rows);
       });
     })};
   }
   const int64_t qubits = features.length / 3;
-  return {VisitFactors(plan.recipe(), [&](const auto& recipe) {
-    return Parallel(pool_, shape.rows * qubits, FactorNanoseconds(recipe),
+  return {VisitFactors(plan.family(), [&](const auto& family) {
+    return Parallel(pool_, shape.rows * qubits, FactorNanoseconds(family),
                     [=](int64_t i, Reporter /*report*/) {
-                      static_cast<Bloch*>(task.output)[i] =
-                          BlochVector(shape, recipe, task.real_input(), i / qubits,
+                      static_cast<Bloch*>(launch.output)[i] =
+                          BlochVector(shape, family, launch.real_input(), i / qubits,
                                       static_cast<int>(i % qubits), Unreported());
                     });
   })};
 }
 
-Loops Kernels::WriteTile(const Tile& tile) const {
+Loops Backend::WriteTile(const MatrixTile& tile) const {
   return VisitFeatures(tile.features.type, tile.sums, [&](auto* sums) {
     const auto write_row = [=](int64_t row, Reporter /*report*/) {
-      const Tile own = tile;  // No store can change a copy, so its fields stay in registers.
+      const MatrixTile own = tile;  // No store can change a copy, so its fields stay in registers.
       for (int column = 0; column < own.columns; ++column) {
         WriteEntry(own, sums, static_cast<int>(row), column);
       }

@@ -8,13 +8,13 @@ namespace ketstream::kernels::cpu {
 namespace {
 
 // One part, which is a tile or a shorter row.
-void MeasurePart(const training::Measure& job, int64_t part) {
+void MeasureTile(const training::Measure& job, int64_t tile) {
   const int bits = std::min(job.on.share_bits(), circuit::kThreadBits);
-  double* sums = job.parts.first + part * job.parts.slots;
-  std::fill_n(sums, job.parts.slots, 0);
+  double* sums = job.partial_sums.first + tile * job.partial_sums.outputs;
+  std::fill_n(sums, job.partial_sums.outputs, 0);
   const uint32_t first = job.on.terms->observable;
   VisitOutput(job.on.states.type, job.on.states.data, [&](const auto* states) {
-    for (int64_t i = part << bits; i < (part + 1) << bits; ++i) {
+    for (int64_t i = tile << bits; i < (tile + 1) << bits; ++i) {
       job.on.ShareOf(states, i).Measure(
           job.on.terms, job.on.count,
           [&](uint32_t observable, double sum) { sums[observable - first] += sum; });
@@ -35,11 +35,11 @@ Loop LoopOf(ThreadPool& pool, const Own& job, int64_t indices, Effort effort) {
 
 Loop LoopOf(ThreadPool& pool, const training::Measure& job, int64_t indices, Effort effort) {
   const int shares = 1 << std::min(job.on.share_bits(), circuit::kThreadBits);
-  return LoopOf(pool, [job](int64_t part) { MeasurePart(job, part); }, indices / shares,
+  return LoopOf(pool, [job](int64_t tile) { MeasureTile(job, tile); }, indices / shares,
                 {effort.bytes * shares, effort.flops * shares});
 }
 
-Loop LoopOf(ThreadPool& pool, const training::Unwind& job, int64_t tiles, Effort effort) {
+Loop LoopOf(ThreadPool& pool, const training::BackwardPass& job, int64_t tiles, Effort effort) {
   const Shape& shape = job.group.shape;
   const int64_t lanes = LanesOf(shape.output);
   const double nanoseconds = effort.flops / 10 + effort.bytes / 10 * static_cast<double>(lanes);
@@ -53,14 +53,14 @@ Loop LoopOf(ThreadPool& pool, const training::Unwind& job, int64_t tiles, Effort
                                 .states = job.group.states.data,
                                 .first = job.first_tile + first,
                                 .count = static_cast<int>(std::min(lanes, tiles - first)),
-                                .unwind = &job});
+                                .backward = &job});
                     }
                   });
 }
 
 }  // namespace
 
-Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
                      std::byte* to) const {
   return InShares(pool_, std::ssize(bytes), 0.2,
                   [=, owner = std::move(owner)](int64_t begin, int64_t end, Reporter /*report*/) {
@@ -68,7 +68,7 @@ Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
                   });
 }
 
-Loop Kernels::Run(const Job& job, int64_t indices, Effort effort) const {
+Loop Backend::Run(const Job& job, int64_t indices, Effort effort) const {
   return std::visit([&](const auto& own) { return LoopOf(pool_, own, indices, effort); }, job);
 }
 

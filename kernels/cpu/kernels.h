@@ -13,9 +13,9 @@ struct Context : kernels::Context {
 };
 
 // A stretch of a loop has finished when its `run` returns.
-class Kernels : public kernels::Kernels, private Executor {
+class Backend : public kernels::Backend, private JobRunner {
  public:
-  explicit Kernels(int threads) : pool_(threads) {}
+  explicit Backend(int threads) : pool_(threads) {}
 
   uint64_t ScratchBytes(const Plan& plan) const override;
   Features FeaturesFor(const Plan& plan) const override { return FeaturesOf(plan, 2); }
@@ -24,11 +24,11 @@ class Kernels : public kernels::Kernels, private Executor {
   Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;
-  Loops WriteTile(const Tile& tile) const override;
-  const Executor& executor() const override { return *this; }
+  Loops WriteTile(const MatrixTile& tile) const override;
+  const JobRunner& jobs() const override { return *this; }
 
  private:
-  int part_qubits() const override { return circuit::kTileBits; }
+  int summed_qubits() const override { return circuit::kTileBits; }
   uint64_t group_bytes() const override { return pool_.threads() * (uint64_t{2} << 20U); }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;

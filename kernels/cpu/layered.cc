@@ -24,9 +24,9 @@ constexpr double kButterflyNanoseconds = 0.12;
 
 // Part `part` of the strided pass that transforms the bits from `low` up.
 template <typename Real>
-void TransformPart(Complex<Real>* state, int low, int bits, int64_t part) {
+void TransformPiece(Complex<Real>* state, int low, int bits, int64_t piece) {
   const int64_t stride = int64_t{1} << low;
-  const int64_t offset = part << kRunBits;
+  const int64_t offset = piece << kRunBits;
   TransformRuns(state + (offset >> low << (low + bits)) + (offset & (stride - 1)), bits, stride,
                 1 << kRunBits);
 }
@@ -34,17 +34,17 @@ void TransformPart(Complex<Real>* state, int low, int bits, int64_t part) {
 template <typename Real>
 class Row {
  public:
-  Row(const Task& task, const Layered& recipe, Real scale, int64_t row, Complex<Real>* output,
+  Row(const Launch& launch, const Layered& family, Real scale, int64_t row, Complex<Real>* output,
       Reporter report)
-      : recipe_(recipe),
-        n_(task.shape().qubits),
+      : family_(family),
+        n_(launch.shape().qubits),
         tile_bits_(std::min(n_, kTileBits)),
         scale_(scale),
         state_(output + (row << n_)) {
     for (int a = 0; a < n_; ++a) {
       for (int b = 0; b <= a; ++b) {
-        terms_[a][b] =
-            TermOf<Real>(n_, task.shape().columns, recipe, task.real_input(), row, a, b, report);
+        terms_[a][b] = TermOf<Real>(n_, launch.shape().columns, family, launch.real_input(), row, a,
+                                    b, report);
         terms_[b][a] = terms_[a][b];
       }
     }
@@ -53,15 +53,15 @@ class Row {
   // For a state of one tile, whose D is computed once for all repetitions.
   void RunShort() const {
     Diagonal(0, state_);
-    if (recipe_.reps > 1) {
+    if (family_.reps > 1) {
       Tile diagonal;
       std::copy_n(state_, 1 << n_, diagonal.begin());
-      for (int rep = 1; rep < recipe_.reps; ++rep) {
+      for (int rep = 1; rep < family_.reps; ++rep) {
         Transform(state_, n_);
         Multiply(diagonal, state_);
       }
     }
-    if (recipe_.final_hadamard) Transform(state_, n_);
+    if (family_.final_hadamard) Transform(state_, n_);
   }
 
   // One repetition's D, and the low bits of the transform that follows it.
@@ -71,7 +71,7 @@ class Row {
       Tile diagonal;
       Diagonal(start, rep == 0 ? state_ + start : diagonal.data());
       if (rep > 0) Multiply(diagonal, state_ + start);
-      if (rep < recipe_.transforms()) Transform(state_ + start, kTileBits);
+      if (rep < family_.transforms()) Transform(state_ + start, kTileBits);
     }
   }
 
@@ -79,8 +79,9 @@ class Row {
   void RunRepetition(int rep) const {
     static_assert(kCachedQubits <= kTileBits + kPassBits);
     RunTiles(rep, 0, 1 << (n_ - kTileBits));
-    for (int part = 0; rep < recipe_.transforms() && part < 1 << (kTileBits - kRunBits); ++part) {
-      TransformPart(state_, kTileBits, n_ - kTileBits, part);
+    for (int piece = 0; rep < family_.transforms() && piece < 1 << (kTileBits - kRunBits);
+         ++piece) {
+      TransformPiece(state_, kTileBits, n_ - kTileBits, piece);
     }
   }
 
@@ -95,7 +96,7 @@ class Row {
     angles[0] = 0;
     for (int bit = 0; bit < n_; ++bit) {
       const BitPhase<Angle> phase =
-          PhaseOfBit(recipe_, terms_[bit].data(), n_, bit, tile_bits_, start >> tile_bits_);
+          PhaseOfBit(family_, terms_[bit].data(), n_, bit, tile_bits_, start >> tile_bits_);
       angles[0] += phase.constant;
       linear[bit] = phase.linear;
     }
@@ -104,7 +105,7 @@ class Row {
       Angle* upper = angles.data() + (1 << bit);
       upper[0] = linear[bit];
       for (int below = 0; below < bit; ++below) {
-        const Angle step = QuadraticScale<Angle>(recipe_) * terms_[bit][below];
+        const Angle step = QuadraticScale<Angle>(family_) * terms_[bit][below];
         Add(upper, 1 << below, [&](int /*i*/) { return step; }, upper + (1 << below));
       }
       Add(angles.data(), 1 << bit, [&](int i) { return upper[i]; }, upper);
@@ -123,7 +124,7 @@ class Row {
     for (int i = 0; i < 1 << tile_bits_; ++i) tile[i] = tile[i] * diagonal[i];
   }
 
-  const Layered& recipe_;
+  const Layered& family_;
   int n_;
   int tile_bits_;
   Real scale_;
@@ -134,39 +135,39 @@ class Row {
 template <typename Real>
 class Rows {
  public:
-  Rows(Task task, const Layered& recipe, Complex<Real>* output)
-      : task_(std::move(task)),
-        recipe_(recipe),
-        n_(task_.shape().qubits),
-        scale_(static_cast<Real>(LayerScale(recipe, n_))),
+  Rows(Launch launch, const Layered& family, Complex<Real>* output)
+      : launch_(std::move(launch)),
+        family_(family),
+        n_(launch_.shape().qubits),
+        scale_(static_cast<Real>(LayerScale(family, n_))),
         output_(output) {}
 
   Loop All() const {
     if (n_ <= kTileBits) return Short();
     if (n_ <= kCachedQubits) return Cached();
-    return Repeat(task_.shape().rows, [*this](int64_t row) { return Long(row); });
+    return Repeat(launch_.shape().rows, [*this](int64_t row) { return Long(row); });
   }
 
  private:
   Row<Real> At(int64_t row, Reporter report) const {
-    return {task_, recipe_, scale_, row, output_, report};
+    return {launch_, family_, scale_, row, output_, report};
   }
 
   Loop Short() const {
-    const double amplitude = kPhasorNanoseconds + recipe_.transforms() * n_ * kButterflyNanoseconds;
-    return Parallel(*task_.pool, task_.shape().rows, amplitude * (1 << n_) + 8 * n_ * (n_ + 4),
+    const double amplitude = kPhasorNanoseconds + family_.transforms() * n_ * kButterflyNanoseconds;
+    return Parallel(*launch_.pool, launch_.shape().rows, amplitude * (1 << n_) + 8 * n_ * (n_ + 4),
                     [*this](int64_t row, Reporter report) { At(row, report).RunShort(); });
   }
 
   // A thread takes a row through as many repetitions as make a few milliseconds.
   Loop Cached() const {
-    const int butterflies = recipe_.transforms() > 0 ? n_ : 0;
+    const int butterflies = family_.transforms() > 0 ? n_ : 0;
     const double each = (kPhasorNanoseconds + butterflies * kButterflyNanoseconds) * (1 << n_);
-    const int count = std::min(recipe_.reps, static_cast<int>(4e6 / each));
-    return Repeat((recipe_.reps - 1) / count + 1, [*this, each, count](int64_t round) {
+    const int count = std::min(family_.reps, static_cast<int>(4e6 / each));
+    return Repeat((family_.reps - 1) / count + 1, [*this, each, count](int64_t round) {
       const int first = static_cast<int>(round) * count;
-      const int end = first + std::min(count, recipe_.reps - first);
-      return Loops{Parallel(*task_.pool, task_.shape().rows, each * count,
+      const int end = first + std::min(count, family_.reps - first);
+      return Loops{Parallel(*launch_.pool, launch_.shape().rows, each * count,
                             [*this, first, end](int64_t index, Reporter report) {
                               const Row<Real> row = At(index, report);
                               for (int rep = first; rep < end; ++rep) row.RunRepetition(rep);
@@ -180,28 +181,28 @@ class Rows {
       constexpr double kAmplitude = kPhasorNanoseconds + kTileBits * kButterflyNanoseconds;
       // There are still enough chunks for many threads in the shortest of these rows.
       const int chunk_bits = std::min(kChunkBits, n_ - kTileBits - 4);
-      Loops loops = {Parallel(*task_.pool, int64_t{1} << (n_ - kTileBits - chunk_bits),
+      Loops loops = {Parallel(*launch_.pool, int64_t{1} << (n_ - kTileBits - chunk_bits),
                               kAmplitude * (1 << (kTileBits + chunk_bits)),
                               [*this, row, rep, chunk_bits](int64_t chunk, Reporter report) {
                                 At(row, report).RunTiles(rep, chunk << chunk_bits, 1 << chunk_bits);
                               })};
-      for (int low = kTileBits; rep < recipe_.transforms() && low < n_; low += kPassBits) {
+      for (int low = kTileBits; rep < family_.transforms() && low < n_; low += kPassBits) {
         const int bits = std::min(kPassBits, n_ - low);
-        loops.push_back(
-            Parallel(*task_.pool, int64_t{1} << (n_ - bits - kRunBits), 2 << (bits + kRunBits),
-                     [state = output_ + (row << n_), low, bits](int64_t part, Reporter /*report*/) {
-                       TransformPart(state, low, bits, part);
-                     }));
+        loops.push_back(Parallel(
+            *launch_.pool, int64_t{1} << (n_ - bits - kRunBits), 2 << (bits + kRunBits),
+            [state = output_ + (row << n_), low, bits](int64_t piece, Reporter /*report*/) {
+              TransformPiece(state, low, bits, piece);
+            }));
       }
       return loops;
     };
-    Loops loops = recipe_.final_hadamard ? Loops() : repetition(recipe_.reps - 1);
-    loops.insert(loops.begin(), Repeat(recipe_.transforms(), repetition));
+    Loops loops = family_.final_hadamard ? Loops() : repetition(family_.reps - 1);
+    loops.insert(loops.begin(), Repeat(family_.transforms(), repetition));
     return loops;
   }
 
-  Task task_;
-  const Layered& recipe_;
+  Launch launch_;
+  const Layered& family_;
   int n_;
   Real scale_;
   Complex<Real>* output_;
@@ -209,9 +210,9 @@ class Rows {
 
 }  // namespace
 
-Loop LoopOf(const Task& task, const Layered& recipe) {
-  return VisitOutput(task.shape().output, task.output,
-                     [&](auto* output) { return Rows(task, recipe, output).All(); });
+Loop LoopOf(const Launch& launch, const Layered& family) {
+  return VisitOutput(launch.shape().output, launch.output,
+                     [&](auto* output) { return Rows(launch, family, output).All(); });
 }
 
 }  // namespace ketstream::kernels::cpu

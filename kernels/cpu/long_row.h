@@ -35,11 +35,11 @@ void ReportNotFinite(const In* values, int64_t row, int64_t begin, int64_t end, 
 
 // Loops that fill `norm` for one row of the task. The second sum does nothing if the first will do.
 template <typename In>
-Loops FindNorm(const Task& task, const In* input, int64_t row,
+Loops FindNorm(const Launch& launch, const In* input, int64_t row,
                const std::shared_ptr<RowNorm>& norm) {
-  const Shape& shape = task.shape();
+  const Shape& shape = launch.shape();
   const In* values = input + row * shape.columns;
-  const auto& recipe = std::get<Normalise>(task.plan.recipe());
+  const auto& family = std::get<Normalise>(launch.plan.family());
   Loops loops;
   for (const bool again : {false, true}) {
     const auto sum_piece = [=](int64_t piece, Reporter report) {
@@ -53,13 +53,13 @@ Loops FindNorm(const Task& task, const In* input, int64_t row,
     const auto add_up = [=](int64_t /*index*/, Reporter report) {
       const double prescale = again ? norm->prescale : 1;
       norm->squares = std::accumulate(norm->sums.begin(), norm->sums.end(), 0.0) +
-                      PadSquares(shape, recipe, prescale);
+                      PadSquares(shape, family, prescale);
       if (!again) norm->prescale = IsAccurate(norm->squares) ? 1 : Prescale(norm->squares);
-      if (again) norm->squares = JudgeSquares(recipe, norm->squares, prescale, row, report);
+      if (again) norm->squares = JudgeSquares(family, norm->squares, prescale, row, report);
     };
     const int64_t pieces = std::ssize(norm->sums);
-    loops.push_back(Parallel(*task.pool, pieces, kValueNanoseconds * kPiece, sum_piece));
-    loops.push_back(Parallel(*task.pool, 1, static_cast<double>(pieces), add_up));
+    loops.push_back(Parallel(*launch.pool, pieces, kValueNanoseconds * kPiece, sum_piece));
+    loops.push_back(Parallel(*launch.pool, 1, static_cast<double>(pieces), add_up));
   }
   return loops;
 }

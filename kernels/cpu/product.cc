@@ -28,13 +28,14 @@ void FillTable(Complex<Real> first, const Qubit<Real>* factors, int count, Table
 }
 
 template <typename Real>
-void WriteTile(const Task& task, const Product& recipe, int tile_bits, int64_t start,
+void WriteTile(const Launch& launch, const Product& family, int tile_bits, int64_t start,
                Complex<Real>* output, Reporter report) {
-  const int n = task.shape().qubits;
+  const int n = launch.shape().qubits;
   std::array<Qubit<Real>, kMaxQubits> factors;
   Complex<Real> fixed = {1, 0};
   for (int bit = 0; bit < n; ++bit) {
-    factors[bit] = FactorOf<Real>(task.shape(), recipe, task.real_input(), start >> n, bit, report);
+    factors[bit] =
+        FactorOf<Real>(launch.shape(), family, launch.real_input(), start >> n, bit, report);
     if (bit >= tile_bits) fixed = fixed * factors[bit][start >> bit & 1];
   }
   const int low_bits = std::min(tile_bits, kTableBits);
@@ -49,35 +50,35 @@ void WriteTile(const Task& task, const Product& recipe, int tile_bits, int64_t s
 }
 
 template <typename Real>
-void WriteTile(const Task& task, const Basis& recipe, int tile_bits, int64_t start,
+void WriteTile(const Launch& launch, const Basis& family, int tile_bits, int64_t start,
                Complex<Real>* output, Reporter report) {
-  const Shape& shape = task.shape();
+  const Shape& shape = launch.shape();
   std::fill_n(output + start, 1 << tile_bits, Complex<Real>{});
   const int64_t row = start >> shape.qubits;
   int64_t index = row << shape.qubits;
   for (int column = 0; column < shape.columns; ++column) {
-    index |= BasisBits(shape, recipe, task.real_input(), row, column, report);
+    index |= BasisBits(shape, family, launch.real_input(), row, column, report);
   }
   if (index >> tile_bits == start >> tile_bits) output[index] = {1, 0};
 }
 
 template <typename Factors>
-Loop ForEachTile(const Task& task, const Factors& recipe) {
-  const Shape& shape = task.shape();
+Loop ForEachTile(const Launch& launch, const Factors& family) {
+  const Shape& shape = launch.shape();
   const int tile_bits = std::min(shape.qubits, kTileBits);
-  return VisitOutput(shape.output, task.output, [&](auto* output) {
-    return Parallel(*task.pool, shape.rows << (shape.qubits - tile_bits),
-                    (1 << tile_bits) + shape.qubits * FactorNanoseconds(recipe),
+  return VisitOutput(shape.output, launch.output, [&](auto* output) {
+    return Parallel(*launch.pool, shape.rows << (shape.qubits - tile_bits),
+                    (1 << tile_bits) + shape.qubits * FactorNanoseconds(family),
                     [=](int64_t tile, Reporter report) {
-                      WriteTile(task, recipe, tile_bits, tile << tile_bits, output, report);
+                      WriteTile(launch, family, tile_bits, tile << tile_bits, output, report);
                     });
   });
 }
 
 }  // namespace
 
-Loop LoopOf(const Task& task, const Product& recipe) { return ForEachTile(task, recipe); }
+Loop LoopOf(const Launch& launch, const Product& family) { return ForEachTile(launch, family); }
 
-Loop LoopOf(const Task& task, const Basis& recipe) { return ForEachTile(task, recipe); }
+Loop LoopOf(const Launch& launch, const Basis& family) { return ForEachTile(launch, family); }
 
 }  // namespace ketstream::kernels::cpu

@@ -95,8 +95,8 @@ absl::Status CheckVersion(const Library& blas) {
 
 // In BLAS's column-major terms the sums are right^H left, and their upper half is the lower one.
 template <typename Feature, typename Real, typename Herk, typename Gemm>
-cublasStatus_t Multiply(cublasHandle_t handle, const Tile& tile, int first, int count, Herk herk,
-                        Gemm gemm) {
+cublasStatus_t Multiply(cublasHandle_t handle, const MatrixTile& tile, int first, int count,
+                        Herk herk, Gemm gemm) {
   constexpr cublasOperation_t kAdjoint = std::is_same_v<Feature, Real> ? CUBLAS_OP_T : CUBLAS_OP_C;
   const auto length = static_cast<int>(tile.features.length);
   const int depth = length / tile.slices;
@@ -118,7 +118,7 @@ cublasStatus_t Multiply(cublasHandle_t handle, const Tile& tile, int first, int 
 
 // One side of the left rows meets the other side of the right ones, plane by plane and slice by
 // slice.
-cublasStatus_t MultiplyResidues(const Library& blas, cublasHandle_t handle, const Tile& tile,
+cublasStatus_t MultiplyResidues(const Library& blas, cublasHandle_t handle, const MatrixTile& tile,
                                 int side, int first, int count) {
   const Features& features = tile.features;
   const auto start = [&](const void* rows, int own) {
@@ -146,7 +146,7 @@ Blas::~Blas() {
   if (handle_ != nullptr) Loaded()->cublasDestroy_v2(handle_);
 }
 
-absl::Status Blas::AddProducts(const Tile& tile, int first, int count, cudaStream_t stream) {
+absl::Status Blas::AddProducts(const MatrixTile& tile, int first, int count, cudaStream_t stream) {
   ABSL_RETURN_IF_ERROR(Loaded().status());
   const Library& blas = *Loaded();
   if (handle_ == nullptr) {

@@ -21,7 +21,7 @@ class Blas {
 
   // Queues the products of `count` features of each slice on `stream`, and does not synchronise.
   // They are added to the tile's sums unless `first` is 0.
-  absl::Status AddProducts(const Tile& tile, int first, int count, cudaStream_t stream);
+  absl::Status AddProducts(const MatrixTile& tile, int first, int count, cudaStream_t stream);
 
  private:
   cublasContext* handle_ = nullptr;

@@ -4,7 +4,7 @@
 namespace ketstream::kernels::cuda {
 
 // On compute capabilities 10 and 11, such as a B200's, a product could be wrong if it ran beside
-// another kernel that used tensor memory, as the products of two lanes do. NVIDIA's issue 5807900
+// another kernel that used tensor memory, as the products of two workers do. NVIDIA's issue 5807900
 // is mended in cuBLAS 13.3, and in the patches 13.1.1 and 13.2.2.
 //
 // `version` is 10,000 times the major number, 100 times the minor one, and the patch.

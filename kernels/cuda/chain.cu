@@ -19,7 +19,7 @@ constexpr int kMaxThreadBond = 4;
 // A block has a square of entries, and stages the sites of its rows and columns.
 template <int kBond>
 __global__ void __launch_bounds__(kEdge* kEdge)
-    ThreadsKernel(const __grid_constant__ Tile tile, int first, int count) {
+    ThreadsKernel(const __grid_constant__ MatrixTile tile, int first, int count) {
   constexpr int kSite = 2 * kBond * kBond;
   constexpr int kStaged = 64;
   // One more puts neighbouring rows in different banks.
@@ -45,10 +45,10 @@ __global__ void __launch_bounds__(kEdge* kEdge)
     const int size = min(kStaged, end - begin);
     __syncthreads();
 #pragma unroll
-    for (int part = 0; part < kStaged; part += kEdge) {
-      const int k = min(part + static_cast<int>(threadIdx.x), size - 1);
-      staged[threadIdx.y][part + threadIdx.x] = left[begin + k];
-      staged[kEdge + threadIdx.y][part + threadIdx.x] = right[begin + k];
+    for (int offset = 0; offset < kStaged; offset += kEdge) {
+      const int k = min(offset + static_cast<int>(threadIdx.x), size - 1);
+      staged[threadIdx.y][offset + threadIdx.x] = left[begin + k];
+      staged[kEdge + threadIdx.y][offset + threadIdx.x] = right[begin + k];
     }
     __syncthreads();
 #pragma unroll 1
@@ -67,7 +67,7 @@ constexpr int kTeamThreads = 128;
 // have the same column, so that they read its sites together.
 template <int kBond>
 __global__ void __launch_bounds__(kTeamThreads)
-    TeamsKernel(const __grid_constant__ Tile tile, int first, int count) {
+    TeamsKernel(const __grid_constant__ MatrixTile tile, int first, int count) {
   constexpr int kSquare = kBond * kBond;
   __shared__ std::array<std::array<Number, kSquare + 1>, kTeamThreads / kBond> halfway;
   const uint32_t member = threadIdx.x % kBond;
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kTeamThreads)
 }
 
 template <int kBond>
-void Contract(const Tile& tile, int first, int count, cudaStream_t stream) {
+void Contract(const MatrixTile& tile, int first, int count, cudaStream_t stream) {
   if constexpr (kBond <= kMaxThreadBond) {
     const dim3 grid(Tiles(tile.columns, kEdgeBits), Tiles(tile.rows, kEdgeBits));
     ThreadsKernel<kBond><<<grid, dim3(kEdge, kEdge), 0, stream>>>(tile, first, count);
@@ -131,7 +131,7 @@ void Contract(const Tile& tile, int first, int count, cudaStream_t stream) {
 
 }  // namespace
 
-cudaError_t ContractChains(const Tile& tile, int first, int count, cudaStream_t stream) {
+cudaError_t ContractChains(const MatrixTile& tile, int first, int count, cudaStream_t stream) {
   chain::VisitBond(tile.features.bond,
                    [&](auto bond) { Contract<decltype(bond)::value>(tile, first, count, stream); });
   return cudaGetLastError();

@@ -11,8 +11,8 @@ namespace ketstream::kernels::cuda {
 namespace {
 
 using circuit::Code;
+using circuit::kRegisterQubits;
 using circuit::kThreadBits;
-using circuit::kWindowBits;
 using circuit::Op;
 using circuit::Pass;
 
@@ -39,10 +39,11 @@ __global__ void __launch_bounds__(kThreads)
 
 // Stores four words of a row, which start at `own`. A thread stores at most 16 bytes at a time, and
 // the cache works in 32. So in double precision two neighbours share the work on both their rows.
-template <typename Word>
-__device__ void StoreFour(const std::array<Word, 4>& four, Word* own, Word* neighbours) {
-  if constexpr (sizeof(Word) == sizeof(uint32_t)) {
-    *reinterpret_cast<Four<Word>*>(own) = {four};
+template <typename Coefficient>
+__device__ void StoreFour(const std::array<Coefficient, 4>& four, Coefficient* own,
+                          Coefficient* neighbours) {
+  if constexpr (sizeof(Coefficient) == sizeof(uint32_t)) {
+    *reinterpret_cast<Four<Coefficient>*>(own) = {four};
   } else {
     const bool odd = threadIdx.x % 2 != 0;
     const ulonglong2 got = {__shfl_xor_sync(~0U, odd ? four[0] : four[2], 1),
@@ -58,20 +59,20 @@ __device__ void StoreFour(const std::array<Word, 4>& four, Word* own, Word* neig
 // branches.
 template <typename Real>
 __global__ void __launch_bounds__(kThreads, 2)
-    WordsKernel(const Code code, const Pass pass, double* values, uint32_t rows, uint32_t turns,
-                Turns<Real>* words) {
+    CoefficientsKernel(const Code code, const Pass pass, double* values, uint32_t rows,
+                       uint32_t recipes_per_warp, Turns<Real>* coefficients) {
   constexpr uint32_t kWarps = kThreads / kWarp;
   // Threads beyond the last row repeat it.
   const uint32_t row = min(blockIdx.x * kWarp + threadIdx.x % kWarp, rows - 1);
-  Turns<Real>* own = words + row * pass.words;
-  Turns<Real>* neighbours = words + __shfl_xor_sync(~0U, row, 1) * pass.words;
-  const uint32_t begin = pass.begin_recipe + blockIdx.y * kWarps * turns;
-  const uint32_t end = min(begin + kWarps * turns, pass.end_recipe);
+  Turns<Real>* own = coefficients + row * pass.coefficients;
+  Turns<Real>* neighbours = coefficients + __shfl_xor_sync(~0U, row, 1) * pass.coefficients;
+  const uint32_t begin = pass.begin_recipe + blockIdx.y * kWarps * recipes_per_warp;
+  const uint32_t end = min(begin + kWarps * recipes_per_warp, pass.end_recipe);
   for (uint32_t i = begin + threadIdx.x / kWarp; i < end; i += kWarps) {
-    circuit::Cook<Real>(code, {values + row, rows}, code.recipes[i],
-                        [&](uint32_t word, const std::array<Turns<Real>, 4>& four) {
-                          StoreFour(four, own + word, neighbours + word);
-                        });
+    circuit::EvaluateRecipe<Real>(code, {values + row, rows}, code.recipes[i],
+                                  [&](uint32_t offset, const std::array<Turns<Real>, 4>& four) {
+                                    StoreFour(four, own + offset, neighbours + offset);
+                                  });
   }
 }
 
@@ -79,26 +80,28 @@ __global__ void __launch_bounds__(kThreads, 2)
 template <typename Real>
 __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3)
     PassKernel(const Code code, const __grid_constant__ Pass pass, int qubits, uint32_t rows,
-               uint32_t first_tile, const Real* __restrict__ words,
+               uint32_t first_tile, const Real* __restrict__ coefficients,
                Complex<Real>* __restrict__ states,
                const __grid_constant__ training::Measure measure) {
   using Interpreter = circuit::Interpreter<Thread<Real>>;
   const uint32_t tile = first_tile + blockIdx.x;
-  const uint32_t place = tile << kThreadBits | threadIdx.x;
-  const int place_bits = circuit::PaddedQubits(qubits) - kWindowBits;
+  const uint32_t position = tile << kThreadBits | threadIdx.x;
+  const int position_bits = circuit::PaddedQubits(qubits) - kRegisterQubits;
   // Threads beyond the last row repeat it, and store nothing.
-  const Thread<Real> thread = {words + min(place >> place_bits, rows - 1) * pass.words, place};
-  typename Interpreter::Window window = {};
+  const Thread<Real> thread = {
+      coefficients + min(position >> position_bits, rows - 1) * pass.coefficients, position};
+  typename Interpreter::Registers registers = {};
   if (pass.loads) {
     const Loader loader(pass, tile, qubits, rows << qubits);
 #pragma unroll
-    for (int i = 0; i < circuit::kWindowSize; ++i) window[i] = loader.From(states, i);
+    for (int i = 0; i < circuit::kRegisterAmplitudes; ++i) registers[i] = loader.From(states, i);
   }
   uint32_t round = pass.begin_round;
   uint32_t own = code.rounds[round].AddressOf(threadIdx.x);
-  Exchanged<Real>(own).re = WarmWords(thread, min(place_bits, kThreadBits), pass.words);
-  Interpreter interpreter(thread, code.terms, window);
-  if (!pass.loads) interpreter.Start(place_bits);
+  Exchanged<Real>(own).re =
+      WarmCoefficients(thread, min(position_bits, kThreadBits), pass.coefficients);
+  Interpreter interpreter(thread, code.groups, registers);
+  if (!pass.loads) interpreter.Start(position_bits);
   for (uint32_t next = pass.first_op;;) {
     for (const uint32_t end = code.rounds[round].end; next < end; ++next) {
       const Op op = code.ops[next];
@@ -107,25 +110,25 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
     if (++round == pass.end_round) break;
     // These are the places that this same thread read last, so no barrier is needed first.
     circuit::ForAddresses(code.rounds[round - 1].columns, own,
-                          [&](int i, uint32_t at) { Exchanged<Real>(at) = window[i]; });
+                          [&](int i, uint32_t at) { Exchanged<Real>(at) = registers[i]; });
     own = code.rounds[round].AddressOf(ThreadNumber());
     const auto columns = code.rounds[round].columns;
     AwaitTeam(qubits);
     circuit::ForAddresses(columns, own,
-                          [&](int i, uint32_t at) { window[i] = Exchanged<Real>(at); });
+                          [&](int i, uint32_t at) { registers[i] = Exchanged<Real>(at); });
   }
   if (measure.on.count == 0) {
     return ForAmplitudes(pass.last, pass.mask, tile, qubits, rows << qubits,
-                         [&](int i, uint32_t index) { states[index] = window[i]; });
+                         [&](int i, uint32_t index) { states[index] = registers[i]; });
   }
   // The tile's rows go to shared memory as they would to the device's.
   auto* const own_rows = SharedMemory<Complex<Real>>();
   __syncthreads();
-  ForAmplitudes(pass.last, pass.mask, 0, qubits, kThreads >> place_bits << qubits,
-                [&](int i, uint32_t index) { own_rows[index] = window[i]; });
+  ForAmplitudes(pass.last, pass.mask, 0, qubits, kThreads >> position_bits << qubits,
+                [&](int i, uint32_t index) { own_rows[index] = registers[i]; });
   __syncthreads();
-  if (place >> place_bits < rows)
-    MeasureShare(measure, measure.on.ShareOf(own_rows, threadIdx.x), place);
+  if (position >> position_bits < rows)
+    MeasureShare(measure, measure.on.ShareOf(own_rows, threadIdx.x), position);
 }
 
 template <typename Real>
@@ -133,13 +136,14 @@ void RunPass(const CircuitLaunch& launch, const circuit::Stage& stage, Complex<R
              cudaStream_t stream) {
   const Pass& pass = *stage.pass;
   const int qubits = launch.shape.qubits;
-  if (stage.first_tile == 0) CookWords(launch, pass, stage.rows, stream);
+  if (stage.first_tile == 0) LaunchCoefficients(launch, pass, stage.rows, stream);
   const int64_t blocks = BlocksFor(stage.tiles, qubits);
   training::Measure measure = launch.measure;
-  measure.parts.first += stage.first_row * measure.parts.in_row * measure.parts.slots;
+  measure.partial_sums.first +=
+      stage.first_row * measure.partial_sums.in_row * measure.partial_sums.outputs;
   PassKernel<<<blocks, kThreads, kExchangeBytes<Real>, stream>>>(
       launch.code, pass, qubits, stage.rows, stage.first_tile,
-      static_cast<const Real*>(launch.words), states + (stage.first_row << qubits), measure);
+      static_cast<const Real*>(launch.coefficients), states + (stage.first_row << qubits), measure);
 }
 
 }  // namespace
@@ -150,14 +154,16 @@ cudaError_t PrepareCircuits() {
                               kExchangeBytes<double>);
 }
 
-void CookWords(const CircuitLaunch& launch, const Pass& pass, int64_t rows, cudaStream_t stream) {
+void LaunchCoefficients(const CircuitLaunch& launch, const Pass& pass, int64_t rows,
+                        cudaStream_t stream) {
   const uint32_t recipes = pass.end_recipe - pass.begin_recipe;
   if (recipes == 0) return;
-  const uint32_t turns = rows < 8192 ? 1 : 4;
-  const dim3 grid(Tiles(rows, 5), (recipes - 1) / (kThreads / kWarp * turns) + 1);
+  const uint32_t recipes_per_warp = rows < 8192 ? 1 : 4;
+  const dim3 grid(Tiles(rows, 5), (recipes - 1) / (kThreads / kWarp * recipes_per_warp) + 1);
   VisitOutput(launch.shape.output, nullptr, [&]<typename Real>(Complex<Real>* /*states*/) {
-    WordsKernel<Real><<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, rows, turns,
-                                                     static_cast<Turns<Real>*>(launch.words));
+    CoefficientsKernel<Real>
+        <<<grid, kThreads, 0, stream>>>(launch.code, pass, launch.values, rows, recipes_per_warp,
+                                        static_cast<Turns<Real>*>(launch.coefficients));
   });
 }
 

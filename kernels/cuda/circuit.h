@@ -15,7 +15,7 @@ struct CircuitLaunch {
   void* states;
   // For one group of rows.
   double* values;
-  void* words;
+  void* coefficients;
   // If it has terms, it takes the place of storing the states.
   training::Measure measure;
 };
@@ -23,8 +23,8 @@ struct CircuitLaunch {
 cudaError_t PrepareCircuits();
 
 // From the values of a group of `rows`. It leaves any error to cudaGetLastError.
-void CookWords(const CircuitLaunch& launch, const circuit::Pass& pass, int64_t rows,
-               cudaStream_t stream);
+void LaunchCoefficients(const CircuitLaunch& launch, const circuit::Pass& pass, int64_t rows,
+                        cudaStream_t stream);
 
 cudaError_t RunStage(const CircuitLaunch& launch, const circuit::Stage& stage, FaultSink faults,
                      cudaStream_t stream);

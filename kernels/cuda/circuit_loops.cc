@@ -11,16 +11,16 @@
 namespace ketstream::kernels::cuda {
 
 // The scratch holds the tables, and then what is at these offsets.
-struct Kernels::CircuitLayout {
+struct Backend::CircuitLayout {
   circuit::Grouping grouping;
   double unit_seconds = 0;
   uint64_t weights = 0;
   uint64_t values = 0;
-  uint64_t words = 0;
+  uint64_t coefficients = 0;
   uint64_t end = 0;
 };
 
-Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled& compiled) const {
+Backend::CircuitLayout Backend::LayOut(const Plan& plan, const circuit::Compiled& compiled) const {
   const Shape& shape = plan.shape;
   // Large groups leave the GPU less idle between launches, but a client sizes its batches by their
   // states. A group's amplitudes are counted in 32 bits.
@@ -30,16 +30,16 @@ Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled
   const int qubits = circuit::PaddedQubits(shape.qubits);
   const int64_t in_row = circuit::TilesInRow(qubits);
   const uint64_t amplitudes = uint64_t{1} << std::min(qubits, circuit::kTileBits);
-  const uint64_t word_bytes = SizeOf(shape.output) / 2 * size.pass_words;
+  const uint64_t coefficient_bytes = SizeOf(shape.output) / 2 * size.pass_coefficients;
   // A dense gate is 16 flops for an amplitude, and runs at about two thirds of the peak.
   const double tile = Seconds(2 * SizeOf(shape.output) * amplitudes,
                               24 * size.pass_gates * static_cast<double>(amplitudes), shape.output);
   const double row =
-      Seconds(0, 200 * std::max<double>(size.pass_parts, size.values), ScalarType::kFloat64);
+      Seconds(0, 200 * std::max<double>(size.pass_factors, size.values), ScalarType::kFloat64);
   const auto tiles = std::max<int64_t>(
       static_cast<int64_t>(launch_seconds_ / (tile + row / static_cast<double>(in_row))), 1);
   const auto fitting =
-      static_cast<int64_t>(scratch / (word_bytes + sizeof(double) * size.values + 1));
+      static_cast<int64_t>(scratch / (coefficient_bytes + sizeof(double) * size.values + 1));
   const int64_t rows = std::max<int64_t>(
       std::min({shape.rows, tiles / in_row, fitting, int64_t{1} << (kGroupBits - qubits)}), 1);
 
@@ -53,23 +53,23 @@ Kernels::CircuitLayout Kernels::LayOut(const Plan& plan, const circuit::Compiled
   offsets.Add(compiled.tables().size());
   layout.weights = offsets.Add(sizeof(double) * size.weights);
   layout.values = offsets.Add(sizeof(double) * size.values * rows);
-  layout.words = offsets.Add(word_bytes * rows);
+  layout.coefficients = offsets.Add(coefficient_bytes * rows);
   layout.end = offsets.end();
   return layout;
 }
 
-uint64_t Kernels::CircuitScratchBytes(const Plan& plan, const Interpreted& recipe) const {
+uint64_t Backend::CircuitScratchBytes(const Plan& plan, const Interpreted& family) const {
   const std::optional<Plan> start = plan.Start();
-  return std::max(LayOut(plan, *recipe.compiled).end, start ? ScratchBytes(*start) : 0);
+  return std::max(LayOut(plan, *family.compiled).end, start ? ScratchBytes(*start) : 0);
 }
 
-uint64_t Kernels::AngleScratchBytes(const Plan& plan) const {
-  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
-  return recipe != nullptr ? LayOut(plan.ForAngles(), *recipe->compiled).end : 0;
+uint64_t Backend::AngleScratchBytes(const Plan& plan) const {
+  const auto* family = std::get_if<Interpreted>(&plan.family());
+  return family != nullptr ? LayOut(plan.ForAngles(), *family->compiled).end : 0;
 }
 
-Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arrays& arrays) const {
-  const circuit::Compiled& compiled = *recipe.compiled;
+Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arrays& arrays) const {
+  const circuit::Compiled& compiled = *family.compiled;
   const bool writes = arrays.output != nullptr;
   const std::optional<Plan> start = plan.Start();
   Loops loops = start && writes ? WriteStates(*start, arrays) : Loops();
@@ -85,7 +85,7 @@ Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arr
       .input = arrays.input,
       .states = arrays.output,
       .values = reinterpret_cast<double*>(scratch + layout.values),
-      .words = scratch + layout.words,
+      .coefficients = scratch + layout.coefficients,
       .measure = arrays.measure != nullptr ? *arrays.measure : training::Measure()};
   loops.push_back(circuit::InStages(
       plan.shape, writes ? compiled.passes() : std::span<const circuit::Pass>(), layout.grouping,
@@ -97,8 +97,8 @@ Loops Kernels::RunCircuit(const Plan& plan, const Interpreted& recipe, const Arr
   return loops;
 }
 
-Loops Kernels::CheckAngles(const Plan& plan, const Arrays& arrays) const {
-  return RunCircuit(plan.ForAngles(), std::get<Interpreted>(plan.recipe()),
+Loops Backend::CheckAngles(const Plan& plan, const Arrays& arrays) const {
+  return RunCircuit(plan.ForAngles(), std::get<Interpreted>(plan.family()),
                     {arrays.input, nullptr, arrays.scratch});
 }
 

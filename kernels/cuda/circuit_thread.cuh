@@ -16,9 +16,9 @@ constexpr int64_t BlocksFor(int64_t tiles, int qubits) {
   return Tiles(tiles, std::max(circuit::kTileBits - circuit::PaddedQubits(qubits), 0));
 }
 
-template <typename Word>
+template <typename Coefficient>
 struct alignas(16) Four {
-  std::array<Word, 4> words;
+  std::array<Coefficient, 4> coefficients;
 };
 
 template <typename Real>
@@ -26,28 +26,29 @@ struct Thread {
   using Number = Real;
   using Angle = Turns<Real>;
 
-  __device__ std::array<Real, 4> Numbers(size_t word) const {
-    const Four<Real> four = *reinterpret_cast<const Four<Real>*>(words + word);
-    return four.words;
+  __device__ std::array<Real, 4> FourCoefficients(size_t offset) const {
+    const Four<Real> four = *reinterpret_cast<const Four<Real>*>(coefficients + offset);
+    return four.coefficients;
   }
-  __device__ Angle SumOf(const circuit::TermGroup group) const {
-    const auto sum = std::bit_cast<Angle>(words[group.word + (place >> group.shift & group.field)]);
-    return circuit::IsOdd(place & group.signs) ? -sum : sum;
+  __device__ Angle SumOf(const circuit::GadgetGroup group) const {
+    const auto sum =
+        std::bit_cast<Angle>(coefficients[group.offset + (position >> group.shift & group.field)]);
+    return circuit::IsOdd(position & group.signs) ? -sum : sum;
   }
   __device__ static Complex<Real> Phasor(Angle angle) { return kernels::Phasor<Real>(angle); }
-  __device__ Complex<Real> Pick(uint32_t word, int bit) const {
-    return reinterpret_cast<const Complex<Real>*>(words + word)[place >> bit & 1U];
+  __device__ Complex<Real> Pick(uint32_t offset, int bit) const {
+    return reinterpret_cast<const Complex<Real>*>(coefficients + offset)[position >> bit & 1U];
   }
 
-  template <typename Window, typename Change>
-  __device__ __forceinline__ void Where(const circuit::Op& op, Window& /*window*/,
+  template <typename Registers, typename Change>
+  __device__ __forceinline__ void Where(const circuit::Op& op, Registers& /*registers*/,
                                         Change change) const {
-    if ((place & op.a) == op.b) change();
+    if ((position & op.a) == op.b) change();
   }
 
-  const Real* words;
+  const Real* coefficients;
   // The bits above a row's own are its number, which no mask has.
-  uint32_t place;
+  uint32_t position;
 };
 
 // Calls `visit(i, index)` for each of the thread's amplitudes that is among the first `total`.
@@ -56,24 +57,24 @@ __device__ __forceinline__ void ForAmplitudes(const circuit::Order& order, uint3
                                               uint32_t tile, int qubits, uint32_t total,
                                               Visit visit) {
   // The tile's number fills the bits that are outside it.
-  uint32_t first = tile << circuit::kRunBits;
+  uint32_t first = tile << circuit::kContiguousQubits;
 #pragma unroll
   for (int k = 0; k < circuit::kTileBits; ++k, mask &= mask - 1) {
-    if (k >= circuit::kRunBits) first += first & (mask | -mask);
+    if (k >= circuit::kContiguousQubits) first += first & (mask | -mask);
   }
 #pragma unroll
   for (int k = 0; k < circuit::kThreadBits; ++k) first |= (threadIdx.x >> k & 1U) << order[k];
   // A padded row's window is among the bits of rows, so a thread has real amplitudes or none.
   const int padding = circuit::PaddedQubits(qubits) - qubits;
   if (padding > 0) {
-    if (first % circuit::kWindowSize >> qubits != 0) return;
-    first = first >> circuit::kWindowBits << qubits | first % circuit::kWindowSize;
+    if (first % circuit::kRegisterAmplitudes >> qubits != 0) return;
+    first = first >> circuit::kRegisterQubits << qubits | first % circuit::kRegisterAmplitudes;
   }
 #pragma unroll
-  for (int i = 0; i < circuit::kWindowSize; ++i) {
+  for (int i = 0; i < circuit::kRegisterAmplitudes; ++i) {
     uint32_t index = first;
 #pragma unroll
-    for (int k = 0; k < circuit::kWindowBits; ++k)
+    for (int k = 0; k < circuit::kRegisterQubits; ++k)
       index |= (i >> k & 1U) << (order[circuit::kThreadBits + k] - padding);
     if (index < total) visit(i, index);
   }
@@ -98,13 +99,13 @@ class Loader {
   }
 
  private:
-  std::array<uint32_t, circuit::kWindowSize> indices_ = {};
+  std::array<uint32_t, circuit::kRegisterAmplitudes> indices_ = {};
   uint32_t present_ = 0;
 };
 
 template <typename Real>
 __device__ __forceinline__ Complex<Real>& Exchanged(uint32_t address) {
-  const uint32_t bytes = address / (circuit::kAddressStep / sizeof(Complex<Real>));
+  const uint32_t bytes = address / (circuit::kAddressUnit / sizeof(Complex<Real>));
   return *reinterpret_cast<Complex<Real>*>(SharedMemory<char>() + bytes);
 }
 
@@ -125,7 +126,7 @@ __device__ __forceinline__ void AwaitBarrier(uint32_t threads) {
 // Waits for the threads that this one trades with, which are those of its row.
 __device__ __forceinline__ void AwaitTeam(int qubits) {
   if (qubits <= circuit::kWarpQubits) return __syncwarp();
-  const int bits = min(qubits - circuit::kWindowBits, circuit::kThreadBits);
+  const int bits = min(qubits - circuit::kRegisterQubits, circuit::kThreadBits);
   // A team has at least two warps, so a block has up to four. Barrier 0 is that of __syncthreads,
   // which another team may have reached already.
   static_assert(circuit::kTileBits - (circuit::kWarpQubits + 1) == 2);
@@ -138,14 +139,14 @@ __device__ __forceinline__ void AwaitTeam(int qubits) {
 // another. A prefetch would stop at L2. The result is only there to be stored, so that the reads
 // stay.
 template <typename Real>
-__device__ __forceinline__ Real WarmWords(const Thread<Real>& thread, int team_bits,
-                                          uint32_t words) {
+__device__ __forceinline__ Real WarmCoefficients(const Thread<Real>& thread, int team_bits,
+                                                 uint32_t coefficients) {
   constexpr uint32_t kSector = 32 / sizeof(Real);
   Real sum = 0;
 #pragma unroll
   for (uint32_t i = 0; i < 4; ++i) {
-    const uint32_t word = (i << team_bits | thread.place % (1U << team_bits)) * kSector;
-    sum += word < words ? thread.words[word] : 0;
+    const uint32_t offset = (i << team_bits | thread.position % (1U << team_bits)) * kSector;
+    sum += offset < coefficients ? thread.coefficients[offset] : 0;
   }
   return sum;
 }

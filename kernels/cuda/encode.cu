@@ -7,9 +7,9 @@
 namespace ketstream::kernels::cuda {
 namespace {
 
-void Run(const Launch& launch, const Layered& recipe) {
+void Run(const Launch& launch, const Layered& family) {
   VisitOutput(launch.shape.output, launch.buffers.output,
-              [&](auto* states) { RunLayered(launch, recipe, states); });
+              [&](auto* states) { RunLayered(launch, family, states); });
 }
 
 }  // namespace
@@ -21,25 +21,25 @@ cudaError_t Prepare(DeviceLimits* limits) {
   error = cudaDeviceGetAttribute(&limits->shared_memory_bytes,
                                  cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (error == cudaSuccess) error = PrepareCircuits();
-  if (error == cudaSuccess) error = PrepareUnwinding();
+  if (error == cudaSuccess) error = PrepareBackwardPass();
   if (error == cudaSuccess) error = PrepareLayered<float>(*limits);
   return error == cudaSuccess ? PrepareLayered<double>(*limits) : error;
 }
 
 uint64_t ScratchBytes(const Plan& plan) {
   // For a relay's signals.
-  if (std::holds_alternative<Layered>(plan.recipe()) && plan.shape.qubits > kLargeTileBits)
+  if (std::holds_alternative<Layered>(plan.family()) && plan.shape.qubits > kLargeTileBits)
     return sizeof(uint64_t) * plan.shape.rows;
-  return std::holds_alternative<Normalise>(plan.recipe()) ? NormaliseScratchBytes(plan.shape) : 0;
+  return std::holds_alternative<Normalise>(plan.family()) ? NormaliseScratchBytes(plan.shape) : 0;
 }
 
 int CountPasses(const Plan& plan, const DeviceLimits& limits) {
-  const auto* recipe = std::get_if<Layered>(&plan.recipe());
-  if (recipe == nullptr) return 1;
+  const auto* family = std::get_if<Layered>(&plan.family());
+  if (family == nullptr) return 1;
   const int tile_bits = plan.shape.output == ScalarType::kComplex64
                             ? LayeredTileBits<float>(limits)
                             : LayeredTileBits<double>(limits);
-  const std::vector<Pass> passes = PlanPasses(*recipe, plan.shape.qubits, tile_bits);
+  const std::vector<Pass> passes = PlanPasses(*family, plan.shape.qubits, tile_bits);
   return AreRelayed(passes) ? 1 : static_cast<int>(passes.size());
 }
 
@@ -47,10 +47,10 @@ cudaError_t Encode(const Plan& plan, PassRange passes, const Buffers& buffers,
                    const DeviceLimits& limits, cudaStream_t stream) {
   const Launch launch = {plan.shape, buffers, stream, limits, passes};
   std::visit(
-      [&]<typename Family>(const Family& recipe) {
-        if constexpr (!std::is_same_v<Family, Interpreted>) Run(launch, recipe);
+      [&]<typename FamilyType>(const FamilyType& family) {
+        if constexpr (!std::is_same_v<FamilyType, Interpreted>) Run(launch, family);
       },
-      plan.recipe());
+      plan.family());
   return cudaGetLastError();
 }
 

@@ -22,11 +22,11 @@ struct Launch {
 };
 
 // Each queues kernels for at least one row, and leaves any error to cudaGetLastError.
-void Run(const Launch& launch, const Normalise& recipe);
-void Run(const Launch& launch, const Product& recipe);
-void Run(const Launch& launch, const Basis& recipe);
+void Run(const Launch& launch, const Normalise& family);
+void Run(const Launch& launch, const Product& family);
+void Run(const Launch& launch, const Basis& family);
 template <typename Real>
-void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states);
+void RunLayered(const Launch& launch, const Layered& family, Complex<Real>* states);
 
 // The sum of the squares of a row and its padding, each value multiplied by `prescale`.
 struct Norm {
@@ -35,7 +35,7 @@ struct Norm {
 };
 
 // For rows of more than kMaxBlockColumns. Returns where in the scratch their norms will be.
-const Norm* FindNorms(const Launch& launch, const Normalise& recipe);
+const Norm* FindNorms(const Launch& launch, const Normalise& family);
 
 uint64_t NormaliseScratchBytes(const Shape& shape);
 template <typename Real>

@@ -16,7 +16,7 @@ constexpr int kUnitPieceBits = 12;
 
 // One block for each row.
 template <typename In, typename Feature>
-__global__ void UnitRowsKernel(Shape shape, Normalise recipe, int64_t length, const In* input,
+__global__ void UnitRowsKernel(Shape shape, Normalise family, int64_t length, const In* input,
                                Feature* output) {
   using Reduce = cub::BlockReduce<double, kThreads>;
   __shared__ typename Reduce::TempStorage storage;
@@ -33,34 +33,34 @@ __global__ void UnitRowsKernel(Shape shape, Normalise recipe, int64_t length, co
     __syncthreads();
     return total;
   };
-  WriteUnitRow(shape, recipe, values, sum_squares, threadIdx.x, kThreads, length,
+  WriteUnitRow(shape, family, values, sum_squares, threadIdx.x, kThreads, length,
                output + blockIdx.x * length);
 }
 
 // For longer rows, whose norms are known. The grid's second index is the row.
 template <typename In, typename Feature>
-__global__ void UnitPiecesKernel(Shape shape, Normalise recipe, int64_t length, const In* input,
+__global__ void UnitPiecesKernel(Shape shape, Normalise family, int64_t length, const In* input,
                                  const Norm* norms, Feature* output) {
   const Norm norm = norms[blockIdx.y];
   const int64_t start = int64_t{blockIdx.x} << kUnitPieceBits;
-  WriteUnitValues(shape, recipe, input + blockIdx.y * shape.columns, norm.squares, norm.prescale,
+  WriteUnitValues(shape, family, input + blockIdx.y * shape.columns, norm.squares, norm.prescale,
                   start + threadIdx.x, kThreads, min(start + (1 << kUnitPieceBits), length),
                   output + blockIdx.y * length);
 }
 
 template <typename Factors>
-__global__ void BlochKernel(Shape shape, Factors recipe, int64_t qubits, RealInput input,
+__global__ void BlochKernel(Shape shape, Factors family, int64_t qubits, RealInput input,
                             Bloch* output) {
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i >= shape.rows * qubits) return;
   output[i] =
-      BlochVector(shape, recipe, input, i / qubits, static_cast<int>(i % qubits), Unreported());
+      BlochVector(shape, family, input, i / qubits, static_cast<int>(i % qubits), Unreported());
 }
 
 __device__ int Row() { return static_cast<int>(blockIdx.y * kEdge + threadIdx.y); }
 __device__ int Column() { return static_cast<int>(blockIdx.x * kEdge + threadIdx.x); }
 
-__global__ void OverlapsKernel(Tile tile, int first, int count) {
+__global__ void OverlapsKernel(MatrixTile tile, int first, int count) {
   const int row = Row();
   const int column = Column();
   if (row >= tile.rows || column >= tile.columns || (tile.diagonal && column <= row)) return;
@@ -76,27 +76,27 @@ __global__ void OverlapsKernel(Tile tile, int first, int count) {
 }
 
 template <typename Sum>
-__global__ void EntriesKernel(Tile tile, const Sum* sums) {
+__global__ void EntriesKernel(MatrixTile tile, const Sum* sums) {
   if (Row() < tile.rows && Column() < tile.columns) WriteEntry(tile, sums, Row(), Column());
 }
 
-dim3 GridOf(const Tile& tile) {
+dim3 GridOf(const MatrixTile& tile) {
   return {static_cast<unsigned>(Tiles(tile.columns, kEdgeBits)),
           static_cast<unsigned>(Tiles(tile.rows, kEdgeBits))};
 }
 
 template <typename In, typename Feature>
-void RunUnitRows(const Launch& launch, const Normalise& recipe, int64_t length, const In* input,
+void RunUnitRows(const Launch& launch, const Normalise& family, int64_t length, const In* input,
                  Feature* output) {
   const Shape& shape = launch.shape;
   if (shape.columns <= kMaxBlockColumns) {
-    UnitRowsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(shape, recipe, length, input,
+    UnitRowsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(shape, family, length, input,
                                                                output);
     return;
   }
-  const Norm* norms = FindNorms(launch, recipe);
+  const Norm* norms = FindNorms(launch, family);
   const dim3 grid(Tiles(length, kUnitPieceBits), shape.rows);
-  UnitPiecesKernel<<<grid, kThreads, 0, launch.stream>>>(shape, recipe, length, input, norms,
+  UnitPiecesKernel<<<grid, kThreads, 0, launch.stream>>>(shape, family, length, input, norms,
                                                          output);
 }
 
@@ -108,27 +108,27 @@ cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buff
   if (features.form == Features::Form::kUnitRows) {
     VisitInput(shape.input, buffers.input, [&](const auto* input) {
       VisitFeatures(features.type, buffers.output, [&](auto* output) {
-        RunUnitRows({shape, buffers, stream}, std::get<Normalise>(plan.recipe()), features.length,
+        RunUnitRows({shape, buffers, stream}, std::get<Normalise>(plan.family()), features.length,
                     input, output);
       });
     });
   } else {
     const int64_t qubits = features.length / 3;
-    VisitFactors(plan.recipe(), [&](const auto& recipe) {
+    VisitFactors(plan.family(), [&](const auto& family) {
       BlochKernel<<<Tiles(shape.rows * qubits, kThreadBits), kThreads, 0, stream>>>(
-          shape, recipe, qubits, RealInput{buffers.input, shape.input},
+          shape, family, qubits, RealInput{buffers.input, shape.input},
           static_cast<Bloch*>(buffers.output));
     });
   }
   return cudaGetLastError();
 }
 
-cudaError_t WriteOverlaps(const Tile& tile, int first, int count, cudaStream_t stream) {
+cudaError_t WriteOverlaps(const MatrixTile& tile, int first, int count, cudaStream_t stream) {
   OverlapsKernel<<<GridOf(tile), dim3(kEdge, kEdge), 0, stream>>>(tile, first, count);
   return cudaGetLastError();
 }
 
-cudaError_t WriteEntries(const Tile& tile, cudaStream_t stream) {
+cudaError_t WriteEntries(const MatrixTile& tile, cudaStream_t stream) {
   VisitFeatures(tile.features.type, tile.sums, [&](const auto* sums) {
     EntriesKernel<<<GridOf(tile), dim3(kEdge, kEdge), 0, stream>>>(tile, sums);
   });

@@ -13,16 +13,16 @@ cudaError_t WriteFeatures(const Plan& plan, const Features& features, const Buff
 
 // Multiplies the sums of a tile of Bloch vectors by the overlaps of `count` features, or sets them
 // to those if `first` is 0. Blas writes the sums of the other forms.
-cudaError_t WriteOverlaps(const Tile& tile, int first, int count, cudaStream_t stream);
+cudaError_t WriteOverlaps(const MatrixTile& tile, int first, int count, cudaStream_t stream);
 
 // The same for `count` sites of a tile of chains.
-cudaError_t ContractChains(const Tile& tile, int first, int count, cudaStream_t stream);
+cudaError_t ContractChains(const MatrixTile& tile, int first, int count, cudaStream_t stream);
 
-cudaError_t WriteEntries(const Tile& tile, cudaStream_t stream);
+cudaError_t WriteEntries(const MatrixTile& tile, cudaStream_t stream);
 
 // These two are for features that have moduli. `plain` has the rows' features without them.
 cudaError_t MakeResidues(const Features& features, int64_t rows, void* plain, void* residues,
                          cudaStream_t stream);
-cudaError_t WriteEntriesOfResidues(const Tile& tile, cudaStream_t stream);
+cudaError_t WriteEntriesOfResidues(const MatrixTile& tile, cudaStream_t stream);
 
 }  // namespace ketstream::kernels::cuda

@@ -45,14 +45,14 @@ int64_t RowsForResidues(const Plan& plan, const Features& features) {
 
 }  // namespace
 
-double Kernels::EntrySeconds(const Features& features) const {
+double Backend::EntrySeconds(const Features& features) const {
   if (features.moduli == 0) return Seconds(0, FlopsOf(features, 1), features.type);
   const double operations = 2 * static_cast<double>(features.row_bytes());
   return Seconds(0, operations / kInt8Speedup, ScalarType::kFloat32) +
          Seconds(2 * sizeof(int32_t) * features.planes(), 0, ScalarType::kFloat32);
 }
 
-Features Kernels::FeaturesFor(const Plan& plan) const {
+Features Backend::FeaturesFor(const Plan& plan) const {
   const Features plain = FeaturesOf(plan, 8);
   const bool has_products = plain.form == Form::kStates || plain.form == Form::kUnitRows;
   if (!has_products || plain.length % 16 != 0 || plain.length > kLongestForResidues) return plain;
@@ -70,7 +70,7 @@ Features Kernels::FeaturesFor(const Plan& plan) const {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): residues are made from plain features, and those from none.
-uint64_t Kernels::FeatureScratchBytes(const Plan& plan, const Features& features) const {
+uint64_t Backend::FeatureScratchBytes(const Plan& plan, const Features& features) const {
   uint64_t bytes = 0;
   if (features.moduli > 0) {
     const Plan group = plan.WithRows(RowsForResidues(plan, features));
@@ -84,7 +84,7 @@ uint64_t Kernels::FeatureScratchBytes(const Plan& plan, const Features& features
   return std::max(bytes, AngleScratchBytes(plan));
 }
 
-Loops Kernels::WriteResidues(const Plan& plan, const Features& features,
+Loops Backend::WriteResidues(const Plan& plan, const Features& features,
                              const Arrays& arrays) const {
   const Features plain = features.Plain();
   const int64_t group = RowsForResidues(plan, features);
@@ -105,7 +105,7 @@ Loops Kernels::WriteResidues(const Plan& plan, const Features& features,
   return std::move(sequence).Finish();
 }
 
-Loops Kernels::WriteTile(const Tile& tile) const {
+Loops Backend::WriteTile(const MatrixTile& tile) const {
   const Features& features = tile.features;
   const int64_t depth = features.length / tile.slices;
   // For one feature of every slice.

@@ -8,16 +8,16 @@
 
 namespace ketstream::kernels::cuda {
 
-int Kernels::part_qubits() const { return kPartQubits; }
+int Backend::summed_qubits() const { return kSummedQubits; }
 
-bool Kernels::MeasuresOnChip(const Plan& plan) const {
-  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
-  return recipe != nullptr && recipe->start == nullptr && plan.shape.qubits <= circuit::kTileBits &&
-         recipe->compiled->passes().size() == 1;
+bool Backend::MeasuresOnChip(const Plan& plan) const {
+  const auto* family = std::get_if<Interpreted>(&plan.family());
+  return family != nullptr && family->start == nullptr && plan.shape.qubits <= circuit::kTileBits &&
+         family->compiled->passes().size() == 1;
 }
 
 // The bytes aren't pinned, so a copy has read them when it returns.
-Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
                      std::byte* to) const {
   constexpr int64_t kPiece = 4 << 20;
   constexpr double kBytesInSecond = 8e9;
@@ -33,7 +33,7 @@ Loop Kernels::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
       }};
 }
 
-Loop Kernels::Run(const Job& job, int64_t indices, Effort effort) const {
+Loop Backend::Run(const Job& job, int64_t indices, Effort effort) const {
   const double each =
       Seconds(static_cast<uint64_t>(effort.bytes), effort.flops, ScalarType::kFloat64);
   const int64_t in_launch =

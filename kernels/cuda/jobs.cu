@@ -29,8 +29,8 @@ cudaError_t RunJob(const Job& job, int64_t begin, int64_t end, FaultSink faults,
                    cudaStream_t stream) {
   std::visit(
       [&]<typename Own>(const Own& own) {
-        if constexpr (std::is_same_v<Own, training::Unwind>) {
-          RunUnwind(own, begin, end, stream);
+        if constexpr (std::is_same_v<Own, training::BackwardPass>) {
+          LaunchBackwardPass(own, begin, end, stream);
         } else {
           JobKernel<<<Tiles(end - begin, kThreadBits), 1 << kThreadBits, 0, stream>>>(
               own, begin, end, Reporter{faults});

@@ -18,13 +18,13 @@ absl::Status Launched(cudaError_t error) { return CudaStatus(error, "kernel laun
 Context& Own(kernels::Context& context) { return static_cast<Context&>(context); }
 
 double FactorFlops(const Plan& plan) {
-  const auto* product = std::get_if<Product>(&plan.recipe());
+  const auto* product = std::get_if<Product>(&plan.family());
   return product != nullptr ? kSinCosFlops + 20.0 * product->reps : 0;
 }
 
 }  // namespace
 
-absl::StatusOr<Kernels> Kernels::Create(const Options& options) {
+absl::StatusOr<Backend> Backend::Create(const Options& options) {
   DeviceLimits limits;
   ABSL_RETURN_IF_ERROR(CudaStatus(Prepare(&limits), "loading kernels"));
   if (options.shared_memory_bytes > 0) limits.shared_memory_bytes = options.shared_memory_bytes;
@@ -43,10 +43,10 @@ absl::StatusOr<Kernels> Kernels::Create(const Options& options) {
                attribute(cudaDevAttrGlobalMemoryBusWidth, 256) / 8,
       .float32_flops = flops,
       .float64_flops = flops / attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, 32)};
-  return Kernels(limits, speeds, options.launch_seconds);
+  return Backend(limits, speeds, options.launch_seconds);
 }
 
-double Kernels::Seconds(uint64_t bytes, double flops, ScalarType type) const {
+double Backend::Seconds(uint64_t bytes, double flops, ScalarType type) const {
   const bool single = type == ScalarType::kFloat32 || type == ScalarType::kComplex64;
   return std::max(static_cast<double>(bytes) / speeds_.bytes,
                   flops / (single ? speeds_.float32_flops : speeds_.float64_flops));
@@ -54,7 +54,7 @@ double Kernels::Seconds(uint64_t bytes, double flops, ScalarType type) const {
 
 // A unit is one pass over one group of rows, and a group has all of its passes before the next.
 template <typename Launch>
-Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_stride,
+Loop Backend::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_stride,
                        double row_seconds, int passes, Launch launch) const {
   const int64_t rows = plan.shape.rows;
   const int64_t group =
@@ -78,20 +78,20 @@ Loop Kernels::InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_s
           kLaunchSeconds + static_cast<double>(group) * row_seconds, std::move(run)};
 }
 
-uint64_t Kernels::ScratchBytes(const Plan& plan) const {
-  const auto* recipe = std::get_if<Interpreted>(&plan.recipe());
-  return recipe != nullptr ? CircuitScratchBytes(plan, *recipe) : cuda::ScratchBytes(plan);
+uint64_t Backend::ScratchBytes(const Plan& plan) const {
+  const auto* family = std::get_if<Interpreted>(&plan.family());
+  return family != nullptr ? CircuitScratchBytes(plan, *family) : cuda::ScratchBytes(plan);
 }
 
-Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
-  if (const auto* recipe = std::get_if<Interpreted>(&plan.recipe()))
-    return RunCircuit(plan, *recipe, arrays);
+Loops Backend::WriteStates(const Plan& plan, const Arrays& arrays) const {
+  if (const auto* family = std::get_if<Interpreted>(&plan.family()))
+    return RunCircuit(plan, *family, arrays);
   const Shape& shape = plan.shape;
   const auto amplitudes = static_cast<double>(shape.amplitudes());
   const int passes = CountPasses(plan, limits_);
   double seconds =
       Seconds(2 * shape.row_bytes() + shape.state_bytes(), 12 * amplitudes, shape.output);
-  if (const auto* layered = std::get_if<Layered>(&plan.recipe())) {
+  if (const auto* layered = std::get_if<Layered>(&plan.family())) {
     // A butterfly takes as long as four multiplications, and its exchange as long again.
     const double flops = 40.0 * layered->reps + 8.0 * shape.qubits * layered->transforms();
     seconds = Seconds((shape.qubits > 12 ? 2 : 1) * shape.state_bytes(),
@@ -105,7 +105,7 @@ Loops Kernels::WriteStates(const Plan& plan, const Arrays& arrays) const {
       }));
 }
 
-Loops Kernels::WriteFeatures(const Plan& plan, const Features& features,
+Loops Backend::WriteFeatures(const Plan& plan, const Features& features,
                              const Arrays& arrays) const {
   if (features.moduli > 0) return WriteResidues(plan, features, arrays);
   if (features.form == Features::Form::kChain) return chain::WriteSites(*this, plan, arrays);

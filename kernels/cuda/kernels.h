@@ -20,7 +20,7 @@ struct Context : kernels::Context {
 // A stretch of a loop is queued on the context's stream, and nothing synchronises. A unit is a
 // whole launch. Unlike on the CPU, that is short enough: a pass over the longest row takes about 12
 // ms on an H100, and a stream of higher priority gets in between its blocks.
-class Kernels : public kernels::Kernels, private Executor {
+class Backend : public kernels::Backend, private JobRunner {
  public:
   // The card's peak speeds, for each second.
   struct Speeds {
@@ -37,7 +37,7 @@ class Kernels : public kernels::Kernels, private Executor {
   };
 
   // For the current device. Fails if this build has no code for it.
-  static absl::StatusOr<Kernels> Create(const Options& options);
+  static absl::StatusOr<Backend> Create(const Options& options);
 
   uint64_t ScratchBytes(const Plan& plan) const override;
   Features FeaturesFor(const Plan& plan) const override;
@@ -46,18 +46,18 @@ class Kernels : public kernels::Kernels, private Executor {
   Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;
-  Loops WriteTile(const Tile& tile) const override;
-  const Executor& executor() const override { return *this; }
+  Loops WriteTile(const MatrixTile& tile) const override;
+  const JobRunner& jobs() const override { return *this; }
 
  private:
-  int part_qubits() const override;
+  int summed_qubits() const override;
   uint64_t group_bytes() const override { return uint64_t{768} << 20U; }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
   Loop Run(const Job& job, int64_t indices, Effort effort) const override;
   bool MeasuresOnChip(const Plan& plan) const override;
 
-  Kernels(DeviceLimits limits, Speeds speeds, double launch_seconds)
+  Backend(DeviceLimits limits, Speeds speeds, double launch_seconds)
       : limits_(limits), speeds_(speeds), launch_seconds_(launch_seconds) {}
 
   double Seconds(uint64_t bytes, double flops, ScalarType type) const;
@@ -71,11 +71,11 @@ class Kernels : public kernels::Kernels, private Executor {
 
   struct CircuitLayout;
   CircuitLayout LayOut(const Plan& plan, const circuit::Compiled& compiled) const;
-  uint64_t CircuitScratchBytes(const Plan& plan, const Interpreted& recipe) const;
+  uint64_t CircuitScratchBytes(const Plan& plan, const Interpreted& family) const;
   // Zero for an encoding.
   uint64_t AngleScratchBytes(const Plan& plan) const;
   // With no output, it only checks the rows' angles.
-  Loops RunCircuit(const Plan& plan, const Interpreted& recipe, const Arrays& arrays) const;
+  Loops RunCircuit(const Plan& plan, const Interpreted& family, const Arrays& arrays) const;
 
   DeviceLimits limits_;
   Speeds speeds_;

@@ -26,19 +26,19 @@ struct LayeredShared {
 template <typename Real, Geometry kGeometry>
 __device__ __forceinline__ void ApplyLayers(Diagonal<Real> diagonal, int layers,
                                             Tile<Real, kGeometry>& tile) {
-  constexpr int kLower = kGeometry.window(0);
-  constexpr int kUpper = kGeometry.window(kGeometry.last_window());
+  constexpr int kLower = kGeometry.lowest_register_qubit(0);
+  constexpr int kUpper = kGeometry.lowest_register_qubit(kGeometry.last_stop());
   diagonal.template Apply<true>(tile.values());
   // In complex64 there are registers enough to keep all of D. In complex128 it is expanded again.
-  std::array<Complex<Real>, kWindowSize> kept;
+  std::array<Complex<Real>, kRegisterAmplitudes> kept;
 #pragma unroll
-  for (int i = 0; i < kWindowSize; ++i) kept[i] = tile.values()[i];
+  for (int i = 0; i < kRegisterAmplitudes; ++i) kept[i] = tile.values()[i];
   for (int layer = 1; layer < layers; ++layer) {
     tile.template Sweep<false>();
     if constexpr (kLower != kUpper) tile.template Move<kLower, kUpper>();
     if constexpr (std::is_same_v<Real, float>) {
 #pragma unroll
-      for (int i = 0; i < kWindowSize; ++i) tile.values()[i] = tile.values()[i] * kept[i];
+      for (int i = 0; i < kRegisterAmplitudes; ++i) tile.values()[i] = tile.values()[i] * kept[i];
     } else {
       diagonal.Forget();
       diagonal.template Apply<false>(tile.values());
@@ -60,7 +60,7 @@ constexpr int Residents(Geometry geometry) {
 template <typename Real>
 struct LayeredBatch {
   Shape shape;
-  Layered recipe;
+  Layered family;
   RealInput input;
   Complex<Real>* states;
   Real scale;
@@ -69,28 +69,28 @@ struct LayeredBatch {
 
 // Memory is best read and written from the sweep's upper end. So D goes there if it is the last
 // step of a pass that doesn't load, and otherwise to the lower end.
-constexpr bool PhaseIsLast(bool loads, int steps) { return !loads && steps % 2 == 1; }
+constexpr bool PhaseIsLast(bool loads, int stages) { return !loads && stages % 2 == 1; }
 
 // A pass's steps, on a tile that has been loaded if the pass loads, and then its store.
 template <bool kFinal, typename Real, Geometry kGeometry>
-__device__ __forceinline__ void RunSteps(const LayeredBatch<Real>& batch, int steps,
-                                         const RowPhase<Real, kGeometry>& phase,
-                                         Tile<Real, kGeometry>& tile) {
-  constexpr int kLower = kGeometry.window(0);
-  constexpr int kUpper = kGeometry.window(kGeometry.last_window());
-  const auto& [shape, recipe, input, states, scale, report] = batch;
+__device__ __forceinline__ void RunStages(const LayeredBatch<Real>& batch, int stages,
+                                          const RowPhase<Real, kGeometry>& phase,
+                                          Tile<Real, kGeometry>& tile) {
+  constexpr int kLower = kGeometry.lowest_register_qubit(0);
+  constexpr int kUpper = kGeometry.lowest_register_qubit(kGeometry.last_stop());
+  const auto& [shape, family, input, states, scale, report] = batch;
   if constexpr (kGeometry.loads) {
     tile.template Sweep<false>();
-    if (steps > 1) {
-      phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<false>(tile.values());
+    if (stages > 1) {
+      phase.template OwnDiagonal<kLower>(family, scale).template Apply<false>(tile.values());
     }
-    if (steps < 3) return tile.template Store<kLower, kFinal>(shape.rows, states);
+    if (stages < 3) return tile.template Store<kLower, kFinal>(shape.rows, states);
     tile.template Sweep<true>();
-  } else if (PhaseIsLast(false, steps)) {
-    const int layers = kGeometry.whole_qubits > 0 ? (steps + 1) / 2 : 1;
-    ApplyLayers(phase.template OwnDiagonal<kUpper>(recipe, scale), layers, tile);
+  } else if (PhaseIsLast(false, stages)) {
+    const int layers = kGeometry.whole_qubits > 0 ? (stages + 1) / 2 : 1;
+    ApplyLayers(phase.template OwnDiagonal<kUpper>(family, scale), layers, tile);
   } else {
-    phase.template OwnDiagonal<kLower>(recipe, scale).template Apply<true>(tile.values());
+    phase.template OwnDiagonal<kLower>(family, scale).template Apply<true>(tile.values());
     tile.template Sweep<true>();
   }
   tile.template Store<kUpper, kFinal>(shape.rows, states);
@@ -111,22 +111,22 @@ __global__ void __launch_bounds__(kGeometries[kNumber].threads(),
 
   Phase own;
   Phase& phase = Phase::kTeam == 1 ? own : shared.phases.data()[threadIdx.x / Phase::kTeam];
-  if (!kGeometry.loads || pass.steps > 1) {
+  if (!kGeometry.loads || pass.stages > 1) {
     ahead.Prefetch();
     const int piece_bits = kGeometry.whole_qubits > 0 ? 0 : shape.qubits - kGeometry.row_bits;
     const int64_t row = int64_t{blockIdx.x >> piece_bits} * kGeometry.rows() +
                         (kGeometry.rows() > 1 ? threadIdx.x / Phase::kTeam : 0);
     // Teams beyond the batch's end repeat its last row, and store nothing.
-    phase.FillTerms(shape, batch.recipe, batch.input, min(row, shape.rows - 1), pass.gap,
+    phase.FillTerms(shape, batch.family, batch.input, min(row, shape.rows - 1), pass.gap,
                     batch.report);
     Phase::Synchronise();
-    constexpr int kUpper = kGeometry.window(kGeometry.last_window());
-    constexpr int kLower = kGeometry.window(0);
-    phase.FillBits(shape, batch.recipe, blockIdx.x & ((1U << piece_bits) - 1),
-                   PhaseIsLast(kGeometry.loads, pass.steps) ? kUpper : kLower);
+    constexpr int kUpper = kGeometry.lowest_register_qubit(kGeometry.last_stop());
+    constexpr int kLower = kGeometry.lowest_register_qubit(0);
+    phase.FillBits(shape, batch.family, blockIdx.x & ((1U << piece_bits) - 1),
+                   PhaseIsLast(kGeometry.loads, pass.stages) ? kUpper : kLower);
     Phase::Synchronise();
   }
-  RunSteps<false>(batch, pass.steps, phase, tile);
+  RunStages<false>(batch, pass.stages, phase, tile);
 }
 
 inline constexpr Geometry kSecondOfRelay = Geometry::Strided(kLargeTileBits);
@@ -146,26 +146,26 @@ __global__ void __launch_bounds__(kSecondOfRelay.threads(), Residents<Real>(kSec
     RelayKernel(const __grid_constant__ LayeredBatch<Real> batch, Pass second, Signals done,
                 ReadAhead ahead) {
   using Shared = RelayShared<Real, kFirstBits>;
-  const auto& [shape, recipe, input, states, scale, report] = batch;
+  const auto& [shape, family, input, states, scale, report] = batch;
   Shared& shared = *SharedMemory<Shared>();
   const int piece_bits = shape.qubits - kLargeTileBits;
   const uint32_t row = blockIdx.x >> piece_bits;
   const uint32_t piece = blockIdx.x & ((1U << piece_bits) - 1);
   const bool has_first = row < shape.rows;
-  const bool ends_with_phase = row > 0 && second.steps > 1;
+  const bool ends_with_phase = row > 0 && second.stages > 1;
   // Most threads only wait while a phase is filled, so both are filled at once.
   ahead.Prefetch();
-  if (has_first) shared.first.FillTerms(shape, recipe, input, row, 0, report);
-  if (ends_with_phase) shared.second.FillTerms(shape, recipe, input, row - 1, second.gap, report);
+  if (has_first) shared.first.FillTerms(shape, family, input, row, 0, report);
+  if (ends_with_phase) shared.second.FillTerms(shape, family, input, row - 1, second.gap, report);
   __syncthreads();
-  constexpr int kSecondWindow = kSecondOfRelay.window(0);
-  if (has_first) shared.first.FillBits(shape, recipe, piece, 0);
-  if (ends_with_phase) shared.second.template FillBits<1>(shape, recipe, piece, kSecondWindow);
+  constexpr int kSecondLowest = kSecondOfRelay.lowest_register_qubit(0);
+  if (has_first) shared.first.FillBits(shape, family, piece, 0);
+  if (ends_with_phase) shared.second.template FillBits<1>(shape, family, piece, kSecondLowest);
   __syncthreads();
 
   if (has_first) {
     Tile<Real, Shared::kFirst> tile(shared.exchange, {}, blockIdx.x);
-    RunSteps<false>(batch, 2, shared.first, tile);
+    RunStages<false>(batch, 2, shared.first, tile);
     __syncthreads();
     // Not the thread that waits, which needn't wait for this too.
     if (threadIdx.x == kWarp) done[row].fetch_add(1, ::cuda::memory_order_release);
@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kSecondOfRelay.threads(), Residents<Real>(kSec
   __syncthreads();
   Tile<Real, kSecondOfRelay> tile(shared.exchange, second, blockIdx.x - (1U << piece_bits));
   tile.Load(states);
-  RunSteps<true>(batch, ends_with_phase ? 2 : 1, shared.second, tile);
+  RunStages<true>(batch, ends_with_phase ? 2 : 1, shared.second, tile);
 }
 
 // It is the same for either first pass.
@@ -227,17 +227,17 @@ int LayeredTileBits(const DeviceLimits& limits) {
 }
 
 template <typename Real>
-void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* states) {
+void RunLayered(const Launch& launch, const Layered& family, Complex<Real>* states) {
   const Shape& shape = launch.shape;
   const auto& variants = LayeredVariants<Real>();
   const LayeredBatch<Real> batch = {shape,
-                                    recipe,
+                                    family,
                                     launch.real_input(),
                                     states,
-                                    static_cast<Real>(LayerScale(recipe, shape.qubits)),
+                                    static_cast<Real>(LayerScale(family, shape.qubits)),
                                     {launch.buffers.faults}};
   const std::vector<Pass> passes =
-      PlanPasses(recipe, shape.qubits, LayeredTileBits<Real>(launch.limits));
+      PlanPasses(family, shape.qubits, LayeredTileBits<Real>(launch.limits));
   if (AreRelayed(passes)) {
     const int piece_bits = shape.qubits - kLargeTileBits;
     const Signals done(launch, shape.rows);
@@ -250,7 +250,7 @@ void RunLayered(const Launch& launch, const Layered& recipe, Complex<Real>* stat
     const Pass& pass = passes[i];
     const Geometry& geometry = pass.geometry;
     const auto& variant = *std::ranges::find(variants, geometry, &LayeredVariant<Real>::geometry);
-    const int padding = std::max(kWindowBits - shape.qubits, 0);
+    const int padding = std::max(kRegisterQubits - shape.qubits, 0);
     const int tile_bits = geometry.tile_bits() - padding;
     variant.kernel<<<Tiles(shape.rows << shape.qubits, tile_bits), geometry.threads(),
                      variant.shared_bytes, launch.stream>>>(batch, pass,

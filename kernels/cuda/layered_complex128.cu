@@ -4,6 +4,6 @@ namespace ketstream::kernels::cuda {
 
 template cudaError_t PrepareLayered<double>(const DeviceLimits& limits);
 template int LayeredTileBits<double>(const DeviceLimits& limits);
-template void RunLayered(const Launch& launch, const Layered& recipe, Complex<double>* states);
+template void RunLayered(const Launch& launch, const Layered& family, Complex<double>* states);
 
 }  // namespace ketstream::kernels::cuda

@@ -21,21 +21,21 @@ std::vector<Pass> Groups(int qubits, int tile_bits) {
 
 }  // namespace
 
-std::vector<Pass> PlanPasses(const Layered& recipe, int qubits, int tile_bits) {
+std::vector<Pass> PlanPasses(const Layered& family, int qubits, int tile_bits) {
   if (qubits <= tile_bits) {
-    return {{.geometry = Geometry::Whole(qubits), .steps = recipe.reps + recipe.transforms()}};
+    return {{.geometry = Geometry::Whole(qubits), .stages = family.reps + family.transforms()}};
   }
   std::vector<Pass> groups = Groups(qubits, tile_bits);
   std::vector<Pass> passes = {groups.front()};
   passes.back().geometry.loads = false;
-  passes.back().steps = 1;
-  for (int transform = 1; transform <= recipe.transforms(); ++transform) {
-    ++passes.back().steps;
+  passes.back().stages = 1;
+  for (int transform = 1; transform <= family.transforms(); ++transform) {
+    ++passes.back().stages;
     for (size_t i = 1; i < groups.size(); ++i) {
       passes.push_back(groups[i]);
-      passes.back().steps = 1;
+      passes.back().stages = 1;
     }
-    if (transform < recipe.reps) ++passes.back().steps;
+    if (transform < family.reps) ++passes.back().stages;
     std::ranges::reverse(groups);
   }
   return passes;

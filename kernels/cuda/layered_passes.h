@@ -16,12 +16,12 @@
 
 namespace ketstream::kernels::cuda {
 
-inline constexpr int kWindowBits = 4;
+inline constexpr int kRegisterQubits = 4;
 // 2^12 amplitudes take 68 KiB of shared memory in complex128. Every GPU has room for 2^11.
-inline constexpr int kLargeTileBits = 3 * kWindowBits;
+inline constexpr int kLargeTileBits = 3 * kRegisterQubits;
 inline constexpr int kSmallTileBits = kLargeTileBits - 1;
 // Two windows. The tile's other bits keep its accesses to whole cache lines.
-inline constexpr int kGroupBits = 2 * kWindowBits;
+inline constexpr int kGroupBits = 2 * kRegisterQubits;
 
 // The part of a pass that its kernel is compiled for. With sizes and offsets known, a kernel has
 // half the instructions.
@@ -38,7 +38,8 @@ struct Geometry {
   bool loads = false;
 
   static constexpr Geometry Whole(int qubits) {
-    return {.whole_qubits = qubits, .row_bits = std::max(qubits, kWindowBits), .sweep_end = qubits};
+    return {
+        .whole_qubits = qubits, .row_bits = std::max(qubits, kRegisterQubits), .sweep_end = qubits};
   }
   static constexpr Geometry Low(int tile_bits, int bits, bool loads) {
     return {.row_bits = tile_bits, .sweep_end = bits, .loads = loads};
@@ -51,13 +52,13 @@ struct Geometry {
   }
 
   // At least one warp's worth. Smaller blocks overlap each other's barriers better.
-  constexpr int tile_bits() const { return std::max(row_bits, kWindowBits + 5); }
-  constexpr int threads() const { return 1 << (tile_bits() - kWindowBits); }
+  constexpr int tile_bits() const { return std::max(row_bits, kRegisterQubits + 5); }
+  constexpr int threads() const { return 1 << (tile_bits() - kRegisterQubits); }
   constexpr int rows() const { return 1 << (tile_bits() - row_bits); }
-  constexpr int last_window() const { return (sweep_end - sweep_begin - 1) / kWindowBits; }
+  constexpr int last_stop() const { return (sweep_end - sweep_begin - 1) / kRegisterQubits; }
   // The lowest bit of a sweep's i-th window.
-  constexpr int window(int i) const {
-    return std::min(sweep_begin + i * kWindowBits, row_bits - kWindowBits);
+  constexpr int lowest_register_qubit(int i) const {
+    return std::min(sweep_begin + i * kRegisterQubits, row_bits - kRegisterQubits);
   }
 
   bool operator==(const Geometry&) const = default;
@@ -94,11 +95,11 @@ struct Pass {
   // So many of the sweep's lowest bits belong to another group, and are left alone.
   int skipped = 0;
   // The steps are D and sweeps by turns. A pass that loads starts with a sweep, any other with D.
-  int steps = 0;
+  int stages = 0;
 };
 
 // `tile_bits` is kLargeTileBits or kSmallTileBits.
-std::vector<Pass> PlanPasses(const Layered& recipe, int qubits, int tile_bits);
+std::vector<Pass> PlanPasses(const Layered& family, int qubits, int tile_bits);
 
 // Whether they are launched as one, in the way of relay.cuh.
 inline bool AreRelayed(const std::vector<Pass>& passes) {

@@ -11,21 +11,21 @@
 
 namespace ketstream::kernels::cuda {
 
-inline constexpr int kWindowSize = 1 << kWindowBits;
-inline constexpr int kWindowPairs = kWindowBits * (kWindowBits - 1) / 2;
+inline constexpr int kRegisterAmplitudes = 1 << kRegisterQubits;
+inline constexpr int kRegisterPairs = kRegisterQubits * (kRegisterQubits - 1) / 2;
 
 // D for one thread's amplitudes, in few enough registers to be kept from layer to layer.
 template <typename Real>
 struct Diagonal {
   Complex<Real> first;
-  std::array<Complex<Real>, kWindowBits> linear;
+  std::array<Complex<Real>, kRegisterQubits> linear;
   const Complex<Real>* quadratic;
 
   // Stops the compiler from keeping products of the factors across a loop, where they would spill.
   __device__ __forceinline__ void Forget() { asm volatile("" : "+d"(first.re), "+d"(first.im)); }
 
   // Multiplies `values` by D or, with kOnOnes, sets them to it.
-  template <bool kOnOnes, int kBits = kWindowBits>
+  template <bool kOnOnes, int kBits = kRegisterQubits>
   __device__ __forceinline__ void Apply(Complex<Real>* values) const {
     if constexpr (kBits == 0) {
       *values = kOnOnes ? first : *values * first;
@@ -71,11 +71,11 @@ class SelectedSum {
 template <typename Real, Geometry kGeometry>
 class alignas(16) RowPhase {
  public:
-  static constexpr int kTeamBits = kGeometry.row_bits - kWindowBits;
+  static constexpr int kTeamBits = kGeometry.row_bits - kRegisterQubits;
   static constexpr int kTeam = 1 << kTeamBits;
 
   // Every thread of the block calls this once, then Synchronise, FillBits and Synchronise again.
-  __device__ __forceinline__ void FillTerms(const Shape& shape, const Layered& recipe,
+  __device__ __forceinline__ void FillTerms(const Shape& shape, const Layered& family,
                                             RealInput input, int64_t row, int gap,
                                             Reporter report) {
     const int n = kWhole ? kGeometry.whole_qubits : shape.qubits;
@@ -84,7 +84,7 @@ class alignas(16) RowPhase {
     const auto fill_term = [&](int t, auto on_fault) {
       const int a = t % n;
       const int b = a + t / n - (a + t / n < n ? 0 : n);
-      terms_[a][b] = terms_[b][a] = TermOf<Real>(n, shape.columns, recipe, input, row,
+      terms_[a][b] = terms_[b][a] = TermOf<Real>(n, shape.columns, family, input, row,
                                                  IndexBit(a, gap), IndexBit(b, gap), on_fault);
     };
     // With no atomics between them, a thread's loads are all in flight at once.
@@ -92,18 +92,18 @@ class alignas(16) RowPhase {
     ForShare<kMaxBits*(kMaxBits + 1) / 2>(member, n * (n + 1) / 2, [&](int t) {
       fill_term(t, [&](Fault /*fault*/) { bad = true; });
     });
-    if (bad) ReportRow(shape, recipe, input, row, report);
+    if (bad) ReportRow(shape, family, input, row, report);
   }
 
   // `piece` is the tile's number within its row, and `window` is where D will be applied. Few
-  // members have work here, and kTurn chooses others for it.
-  template <int kTurn = 0>
-  __device__ __forceinline__ void FillBits(const Shape& shape, const Layered& recipe,
-                                           uint32_t piece, int window) {
+  // members have work here, and kWarpOffset chooses others for it.
+  template <int kWarpOffset = 0>
+  __device__ __forceinline__ void FillBits(const Shape& shape, const Layered& family,
+                                           uint32_t piece, int lowest) {
     const int n = kWhole ? kGeometry.whole_qubits : shape.qubits;
-    const int member = Member() ^ kTurn * kWarp;
+    const int member = Member() ^ kWarpOffset * kWarp;
     const auto phase_of = [&](int bit) {
-      return PhaseOfBit(recipe, terms_[bit].data(), n, bit, kTileBits, piece);
+      return PhaseOfBit(family, terms_[bit].data(), n, bit, kTileBits, piece);
     };
     if constexpr (kWhole) {
       ForShare<kMaxBits>(member, n, [&](int bit) {
@@ -120,8 +120,8 @@ class alignas(16) RowPhase {
       if (member == 0) constants_[0] = phase.constant;
     }
     // From the last member down, because the first ones are busy with the bits.
-    ForShare<kWindowPairs>(kTeam - 1 - member, kWindowPairs,
-                           [&](int pair) { FillPhasor(recipe, kTeam > 1 ? window : 0, pair); });
+    ForShare<kRegisterPairs>(kTeam - 1 - member, kRegisterPairs,
+                             [&](int pair) { FillPhasor(family, kTeam > 1 ? lowest : 0, pair); });
   }
 
   static __device__ void Synchronise() {
@@ -129,20 +129,20 @@ class alignas(16) RowPhase {
   }
 
   // This thread's D times `scale`, for the window that FillBits was given.
-  template <int kWindow>
-  __device__ __forceinline__ Diagonal<Real> OwnDiagonal(const Layered& recipe, Real scale) const {
-    constexpr auto kBitOf = [](int j) { return j < kWindow ? j : j + kWindowBits; };
+  template <int kLowest>
+  __device__ __forceinline__ Diagonal<Real> OwnDiagonal(const Layered& family, Real scale) const {
+    constexpr auto kBitOf = [](int j) { return j < kLowest ? j : j + kRegisterQubits; };
     const uint32_t member = Member();
 
     Angle base = kWhole ? 0 : constants_[0];
-    if (kWhole && recipe.centred) {
+    if (kWhole && family.centred) {
 #pragma unroll
       for (int bit = 0; bit < kMaxBits; ++bit) base += constants_[bit];
     }
-    const auto factor = QuadraticScale<Angle>(recipe);
+    const auto factor = QuadraticScale<Angle>(family);
     SelectedSum<Angle> own_linear;
     SelectedSum<Angle> quadratic;
-    std::array<SelectedSum<Angle>, kWindowBits> couplings;
+    std::array<SelectedSum<Angle>, kRegisterQubits> couplings;
 #pragma unroll
     for (int j = 0; j < kTeamBits; ++j) {
       const uint32_t bit = member >> j & 1U;
@@ -153,14 +153,14 @@ class alignas(16) RowPhase {
       if (j > 0) quadratic.Add(below.total(), bit);
       own_linear.Add(linear_[kBitOf(j)], bit);
 #pragma unroll
-      for (int i = 0; i < kWindowBits; ++i) couplings[i].Add(terms[kWindow + i], bit);
+      for (int i = 0; i < kRegisterQubits; ++i) couplings[i].Add(terms[kLowest + i], bit);
     }
     base += own_linear.total() + factor * quadratic.total();
 
-    std::array<Complex<Real>, kWindowBits> linear = {};
+    std::array<Complex<Real>, kRegisterQubits> linear = {};
 #pragma unroll
-    for (int i = 0; i < std::min(+kWindowBits, +kMaxBits); ++i) {
-      linear[i] = Phasor<Real>(linear_[kWindow + i] + factor * couplings[i].total());
+    for (int i = 0; i < std::min(+kRegisterQubits, +kMaxBits); ++i) {
+      linear[i] = Phasor<Real>(linear_[kLowest + i] + factor * couplings[i].total());
     }
     return {Phasor<Real>(base) * scale, linear, phasors_.data()};
   }
@@ -190,18 +190,18 @@ class alignas(16) RowPhase {
     return bit < kGeometry.row_bits + gap ? bit - kGroupBits : bit;
   }
 
-  __device__ __forceinline__ void FillPhasor(const Layered& recipe, int window, int pair) {
+  __device__ __forceinline__ void FillPhasor(const Layered& family, int lowest, int pair) {
     const int high = 1 + (pair >= 1 ? 1 : 0) + (pair >= 3 ? 1 : 0);
     const int low = pair - high * (high - 1) / 2;
-    const Angle term = high < kMaxBits ? terms_[window + high][window + low] : 0;
-    phasors_[pair] = Phasor<Real>(QuadraticScale<Angle>(recipe) * term);
+    const Angle term = high < kMaxBits ? terms_[lowest + high][lowest + low] : 0;
+    phasors_[pair] = Phasor<Real>(QuadraticScale<Angle>(family) * term);
   }
 
-  static __device__ __forceinline__ void ReportRow(const Shape& shape, const Layered& recipe,
+  static __device__ __forceinline__ void ReportRow(const Shape& shape, const Layered& family,
                                                    RealInput input, int64_t row, Reporter report) {
 #pragma unroll 1
     for (int i = 0; i < shape.qubits * shape.qubits; ++i) {
-      TermOf<Real>(shape.qubits, shape.columns, recipe, input, row, i / shape.qubits,
+      TermOf<Real>(shape.qubits, shape.columns, family, input, row, i / shape.qubits,
                    i % shape.qubits, report);
     }
   }
@@ -210,7 +210,7 @@ class alignas(16) RowPhase {
   std::array<Angle, kStride> linear_;
   std::array<Angle, kStride> constants_;
   // The spare one puts neighbouring rows in different memory banks.
-  std::array<Complex<Real>, kWindowPairs + 1> phasors_;
+  std::array<Complex<Real>, kRegisterPairs + 1> phasors_;
 };
 
 }  // namespace ketstream::kernels::cuda

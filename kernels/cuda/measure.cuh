@@ -7,9 +7,9 @@
 namespace ketstream::kernels::cuda {
 
 // The threads that give one part of a row's sums.
-struct Crew {
-  __device__ explicit Crew(int qubits)
-      : bits(min(circuit::PaddedQubits(qubits), kPartQubits) - circuit::kWindowBits) {}
+struct WarpTeam {
+  __device__ explicit WarpTeam(int qubits)
+      : bits(min(circuit::PaddedQubits(qubits), kSummedQubits) - circuit::kRegisterQubits) {}
 
   __device__ uint32_t size() const { return 1U << bits; }
   __device__ uint32_t member() const { return threadIdx.x & (size() - 1); }
@@ -37,12 +37,12 @@ struct Crew {
 template <typename Real>
 __device__ __forceinline__ void MeasureShare(const training::Measure& job,
                                              const training::PauliShare<Real>& share, int64_t i) {
-  const Crew crew(job.on.qubits);
-  double* part = job.parts.first + (i >> crew.bits) * job.parts.slots;
+  const WarpTeam team(job.on.qubits);
+  double* sums = job.partial_sums.first + (i >> team.bits) * job.partial_sums.outputs;
   const uint32_t first = job.on.terms->observable;
   share.Measure(job.on.terms, job.on.count, [&](uint32_t observable, double sum) {
-    sum = crew.Sum(sum);
-    if (crew.member() == 0) part[observable - first] = sum;
+    sum = team.Sum(sum);
+    if (team.member() == 0) sums[observable - first] = sum;
   });
 }
 

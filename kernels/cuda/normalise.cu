@@ -45,9 +45,9 @@ struct Group {
 
 // Sums a row again from memory if its first sum, `squares`, can't be used, and reports its faults.
 template <typename In>
-__device__ Divisor DivisorOf(const Shape& shape, const Normalise& recipe, const In* input,
+__device__ Divisor DivisorOf(const Shape& shape, const Normalise& family, const In* input,
                              int64_t row, double squares, Group group, Reporter report) {
-  if (IsAccurate(squares)) return {JudgeSquares(recipe, squares, 1, row, report), 1};
+  if (IsAccurate(squares)) return {JudgeSquares(family, squares, 1, row, report), 1};
   const double prescale = Prescale(squares);
   double sum = 0;
   for (int64_t column = group.lane(); column < shape.columns && IsFinite(sum);
@@ -57,14 +57,14 @@ __device__ Divisor DivisorOf(const Shape& shape, const Normalise& recipe, const 
     sum += Square(value * prescale);
   }
   if (group.size > kWarp) __syncthreads();
-  squares = group.Sum(sum) + PadSquares(shape, recipe, prescale);
-  return {JudgeSquares(recipe, squares, prescale, row, report), prescale};
+  squares = group.Sum(sum) + PadSquares(shape, family, prescale);
+  return {JudgeSquares(family, squares, prescale, row, report), prescale};
 }
 
 // 2^`group_bits` threads share a row, and each holds kCount of its values.
 template <int kCount, typename In, typename Real>
 __global__ void __launch_bounds__(kMaxThreads)
-    ShortRowsKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
+    ShortRowsKernel(Shape shape, Normalise family, const In* __restrict__ input,
                     Complex<Real>* __restrict__ output, int group_bits, Reporter report) {
   const Group group = {1 << group_bits};
   const int64_t row = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> group_bits;
@@ -80,19 +80,19 @@ __global__ void __launch_bounds__(kMaxThreads)
     values[i] = i * group.size < columns ? own[i * group.size] : In{};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) sum += Square(Widen(values[i]));
-  const double squares = group.Sum(sum) + PadSquares(shape, recipe, 1);
+  const double squares = group.Sum(sum) + PadSquares(shape, family, 1);
 
   // Within these bounds even a float holds the norm and its inverse.
   const bool ordinary = squares > 0x1p-200 && squares < 0x1p200;
   if (!ordinary) {
-    const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, group, report);
+    const Divisor divisor = DivisorOf(shape, family, input, row, squares, group, report);
 #pragma unroll 1
     for (int i = 0; i < kCount * group.size; i += group.size) {
-      state[i] = i < columns ? divisor.Apply<Real>(Widen(own[i])) : divisor.Apply<Real>(recipe.pad);
+      state[i] = i < columns ? divisor.Apply<Real>(Widen(own[i])) : divisor.Apply<Real>(family.pad);
     }
     return;
   }
-  const double divided_by = JudgeSquares(recipe, squares, 1, row, report);
+  const double divided_by = JudgeSquares(family, squares, 1, row, report);
   const auto write = [&](Complex<Real> pad, auto divide) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -104,11 +104,11 @@ __global__ void __launch_bounds__(kMaxThreads)
     const double inverse = rsqrt(divided_by);
     const auto high = static_cast<float>(inverse);
     const auto low = static_cast<float>(inverse - high);
-    write(Cast<float>(recipe.pad * inverse),
+    write(Cast<float>(family.pad * inverse),
           [&](float value) { return Complex<float>{fmaf(value, high, value * low), 0}; });
   } else {
     const Divisor divisor(divided_by, 1);
-    write(divisor.Apply<Real>(recipe.pad),
+    write(divisor.Apply<Real>(family.pad),
           [&](In value) { return divisor.Apply<Real>(Widen(value)); });
   }
 }
@@ -137,9 +137,9 @@ class Share {
   }
 
   template <typename Real>
-  __device__ void Divide(const Normalise& recipe, const Divisor& divisor,
+  __device__ void Divide(const Normalise& family, const Divisor& divisor,
                          Complex<Real>* state) const {
-    const Complex<Real> pad = divisor.Apply<Real>(recipe.pad);
+    const Complex<Real> pad = divisor.Apply<Real>(family.pad);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       StoreLast(state + first_ + i * kThreads,
@@ -158,7 +158,7 @@ class Share {
 // A piece's signal is its sum, with the sign bit set.
 template <typename In, typename Real>
 __global__ void __launch_bounds__(kThreads)
-    RelayRowsKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
+    RelayRowsKernel(Shape shape, Normalise family, const In* __restrict__ input,
                     Complex<Real>* __restrict__ output, Signals sums, Reporter report) {
   static_assert(kThreads << kSumBits >= 1 << kMaxRelayQubits);
   constexpr uint64_t kSign = uint64_t{1} << 63U;
@@ -181,15 +181,15 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();  // Every thread has read its own piece's sum.
   const Group block = {kThreads};
   const double squares =
-      block.Sum(std::bit_cast<double>(signal ^ kSign)) + PadSquares(shape, recipe, 1);
+      block.Sum(std::bit_cast<double>(signal ^ kSign)) + PadSquares(shape, family, 1);
   Complex<Real>* state = output + (row << shape.qubits);
   if (IsAccurate(squares))
-    return share.Divide(recipe, {JudgeSquares(recipe, squares, 1, row, report), 1}, state);
+    return share.Divide(family, {JudgeSquares(family, squares, 1, row, report), 1}, state);
   // The rare row that must be summed again is left to its first block.
   if (start > 0) return;
-  const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, block, report);
+  const Divisor divisor = DivisorOf(shape, family, input, row, squares, block, report);
   for (int next = 0; next < shape.amplitudes(); next += 1 << kWriteBits)
-    Share<kWriteBits, In>(shape, own, next, true).Divide(recipe, divisor, state);
+    Share<kWriteBits, In>(shape, own, next, true).Divide(family, divisor, state);
 }
 
 template <typename In>
@@ -204,32 +204,32 @@ __global__ void __launch_bounds__(kThreads)
 // One block a row. The rare row that must be summed again is summed by that block alone.
 template <typename In>
 __global__ void __launch_bounds__(kThreads)
-    DivisorsKernel(Shape shape, Normalise recipe, const In* input, int pieces, const double* sums,
+    DivisorsKernel(Shape shape, Normalise family, const In* input, int pieces, const double* sums,
                    Divisor* divisors, Reporter report) {
   const int64_t row = blockIdx.x;
   double sum = 0;
   for (int i = threadIdx.x; i < pieces; i += kThreads) sum += sums[row * pieces + i];
   const Group block = {kThreads};
-  const double squares = block.Sum(sum) + PadSquares(shape, recipe, 1);
-  const Divisor divisor = DivisorOf(shape, recipe, input, row, squares, block, report);
+  const double squares = block.Sum(sum) + PadSquares(shape, family, 1);
+  const Divisor divisor = DivisorOf(shape, family, input, row, squares, block, report);
   if (threadIdx.x == 0) divisors[row] = divisor;
 }
 
 // The same for rows too long for that. It runs after each of the two sums, and leaves the second to
 // the whole GPU.
 __global__ void __launch_bounds__(kThreads)
-    NormsKernel(Shape shape, Normalise recipe, bool again, int pieces, const double* sums,
+    NormsKernel(Shape shape, Normalise family, bool again, int pieces, const double* sums,
                 Norm* norms, Divisor* divisors, Reporter report) {
   const int64_t row = blockIdx.x;
   const double prescale = again ? norms[row].prescale : 1;
   if (again && prescale == 1) return;
   double sum = 0;
   for (int i = threadIdx.x; i < pieces; i += kThreads) sum += sums[row * pieces + i];
-  const double squares = Group{kThreads}.Sum(sum) + PadSquares(shape, recipe, prescale);
+  const double squares = Group{kThreads}.Sum(sum) + PadSquares(shape, family, prescale);
   if (threadIdx.x != 0) return;
   const bool is_last_sum = again || IsAccurate(squares);
   norms[row] = {squares, is_last_sum ? prescale : Prescale(squares)};
-  if (is_last_sum) divisors[row] = {JudgeSquares(recipe, squares, prescale, row, report), prescale};
+  if (is_last_sum) divisors[row] = {JudgeSquares(family, squares, prescale, row, report), prescale};
 }
 
 // Few blocks take a row's pieces in turn, so that it costs little when no row needs it. The grid's
@@ -260,31 +260,31 @@ __global__ void __launch_bounds__(kThreads)
 // Blocks go from the batch's end to its start, because the end is what is still in cache.
 template <typename In, typename Real>
 __global__ void __launch_bounds__(kThreads)
-    DivideKernel(Shape shape, Normalise recipe, const In* __restrict__ input,
+    DivideKernel(Shape shape, Normalise family, const In* __restrict__ input,
                  const Divisor* __restrict__ divisors, Complex<Real>* __restrict__ output) {
   const int64_t index = int64_t{gridDim.x - 1 - blockIdx.x} << kWriteBits;
   const int64_t row = index >> shape.qubits;
   Share<kWriteBits, In>(shape, input + row * shape.columns, index & (shape.amplitudes() - 1), true)
-      .Divide(recipe, divisors[row], output + (row << shape.qubits));
+      .Divide(family, divisors[row], output + (row << shape.qubits));
 }
 
 template <int kCountBits, typename In, typename Real>
-void RunShortRows(const Launch& launch, const Normalise& recipe, const In* input,
+void RunShortRows(const Launch& launch, const Normalise& family, const In* input,
                   Complex<Real>* output) {
   const int group_bits = launch.shape.qubits - kCountBits;
   const int block_bits = 1 << group_bits > kWarp ? group_bits : 7;
   ShortRowsKernel<1 << kCountBits>
       <<<Tiles(launch.shape.rows << group_bits, block_bits), 1 << block_bits, 0, launch.stream>>>(
-          launch.shape, recipe, input, output, group_bits, {launch.buffers.faults});
+          launch.shape, family, input, output, group_bits, {launch.buffers.faults});
 }
 
 template <typename In, typename Real>
-void RunRelayRows(const Launch& launch, const Normalise& recipe, const In* input,
+void RunRelayRows(const Launch& launch, const Normalise& family, const In* input,
                   Complex<Real>* output) {
   const int piece_bits = launch.shape.qubits - kSumBits;
   const Signals sums(launch, launch.shape.rows << piece_bits);
   RelayRowsKernel<<<(launch.shape.rows + 1) << piece_bits, kThreads, 0, launch.stream>>>(
-      launch.shape, recipe, input, output, sums, {launch.buffers.faults});
+      launch.shape, family, input, output, sums, {launch.buffers.faults});
 }
 
 // The scratch of a batch of long rows.
@@ -302,7 +302,7 @@ struct Sums {
 };
 
 template <typename In>
-Sums SumLongRows(const Launch& launch, const Normalise& recipe, const In* input) {
+Sums SumLongRows(const Launch& launch, const Normalise& family, const In* input) {
   const Shape& shape = launch.shape;
   const Sums sums(launch);
   const Reporter report = {launch.buffers.faults};
@@ -310,12 +310,12 @@ Sums SumLongRows(const Launch& launch, const Normalise& recipe, const In* input)
       shape, input, sums.pieces, sums.of_pieces);
   if (shape.columns <= kMaxBlockColumns) {
     DivisorsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(
-        shape, recipe, input, sums.pieces, sums.of_pieces, sums.divisors, report);
+        shape, family, input, sums.pieces, sums.of_pieces, sums.divisors, report);
     return sums;
   }
   const auto add_up = [&](bool again) {
     NormsKernel<<<shape.rows, kThreads, 0, launch.stream>>>(
-        shape, recipe, again, sums.pieces, sums.of_pieces, sums.norms, sums.divisors, report);
+        shape, family, again, sums.pieces, sums.of_pieces, sums.norms, sums.divisors, report);
   };
   add_up(false);
   const dim3 grid(std::min(sums.pieces / 16, 2048), shape.rows);
@@ -326,19 +326,19 @@ Sums SumLongRows(const Launch& launch, const Normalise& recipe, const In* input)
 }
 
 template <typename In, typename Real>
-void RunLongRows(const Launch& launch, const Normalise& recipe, const In* input,
+void RunLongRows(const Launch& launch, const Normalise& family, const In* input,
                  Complex<Real>* output) {
   const Shape& shape = launch.shape;
-  const Sums sums = SumLongRows(launch, recipe, input);
+  const Sums sums = SumLongRows(launch, family, input);
   DivideKernel<<<Tiles(shape.rows << shape.qubits, kWriteBits), kThreads, 0, launch.stream>>>(
-      shape, recipe, input, sums.divisors, output);
+      shape, family, input, sums.divisors, output);
 }
 
 }  // namespace
 
-const Norm* FindNorms(const Launch& launch, const Normalise& recipe) {
+const Norm* FindNorms(const Launch& launch, const Normalise& family) {
   return VisitInput(launch.shape.input, launch.buffers.input,
-                    [&](const auto* input) { return SumLongRows(launch, recipe, input).norms; });
+                    [&](const auto* input) { return SumLongRows(launch, family, input).norms; });
 }
 
 uint64_t NormaliseScratchBytes(const Shape& shape) {
@@ -349,19 +349,19 @@ uint64_t NormaliseScratchBytes(const Shape& shape) {
          (sizeof(Divisor) + sizeof(Norm) + sizeof(double) * Tiles(shape.columns, kSumBits));
 }
 
-void Run(const Launch& launch, const Normalise& recipe) {
+void Run(const Launch& launch, const Normalise& family) {
   const int n = launch.shape.qubits;
   VisitInput(launch.shape.input, launch.buffers.input, [&](const auto* input) {
     VisitOutput(launch.shape.output, launch.buffers.output, [&](auto* output) {
-      if (n > kMaxRelayQubits) return RunLongRows(launch, recipe, input, output);
-      if (n > kMaxShortQubits) return RunRelayRows(launch, recipe, input, output);
+      if (n > kMaxRelayQubits) return RunLongRows(launch, family, input, output);
+      if (n > kMaxShortQubits) return RunRelayRows(launch, family, input, output);
       // A thread has about 64 bytes in flight, as long as that leaves a row four threads.
       if constexpr (sizeof(*input) == sizeof(float)) {
-        if (n >= 11) return RunShortRows<4>(launch, recipe, input, output);
+        if (n >= 11) return RunShortRows<4>(launch, family, input, output);
       }
-      if (n >= 5) return RunShortRows<3>(launch, recipe, input, output);
-      if (n == 4) return RunShortRows<2>(launch, recipe, input, output);
-      return RunShortRows<1>(launch, recipe, input, output);
+      if (n >= 5) return RunShortRows<3>(launch, family, input, output);
+      if (n == 4) return RunShortRows<2>(launch, family, input, output);
+      return RunShortRows<1>(launch, family, input, output);
     });
   });
 }

@@ -44,23 +44,23 @@ __device__ __forceinline__ void Expand(Complex<Real> product, const Qubit<Real>*
 // A thread writes the 2^kBits amplitudes that differ in the top bits of a row's part of the tile.
 template <int kBits, typename Real>
 __global__ void __launch_bounds__(kProductThreads)
-    ProductKernel(Shape shape, Product recipe, RealInput input, Complex<Real>* output,
+    ProductKernel(Shape shape, Product family, RealInput input, Complex<Real>* output,
                   int tile_bits, ReadAhead ahead, Reporter report) {
   ahead.Prefetch();
   const int n = shape.qubits;
   const TileRows rows = RowsOfTile(shape, tile_bits);
   auto* factors = SharedMemory<Qubit<Real>>();
   for (int i = threadIdx.x; i < rows.count * n; i += blockDim.x) {
-    factors[i] = FactorOf<Real>(shape, recipe, input, rows.first + i / n, i % n, report);
+    factors[i] = FactorOf<Real>(shape, family, input, rows.first + i / n, i % n, report);
   }
   __syncthreads();
 
   const int row_bits = min(n, tile_bits);
   const int lane_bits = row_bits - kBits;
-  for (int slot = threadIdx.x; slot < rows.count << lane_bits; slot += blockDim.x) {
-    const int row = slot >> lane_bits;
+  for (int item = threadIdx.x; item < rows.count << lane_bits; item += blockDim.x) {
+    const int row = item >> lane_bits;
     const int64_t index =
-        (int64_t{blockIdx.x} << tile_bits) + (row << row_bits) + (slot & ((1 << lane_bits) - 1));
+        (int64_t{blockIdx.x} << tile_bits) + (row << row_bits) + (item & ((1 << lane_bits) - 1));
     const auto bits = static_cast<uint32_t>(index);
     const Qubit<Real>* own = factors + row * n;
     Complex<Real> product = own[0][bits & 1U];
@@ -71,14 +71,14 @@ __global__ void __launch_bounds__(kProductThreads)
 }
 
 template <int kBits, typename Real>
-void RunProduct(const Launch& launch, const Product& recipe, Complex<Real>* output) {
+void RunProduct(const Launch& launch, const Product& family, Complex<Real>* output) {
   const Shape& shape = launch.shape;
   // Short states get as many rows to a block as make about 16 KiB.
   const int tile_bits = std::min(kTileBits, shape.qubits + (std::is_same_v<Real, float> ? 7 : 6));
   const size_t shared = sizeof(Qubit<Real>) * shape.qubits << std::max(tile_bits - shape.qubits, 0);
   ProductKernel<kBits>
       <<<Tiles(shape.rows << shape.qubits, tile_bits), kProductThreads, shared, launch.stream>>>(
-          shape, recipe, launch.real_input(), output, tile_bits, ReadAhead(launch, tile_bits),
+          shape, family, launch.real_input(), output, tile_bits, ReadAhead(launch, tile_bits),
           {launch.buffers.faults});
 }
 
@@ -92,7 +92,7 @@ __device__ void StoreOnce(Complex<double>* to, Complex<double> value) {
 
 template <typename Real>
 __global__ void __launch_bounds__(kBasisThreads)
-    BasisKernel(Shape shape, Basis recipe, RealInput input, Complex<Real>* output, int tile_bits,
+    BasisKernel(Shape shape, Basis family, RealInput input, Complex<Real>* output, int tile_bits,
                 ReadAhead ahead, Reporter report) {
   ahead.Prefetch();
   const TileRows rows = RowsOfTile(shape, tile_bits);
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kBasisThreads)
   for (int i = threadIdx.x; i < whole_warps; i += blockDim.x) {
     const int row = i >> group_bits;
     const bool reads = row < rows.count && column < shape.columns;
-    int index = reads ? BasisBits(shape, recipe, input, rows.first + row, column, report) : 0;
+    int index = reads ? BasisBits(shape, family, input, rows.first + row, column, report) : 0;
     for (int distance = 1; distance < 1 << group_bits; distance *= 2) {
       index |= __shfl_xor_sync(~0U, index, distance);
     }
@@ -123,24 +123,24 @@ __global__ void __launch_bounds__(kBasisThreads)
 
 }  // namespace
 
-void Run(const Launch& launch, const Product& recipe) {
+void Run(const Launch& launch, const Product& family) {
   VisitOutput(launch.shape.output, launch.buffers.output, [&](auto* output) {
     // Neighbouring threads keep two or three low bits, so that their stores are contiguous.
     const int n = launch.shape.qubits;
-    if (n <= 3) return RunProduct<0>(launch, recipe, output);
-    if (n <= 5) return RunProduct<2>(launch, recipe, output);
-    if (n == 6) return RunProduct<3>(launch, recipe, output);
-    return RunProduct<4>(launch, recipe, output);
+    if (n <= 3) return RunProduct<0>(launch, family, output);
+    if (n <= 5) return RunProduct<2>(launch, family, output);
+    if (n == 6) return RunProduct<3>(launch, family, output);
+    return RunProduct<4>(launch, family, output);
   });
 }
 
-void Run(const Launch& launch, const Basis& recipe) {
+void Run(const Launch& launch, const Basis& family) {
   const Shape& shape = launch.shape;
   const int tile_bits = std::min(shape.output == ScalarType::kComplex64 ? kTileBits : kTileBits - 1,
                                  shape.qubits + kBasisRowBits);
   VisitOutput(shape.output, launch.buffers.output, [&](auto* output) {
     BasisKernel<<<Tiles(shape.rows << shape.qubits, tile_bits), kBasisThreads, 0, launch.stream>>>(
-        shape, recipe, launch.real_input(), output, tile_bits, ReadAhead(launch, tile_bits),
+        shape, family, launch.real_input(), output, tile_bits, ReadAhead(launch, tile_bits),
         {launch.buffers.faults});
   });
 }

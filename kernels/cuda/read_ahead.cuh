@@ -24,8 +24,8 @@ class ReadAhead {
   // The first blocks of each period fetch the next one's input, a line for each thread.
   __device__ void Prefetch() const {
     constexpr uint32_t kLine = 128;
-    const uint32_t place = blockIdx.x & ((1U << period_bits_) - 1);
-    const uint32_t offset = (place * blockDim.x + threadIdx.x) * kLine;
+    const uint32_t in_period = blockIdx.x & ((1U << period_bits_) - 1);
+    const uint32_t offset = (in_period * blockDim.x + threadIdx.x) * kLine;
     if (offset >= period_bytes_) return;
     const uint64_t address = uint64_t{(blockIdx.x >> period_bits_) + 1} * period_bytes_ + offset;
     if (address < size_) asm volatile("prefetch.global.L2 [%0];" ::"l"(input_ + address));

@@ -45,7 +45,8 @@ constexpr int kWidthBits = 5;
 constexpr int kHeightBits = kThreadBits - kWidthBits;
 
 __global__ void __launch_bounds__(1 << kThreadBits)
-    EntriesKernel(const __grid_constant__ Residues residues, const __grid_constant__ Tile tile) {
+    EntriesKernel(const __grid_constant__ Residues residues,
+                  const __grid_constant__ MatrixTile tile) {
   const auto row = static_cast<int>(blockIdx.y << kHeightBits | threadIdx.y);
   const auto column = static_cast<int>(blockIdx.x << kWidthBits | threadIdx.x);
   if (row >= tile.rows || column >= tile.columns) return;
@@ -78,7 +79,7 @@ cudaError_t MakeResidues(const Features& features, int64_t rows, void* plain, vo
   return cudaGetLastError();
 }
 
-cudaError_t WriteEntriesOfResidues(const Tile& tile, cudaStream_t stream) {
+cudaError_t WriteEntriesOfResidues(const MatrixTile& tile, cudaStream_t stream) {
   const dim3 grid(Tiles(tile.columns, kWidthBits), Tiles(tile.rows, kHeightBits));
   EntriesKernel<<<grid, dim3(1 << kWidthBits, 1 << kHeightBits), 0, stream>>>(
       Residues::For(tile.features.moduli), tile);

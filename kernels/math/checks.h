@@ -9,27 +9,27 @@
 namespace ketstream::kernels {
 
 // An index is a row and one of `in_row()` qubits.
-template <typename Family>
+template <typename FamilyType>
 struct CheckFactors {
   Shape shape;
-  Family recipe;
+  FamilyType family;
   RealInput input;
 
   constexpr int64_t in_row() const {
-    return std::is_same_v<Family, Layered> ? shape.qubits : shape.columns;
+    return std::is_same_v<FamilyType, Layered> ? shape.qubits : shape.columns;
   }
 
   template <typename Report>
   KETSTREAM_INLINE void operator()(int64_t i, Report report) const {
     const int64_t row = i / in_row();
     const auto qubit = static_cast<int>(i % in_row());
-    if constexpr (std::is_same_v<Family, Layered>) {
+    if constexpr (std::is_same_v<FamilyType, Layered>) {
       for (int other = 0; other <= qubit; ++other)
-        TermOf<double>(shape.qubits, shape.columns, recipe, input, row, qubit, other, report);
+        TermOf<double>(shape.qubits, shape.columns, family, input, row, qubit, other, report);
     } else {
-      Family once = recipe;
+      FamilyType once = family;
       // More repetitions find no more faults.
-      if constexpr (std::is_same_v<Family, Product>) once.reps = 1;
+      if constexpr (std::is_same_v<FamilyType, Product>) once.reps = 1;
       BlochVector(shape, once, input, row, qubit, report);
     }
   }
@@ -43,7 +43,7 @@ struct CheckAmplitudes {
   static constexpr int64_t kRun = kAbreast * 128;
 
   Shape shape;
-  Normalise recipe;
+  Normalise family;
   AnyArray input;
   // For each row.
   uint8_t* has_norm;
@@ -53,9 +53,9 @@ struct CheckAmplitudes {
 
   template <typename Report>
   KETSTREAM_INLINE void operator()(int64_t i, Report report) const {
-    if (stage == Stage::kClear) has_norm[i] = PadSquares(shape, recipe, Prescale(0)) != 0 ? 1 : 0;
+    if (stage == Stage::kClear) has_norm[i] = PadSquares(shape, family, Prescale(0)) != 0 ? 1 : 0;
     if (stage == Stage::kJudge && has_norm[i] == 0) report(MakeFault(i, 0, FaultKind::kZeroNorm));
-    if (stage == Stage::kJudge && recipe.unit_rows) JudgeUnit(i, report);
+    if (stage == Stage::kJudge && family.unit_rows) JudgeUnit(i, report);
     if (stage != Stage::kScan) return;
     const int64_t row = i / pieces();
     const int64_t run = i % pieces() / kAbreast * kRun;
@@ -75,7 +75,7 @@ struct CheckAmplitudes {
 
   template <typename Report>
   KETSTREAM_INLINE void JudgeUnit(int64_t row, Report report) const {
-    double squares = PadSquares(shape, recipe, 1);
+    double squares = PadSquares(shape, family, 1);
     bool is_finite = true;
     for (int64_t k = row * shape.columns; k < (row + 1) * shape.columns; ++k) {
       squares += Square(input[k]);

@@ -17,10 +17,10 @@ struct Unreported {
 };
 
 template <typename Report>
-KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, Product recipe, RealInput input, int64_t row,
+KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, Product family, RealInput input, int64_t row,
                                    int column, Report report) {
-  recipe.qubit0_is_high = false;  // The order of the qubits doesn't change an overlap.
-  const auto [zero, one] = FactorOf<double>(shape, recipe, input, row, column, report);
+  family.qubit0_is_high = false;  // The order of the qubits doesn't change an overlap.
+  const auto [zero, one] = FactorOf<double>(shape, family, input, row, column, report);
   const Complex<double> cross = Complex<double>{zero.re, -zero.im} * one;
   // Dividing by the norm keeps the rounding of many repetitions from adding up over the qubits.
   const double scale = 1 / (Square(zero) + Square(one));
@@ -28,12 +28,12 @@ KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, Product recipe, RealInput
 }
 
 template <typename Report>
-KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& recipe, RealInput input,
+KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& family, RealInput input,
                                    int64_t row, int qubit, Report report) {
   uint64_t bits = 0;
-  if (recipe.from_bits) {
+  if (family.from_bits) {
     const Shape one_bit = {.columns = 1};
-    bits = BasisBits(one_bit, recipe, input, row * shape.columns + qubit, 0,
+    bits = BasisBits(one_bit, family, input, row * shape.columns + qubit, 0,
                      [&](Fault fault) { report(MakeFault(row, qubit, KindOf(fault))); });
   } else {
     // Unlike a state's index, this one may have more bits than an int, or than a double.
@@ -54,9 +54,9 @@ KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& recipe, Real
 
 // Calls `visit` with the recipe of a plan whose features are Bloch vectors.
 template <typename Visitor>
-auto VisitFactors(const Recipe& recipe, Visitor visit) {
-  if (const auto* basis = std::get_if<Basis>(&recipe)) return visit(*basis);
-  return visit(std::get<Product>(recipe));
+auto VisitFactors(const Family& family, Visitor visit) {
+  if (const auto* basis = std::get_if<Basis>(&family)) return visit(*basis);
+  return visit(std::get<Product>(family));
 }
 
 // The same as VisitInput, for features and sums, which are never integers.
@@ -79,29 +79,29 @@ KETSTREAM_INLINE void Store(Complex<double> value, Complex<Real>& feature) {
 // Writes every `step`th feature of one row, from `first` up to `end`. `squares` is the sum of the
 // squares of its values and its padding, each times `prescale`.
 template <typename In, typename Feature>
-KETSTREAM_INLINE void WriteUnitValues(const Shape& shape, const Normalise& recipe, const In* values,
+KETSTREAM_INLINE void WriteUnitValues(const Shape& shape, const Normalise& family, const In* values,
                                       double squares, double prescale, int64_t first, int64_t step,
                                       int64_t end, Feature* features) {
   const Divisor divisor(squares, prescale);
   const int64_t stop = end < shape.columns ? end : shape.columns;
   int64_t i = first;
   for (; i < stop; i += step) Store(divisor.Apply<double>(Widen(values[i])), features[i]);
-  const double padding = std::sqrt(PadSquares(shape, recipe, prescale) / squares);
+  const double padding = std::sqrt(PadSquares(shape, family, prescale) / squares);
   for (; i < end; i += step) Store({i == shape.columns ? padding : 0, 0}, features[i]);
 }
 
 // The same for a whole row, where `sum_squares(prescale)` sums its values alone.
 template <typename In, typename Feature, typename Sum>
-KETSTREAM_INLINE void WriteUnitRow(const Shape& shape, const Normalise& recipe, const In* values,
+KETSTREAM_INLINE void WriteUnitRow(const Shape& shape, const Normalise& family, const In* values,
                                    Sum sum_squares, int64_t first, int64_t step, int64_t length,
                                    Feature* features) {
   double prescale = 1;
-  double squares = sum_squares(1.0) + PadSquares(shape, recipe, 1);
+  double squares = sum_squares(1.0) + PadSquares(shape, family, 1);
   if (!IsAccurate(squares)) {
     prescale = Prescale(squares);
-    squares = sum_squares(prescale) + PadSquares(shape, recipe, prescale);
+    squares = sum_squares(prescale) + PadSquares(shape, family, prescale);
   }
-  WriteUnitValues(shape, recipe, values, squares, prescale, first, step, length, features);
+  WriteUnitValues(shape, family, values, squares, prescale, first, step, length, features);
 }
 
 KETSTREAM_INLINE double RealPart(double value) { return value; }
@@ -110,7 +110,7 @@ KETSTREAM_INLINE double RealPart(Complex<double> value) { return value.re; }
 // Writes one entry, which is `square_of(row, column)`. A diagonal tile asks for those above its
 // diagonal only.
 template <typename SquareOf>
-KETSTREAM_INLINE void WriteEntry(const Tile& tile, int row, int column, SquareOf square_of) {
+KETSTREAM_INLINE void WriteEntry(const MatrixTile& tile, int row, int column, SquareOf square_of) {
   double entry = 1;
   if (!tile.diagonal || row != column) {
     const bool mirrored = tile.diagonal && row > column;
@@ -131,7 +131,7 @@ KETSTREAM_INLINE void WriteEntry(const Tile& tile, int row, int column, SquareOf
 
 // The same from the tile's sums, for features that have no moduli.
 template <typename Sum>
-KETSTREAM_INLINE void WriteEntry(const Tile& tile, const Sum* sums, int row, int column) {
+KETSTREAM_INLINE void WriteEntry(const MatrixTile& tile, const Sum* sums, int row, int column) {
   WriteEntry(tile, row, column, [&](int i, int j) {
     const Sum* own = sums + i * tile.columns + j;
     auto sum = Widen(own[0]);

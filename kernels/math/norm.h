@@ -36,9 +36,9 @@ KETSTREAM_INLINE bool IsFinite(Complex<double> value) {
 }
 
 // The padding's share of a row's sum of squares.
-KETSTREAM_INLINE double PadSquares(const Shape& shape, const Normalise& recipe, double prescale) {
+KETSTREAM_INLINE double PadSquares(const Shape& shape, const Normalise& family, double prescale) {
   const int64_t count = shape.amplitudes() - shape.columns;
-  return count == 0 ? 0 : static_cast<double>(count) * Square(recipe.pad * prescale);
+  return count == 0 ? 0 : static_cast<double>(count) * Square(family.pad * prescale);
 }
 
 // Above the lower bound, squares that underflowed are too small to have mattered.
@@ -56,10 +56,10 @@ KETSTREAM_INLINE bool IsUnit(double squares) { return std::fabs(squares - 1) <= 
 // Reports a row that the recipe can't take, by its last sum of squares. Returns the sum whose root
 // the row is to be divided by. Whoever took the sum reports the values that aren't finite.
 template <typename Report>
-KETSTREAM_INLINE double JudgeSquares(const Normalise& recipe, double squares, double prescale,
+KETSTREAM_INLINE double JudgeSquares(const Normalise& family, double squares, double prescale,
                                      int64_t row, Report report) {
   if (squares == 0) report(MakeFault(row, 0, FaultKind::kZeroNorm));
-  if (!recipe.unit_rows || !IsFinite(squares)) return squares;
+  if (!family.unit_rows || !IsFinite(squares)) return squares;
   if (prescale != 1 || !IsUnit(squares)) report(MakeFault(row, 0, FaultKind::kNotUnit));
   return 1;
 }

@@ -20,21 +20,21 @@ inline constexpr double kMaxPhaseTerm = 1e305;
 
 // One entry of the matrix, for n qubits. `report` is called with a Fault for a bad value.
 template <typename Real, typename Report>
-KETSTREAM_INLINE Turns<Real> TermOf(int n, int64_t columns, const Layered& recipe, RealInput input,
+KETSTREAM_INLINE Turns<Real> TermOf(int n, int64_t columns, const Layered& family, RealInput input,
                                     int64_t row, int bit_a, int bit_b, Report report) {
-  const int j = recipe.qubit0_is_high ? n - 1 - std::max(bit_a, bit_b) : std::min(bit_a, bit_b);
+  const int j = family.qubit0_is_high ? n - 1 - std::max(bit_a, bit_b) : std::min(bit_a, bit_b);
   const int k = j + std::abs(bit_a - bit_b);
   const int64_t start = row * columns;
 
-  const bool has_column = j == k || recipe.coupling == Layered::Coupling::kColumns;
+  const bool has_column = j == k || family.coupling == Layered::Coupling::kColumns;
   int column = has_column && j != k ? n + PairIndex(j, k, n) : j;
   double value = input[start + column];
-  double angle = recipe.scale * value;
+  double angle = family.scale * value;
   if (!has_column) {
-    const int count = recipe.pair_counts[PairIndex(j, k, n)];
+    const int count = family.pair_counts[PairIndex(j, k, n)];
     if (count == 0) return 0;
     const double other = input[start + k];
-    angle = recipe.scale * ((recipe.shift - value) * (recipe.shift - other)) * count;
+    angle = family.scale * ((family.shift - value) * (family.shift - other)) * count;
     // An error names the larger of the two.
     if (!(std::fabs(other) <= std::fabs(value)) && IsFinite(value)) {
       column = k;
@@ -51,8 +51,8 @@ KETSTREAM_INLINE Turns<Real> TermOf(int n, int64_t columns, const Layered& recip
 
 // An entry off the diagonal, times this, is the coefficient of b_j b_k. (a xor b = a + b - 2ab.)
 template <typename Angle>
-KETSTREAM_INLINE Angle QuadraticScale(const Layered& recipe) {
-  return recipe.coupling == Layered::Coupling::kColumns ? Angle{4} : Angle{0} - 8;
+KETSTREAM_INLINE Angle QuadraticScale(const Layered& family) {
+  return family.coupling == Layered::Coupling::kColumns ? Angle{4} : Angle{0} - 8;
 }
 
 // The phase within a tile, in which some of the index's bits are fixed, is
@@ -67,7 +67,7 @@ struct BitPhase {
 // `terms` is the matrix's row for `bit`. The bits from `tile_bits` up are fixed, to those of
 // `piece`.
 template <typename Angle>
-KETSTREAM_INLINE BitPhase<Angle> PhaseOfBit(const Layered& recipe, const Angle* terms, int qubits,
+KETSTREAM_INLINE BitPhase<Angle> PhaseOfBit(const Layered& family, const Angle* terms, int qubits,
                                             int bit, int tile_bits, uint32_t piece) {
   Angle all = 0;
   Angle fixed = 0;
@@ -77,20 +77,20 @@ KETSTREAM_INLINE BitPhase<Angle> PhaseOfBit(const Layered& recipe, const Angle* 
     all += term;
     fixed += (piece >> (other - tile_bits) & 1U) != 0 ? term : 0;
   }
-  const bool is_xor = recipe.coupling == Layered::Coupling::kProduct;
+  const bool is_xor = family.coupling == Layered::Coupling::kProduct;
   const Angle linear = 4 * (is_xor ? all : terms[bit]);
   // A pair's part of the constant is shared equally between its two bits.
-  Angle constant = recipe.centred ? Angle{0} - all - terms[bit] : Angle{0};
+  Angle constant = family.centred ? Angle{0} - all - terms[bit] : Angle{0};
   if (bit >= tile_bits && (piece >> (bit - tile_bits) & 1U) != 0) {
     constant += linear + (is_xor ? Angle{0} - 4 : Angle{2}) * (fixed - terms[bit]);
   }
-  return {.constant = constant, .linear = linear + QuadraticScale<Angle>(recipe) * fixed};
+  return {.constant = constant, .linear = linear + QuadraticScale<Angle>(family) * fixed};
 }
 
 // Kernels leave the Hadamards unscaled, and multiply each D by this instead.
-inline double LayerScale(const Layered& recipe, int qubits) {
-  const double hadamards = recipe.reps + (recipe.final_hadamard ? 1 : 0);
-  return std::exp2(-0.5 * qubits * hadamards / recipe.reps);
+inline double LayerScale(const Layered& family, int qubits) {
+  const double hadamards = family.reps + (family.final_hadamard ? 1 : 0);
+  return std::exp2(-0.5 * qubits * hadamards / family.reps);
 }
 
 }  // namespace ketstream::kernels

@@ -10,12 +10,12 @@ namespace ketstream::kernels::training {
 // by the parity of the bits under its Zs. An index is a term and a row.
 struct MeasureBasis {
   Shape shape;
-  Basis recipe;
+  Basis family;
   RealInput input;
   const chain::Term* terms;
   const chain::Letter* letters;
   // For each term's number and each row, as chain::AddUpTerms takes them for a bond of 1.
-  double* parts;
+  double* partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t row = i % shape.rows;
@@ -25,10 +25,10 @@ struct MeasureBasis {
       const auto [qubit, pauli] = letters[k];
       if (pauli == 'X' || pauli == 'Y') value = 0;
       // The qubits beyond an index's bits are 0.
-      if (pauli == 'Z' && (recipe.from_bits || qubit < shape.index_bits()))
-        value *= BlochVector(shape, recipe, input, row, qubit, Unreported())[2];
+      if (pauli == 'Z' && (family.from_bits || qubit < shape.index_bits()))
+        value *= BlochVector(shape, family, input, row, qubit, Unreported())[2];
     }
-    parts[term.number * shape.rows + row] = value;
+    partial_sums[term.number * shape.rows + row] = value;
   }
 };
 

@@ -10,10 +10,10 @@ namespace {
 // NOLINTBEGIN(bugprone-unchecked-optional-access): it is made only for observables in a chain.
 class ChainExpectations : public Procedure {
  public:
-  ChainExpectations(const Kernels& kernels, Task task, uint64_t group_bytes)
-      : kernels_(kernels),
+  ChainExpectations(const Backend& backend, Task task, uint64_t group_bytes)
+      : backend_(backend),
         task_(std::move(task)),
-        basis_(std::get_if<Basis>(&task_.plan.recipe())),
+        basis_(std::get_if<Basis>(&task_.plan.family())),
         bond_(basis_ != nullptr ? 1 : task_.plan.program->chain->bond()) {
     const Shape& shape = task_.plan.shape;
     const ChainTerms& terms = *task_.observables->in_chain;
@@ -21,9 +21,9 @@ class ChainExpectations : public Procedure {
     const uint64_t site_bytes = chain != nullptr ? 2 * sizeof(Complex<double>) * bond_ * bond_ : 0;
     const std::array<std::pair<uint64_t*, uint64_t>, 4> of_row = {
         {{&at_.sites, site_bytes * shape.qubits},
-         {&at_.surroundings, site_bytes * shape.qubits},
+         {&at_.environments, site_bytes * shape.qubits},
          {&at_.passing, site_bytes * terms.terms.size()},
-         {&at_.parts, sizeof(double) * bond_ * terms.terms.size()}}};
+         {&at_.partial_sums, sizeof(double) * bond_ * terms.terms.size()}}};
     uint64_t row_bytes = sizeof(double) * (chain != nullptr ? chain->angles()->size().values : 1);
     for (const auto& [offset, bytes] : of_row) row_bytes += bytes;
     rows_ = RowsInGroup({.rows = shape.rows}, group_bytes, row_bytes);
@@ -44,7 +44,7 @@ class ChainExpectations : public Procedure {
     const ChainTerms& terms = *task_.observables->in_chain;
     std::byte* const scratch = arrays.scratch;
     const Arrays own = {arrays.input + first_row * shape.row_bytes(), scratch + at_.sites, scratch};
-    Sequence sequence(kernels_.executor());
+    Sequence sequence(backend_.jobs());
     if (first_row == 0) {
       sequence.Upload(task_.observables, terms.terms, scratch + at_.terms);
       sequence.Upload(task_.observables, terms.letters, scratch + at_.letters);
@@ -52,14 +52,14 @@ class ChainExpectations : public Procedure {
       sequence.Upload(task_.observables, task_.observables->bounds, scratch + at_.bounds);
     }
     // So that an encoding's bad value has the same error as it has for states.
-    sequence.Add(CheckValues(kernels_.executor(), plan, own));
+    sequence.Add(CheckValues(backend_.jobs(), plan, own));
     basis_ != nullptr ? MeasureInBasis(plan, own, sequence) : MeasureInChain(plan, own, sequence);
 
     const int64_t count = task_.observables->count;
     const double each =
         static_cast<double>(terms.terms.size() * bond_) / static_cast<double>(count);
     sequence.Add(
-        chain::AddUpTerms{reinterpret_cast<double*>(scratch + at_.parts),
+        chain::AddUpTerms{reinterpret_cast<double*>(scratch + at_.partial_sums),
                           shape.rows,
                           bond_,
                           reinterpret_cast<uint32_t*>(scratch + at_.first_terms),
@@ -79,18 +79,19 @@ class ChainExpectations : public Procedure {
     const auto numbers = [&](uint64_t offset) {
       return reinterpret_cast<Complex<double>*>(scratch + offset);
     };
-    sequence.Add(chain::WriteSites(kernels_.executor(), plan, arrays));
-    const chain::Surroundings all = {{numbers(at_.sites), shape.qubits, bond_},
-                                     numbers(at_.surroundings)};
+    sequence.Add(chain::WriteSites(backend_.jobs(), plan, arrays));
+    const chain::Environments all = {{numbers(at_.sites), shape.qubits, bond_},
+                                     numbers(at_.environments)};
     const Effort effort = {64.0 * bond_, 100 + 64.0 * bond_ * bond_};
-    for (int step = 0; step + 1 < shape.qubits; ++step)
-      sequence.Add(chain::Surround{all, step}, shape.rows * 2 * bond_, effort);
-    for (int step = 0; step < std::ssize(terms.unfinished); ++step) {
+    for (int distance = 0; distance + 1 < shape.qubits; ++distance)
+      sequence.Add(chain::ExtendEnvironments{all, distance}, shape.rows * 2 * bond_, effort);
+    for (int distance = 0; distance < std::ssize(terms.unfinished); ++distance) {
       sequence.Add(
           chain::MeasureTerms{all, shape.rows, reinterpret_cast<chain::Term*>(scratch + at_.terms),
-                              reinterpret_cast<chain::Letter*>(scratch + at_.letters), step,
-                              numbers(at_.passing), reinterpret_cast<double*>(scratch + at_.parts)},
-          terms.unfinished[step] * shape.rows * bond_, effort);
+                              reinterpret_cast<chain::Letter*>(scratch + at_.letters), distance,
+                              numbers(at_.passing),
+                              reinterpret_cast<double*>(scratch + at_.partial_sums)},
+          terms.unfinished[distance] * shape.rows * bond_, effort);
     }
   }
 
@@ -103,11 +104,11 @@ class ChainExpectations : public Procedure {
                               {arrays.input, plan.shape.input},
                               reinterpret_cast<chain::Term*>(arrays.scratch + at_.terms),
                               reinterpret_cast<chain::Letter*>(arrays.scratch + at_.letters),
-                              reinterpret_cast<double*>(arrays.scratch + at_.parts)},
+                              reinterpret_cast<double*>(arrays.scratch + at_.partial_sums)},
                  std::ssize(terms.terms) * plan.shape.rows, {8 + 8 * letters, 50 + 50 * letters});
   }
 
-  const Kernels& kernels_;
+  const Backend& backend_;
   const Task task_;
   // Null if the program has a chain.
   const Basis* const basis_;
@@ -116,16 +117,16 @@ class ChainExpectations : public Procedure {
   // The scratch starts with that of WriteSites.
   Offsets offsets_;
   struct {
-    uint64_t terms, letters, first_terms, bounds, sites, surroundings, passing, parts;
+    uint64_t terms, letters, first_terms, bounds, sites, environments, passing, partial_sums;
   } at_ = {};
 };
 // NOLINTEND(bugprone-unchecked-optional-access)
 
 }  // namespace
 
-std::unique_ptr<Procedure> ForChainExpectations(const Kernels& kernels, const Task& task,
+std::unique_ptr<Procedure> ForChainExpectations(const Backend& backend, const Task& task,
                                                 uint64_t group_bytes) {
-  return std::make_unique<ChainExpectations>(kernels, task, group_bytes);
+  return std::make_unique<ChainExpectations>(backend, task, group_bytes);
 }
 
 }  // namespace ketstream::kernels::training

@@ -6,24 +6,24 @@ namespace {
 
 class Expectations : public Procedure {
  public:
-  Expectations(const Kernels& kernels, Task task, uint64_t group_bytes)
-      : kernels_(kernels),
+  Expectations(const Backend& backend, Task task, uint64_t group_bytes)
+      : backend_(backend),
         task_(std::move(task)),
         on_chip_(task_.observables->chunks.size() == 1 &&
-                 kernels.executor().MeasuresOnChip(task_.plan)),
-        parts_in_row_(PartsInRow(kernels.executor(), task_.plan.shape.qubits)) {
+                 backend.jobs().MeasuresOnChip(task_.plan)),
+        sums_in_row_(SumsInRow(backend.jobs(), task_.plan.shape.qubits)) {
     const Shape& shape = task_.plan.shape;
     const uint64_t state_bytes = on_chip_ ? 0 : shape.state_bytes();
-    const uint64_t part_bytes =
-        sizeof(double) * parts_in_row_ *
+    const uint64_t sum_bytes =
+        sizeof(double) * sums_in_row_ *
         std::min<int64_t>(task_.observables->count, Observables::kMostInChunk);
     // Even where they take no memory, the states' size is a measure of the group's time.
-    rows_ = RowsInGroup(shape, group_bytes, shape.state_bytes() + part_bytes);
-    offsets_.Add(kernels.ScratchBytes(task_.plan.WithRows(rows_)));
+    rows_ = RowsInGroup(shape, group_bytes, shape.state_bytes() + sum_bytes);
+    offsets_.Add(backend.ScratchBytes(task_.plan.WithRows(rows_)));
     terms_ = offsets_.Add(sizeof(PauliTerm) * task_.observables->terms.size());
     bounds_ = offsets_.Add(std::span(task_.observables->bounds).size_bytes());
     states_ = offsets_.Add(rows_ * state_bytes);
-    parts_ = offsets_.Add(rows_ * part_bytes);
+    partial_sums_ = offsets_.Add(rows_ * sum_bytes);
   }
 
   uint64_t scratch_bytes() const override { return offsets_.end(); }
@@ -35,22 +35,23 @@ class Expectations : public Procedure {
     const Observables& observables = *task_.observables;
     Arrays own = {arrays.input + first_row * shape.row_bytes(), arrays.scratch + states_,
                   arrays.scratch};
-    Sequence sequence(kernels_.executor());
+    Sequence sequence(backend_.jobs());
     if (first_row == 0) {
       sequence.Upload(task_.observables, observables.terms, arrays.scratch + terms_);
       sequence.Upload(task_.observables, observables.bounds, arrays.scratch + bounds_);
     }
-    if (!on_chip_) sequence.Add(kernels_.WriteStates(plan, own));
+    if (!on_chip_) sequence.Add(backend_.WriteStates(plan, own));
     for (const Observables::Chunk& chunk : observables.chunks) {
       const Measure measure = {
           {reinterpret_cast<const PauliTerm*>(arrays.scratch + terms_) + chunk.begin,
            chunk.end - chunk.begin,
            shape.qubits,
            {own.output, shape.output}},
-          {reinterpret_cast<double*>(arrays.scratch + parts_), parts_in_row_, chunk.observables}};
+          {reinterpret_cast<double*>(arrays.scratch + partial_sums_), sums_in_row_,
+           chunk.observables}};
       if (on_chip_) {
         own.measure = &measure;
-        sequence.Add(kernels_.WriteStates(plan, own));
+        sequence.Add(backend_.WriteStates(plan, own));
         own.measure = nullptr;
       } else {
         sequence.Add(measure, shape.rows << measure.on.share_bits(), EffortOf(chunk, shape.output));
@@ -63,10 +64,10 @@ class Expectations : public Procedure {
       };
       const AnyArray out = {arrays.output + first_row * task_.value_bytes(), EntryType(shape)};
       AddTotals(sequence,
-                {.parts = measure.parts,
+                {.partial_sums = measure.partial_sums,
                  .out = out.From(first),
-                 .row_step = observables.count,
-                 .slot_step = 1,
+                 .row_stride = observables.count,
+                 .output_stride = 1,
                  .added = is_split_at(chunk.begin) ? 1 : 0,
                  .bounds = reinterpret_cast<const Bounds*>(arrays.scratch + bounds_) + first,
                  .bounded = chunk.observables - (is_split_at(chunk.end) ? 1 : 0)},
@@ -76,24 +77,24 @@ class Expectations : public Procedure {
   }
 
  private:
-  const Kernels& kernels_;
+  const Backend& backend_;
   const Task task_;
   const bool on_chip_;
-  const int64_t parts_in_row_;
+  const int64_t sums_in_row_;
   int64_t rows_;
   // The scratch starts with that of WriteStates.
   Offsets offsets_;
   uint64_t terms_;
   uint64_t bounds_;
   uint64_t states_;
-  uint64_t parts_;
+  uint64_t partial_sums_;
 };
 
 }  // namespace
 
-std::unique_ptr<Procedure> ForExpectations(const Kernels& kernels, const Task& task,
+std::unique_ptr<Procedure> ForExpectations(const Backend& backend, const Task& task,
                                            uint64_t group_bytes) {
-  return std::make_unique<Expectations>(kernels, task, group_bytes);
+  return std::make_unique<Expectations>(backend, task, group_bytes);
 }
 
 }  // namespace ketstream::kernels::training

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "common/sizes.h"
-#include "kernels/circuit/slopes.h"
+#include "kernels/circuit/gradients.h"
 #include "kernels/plan.h"
 #include "kernels/training/bounds.h"
 #include "kernels/training/paulis.h"
@@ -12,20 +12,20 @@
 namespace ketstream::kernels::training {
 
 // Partial sums. For each of some rows, each part has a number for each slot.
-struct Parts {
+struct PartialSums {
   double* first;
   int64_t in_row;
-  int64_t slots;
+  int64_t outputs;
   // After folding, only every so manyth part counts.
-  int64_t step = 1;
+  int64_t stride = 1;
 
-  constexpr int64_t left() const { return CeilDiv(in_row, step); }
-  KETSTREAM_INLINE double& At(int64_t row, int64_t part, int64_t slot) const {
-    return first[(row * in_row + part * step) * slots + slot];
+  constexpr int64_t left() const { return CeilDiv(in_row, stride); }
+  KETSTREAM_INLINE double& At(int64_t row, int64_t sum_index, int64_t output) const {
+    return first[(row * in_row + sum_index * stride) * outputs + output];
   }
-  KETSTREAM_INLINE double Sum(int64_t row, int64_t begin, int64_t end, int64_t slot) const {
+  KETSTREAM_INLINE double Sum(int64_t row, int64_t begin, int64_t end, int64_t output) const {
     double sum = 0;
-    for (int64_t part = begin; part < end; ++part) sum += At(row, part, slot);
+    for (int64_t sum_index = begin; sum_index < end; ++sum_index) sum += At(row, sum_index, output);
     return sum;
   }
 };
@@ -33,35 +33,36 @@ struct Parts {
 // Adds each run of kWidth parts into its first.
 struct Fold {
   static constexpr int64_t kWidth = 32;
-  Parts parts;
+  PartialSums partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t runs = CeilDiv(parts.left(), kWidth);
-    const int64_t slot = i % parts.slots;
-    const int64_t row = i / parts.slots / runs;
-    const int64_t begin = i / parts.slots % runs * kWidth;
-    parts.At(row, begin, slot) =
-        parts.Sum(row, begin, std::min(begin + kWidth, parts.left()), slot);
+    const int64_t runs = CeilDiv(partial_sums.left(), kWidth);
+    const int64_t output = i % partial_sums.outputs;
+    const int64_t row = i / partial_sums.outputs / runs;
+    const int64_t begin = i / partial_sums.outputs % runs * kWidth;
+    partial_sums.At(row, begin, output) =
+        partial_sums.Sum(row, begin, std::min(begin + kWidth, partial_sums.left()), output);
   }
 };
 
 // Stores each slot's total. The first `added` slots add to what is there.
 struct Collect {
-  Parts parts;
+  PartialSums partial_sums;
   AnyArray out;
-  int64_t row_step;
-  int64_t slot_step;
+  int64_t row_stride;
+  int64_t output_stride;
   int64_t added = 0;
   // The first `bounded` slots are finished expectations, with these bounds.
   const Bounds* bounds = nullptr;
   int64_t bounded = 0;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t slot = i % parts.slots;
-    const int64_t row = i / parts.slots;
-    const int64_t at = row * row_step + slot * slot_step;
-    const double total = parts.Sum(row, 0, parts.left(), slot) + (slot < added ? out[at].re : 0);
-    out.Set(at, {slot < bounded ? bounds[slot].Clamp(total) : total, 0});
+    const int64_t output = i % partial_sums.outputs;
+    const int64_t row = i / partial_sums.outputs;
+    const int64_t at = row * row_stride + output * output_stride;
+    const double total =
+        partial_sums.Sum(row, 0, partial_sums.left(), output) + (output < added ? out[at].re : 0);
+    out.Set(at, {output < bounded ? bounds[output].Clamp(total) : total, 0});
   }
 };
 
@@ -92,17 +93,17 @@ struct SumCotangentSizes {
   const PauliTerm* terms;
   // The number of terms, or else `in_row`.
   int64_t summands;
-  Parts parts;
+  PartialSums partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t row = i / parts.in_row;
+    const int64_t row = i / partial_sums.in_row;
     double sum = 0;
-    for (int64_t k = i % parts.in_row; k < summands; k += parts.in_row) {
+    for (int64_t k = i % partial_sums.in_row; k < summands; k += partial_sums.in_row) {
       sum += std::fabs(terms != nullptr
                            ? terms[k].coefficient * given[row * in_row + terms[k].observable]
                            : given[row * in_row + k]);
     }
-    parts.At(row, i % parts.in_row, 0) = sum;
+    partial_sums.At(row, i % partial_sums.in_row, 0) = sum;
   }
 };
 
@@ -123,7 +124,9 @@ struct OnStates {
   int qubits;
   AnyArray states;
 
-  constexpr int share_bits() const { return circuit::PaddedQubits(qubits) - circuit::kWindowBits; }
+  constexpr int share_bits() const {
+    return circuit::PaddedQubits(qubits) - circuit::kRegisterQubits;
+  }
   template <typename Real>
   KETSTREAM_INLINE PauliShare<Real> ShareOf(const Complex<Real>* all, int64_t i) const {
     return {all + (i >> share_bits() << qubits), qubits,
@@ -135,7 +138,7 @@ struct OnStates {
 // counted from the first term's.
 struct Measure {
   OnStates on;
-  Parts parts;
+  PartialSums partial_sums;
 };
 
 // The states' cotangents, from those of their expectations.
@@ -162,7 +165,7 @@ struct Observe {
 };
 
 // A group of rows on its way back through a circuit. Its numbers are side by side.
-struct Backward {
+struct BackwardGroup {
   Shape shape;
   circuit::Code code;
   circuit::AdjointCode adjoint;
@@ -171,28 +174,29 @@ struct Backward {
   AnyArray cotangents;
   CotangentScales scales;
   double* values;
-  double* torques;
-  double* slopes;
+  double* elements;
+  double* gradients;
 
-  KETSTREAM_INLINE circuit::RowSlopes Row(int64_t row) const {
+  KETSTREAM_INLINE circuit::RowGradients Row(int64_t row) const {
     const auto stride = static_cast<uint32_t>(shape.rows);
-    return {code, adjoint, {values + row, stride}, {torques + row, stride}, {slopes + row, stride}};
+    return {
+        code, adjoint, {values + row, stride}, {elements + row, stride}, {gradients + row, stride}};
   }
 };
 
 // One stage of the work on each row's numbers, from the number `first` on.
-struct WorkOut {
-  enum class What : uint8_t { kValues, kSlopesOfRecipes, kSlopesFromUses };
-  Backward group;
+struct RowArithmetic {
+  enum class What : uint8_t { kValues, kGradientsOfRecipes, kGradientsFromUses };
+  BackwardGroup group;
   What what;
   uint32_t first;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t row = i % group.shape.rows;
     const uint32_t number = first + i / group.shape.rows;
-    const circuit::RowSlopes own = group.Row(row);
-    if (what == What::kSlopesOfRecipes) return own.OfRecipe(number);
-    if (what == What::kSlopesFromUses) return own.FromUses(number);
+    const circuit::RowGradients own = group.Row(row);
+    if (what == What::kGradientsOfRecipes) return own.OfRecipe(number);
+    if (what == What::kGradientsFromUses) return own.FromUses(number);
     // The way forward has reported any fault.
     circuit::Evaluate(group.code, number, {group.rows.data, group.rows.type}, group.shape.columns,
                       row, own.values, [](Fault /*fault*/) {});
@@ -201,62 +205,62 @@ struct WorkOut {
 
 // Each engine runs this in its own way: one pass of the inverse over the states and their
 // cotangents. An index is a tile, counted from `first_tile`, and a slot is one of the `probes`.
-struct Unwind {
-  Backward group;
+struct BackwardPass {
+  BackwardGroup group;
   circuit::Pass pass;
   circuit::ProbeRange probes;
   int64_t first_tile;
   // If not, nothing needs the two arrays afterwards.
   bool stores;
-  void* words;
-  Parts parts;
+  void* coefficients;
+  PartialSums partial_sums;
 };
 
 // Row r's slopes of the weights go to part r % `in_row`, in the order of the rows. So the sums
 // don't depend on how the rows are grouped.
 struct AddUpWeights {
-  Backward group;
+  BackwardGroup group;
   int64_t first_row;
-  Parts parts;
+  PartialSums partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t reached = std::min(parts.in_row, group.shape.rows);
+    const int64_t reached = std::min(partial_sums.in_row, group.shape.rows);
     const int64_t weight = i / reached;
-    double& part = parts.At(0, (first_row + i % reached) % parts.in_row, weight);
-    double sum = first_row + i % reached < parts.in_row ? 0 : part;
-    for (int64_t row = i % reached; row < group.shape.rows; row += parts.in_row)
-      sum +=
-          group.Row(row).slopes[group.adjoint.slopes.weights + weight] * group.scales.Of(row, -1);
-    part = sum;
+    double& sum_index = partial_sums.At(0, (first_row + i % reached) % partial_sums.in_row, weight);
+    double sum = first_row + i % reached < partial_sums.in_row ? 0 : sum_index;
+    for (int64_t row = i % reached; row < group.shape.rows; row += partial_sums.in_row)
+      sum += group.Row(row).gradients[group.adjoint.gradients.weights + weight] *
+             group.scales.Of(row, -1);
+    sum_index = sum;
   }
 };
 
 // For states that are their rows v divided by a norm. The two slots are Re <psi|lambda>, and that
 // norm as Re <psi|v>, which squares nothing.
 struct Project {
-  Backward group;
+  BackwardGroup group;
   Complex<double> pad;
-  Parts parts;
+  PartialSums partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const Shape& shape = group.shape;
-    const int64_t row = i / parts.in_row;
+    const int64_t row = i / partial_sums.in_row;
     double along = 0;
     double norm = 0;
-    for (int64_t k = i % parts.in_row; k < shape.amplitudes(); k += parts.in_row) {
+    for (int64_t k = i % partial_sums.in_row; k < shape.amplitudes(); k += partial_sums.in_row) {
       const Complex<double> state = group.states[(row << shape.qubits) + k];
       const Complex<double> cotangent = group.cotangents[(row << shape.qubits) + k];
       const Complex<double> value = k < shape.columns ? group.rows[row * shape.columns + k] : pad;
       along += state.re * cotangent.re + state.im * cotangent.im;
       norm += state.re * value.re + state.im * value.im;
     }
-    parts.At(row, i % parts.in_row, 0) = along;
-    parts.At(row, i % parts.in_row, 1) = norm;
+    partial_sums.At(row, i % partial_sums.in_row, 0) = along;
+    partial_sums.At(row, i % partial_sums.in_row, 1) = norm;
   }
 };
 
 struct WriteRowGradient {
-  Backward group;
+  BackwardGroup group;
   // Whether the states start from the rows.
   bool has_start;
   // Project's totals, or null if the rows aren't divided by their norms.
@@ -275,9 +279,9 @@ struct WriteRowGradient {
     } else if (has_start) {
       gradient = group.cotangents[at] * unscale;
     }
-    const int64_t slope = group.adjoint.slopes.columns + column;
-    if (slope < int64_t{group.adjoint.slopes.end})
-      gradient.re += group.Row(row).slopes[slope] * unscale;
+    const int64_t of_column = group.adjoint.gradients.columns + column;
+    if (of_column < int64_t{group.adjoint.gradients.end})
+      gradient.re += group.Row(row).gradients[of_column] * unscale;
     out.Set(i, gradient);
   }
 };

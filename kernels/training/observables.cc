@@ -167,7 +167,7 @@ absl::StatusOr<Observables> Observables::From(std::span<const Observable> given,
   }
   Observables out = {.count = std::ssize(given)};
   if (!needs_states) std::ranges::transform(given, std::back_inserter(out.bounds), BoundsOf);
-  if (std::holds_alternative<Basis>(program.recipe)) {
+  if (std::holds_alternative<Basis>(program.family)) {
     out.in_chain = InChain(given);
     return out;
   }

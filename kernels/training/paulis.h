@@ -27,14 +27,15 @@ struct PauliTerm {
 template <typename Real>
 class PauliShare {
  public:
-  static constexpr int kSize = circuit::kWindowSize;
+  static constexpr int kSize = circuit::kRegisterAmplitudes;
 
   // `number` counts the shares of the row that `state` is.
   KETSTREAM_INLINE PauliShare(const Complex<Real>* state, int qubits, uint32_t number)
       : state_(state),
-        shift_(std::min(circuit::PaddedQubits(qubits), +circuit::kTileBits) - circuit::kWindowBits),
-        first_((number >> shift_ << shift_ << circuit::kWindowBits) | number % (1U << shift_)),
-        size_(1 << std::min(qubits, +circuit::kWindowBits)) {}
+        shift_(std::min(circuit::PaddedQubits(qubits), +circuit::kTileBits) -
+               circuit::kRegisterQubits),
+        first_((number >> shift_ << shift_ << circuit::kRegisterQubits) | number % (1U << shift_)),
+        size_(1 << std::min(qubits, +circuit::kRegisterQubits)) {}
 
   // Calls `add(observable, sum)` with its part of each expectation.
   template <typename Add>
@@ -51,7 +52,7 @@ class PauliShare {
       }
       std::array<Real, kSize> sums = products;
       KETSTREAM_UNROLL_ON_GPU
-      for (int bit = circuit::kWindowBits - 1; bit >= 0; --bit) {
+      for (int bit = circuit::kRegisterQubits - 1; bit >= 0; --bit) {
         KETSTREAM_UNROLL_ON_GPU
         for (int k = 0; k < kSize / 2; ++k) {
           if (k >> bit == 0) sums[k] += SignOf(term, bit) * sums[k + (1 << bit)];
@@ -76,7 +77,7 @@ class PauliShare {
       std::array<Real, kSize> own = {
           static_cast<Real>(OwnCoefficient(term) * weights[term.observable] * scale)};
       KETSTREAM_UNROLL_ON_GPU
-      for (int bit = 0; bit < circuit::kWindowBits; ++bit) {
+      for (int bit = 0; bit < circuit::kRegisterQubits; ++bit) {
         KETSTREAM_UNROLL_ON_GPU
         for (int k = 0; k < kSize / 2; ++k) {
           if (k >> bit == 0) own[k + (1 << bit)] = SignOf(term, bit) * own[k];

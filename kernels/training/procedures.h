@@ -8,11 +8,11 @@
 
 namespace ketstream::kernels::training {
 
-std::unique_ptr<Procedure> ForExpectations(const Kernels& kernels, const Task& task,
+std::unique_ptr<Procedure> ForExpectations(const Backend& backend, const Task& task,
                                            uint64_t group_bytes);
-std::unique_ptr<Procedure> ForChainExpectations(const Kernels& kernels, const Task& task,
+std::unique_ptr<Procedure> ForChainExpectations(const Backend& backend, const Task& task,
                                                 uint64_t group_bytes);
-std::unique_ptr<Procedure> ForGradient(const Kernels& kernels, const Task& task,
+std::unique_ptr<Procedure> ForGradient(const Backend& backend, const Task& task,
                                        uint64_t group_bytes);
 
 // The groups are of about one size, and their amplitudes can be counted in 32 bits.
@@ -23,8 +23,8 @@ inline int64_t RowsInGroup(const Shape& shape, uint64_t group_bytes, uint64_t ro
                             : CeilDiv(shape.rows, CeilDiv(shape.rows, most));
 }
 
-inline int64_t PartsInRow(const Executor& executor, int qubits) {
-  return int64_t{1} << std::max(qubits - executor.part_qubits(), 0);
+inline int64_t SumsInRow(const JobRunner& jobs, int qubits) {
+  return int64_t{1} << std::max(qubits - jobs.summed_qubits(), 0);
 }
 
 // For one share.
@@ -35,12 +35,14 @@ inline Effort EffortOf(const Observables::Chunk& chunk, ScalarType states) {
 
 // With as many folds before it as it needs.
 inline void AddTotals(Sequence& sequence, Collect collect, int64_t rows) {
-  Parts& parts = collect.parts;
-  for (; parts.left() > Fold::kWidth; parts.step *= Fold::kWidth) {
-    sequence.Add(Fold{parts}, rows * CeilDiv(parts.left(), Fold::kWidth) * parts.slots,
+  PartialSums& partial_sums = collect.partial_sums;
+  for (; partial_sums.left() > Fold::kWidth; partial_sums.stride *= Fold::kWidth) {
+    sequence.Add(Fold{partial_sums},
+                 rows * CeilDiv(partial_sums.left(), Fold::kWidth) * partial_sums.outputs,
                  {8 * Fold::kWidth, 200});
   }
-  sequence.Add(collect, rows * parts.slots, {8.0 * static_cast<double>(parts.left() + 1), 100});
+  sequence.Add(collect, rows * partial_sums.outputs,
+               {8.0 * static_cast<double>(partial_sums.left() + 1), 100});
 }
 
 }  // namespace ketstream::kernels::training

@@ -11,7 +11,7 @@ namespace {
 
 absl::Status CheckGradient(const Plan& plan, Task::Result result) {
   const Program& program = *plan.program;
-  if (std::holds_alternative<Basis>(program.recipe)) {
+  if (std::holds_alternative<Basis>(program.family)) {
     return Error(Cause::kBadEncoding,
                  std::format("{} has no gradient, since its rows are integers", program.encoding));
   }
@@ -63,11 +63,11 @@ uint64_t Task::output_bytes() const {
   return row_gradient_offset() + plan.shape.input_bytes();
 }
 
-std::unique_ptr<Procedure> Procedure::For(const Kernels& kernels, const Task& task,
+std::unique_ptr<Procedure> Procedure::For(const Backend& backend, const Task& task,
                                           uint64_t group_bytes) {
-  if (task.result != Task::Result::kExpectations) return ForGradient(kernels, task, group_bytes);
+  if (task.result != Task::Result::kExpectations) return ForGradient(backend, task, group_bytes);
   const auto make = task.observables->in_chain ? ForChainExpectations : ForExpectations;
-  return make(kernels, task, group_bytes);
+  return make(backend, task, group_bytes);
 }
 
 }  // namespace ketstream::kernels::training

@@ -34,7 +34,7 @@ struct Task {
 class Procedure {
  public:
   // A group gets about `group_bytes` of scratch, and at least one row.
-  static std::unique_ptr<Procedure> For(const Kernels& kernels, const Task& task,
+  static std::unique_ptr<Procedure> For(const Backend& backend, const Task& task,
                                         uint64_t group_bytes);
   virtual ~Procedure() = default;
 

@@ -14,7 +14,7 @@
 namespace ketstream::server {
 namespace {
 
-class CpuLane : public Lane {
+class CpuWorker : public Worker {
  public:
   absl::Status Run(std::span<Step* const> steps) override {
     for (Step* step : steps) {
@@ -40,12 +40,12 @@ class CpuDevice : public Device {
               .tile_flops = 0x1p36,
               .short_seconds = 3e-3,
               .group_seconds = 5e-4,
-              // Each lane computes too, so more than the threads would only slow short work down.
-              .lanes = std::min(threads, 3)},
-        kernels_(threads) {}
+              // Each worker computes too, so more than the threads would only slow short work down.
+              .workers = std::min(threads, 3)},
+        backend_(threads) {}
 
   const DeviceInfo& info() const override { return info_; }
-  const kernels::Kernels& kernels() const override { return kernels_; }
+  const kernels::Backend& backend() const override { return backend_; }
 
   // Mapped rather than taken from the heap, so that freeing it returns it to the system.
   absl::StatusOr<Memory> Allocate(Space /*space*/, uint64_t bytes) override {
@@ -60,13 +60,13 @@ class CpuDevice : public Device {
     return AllocateHostRegion(bytes);
   }
 
-  absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool /*urgent*/) override {
-    return std::make_unique<CpuLane>();
+  absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool /*urgent*/) override {
+    return std::make_unique<CpuWorker>();
   }
 
  private:
   DeviceInfo info_;
-  kernels::cpu::Kernels kernels_;
+  kernels::cpu::Backend backend_;
 };
 
 }  // namespace

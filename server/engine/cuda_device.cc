@@ -6,18 +6,18 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
 #include "kernels/error.h"
-#include "server/engine/cuda_lane.h"
+#include "server/engine/cuda_worker.h"
 
 namespace ketstream::server {
 namespace {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info, kernels::cuda::Kernels kernels)
-      : driver_(driver), ordinal_(ordinal), info_(std::move(info)), kernels_(std::move(kernels)) {}
+  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info, kernels::cuda::Backend backend)
+      : driver_(driver), ordinal_(ordinal), info_(std::move(info)), backend_(std::move(backend)) {}
 
   const DeviceInfo& info() const override { return info_; }
-  const kernels::Kernels& kernels() const override { return kernels_; }
+  const kernels::Backend& backend() const override { return backend_; }
 
   absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) override {
     ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
@@ -44,8 +44,8 @@ class CudaDevice : public Device {
     return region;
   }
 
-  absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool urgent) override {
-    return OpenCudaLane(ordinal_, urgent);
+  absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool urgent) override {
+    return OpenCudaWorker(ordinal_, urgent);
   }
 
  private:
@@ -119,7 +119,7 @@ class CudaDevice : public Device {
   const CudaDriver& driver_;
   int ordinal_;
   DeviceInfo info_;
-  kernels::cuda::Kernels kernels_;
+  kernels::cuda::Backend backend_;
 };
 
 }  // namespace
@@ -141,10 +141,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
   cudaDeviceProp properties = {};
   ABSL_RETURN_IF_ERROR(
       CudaStatus(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
-  const absl::StatusOr<kernels::cuda::Kernels> kernels = kernels::cuda::Kernels::Create({});
-  if (!kernels.ok()) {
+  const absl::StatusOr<kernels::cuda::Backend> backend = kernels::cuda::Backend::Create({});
+  if (!backend.ok()) {
     return absl::FailedPreconditionError(
-        absl::StrCat(kernels.status().message(), " (it is sm_", properties.major, properties.minor,
+        absl::StrCat(backend.status().message(), " (it is sm_", properties.major, properties.minor,
                      ", and the release build covers sm_75 and later)"));
   }
   size_t free = 0;
@@ -161,9 +161,9 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
                      .tile_flops = 0x1p39,
                      .short_seconds = 5e-4,
                      .group_seconds = 2.5e-4,
-                     // One lane each can be copying in, computing and copying out.
-                     .lanes = 3};
-  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *kernels);
+                     // One worker each can be copying in, computing and copying out.
+                     .workers = 3};
+  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *backend);
 }
 
 }  // namespace ketstream::server

@@ -27,10 +27,10 @@ struct Region {
   Descriptor descriptor;
 };
 
-// Runs steps for one thread. Different lanes of a device overlap.
-class Lane {
+// Runs steps for one thread. Different workers of a device overlap.
+class Worker {
  public:
-  virtual ~Lane() = default;
+  virtual ~Worker() = default;
 
   // Runs a group of steps, and sets each one's outcome. When it returns, the device no longer uses
   // their memory. An error from this means that the device can't be used any more.
@@ -50,12 +50,12 @@ struct DeviceInfo {
   Space space = Space::kHost;
   // The most work in one tile of a Gram matrix. Smaller tiles reach the client sooner.
   double tile_flops = 0;
-  // Work that takes no longer than this is short. It has lanes of its own.
+  // Work that takes no longer than this is short. It has workers of its own.
   double short_seconds = 0;
   // Steps that are already queued run together, up to this long in all.
   double group_seconds = 0;
   // For each of short and long work.
-  int lanes = 1;
+  int workers = 1;
 };
 
 // Thread-safe. Allocating and freeing may be slow, and may wait for the device to be idle.
@@ -64,13 +64,13 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
-  virtual const kernels::Kernels& kernels() const = 0;
+  virtual const kernels::Backend& backend() const = 0;
 
   virtual absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) = 0;
   virtual absl::StatusOr<Region> AllocateRegion(RegionKind kind, uint64_t bytes) = 0;
 
-  // An `urgent` lane's kernels go ahead of the others'.
-  virtual absl::StatusOr<std::unique_ptr<Lane>> OpenLane(bool urgent) = 0;
+  // An `urgent` worker's kernels go ahead of the others'.
+  virtual absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool urgent) = 0;
 };
 
 std::unique_ptr<Device> OpenCpu(int threads);

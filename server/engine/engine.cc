@@ -28,10 +28,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Device> d
                                                        EngineOptions options) {
   auto engine = absl::WrapUnique(new Engine(std::move(device), std::move(options)));
   for (FairQueue* queue : {&engine->short_, &engine->long_}) {
-    for (int i = 0; i < engine->info().lanes; ++i) {
-      ABSL_ASSIGN_OR_RETURN(auto lane, engine->device_->OpenLane(queue == &engine->short_));
-      engine->threads_.emplace_back(
-          [self = engine.get(), queue, lane = std::move(lane)] { self->Serve(*queue, *lane); });
+    for (int i = 0; i < engine->info().workers; ++i) {
+      ABSL_ASSIGN_OR_RETURN(auto worker, engine->device_->OpenWorker(queue == &engine->short_));
+      engine->threads_.emplace_back([self = engine.get(), queue, worker = std::move(worker)] {
+        self->Serve(*queue, *worker);
+      });
     }
   }
   return engine;
@@ -58,11 +59,11 @@ void Engine::Withdraw(const WorkListener& listener) {
   long_.Withdraw(&listener);
 }
 
-void Engine::Serve(FairQueue& queue, Lane& lane) {
+void Engine::Serve(FairQueue& queue, Worker& worker) {
   while (true) {
     std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().group_seconds);
     if (group.empty()) return;
-    RunGroup(group, lane);
+    RunGroup(group, worker);
     for (Submission& each : group) {
       if (each.work->cancelled()) each.work->Fail(Error(Cause::kCancelled, "it was cancelled"));
       if (each.work->part_is_over()) {
@@ -77,7 +78,7 @@ void Engine::Serve(FairQueue& queue, Lane& lane) {
   }
 }
 
-void Engine::RunGroup(const std::vector<Submission>& group, Lane& lane) {
+void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker) {
   const absl::Time start = absl::Now();
   absl::InlinedVector<const Submission*, kMaxStepsInGroup> running;
   absl::InlinedVector<Step*, kMaxStepsInGroup> steps;
@@ -90,7 +91,7 @@ void Engine::RunGroup(const std::vector<Submission>& group, Lane& lane) {
   }
   if (steps.empty()) return;
   if (!failed_) {
-    const absl::Status status = lane.Run({steps.data(), steps.size()});
+    const absl::Status status = worker.Run({steps.data(), steps.size()});
     if (status.ok()) {
       for (const Submission* each : running) each->work->FinishStep(seconds, start - each->since);
       return;

@@ -22,8 +22,8 @@ struct EngineOptions {
   std::function<void(const absl::Status&)> on_fatal;
 };
 
-// Short and long work have queues and lanes of their own, so the first never waits for the second.
-// Long work is queued again after each step. Thread-safe.
+// Short and long work have queues and workers of their own, so the first never waits for the
+// second. Long work is queued again after each step. Thread-safe.
 class Engine {
  public:
   static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,
@@ -48,8 +48,8 @@ class Engine {
  private:
   Engine(std::unique_ptr<Device> device, EngineOptions options);
 
-  void Serve(FairQueue& queue, Lane& lane);
-  void RunGroup(const std::vector<Submission>& group, Lane& lane);
+  void Serve(FairQueue& queue, Worker& worker);
+  void RunGroup(const std::vector<Submission>& group, Worker& worker);
 
   const EngineOptions options_;
   const std::unique_ptr<Device> device_;

@@ -12,7 +12,7 @@
 
 namespace ketstream::server {
 
-// Told, on a lane's thread, when parts have ended and the device no longer uses their memory.
+// Told, on a worker's thread, when parts have ended and the device no longer uses their memory.
 class WorkListener {
  public:
   virtual ~WorkListener() = default;
@@ -56,7 +56,7 @@ class FairQueue {
     double end = 0;
   };
   // It goes to whichever submission is first in the flow by then.
-  struct Turn {
+  struct Claim {
     Flow* flow;
     double seconds;
   };
@@ -67,7 +67,7 @@ class FairQueue {
   // A flow with nothing queued is kept while its last turn lies ahead of the clock.
   absl::node_hash_map<const WorkListener*, Flow> flows_ ABSL_GUARDED_BY(mutex_);
   // By when they end.
-  std::multimap<double, Turn> turns_ ABSL_GUARDED_BY(mutex_);
+  std::multimap<double, Claim> claims_ ABSL_GUARDED_BY(mutex_);
   // The time that a flow would have had so far, had it always been waiting.
   double clock_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t waiting_flows_ ABSL_GUARDED_BY(mutex_) = 0;

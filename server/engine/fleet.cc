@@ -142,21 +142,21 @@ int Fleet::MostGpus(const FleetOptions& options) {
 }
 
 Fleet::Fleet(std::vector<std::unique_ptr<Engine>> engines) : engines_(std::move(engines)) {
-  for (const auto& engine : engines_) seats_.emplace_back(engine.get(), [](Engine* /*engine*/) {});
+  for (const auto& engine : engines_) holds_.emplace_back(engine.get(), [](Engine* /*engine*/) {});
 }
 
-absl::StatusOr<Fleet::Seat> Fleet::Choose(std::string_view device) {
+absl::StatusOr<Fleet::Hold> Fleet::Choose(std::string_view device) {
   const absl::MutexLock lock(mutex_);
   std::optional<size_t> best;
-  for (size_t step = 0; step < seats_.size(); ++step) {
-    const size_t i = (next_ + step) % seats_.size();
-    const Seat& seat = seats_[i];
-    if (!device.empty() && device != seat->options().name && device != seat->info().uuid) continue;
-    if (!best || seat.use_count() < seats_[*best].use_count()) best = i;
+  for (size_t step = 0; step < holds_.size(); ++step) {
+    const size_t i = (next_ + step) % holds_.size();
+    const Hold& hold = holds_[i];
+    if (!device.empty() && device != hold->options().name && device != hold->info().uuid) continue;
+    if (!best || hold.use_count() < holds_[*best].use_count()) best = i;
   }
   if (best) {
     next_ = *best + 1;
-    return seats_[*best];
+    return holds_[*best];
   }
   std::string known;
   for (const auto& engine : engines_) {

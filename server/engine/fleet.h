@@ -34,7 +34,7 @@ struct FleetOptions {
 class Fleet {
  public:
   // A stream's or a workspace's hold on an engine, which counts towards that engine's load.
-  using Seat = std::shared_ptr<Engine>;
+  using Hold = std::shared_ptr<Engine>;
 
   static absl::StatusOr<std::unique_ptr<Fleet>> Create(const FleetOptions& options);
   // How many GPUs Create will try to open.
@@ -44,13 +44,13 @@ class Fleet {
   const std::vector<std::unique_ptr<Engine>>& engines() const { return engines_; }
 
   // The least loaded engine with this name or UUID, or of all if `device` is empty.
-  absl::StatusOr<Seat> Choose(std::string_view device);
+  absl::StatusOr<Hold> Choose(std::string_view device);
 
  private:
   std::vector<std::unique_ptr<Engine>> engines_;
   absl::Mutex mutex_;
   // One for each engine. Its use count is the load.
-  std::vector<Seat> seats_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Hold> holds_ ABSL_GUARDED_BY(mutex_);
   // Equal loads take turns, starting here.
   size_t next_ ABSL_GUARDED_BY(mutex_) = 0;
 };

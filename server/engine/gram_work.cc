@@ -22,7 +22,7 @@ constexpr int kShortestEdgeOfResidues = 128;
 constexpr uint64_t kMostSumBytes = uint64_t{256} << 20U;
 
 bool HasAnglesToCheck(const kernels::Plan& plan) {
-  const auto* circuit = std::get_if<kernels::Interpreted>(&plan.recipe());
+  const auto* circuit = std::get_if<kernels::Interpreted>(&plan.family());
   return circuit != nullptr && circuit->compiled->has_functions();
 }
 
@@ -47,7 +47,7 @@ std::unique_ptr<GramWork> GramWork::ForReference(const Device& device, const ker
   auto work = absl::WrapUnique(new GramWork(device, plan, std::move(places), nullptr));
   work->mutable_need().use = Use::kReference;
   work->mutable_need().replaces = replaces;
-  const kernels::Features features = device.kernels().FeaturesFor(plan);
+  const kernels::Features features = device.backend().FeaturesFor(plan);
   work->OfferReference(features, true);
   work->OfferReference(features.Plain(), false);
   return work;
@@ -70,7 +70,7 @@ std::unique_ptr<GramWork> GramWork::ForMatrix(const Device& device, const kernel
     offer(columns.features, 1);
     return work;
   }
-  const kernels::Features features = device.kernels().FeaturesFor(columns.plan);
+  const kernels::Features features = device.backend().FeaturesFor(columns.plan);
   if (features.moduli > 0) offer(features, kShortestEdgeOfResidues);
   offer(features.Plain(), 1);
   return work;
@@ -79,7 +79,7 @@ std::unique_ptr<GramWork> GramWork::ForMatrix(const Device& device, const kernel
 int GramWork::LongestEdge(const kernels::Features& features) const {
   // Residues are several times as quick.
   const double flops = device_.info().tile_flops * (features.moduli > 0 ? 4 : 1);
-  kernels::Tile tile = {.features = features, .rows = kLongestEdge, .columns = kLongestEdge};
+  kernels::MatrixTile tile = {.features = features, .rows = kLongestEdge, .columns = kLongestEdge};
   while (tile.rows > 1 &&
          (FlopsOf(features, tile.size()) > flops || tile.sum_bytes() > kMostSumBytes))
     tile.rows = tile.columns /= 2;
@@ -104,7 +104,7 @@ void GramWork::OfferReference(const kernels::Features& features, bool keeps) {
 void GramWork::OfferMatrix(const kernels::Features& features, const Tiling& tiling) {
   const kernels::Shape& shape = plan().shape;
   const int64_t passing = columns().kept != nullptr ? 0 : tiling.passing_rows();
-  kernels::Tile tile = {
+  kernels::MatrixTile tile = {
       .features = features,
       .rows = static_cast<int>(std::min<int64_t>(tiling.edge(), shape.rows)),
       .columns = static_cast<int>(std::min<int64_t>(tiling.edge(), columns().plan.shape.rows)),
@@ -132,7 +132,7 @@ void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout)
   };
   arrangement.staging = layout.Add(space_, strip_rows * std::max(staged(own_), staged(columns())));
   const uint64_t scratch =
-      device_.kernels().FeatureScratchBytes(plan().WithRows(strip_rows), arrangement.features);
+      device_.backend().FeatureScratchBytes(plan().WithRows(strip_rows), arrangement.features);
   arrangement.scratch =
       layout.Add(space_, std::max<uint64_t>(scratch, is_placed_ ? strip_rows : 0));
   AddWeights(layout);
@@ -198,9 +198,10 @@ void GramWork::PlanPart(Agenda& agenda) {
   checking_.reset();
   if (done()) return;
   Tiling& tiling = chosen_.tiling;
-  const Rectangle place = tiling.tile();
-  if (tiling.new_rows()) PlanStrip(own_, place.row, place.rows, InPanel(place.row), agenda);
-  if (!is_reference()) PlanTile(place, agenda);
+  const Rectangle rectangle = tiling.tile();
+  if (tiling.new_rows())
+    PlanStrip(own_, rectangle.row, rectangle.rows, InPanel(rectangle.row), agenda);
+  if (!is_reference()) PlanTile(rectangle, agenda);
   tiling.Advance();
   if (matrix_ && done()) matrix_->CopyOut(agenda);
 }
@@ -211,9 +212,9 @@ void GramWork::PlanCheck(Agenda& agenda) {
   unchecked_ -= strip.shape.rows;
   const kernels::Arrays arrays = {Stage(own_, *checking_, strip, agenda), nullptr,
                                   At(chosen_.scratch)};
-  if (is_placed_) agenda.Run(CheckValues(device_.kernels().executor(), strip, arrays));
-  if (std::holds_alternative<kernels::Interpreted>(strip.recipe()))
-    agenda.Run(device_.kernels().CheckAngles(strip, arrays));
+  if (is_placed_) agenda.Run(CheckValues(device_.backend().jobs(), strip, arrays));
+  if (std::holds_alternative<kernels::Interpreted>(strip.family()))
+    agenda.Run(device_.backend().CheckAngles(strip, arrays));
 }
 
 const std::byte* GramWork::Stage(const Operand& side, int64_t first, const kernels::Plan& strip,
@@ -229,41 +230,42 @@ void GramWork::PlanStrip(const Operand& side, int64_t first, int count, std::byt
   const kernels::Plan strip = side.plan.WithRows(count);
   const std::byte* rows = Stage(side, first, strip, agenda);
   agenda.Run(
-      device_.kernels().WriteFeatures(strip, own_.features, {rows, features, At(chosen_.scratch)}));
+      device_.backend().WriteFeatures(strip, own_.features, {rows, features, At(chosen_.scratch)}));
 }
 
-void GramWork::PlanTile(const Rectangle& place, Agenda& agenda) {
+void GramWork::PlanTile(const Rectangle& rectangle, Agenda& agenda) {
   std::byte* right = At(chosen_.passing);
   if (chosen_.tiling.columns_in_panel()) {
-    right = InPanel(place.column);
+    right = InPanel(rectangle.column);
   } else if (columns().kept != nullptr) {
-    right = columns().kept.get() + place.column * own_.features.row_bytes();
+    right = columns().kept.get() + rectangle.column * own_.features.row_bytes();
   } else if (chosen_.tiling.new_columns()) {
-    PlanStrip(columns(), place.column, place.columns, right, agenda);
+    PlanStrip(columns(), rectangle.column, rectangle.columns, right, agenda);
   }
-  kernels::Tile tile = {.features = own_.features,
-                        .left = InPanel(place.row),
-                        .right = right,
-                        .rows = place.rows,
-                        .columns = place.columns,
-                        .diagonal = reference_ == nullptr && place.row == place.column,
-                        .slices = chosen_.slices,
-                        .sums = At(chosen_.sums),
-                        .stride = matrix_ ? columns().plan.shape.rows : place.columns,
-                        .entry_type = EntryType(plan().shape)};
-  output_ = {.tile = place};
+  kernels::MatrixTile tile = {
+      .features = own_.features,
+      .left = InPanel(rectangle.row),
+      .right = right,
+      .rows = rectangle.rows,
+      .columns = rectangle.columns,
+      .diagonal = reference_ == nullptr && rectangle.row == rectangle.column,
+      .slices = chosen_.slices,
+      .sums = At(chosen_.sums),
+      .stride = matrix_ ? columns().plan.shape.rows : rectangle.columns,
+      .entry_type = EntryType(plan().shape)};
+  output_ = {.tile = rectangle};
   if (matrix_) {
     const auto at = [&](int64_t row, int64_t column) {
       return matrix_->for_kernels() + SizeOf(tile.entry_type) * (row * tile.stride + column);
     };
-    tile.entries = at(place.row, place.column);
-    if (reference_ == nullptr && !tile.diagonal) tile.mirror = at(place.column, place.row);
-    return agenda.Run(device_.kernels().WriteTile(tile));
+    tile.entries = at(rectangle.row, rectangle.column);
+    if (reference_ == nullptr && !tile.diagonal) tile.mirror = at(rectangle.column, rectangle.row);
+    return agenda.Run(device_.backend().WriteTile(tile));
   }
   output_.data = Within(blocks_.host, chosen_.results + tiles_++ % slots() * chosen_.slot_bytes);
   output_.bytes = tile.bytes();
   tile.entries = space_ == Space::kHost ? output_.data.get() : At(chosen_.entries);
-  agenda.Run(device_.kernels().WriteTile(tile));
+  agenda.Run(device_.backend().WriteTile(tile));
   if (space_ != Space::kHost)
     agenda.CopyOut({output_.data.get(), At(chosen_.entries), tile.bytes()});
 }

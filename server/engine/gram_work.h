@@ -82,7 +82,7 @@ class GramWork : public Work {
                          Agenda& agenda) const;
   void PlanStrip(const Operand& side, int64_t first, int count, std::byte* features,
                  Agenda& agenda) const;
-  void PlanTile(const Rectangle& place, Agenda& agenda);
+  void PlanTile(const Rectangle& rectangle, Agenda& agenda);
   std::byte* At(uint64_t offset) const { return blocks_[space_].get() + offset; }
   std::byte* InPanel(int64_t row) const;
 

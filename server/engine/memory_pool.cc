@@ -25,11 +25,11 @@ MemoryPool::MemoryPool(Device& device, const Limits& limits)
 
 MemoryPool::~MemoryPool() {
   // The quick thread ends first, since its last tasks may give the other one more.
-  for (auto [worker, thread] :
+  for (auto [allocator, thread] :
        {std::pair(&quick_, &quick_thread_), std::pair(&slow_, &slow_thread_)}) {
     absl::ReleasableMutexLock lock(mutex_);
-    worker->stopping = true;
-    worker->posted.Signal();
+    allocator->stopping = true;
+    allocator->posted.Signal();
     lock.Release();
     thread->join();
   }
@@ -84,15 +84,15 @@ MemoryPool::Usage MemoryPool::usage() const {
   return usage;
 }
 
-void MemoryPool::Serve(Worker& worker) {
-  absl::Time next_eviction = &worker == &slow_ ? absl::Now() : absl::InfiniteFuture();
+void MemoryPool::Serve(Allocator& allocator) {
+  absl::Time next_eviction = &allocator == &slow_ ? absl::Now() : absl::InfiniteFuture();
   while (true) {
     absl::ReleasableMutexLock lock(mutex_);
-    if (worker.tasks.empty()) {
-      if (worker.stopping) return;
-      worker.posted.WaitWithDeadline(&mutex_, next_eviction);
+    if (allocator.tasks.empty()) {
+      if (allocator.stopping) return;
+      allocator.posted.WaitWithDeadline(&mutex_, next_eviction);
     }
-    std::deque<Task> tasks = std::exchange(worker.tasks, {});
+    std::deque<Task> tasks = std::exchange(allocator.tasks, {});
     lock.Release();
     for (Task& task : tasks) std::exchange(task, nullptr)();
     if (const absl::Time now = absl::Now(); now >= next_eviction) {
@@ -104,9 +104,9 @@ void MemoryPool::Serve(Worker& worker) {
 }
 
 void MemoryPool::Post(bool is_quick, Task task) {
-  Worker& worker = is_quick ? quick_ : slow_;
-  worker.tasks.push_back(std::move(task));
-  worker.posted.Signal();
+  Allocator& allocator = is_quick ? quick_ : slow_;
+  allocator.tasks.push_back(std::move(task));
+  allocator.posted.Signal();
 }
 
 void MemoryPool::Admit() {

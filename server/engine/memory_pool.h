@@ -68,7 +68,7 @@ class MemoryPool {
 
  private:
   using Task = absl::AnyInvocable<void() &&>;
-  struct Worker {
+  struct Allocator {
     std::deque<Task> tasks;
     bool stopping = false;
     absl::CondVar posted;
@@ -88,7 +88,7 @@ class MemoryPool {
     std::multimap<uint64_t, CachedBlock> blocks;
   };
 
-  void Serve(Worker& worker);
+  void Serve(Allocator& allocator);
   void Post(bool is_quick, Task task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Hands the waiters that fit now, or that no longer can, to the threads.
   void Admit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -119,8 +119,8 @@ class MemoryPool {
   std::optional<Budget::Claim> first_ ABSL_GUARDED_BY(mutex_);
   Ticket next_ticket_ ABSL_GUARDED_BY(mutex_) = 1;
   // These are under the mutex too.
-  Worker quick_;
-  Worker slow_;
+  Allocator quick_;
+  Allocator slow_;
   std::jthread slow_thread_;
   std::jthread quick_thread_;
 };

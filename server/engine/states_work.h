@@ -12,7 +12,7 @@ class StatesWork : public RowsWork {
   StatesWork(const Device& device, const kernels::Plan& plan, Places places)
       : RowsWork(device, plan, std::move(places), plan.shape.input_bytes(),
                  plan.shape.output_bytes()) {
-    Offer(device.kernels().ScratchBytes(plan));
+    Offer(device.backend().ScratchBytes(plan));
   }
 
   std::string Purpose() const override {
@@ -22,7 +22,7 @@ class StatesWork : public RowsWork {
  private:
   void PlanPart(Agenda& agenda) override {
     input().CopyIn(agenda);
-    agenda.Run(device().kernels().WriteStates(plan(), arrays()));
+    agenda.Run(device().backend().WriteStates(plan(), arrays()));
     output().CopyOut(agenda);
   }
 };

@@ -1,4 +1,4 @@
-// What a lane runs without a break.
+// What a worker runs without a break.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +31,7 @@ struct Step {
   // An estimate.
   double seconds = 0;
 
-  // The lane sets these. On a GPU the times are those of the whole group that the step ran in.
+  // The worker sets these. On a GPU the times are those of the whole group that the step ran in.
   absl::Status status;
   kernels::Fault fault = kernels::kNoFault;
   absl::Duration copy_time;

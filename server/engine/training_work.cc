@@ -13,8 +13,8 @@ TrainingWork::TrainingWork(const Device& device, const kernels::training::Task& 
   if (task.observables != nullptr) Hold(task.observables->bytes());
   // Groups that take less than this are slow, and save too little.
   constexpr uint64_t kSmallBytes = uint64_t{256} << 10U;
-  for (uint64_t bytes = device.kernels().executor().group_bytes();; bytes /= 4) {
-    std::unique_ptr<Procedure> procedure = Procedure::For(device.kernels(), task, bytes);
+  for (uint64_t bytes = device.backend().jobs().group_bytes();; bytes /= 4) {
+    std::unique_ptr<Procedure> procedure = Procedure::For(device.backend(), task, bytes);
     const uint64_t scratch = procedure->scratch_bytes();
     const bool is_least = procedure->group_rows() == 1 || std::min(scratch, bytes) <= kSmallBytes;
     if (procedures_.empty() || scratch < procedures_.back()->scratch_bytes()) {

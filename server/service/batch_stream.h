@@ -107,7 +107,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   const Caller caller_;
 
   // A stream's first request sets these, under the mutex.
-  Fleet::Seat engine_;
+  Fleet::Hold engine_;
   std::unique_ptr<Operation> operation_;
 
   Framing framing_;

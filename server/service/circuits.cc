@@ -137,7 +137,7 @@ Circuits::Result Circuits::FindOrCompile(Order& order) {
 
 absl::Status Circuits::AwaitRoom(uint64_t bytes, const Order& order) {
   if (bytes > budget_) return BeyondBudget(bytes, budget_);
-  // Streams and lanes let go of a program without telling anyone, so this polls.
+  // Streams and workers let go of a program without telling anyone, so this polls.
   while (!MakeRoom(bytes)) {
     if (order.wanted.expired() || absl::Now() - std::max(order.placed, last_added_) > patience_ ||
         mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Milliseconds(1))) {

@@ -80,8 +80,8 @@ std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, Circui
 }
 
 Circuits::Result Definitions::Find(const v1::Encoding& encoding) const {
-  const auto found = slots_.find(encoding.circuit_number());
-  if (found == slots_.end()) {
+  const auto found = entries_.find(encoding.circuit_number());
+  if (found == entries_.end()) {
     return Error(Cause::kBadFraming, std::format("the call has had no definition of circuit {}",
                                                  encoding.circuit_number()));
   }
@@ -102,18 +102,18 @@ Circuits::Result Definitions::Find(const v1::Encoding& encoding) const {
 void Definitions::Sleep() {
   arriving_.reset();
   missing_ = 0;
-  slots_.erase(kOwnNumber);
-  for (auto& [number, slot] : slots_) {
-    if (slot.program.ok() && *slot.program != nullptr)
-      slot.asleep = std::exchange(*slot.program, nullptr);
+  entries_.erase(kOwnNumber);
+  for (auto& [number, entry] : entries_) {
+    if (entry.program.ok() && *entry.program != nullptr)
+      entry.asleep = std::exchange(*entry.program, nullptr);
     // One that found no room counts as dropped, so that its client sends it again.
-    if (DetailsOf(slot.program.status()).cause == Cause::kOutOfMemory) slot.program = nullptr;
+    if (DetailsOf(entry.program.status()).cause == Cause::kOutOfMemory) entry.program = nullptr;
   }
 }
 
 bool Definitions::Wake(uint32_t number) {
-  const auto found = slots_.find(number);
-  if (found == slots_.end() || !found->second.program.ok()) return true;
+  const auto found = entries_.find(number);
+  if (found == entries_.end() || !found->second.program.ok()) return true;
   std::shared_ptr<const kernels::Program>& program = *found->second.program;
   if (program == nullptr) program = found->second.asleep.lock();
   return program != nullptr;

@@ -26,7 +26,7 @@ class Definitions {
   // If the header has a circuit, or an encoding that may take as long to compile, this takes that
   // out and leaves a number in its place.
   std::optional<Whole> TakeOwn(v1::Batch& header, Circuits& circuits);
-  void Set(uint32_t number, Circuits::Result result) { slots_[number] = {std::move(result)}; }
+  void Set(uint32_t number, Circuits::Result result) { entries_[number] = {std::move(result)}; }
   // Whether a definition lacks some of its pieces.
   bool is_partial() const { return missing_ > 0; }
 
@@ -39,7 +39,7 @@ class Definitions {
   bool Wake(uint32_t number);
 
  private:
-  struct Slot {
+  struct Entry {
     // Null while it is asleep.
     Circuits::Result program;
     std::weak_ptr<const kernels::Program> asleep;
@@ -48,7 +48,7 @@ class Definitions {
   // Empty if the text was refused. The batches that name the number then fail with the reason.
   std::optional<Whole> Start(uint32_t number, absl::StatusOr<Circuits::Text> text);
 
-  absl::flat_hash_map<uint32_t, Slot> slots_;
+  absl::flat_hash_map<uint32_t, Entry> entries_;
   // Empty while the pieces of a refused circuit are discarded.
   std::optional<Whole> arriving_;
   uint64_t missing_ = 0;

@@ -11,7 +11,7 @@
 namespace ketstream::server {
 
 // Packets are read only on the thread that polls `epoll`. A response is sent by the thread that
-// has it, which is usually a lane's. Thread-safe.
+// has it, which is usually a worker's. Thread-safe.
 class Doorbell : public Transport, public std::enable_shared_from_this<Doorbell> {
  public:
   struct Options {

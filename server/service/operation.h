@@ -13,7 +13,7 @@ namespace ketstream::server {
 
 // Where a stream's batches run. `workspace` may be null.
 struct Route {
-  Fleet::Seat engine;
+  Fleet::Hold engine;
   std::shared_ptr<Workspace> workspace;
 };
 

@@ -26,7 +26,7 @@ uint64_t NewRegionId() {
 
 }  // namespace
 
-Workspace::Workspace(Fleet::Seat engine, DescriptorServer& descriptors, uint64_t max_regions)
+Workspace::Workspace(Fleet::Hold engine, DescriptorServer& descriptors, uint64_t max_regions)
     : engine_(std::move(engine)), descriptors_(descriptors), max_regions_(max_regions) {}
 
 void Workspace::AllocateRegion(const v1::AllocateRegionRequest& request, OnRegion done) {

@@ -22,9 +22,9 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
  public:
   using OnRegion = absl::AnyInvocable<void(absl::StatusOr<v1::AllocateRegionResponse>) &&>;
 
-  Workspace(Fleet::Seat engine, DescriptorServer& descriptors, uint64_t max_regions);
+  Workspace(Fleet::Hold engine, DescriptorServer& descriptors, uint64_t max_regions);
 
-  const Fleet::Seat& engine() const { return engine_; }
+  const Fleet::Hold& engine() const { return engine_; }
 
   // Calls `done`, perhaps before it returns.
   void AllocateRegion(const v1::AllocateRegionRequest& request, OnRegion done);
@@ -53,7 +53,7 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   absl::StatusOr<v1::AllocateRegionResponse> Adopt(Space space, uint64_t bytes,
                                                    absl::StatusOr<Region> region);
 
-  const Fleet::Seat engine_;
+  const Fleet::Hold engine_;
   DescriptorServer& descriptors_;
   const uint64_t max_regions_;
 

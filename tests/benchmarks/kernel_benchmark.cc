@@ -61,7 +61,7 @@ struct Times {
 };
 
 Times Measure(Request request) {
-  const kernels::cuda::Kernels gpu = *kernels::cuda::Kernels::Create({});
+  const kernels::cuda::Backend gpu = *kernels::cuda::Backend::Create({});
   // Up to 2^20 random values, repeated to fill the batch.
   Random random(1);
   Request sample = request;
@@ -163,14 +163,14 @@ void AddCircuit(std::string_view name, const kernels::circuit::Circuit& circuit,
 
 // One of a training step's two calls: 256 rows through the reference circuit, to Z on each qubit.
 void RunTraining(benchmark::State& state, int qubits, ScalarType output, Task::Result result) {
-  const kernels::cuda::Kernels gpu = *kernels::cuda::Kernels::Create({});
+  const kernels::cuda::Backend gpu = *kernels::cuda::Backend::Create({});
   Random random(1);
   Batch batch = BatchFor(LayersCircuit(qubits, 4), {.rows = 256, .output = output}, random);
   batch.request.purpose = kernels::Purpose::kGradient;
   std::vector<kernels::training::Observable> observables;
   for (uint32_t q = 0; std::cmp_less(q, qubits); ++q) observables.push_back({{1, "Z", {q}}});
   const Task task = *Task::From(*MakePlan(batch.request), observables, result);
-  const auto procedure = kernels::training::Procedure::For(gpu, task, gpu.executor().group_bytes());
+  const auto procedure = kernels::training::Procedure::For(gpu, task, gpu.jobs().group_bytes());
   CHECK_EQ(procedure->group_rows(), task.plan.shape.rows);
   CudaBatch memory(batch.Bytes(), task.input_bytes(), task.output_bytes(),
                    procedure->scratch_bytes());

@@ -141,7 +141,7 @@ TEST(CompilerTest, DiagonalLayersAreMerged) {
   const std::vector<int> ops = OpsOf(ZzCircuit(12));
   EXPECT_EQ(std::ranges::count(ops, Op::kFlip), 0);
   // Of the 132 pairs, with one op for five classes and a table for each of the two layers.
-  EXPECT_LE(std::ranges::count_if(ops, [](int op) { return op >= Op::kTerms; }), 4);
+  EXPECT_LE(std::ranges::count_if(ops, [](int op) { return op >= Op::kGadgets; }), 4);
 }
 
 TEST(CompilerTest, PassesGoAsDeepAsTheirQubitsAllow) {

@@ -6,17 +6,17 @@ namespace ketstream::kernels::cuda {
 namespace {
 
 // Replays the passes: between two D's, and after the last, every bit is transformed exactly once.
-void ExpectCircuit(const Layered& recipe, int qubits, int tile_bits) {
+void ExpectCircuit(const Layered& family, int qubits, int tile_bits) {
   const uint32_t all = (uint32_t{1} << qubits) - 1;
   uint32_t transformed = all;
   int phases = 0;
-  for (const Pass& pass : PlanPasses(recipe, qubits, tile_bits)) {
+  for (const Pass& pass : PlanPasses(family, qubits, tile_bits)) {
     const Geometry& geometry = pass.geometry;
     ASSERT_EQ(std::ranges::count(kGeometries, geometry), 1);
     ASSERT_LE(geometry.tile_bits(), tile_bits);
     ASSERT_GE(pass.gap, 0);
     ASSERT_EQ(geometry.loads, phases > 0);
-    for (int step = 0; step < pass.steps; ++step) {
+    for (int step = 0; step < pass.stages; ++step) {
       if ((step % 2 == 1) == geometry.loads) {
         ASSERT_EQ(transformed, all);
         transformed = 0;
@@ -30,8 +30,8 @@ void ExpectCircuit(const Layered& recipe, int qubits, int tile_bits) {
       }
     }
   }
-  EXPECT_EQ(phases, recipe.reps);
-  EXPECT_EQ(transformed, recipe.final_hadamard ? all : 0);
+  EXPECT_EQ(phases, family.reps);
+  EXPECT_EQ(transformed, family.final_hadamard ? all : 0);
 }
 
 TEST(LayeredPassesTest, PassesSpellTheCircuit) {

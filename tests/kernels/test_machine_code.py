@@ -34,7 +34,7 @@ def test_block_takes_a_barrier_for_each_team_and_not_all_sixteen(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "kernel"), [("circuit", "PassKernel"), ("unwind", "UnwindKernel")]
+    ("source", "kernel"), [("circuit", "PassKernel"), ("backward", "BackwardKernel")]
 )
 @pytest.mark.parametrize(
     "architecture",

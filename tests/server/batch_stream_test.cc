@@ -209,7 +209,7 @@ TEST(BatchStreamTest, LanesAndThePoolCopyNoRows) {
   const std::string rows = BytesOf(std::vector<double>(1000));
   for (int qubits = 1; qubits < 7; ++qubits) {
     // The request has the only reference, so it is released by the thread that has copied it. Each
-    // batch waits for a new block, and each after the first for a lane to make room.
+    // batch waits for a new block, and each after the first for a worker to make room.
     v1::EncodeRequest request = Header(qubits, 1000, qubits);
     request.set_data(absl::MakeCordFromExternal(rows, [&] {
       ++copies;

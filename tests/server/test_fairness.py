@@ -57,7 +57,7 @@ def test_sigterm_ends_running_work_after_the_grace_period(patient):
 
 
 @pytest.mark.parametrize("qubits", [16, 21])
-def test_small_and_large_batches_pass_work_that_fills_every_lane(patient, qubits):
+def test_small_and_large_batches_pass_work_that_fills_every_worker(patient, qubits):
     with contextlib.ExitStack() as stack, ketstream.Client(patient.tcp) as client:
         for _ in range(8):
             long_work(stack.enter_context(Call(patient.tcp)), qubits, 1 << (21 - qubits))

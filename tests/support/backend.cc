@@ -25,7 +25,7 @@ class CpuBackend : public Backend {
   }
 
  private:
-  const kernels::Kernels& device() const override { return kernels_; }
+  const kernels::Backend& device() const override { return backend_; }
 
   uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes, uint64_t scratch_bytes,
                MakeLoops make) override {
@@ -40,7 +40,7 @@ class CpuBackend : public Backend {
     std::copy_n(output_.data() + offset, bytes.size(), bytes.begin());
   }
 
-  kernels::cpu::Kernels kernels_{3};
+  kernels::cpu::Backend backend_{3};
   std::vector<std::byte> output_;
 };
 

@@ -43,7 +43,7 @@ class Backend {
   uint64_t state_bytes() const { return SizeOf(shape_.output) << shape_.qubits; }
 
  private:
-  virtual const kernels::Kernels& device() const = 0;
+  virtual const kernels::Backend& device() const = 0;
   virtual uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes,
                        uint64_t scratch_bytes, MakeLoops make) = 0;
   virtual void CopyOut(uint64_t offset, std::span<std::byte> bytes) = 0;

@@ -7,7 +7,7 @@ namespace {
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(int shared_memory_bytes)
-      : kernels_(*kernels::cuda::Kernels::Create(
+      : backend_(*kernels::cuda::Backend::Create(
             {shared_memory_bytes, shared_memory_bytes > 0 ? 2e-7 : 4e-3})) {}
 
   uint64_t FreeBytes() override {
@@ -24,7 +24,7 @@ class CudaBackend : public Backend {
   }
 
  private:
-  const kernels::Kernels& device() const override { return kernels_; }
+  const kernels::Backend& device() const override { return backend_; }
 
   uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes, uint64_t scratch_bytes,
                MakeLoops make) override {
@@ -40,7 +40,7 @@ class CudaBackend : public Backend {
     CheckCuda(cudaMemcpy(bytes.data(), output + offset, bytes.size(), cudaMemcpyDefault));
   }
 
-  kernels::cuda::Kernels kernels_;
+  kernels::cuda::Backend backend_;
   std::unique_ptr<CudaBatch> batch_;
 };
 

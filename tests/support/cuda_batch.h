@@ -23,7 +23,7 @@ class CudaBatch {
   CudaBatch(std::span<const std::byte> input, uint64_t input_bytes, uint64_t output_bytes,
             uint64_t scratch_bytes);
   // For the plan's states.
-  CudaBatch(const kernels::Kernels& gpu, const kernels::Plan& plan,
+  CudaBatch(const kernels::Backend& gpu, const kernels::Plan& plan,
             std::span<const std::byte> input)
       : CudaBatch(input, plan.shape.input_bytes(), plan.shape.output_bytes(),
                   gpu.ScratchBytes(plan)) {}

@@ -10,9 +10,9 @@
 
 namespace ketstream::testing {
 
-class FailingDevice : public server::Device, private kernels::Kernels {
+class FailingDevice : public server::Device, private kernels::Backend {
  public:
-  // It runs as a kernel after those of each plan. If its error is kDataLoss, the lane fails for
+  // It runs as a kernel after those of each plan. If its error is kDataLoss, the worker fails for
   // good.
   using Sabotage = std::function<absl::Status(const kernels::Plan&)>;
 
@@ -20,7 +20,7 @@ class FailingDevice : public server::Device, private kernels::Kernels {
       : real_(std::move(real)), sabotage_(std::move(sabotage)), has_descriptors_(has_descriptors) {}
 
   const server::DeviceInfo& info() const override { return real_->info(); }
-  const kernels::Kernels& kernels() const override { return *this; }
+  const kernels::Backend& backend() const override { return *this; }
   absl::StatusOr<server::Memory> Allocate(server::Space space, uint64_t bytes) override {
     return real_->Allocate(space, bytes);
   }
@@ -30,15 +30,15 @@ class FailingDevice : public server::Device, private kernels::Kernels {
     }
     return real_->AllocateRegion(kind, bytes);
   }
-  absl::StatusOr<std::unique_ptr<server::Lane>> OpenLane(bool urgent) override {
-    ABSL_ASSIGN_OR_RETURN(auto lane, real_->OpenLane(urgent));
-    return std::make_unique<FailingLane>(std::move(lane));
+  absl::StatusOr<std::unique_ptr<server::Worker>> OpenWorker(bool urgent) override {
+    ABSL_ASSIGN_OR_RETURN(auto worker, real_->OpenWorker(urgent));
+    return std::make_unique<FailingWorker>(std::move(worker));
   }
 
  private:
-  class FailingLane : public server::Lane {
+  class FailingWorker : public server::Worker {
    public:
-    explicit FailingLane(std::unique_ptr<Lane> real) : real_(std::move(real)) {}
+    explicit FailingWorker(std::unique_ptr<Worker> real) : real_(std::move(real)) {}
 
     absl::Status Run(std::span<server::Step* const> steps) override {
       ABSL_RETURN_IF_ERROR(real_->Run(steps));
@@ -49,34 +49,34 @@ class FailingDevice : public server::Device, private kernels::Kernels {
     }
 
    private:
-    std::unique_ptr<Lane> real_;
+    std::unique_ptr<Worker> real_;
   };
 
   uint64_t ScratchBytes(const kernels::Plan& plan) const override {
-    return real_->kernels().ScratchBytes(plan);
+    return real_->backend().ScratchBytes(plan);
   }
   uint64_t FeatureScratchBytes(const kernels::Plan& plan,
                                const kernels::Features& features) const override {
-    return real_->kernels().FeatureScratchBytes(plan, features);
+    return real_->backend().FeatureScratchBytes(plan, features);
   }
   kernels::Features FeaturesFor(const kernels::Plan& plan) const override {
-    return real_->kernels().FeaturesFor(plan);
+    return real_->backend().FeaturesFor(plan);
   }
   kernels::Loops WriteStates(const kernels::Plan& plan,
                              const kernels::Arrays& arrays) const override {
-    return Sabotaged(plan, real_->kernels().WriteStates(plan, arrays));
+    return Sabotaged(plan, real_->backend().WriteStates(plan, arrays));
   }
   kernels::Loops CheckAngles(const kernels::Plan& plan,
                              const kernels::Arrays& arrays) const override {
-    return real_->kernels().CheckAngles(plan, arrays);
+    return real_->backend().CheckAngles(plan, arrays);
   }
   kernels::Loops WriteFeatures(const kernels::Plan& plan, const kernels::Features& features,
                                const kernels::Arrays& arrays) const override {
-    return Sabotaged(plan, real_->kernels().WriteFeatures(plan, features, arrays));
+    return Sabotaged(plan, real_->backend().WriteFeatures(plan, features, arrays));
   }
-  const kernels::Executor& executor() const override { return real_->kernels().executor(); }
-  kernels::Loops WriteTile(const kernels::Tile& tile) const override {
-    return real_->kernels().WriteTile(tile);
+  const kernels::JobRunner& jobs() const override { return real_->backend().jobs(); }
+  kernels::Loops WriteTile(const kernels::MatrixTile& tile) const override {
+    return real_->backend().WriteTile(tile);
   }
 
   kernels::Loops Sabotaged(const kernels::Plan& plan, kernels::Loops loops) const {

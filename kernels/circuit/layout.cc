@@ -1,4 +1,4 @@
-#include "kernels/circuit/exchange.h"
+#include "kernels/circuit/layout.h"
 
 #include <algorithm>
 #include <random>
@@ -25,19 +25,19 @@ bool Spreads(const QubitColumns& columns, const Order& order, int k, uint16_t co
 }
 
 Round RoundOf(const QubitColumns& columns, const Order& order, uint32_t base) {
-  Round round = {.low = {static_cast<uint16_t>(base * kAddressStep)}};
-  const auto column = [&](int k) { return columns[order[k]] * kAddressStep; };
+  Round round = {.low = {static_cast<uint16_t>(base * kAddressUnit)}};
+  const auto column = [&](int k) { return columns[order[k]] * kAddressUnit; };
   for (uint32_t i = 1; i < round.low.size(); ++i) {
     round.low[i] = round.low[i & (i - 1)] ^ column(std::countr_zero(i));
     round.high[i] = round.high[i & (i - 1)] ^ column(kThreadBits / 2 + std::countr_zero(i));
   }
-  for (int k = 0; k < kWindowBits; ++k) round.columns[k] = column(kThreadBits + k);
+  for (int k = 0; k < kRegisterQubits; ++k) round.columns[k] = column(kThreadBits + k);
   return round;
 }
 
 // Seats the rounds from the first one's `columns`, and returns how many bits conflict.
-int SeatFrom(QubitColumns columns, const PassPlan& pass, int qubits,
-             std::vector<Seating>& seatings) {
+int LayOutFrom(QubitColumns columns, const PassPlan& pass, int qubits,
+               std::vector<RoundLayout>& layouts) {
   int conflicts = 0;
   uint32_t base = 0;
   for (size_t r = 0; r < pass.rounds.size(); ++r) {
@@ -47,9 +47,9 @@ int SeatFrom(QubitColumns columns, const PassPlan& pass, int qubits,
       if (flip.reads() != 0) columns[std::countr_zero(flip.reads())] ^= column;
       if (flip.controls.values == 0) base ^= column;
     }
-    Order& order = seatings[r].order;
+    Order& order = layouts[r].order;
     auto* next = order.begin();
-    for (const uint32_t mask : {pass.tile & ~plan.window, plan.window}) {
+    for (const uint32_t mask : {pass.tile & ~plan.register_qubits, plan.register_qubits}) {
       for (uint32_t rest = mask; rest != 0; rest &= rest - 1) *next++ = std::countr_zero(rest);
     }
     // The bits of rows stay on top, so that a thread keeps to one row.
@@ -58,26 +58,26 @@ int SeatFrom(QubitColumns columns, const PassPlan& pass, int qubits,
                                        [&](int qubit) { return qubit >= qubits; });
     for (int k = 0; k < kBankBits; ++k) {
       const auto spreads = [&](int qubit) { return Spreads(columns, order, k, columns[qubit]); };
-      if (auto* own = &order[k]; own < movable && !(at_memory && k < kRunBits)) {
+      if (auto* own = &order[k]; own < movable && !(at_memory && k < kContiguousQubits)) {
         if (auto* found = std::find_if(own, movable, spreads); found != movable) {
           std::rotate(own, found, found + 1);
         }
       }
       conflicts += spreads(order[k]) ? 0 : 1;
     }
-    seatings[r].round = RoundOf(columns, order, base);
+    layouts[r].round = RoundOf(columns, order, base);
   }
   return conflicts;
 }
 
 }  // namespace
 
-std::vector<Seating> Seat(const PassPlan& pass, int qubits) {
+std::vector<RoundLayout> LayOutRounds(const PassPlan& pass, int qubits) {
   constexpr int kTries = 24;
   // NOLINTNEXTLINE(bugprone-random-generator-seed): a circuit must always give the same code.
   std::minstd_rand random(1);
-  std::vector<Seating> best;
-  std::vector<Seating> trial(pass.rounds.size());
+  std::vector<RoundLayout> best;
+  std::vector<RoundLayout> trial(pass.rounds.size());
   int fewest = INT32_MAX;
   for (int i = 0; i < kTries && fewest > 0; ++i) {
     // Each qubit has a bit of its own, and also flips some of the banks' bits below that.
@@ -86,7 +86,7 @@ std::vector<Seating> Seat(const PassPlan& pass, int qubits) {
     for (uint32_t rest = pass.tile; rest != 0; rest &= rest - 1, own *= 2) {
       columns[std::countr_zero(rest)] = own | (random() >> 8U) % std::min(own, 1U << kBankBits);
     }
-    if (const int conflicts = SeatFrom(columns, pass, PaddedQubits(qubits), trial);
+    if (const int conflicts = LayOutFrom(columns, pass, PaddedQubits(qubits), trial);
         conflicts < fewest) {
       fewest = conflicts;
       best = trial;

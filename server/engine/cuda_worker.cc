@@ -1,4 +1,4 @@
-#include "server/engine/cuda_lane.h"
+#include "server/engine/cuda_worker.h"
 
 #include <spdlog/spdlog.h>
 
@@ -23,11 +23,11 @@ using Range = nvtx3::scoped_range_in<Nvtx>;
 
 // A group's copies in, kernels and copies out each go together. Beside another busy process, a
 // kernel waits for a time slice, and a copy between two kernels would cost one more.
-class CudaLane : public Lane {
+class CudaWorker : public Worker {
  public:
-  explicit CudaLane(int ordinal) : ordinal_(ordinal) {}
+  explicit CudaWorker(int ordinal) : ordinal_(ordinal) {}
 
-  ~CudaLane() override {
+  ~CudaWorker() override {
     CudaWarn(cudaSetDevice(ordinal_), "cudaSetDevice");
     for (cudaEvent_t event : events_) {
       if (event != nullptr) CudaWarn(cudaEventDestroy(event), "cudaEventDestroy");
@@ -107,7 +107,7 @@ class CudaLane : public Lane {
   }
 
   absl::Status Transfer(void* to, const void* from, uint64_t bytes, cudaMemcpyKind kind) {
-    // A copy engine works off all that one lane has queued before it turns to another, so a large
+    // A copy engine works off all that one worker has queued before it turns to another, so a large
     // copy is queued a piece at a time. A piece takes about 0.15 ms.
     constexpr uint64_t kPiece = uint64_t{8} << 20U;
     for (uint64_t done = 0; done < bytes; done += kPiece) {
@@ -125,7 +125,7 @@ class CudaLane : public Lane {
 
   absl::Status Wait() {
     const Range range("wait");
-    // Polls seldom, because each query takes a lock that the other lanes need for their launches.
+    // Polls seldom, because each query takes a lock that the other workers need for their launches.
     for (int i = 0; i < 40; ++i) {
       SpinUntil([] { return false; }, std::chrono::microseconds(5));
       if (cudaEventQuery(events_.back()) != cudaErrorNotReady) break;
@@ -156,10 +156,10 @@ void CudaWarn(cudaError_t error, std::string_view call) {
   if (error != cudaSuccess) spdlog::warn("{}", CudaStatus(error, call).message());
 }
 
-absl::StatusOr<std::unique_ptr<Lane>> OpenCudaLane(int ordinal, bool urgent) {
-  auto lane = std::make_unique<CudaLane>(ordinal);
-  ABSL_RETURN_IF_ERROR(lane->Open(urgent));
-  return lane;
+absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent) {
+  auto worker = std::make_unique<CudaWorker>(ordinal);
+  ABSL_RETURN_IF_ERROR(worker->Open(urgent));
+  return worker;
 }
 
 }  // namespace ketstream::server

@@ -53,12 +53,12 @@ KETSTREAM_INLINE double Derivative(Function function, bool by_a, double a, doubl
 }
 
 // One row's numbers, and the tables that relate them.
-struct RowSlopes {
+struct RowGradients {
   const Code& code;
   const AdjointCode& adjoint;
   Strided values;
-  Strided torques;
-  Strided slopes;
+  Strided elements;
+  Strided gradients;
 
   // Sets the slopes of a recipe's factors.
   KETSTREAM_INLINE void OfRecipe(uint32_t number) const {
@@ -67,9 +67,9 @@ struct RowSlopes {
     if (probe == kNoProbes) return;
     for (uint32_t i = recipe.begin; i < recipe.end;) {
       if (recipe.kind == Recipe::Kind::kTurns) {
-        slopes[i++] = torques[probe++];
+        gradients[i++] = elements[probe++];
       } else if (recipe.kind == Recipe::Kind::kTable) {
-        slopes[i] = OfTable(probe, code.factors[i].entry);
+        gradients[i] = OfTable(probe, code.factors[i].entry);
         ++i;
       } else {
         i = OfRun(probe, i, recipe);
@@ -79,13 +79,13 @@ struct RowSlopes {
   }
 
   // Sets the slope of a value, a weight or a column, from those of all that read it.
-  KETSTREAM_INLINE void FromUses(uint32_t slope) const {
-    const uint32_t* first = adjoint.first_uses + (slope - adjoint.slopes.values);
+  KETSTREAM_INLINE void FromUses(uint32_t gradient) const {
+    const uint32_t* first = adjoint.first_uses + (gradient - adjoint.gradients.values);
     double sum = 0;
     for (uint32_t i = first[0]; i < first[1]; ++i) {
       const Use use = adjoint.uses[i];
       if (use.as == Use::As::kSummand) {
-        sum += use.scale * slopes[use.reader];
+        sum += use.scale * gradients[use.reader];
         continue;
       }
       const Instruction reader = code.instructions[use.reader];
@@ -96,31 +96,31 @@ struct RowSlopes {
       // through them, not even the infinite slope of a square root at 0, which would make a NaN.
       const bool is_flat = derivative == 0 && (reader.function == Function::kAbs ||
                                                reader.function == Function::kSign);
-      if (!is_flat) sum += slopes[adjoint.slopes.values + use.reader] * derivative;
+      if (!is_flat) sum += gradients[adjoint.gradients.values + use.reader] * derivative;
     }
-    slopes[slope] = sum;
+    gradients[gradient] = sum;
   }
 
  private:
   KETSTREAM_INLINE double OfTable(uint32_t probe, uint32_t entry) const {
     double sum = 0;
-    for (uint32_t k = 0; k < kWindowSize; ++k)
-      sum += IsOdd(k & entry) ? -torques[probe + k] : torques[probe + k];
+    for (uint32_t k = 0; k < kRegisterAmplitudes; ++k)
+      sum += IsOdd(k & entry) ? -elements[probe + k] : elements[probe + k];
     return sum;
   }
 
   // For the factors on one qubit, from `next` on. Returns where they end. With the Hermitian matrix
   // t, the torque of P is tr(Pt), and a factor F turns t into F t F^-1.
   KETSTREAM_INLINE uint32_t OfRun(uint32_t probe, uint32_t next, const Recipe& recipe) const {
-    const double x = torques[probe + 2] / 2;
-    const double y = torques[probe + 3] / 2;
-    Matrix t = {{{torques[probe], 0}, {x, -y}, {x, y}, {torques[probe + 1], 0}}};
+    const double x = elements[probe + 2] / 2;
+    const double y = elements[probe + 3] / 2;
+    Matrix t = {{{elements[probe], 0}, {x, -y}, {x, y}, {elements[probe + 1], 0}}};
     for (const uint8_t entry = code.factors[next].entry;; ++next) {
       const Factor factor = code.factors[next];
-      double slope = factor.axis == Axis::kZ ? t[0].re - t[3].re : t[3].re;
-      if (factor.axis == Axis::kX) slope = 2 * t[2].re;
-      if (factor.axis == Axis::kY) slope = 2 * t[2].im;
-      slopes[next] = slope;
+      double gradient = factor.axis == Axis::kZ ? t[0].re - t[3].re : t[3].re;
+      if (factor.axis == Axis::kX) gradient = 2 * t[2].re;
+      if (factor.axis == Axis::kY) gradient = 2 * t[2].im;
+      gradients[next] = gradient;
       if (next + 1 == recipe.end || code.factors[next + 1].entry != entry) return next + 1;
       // Its diagonal factors keep t's diagonal, and its torque of Y was taken beyond them.
       if (recipe.kind == Recipe::Kind::kMirrorLayer) continue;

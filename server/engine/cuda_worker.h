@@ -10,6 +10,6 @@ namespace ketstream::server {
 // For clean-up, which has no caller to tell: logs a failure.
 void CudaWarn(cudaError_t error, std::string_view call);
 
-absl::StatusOr<std::unique_ptr<Lane>> OpenCudaLane(int ordinal, bool urgent);
+absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent);
 
 }  // namespace ketstream::server

@@ -5,7 +5,7 @@
 
 namespace ketstream::kernels::circuit {
 
-struct Seating {
+struct RoundLayout {
   Order order;
   // Without its `end`.
   Round round;
@@ -13,6 +13,6 @@ struct Seating {
 
 // One for each round. Where memory is read or written, neighbouring threads hold neighbouring
 // amplitudes. As far as it can, it keeps them from sharing a bank of a GPU's shared memory.
-std::vector<Seating> Seat(const PassPlan& pass, int qubits);
+std::vector<RoundLayout> LayOutRounds(const PassPlan& pass, int qubits);
 
 }  // namespace ketstream::kernels::circuit
