@@ -62,6 +62,7 @@ target_compile_options(ketstream_options INTERFACE
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${KETSTREAM_WERROR}>>:-Werror>
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -lineinfo>)
 
+include(cmake/Folders.cmake)
 add_subdirectory(common)
 add_subdirectory(kernels)
 add_subdirectory(proto)

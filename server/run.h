@@ -1,7 +1,7 @@
 // The server's life as a process, from its flags to its exit status.
 #pragma once
 
-#include "server/engine/fleet.h"
+#include "server/runtime/fleet.h"
 
 namespace ketstream::server {
 

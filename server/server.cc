@@ -112,16 +112,16 @@ absl::Status Server::Assemble() {
   }
   const bool only_paths = descriptor_paths.size() == options_.listen.size();
   ABSL_ASSIGN_OR_RETURN(descriptors_, DescriptorServer::Create(descriptor_paths, !only_paths));
-  ABSL_ASSIGN_OR_RETURN(fleet_, Fleet::Create(options_.fleet));
-  metrics_ = std::make_unique<Metrics>(*fleet_);
+  ABSL_ASSIGN_OR_RETURN(auto fleet, Fleet::Create(options_.fleet));
+  runtime_ = std::make_unique<Runtime>(std::move(fleet), options_.limits.OfPrograms());
+  metrics_ = std::make_unique<Metrics>(*runtime_);
   if (!options_.metrics_listen.empty()) {
     ABSL_ASSIGN_OR_RETURN(auto address, metrics_->Serve(options_.metrics_listen));
     spdlog::info("metrics on http://{}/metrics", address);
   }
-  circuits_ = std::make_unique<Circuits>(options_.limits, *metrics_);
-  workspaces_ = std::make_unique<Workspaces>(*fleet_, *descriptors_, *metrics_, options_.limits);
-  const StreamContext context = {*fleet_,    *workspaces_, programs_,
-                                 *circuits_, *metrics_,    options_.limits,
+  workspaces_ =
+      std::make_unique<Workspaces>(runtime_->fleet(), *descriptors_, *metrics_, options_.limits);
+  const StreamContext context = {*runtime_,  *workspaces_, *metrics_,      options_.limits,
                                  admission_, absl::Now,    OnGrpcThreads()};
   streams_ = std::make_unique<Streams>(context);
   ABSL_ASSIGN_OR_RETURN(doorbells_, Doorbells::Create(*streams_, *metrics_));

@@ -51,13 +51,11 @@ class Server {
   // Each member uses only those above it.
   const ServerOptions options_;
   Admission admission_{options_.limits};
-  Programs programs_{options_.limits.plan};
   std::unique_ptr<Tokens> tokens_;
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<DescriptorServer> descriptors_;
-  std::unique_ptr<Fleet> fleet_;
+  std::unique_ptr<Runtime> runtime_;
   std::unique_ptr<Metrics> metrics_;
-  std::unique_ptr<Circuits> circuits_;
   std::unique_ptr<Workspaces> workspaces_;
   std::unique_ptr<Streams> streams_;
   std::unique_ptr<Doorbells> doorbells_;

@@ -5,11 +5,10 @@ include(GoogleTest)
 add_library(ketstream_test_support STATIC
   reference/circuit_oracle.cc reference/oracle.cc support/backend.cc support/batches.cc
   support/circuits.cc)
-target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels absl::check)
+target_link_libraries(ketstream_test_support PUBLIC ketstream_cpu ketstream_operations absl::check)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_test_support PRIVATE
     support/cuda_backend.cc support/cuda_batch.cc support/squared_norm.cu)
-  target_link_libraries(ketstream_test_support PUBLIC ketstream_kernels_cuda)
 
   add_executable(ketstream-kernel-benchmark benchmarks/floors.cu benchmarks/kernel_benchmark.cc)
   target_link_libraries(ketstream-kernel-benchmark
@@ -39,7 +38,9 @@ ketstream_test(ketstream-kernel-tests SOURCES
 ketstream_test(ketstream-server-tests
   SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
     server/memory_defaults_test.cc server/tiling_test.cc
-  LIBRARIES ketstream_service)
+  LIBRARIES ketstream_server)
+
+ketstream_test(ketstream-runtime-tests SOURCES server/runtime_test.cc LIBRARIES ketstream_runtime)
 if(KETSTREAM_SANITIZE STREQUAL thread)
   ketstream_wrap_mutexes(ketstream-server-tests)
 elseif(KETSTREAM_SANITIZE MATCHES fuzzer)

@@ -8,7 +8,7 @@
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/status/status_macros.h"
-#include "kernels/encodings.h"
+#include "kernels/encodings/compile.h"
 
 ABSL_FLAG(std::string, server, "127.0.0.1:50051", "host:port or unix:path.");
 ABSL_FLAG(bool, tls, false, "Use TLS, and trust the system's authorities.");

@@ -6,8 +6,8 @@
 
 #include "absl/status/status_macros.h"
 #include "client/bench/gpu_copy.h"
-#include "kernels/cpu/kernels.h"
-#include "kernels/encodings.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/encodings/compile.h"
 
 namespace ketstream::bench {
 namespace {
@@ -39,12 +39,12 @@ absl::StatusOr<Workload> Workload::Create(const Settings& settings) {
                                                       .qubits = encoding.qubits,
                                                       .rows = 1,
                                                       .columns = settings.columns}));
-  const auto* basis = std::get_if<kernels::Basis>(&plan.recipe());
+  const auto* basis = std::get_if<kernels::Basis>(&plan.family());
   const double end =
       basis == nullptr || basis->from_bits ? 2 : static_cast<double>(plan.shape.amplitudes());
   std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): runs should be alike.
   std::uniform_real_distribution<double> draw(0, end);
-  const kernels::cpu::Kernels cpu(1);
+  const kernels::cpu::Backend cpu(1);
   kernels::cpu::Context context;
 
   Workload workload;

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "common/error.h"
 #include "kernels/circuit/unitary.h"
-#include "kernels/error.h"
-#include "kernels/plan.h"
+#include "kernels/math/shape.h"
 
 namespace ketstream::kernels::circuit {
 namespace {

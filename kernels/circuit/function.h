@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kernels/complex.h"
+#include "kernels/math/complex.h"
 
 namespace ketstream::kernels::circuit {
 

@@ -1,7 +1,7 @@
 // The overlaps of chains on the CPU. Each lane of a vector has a column of the tile.
 #include <vector>
 
-#include "kernels/chain/sites.h"
+#include "kernels/compiler/chain_code.h"
 #include "kernels/cpu/families.h"
 
 namespace ketstream::kernels::cpu {

@@ -1,6 +1,6 @@
 // Groups a batch's rows for a circuit, and shares its stages among the threads.
-#include "kernels/circuit/coefficients.h"
-#include "kernels/circuit/stages.h"
+#include "kernels/backend/stages.h"
+#include "kernels/compiler/coefficients.h"
 #include "kernels/cpu/circuit_tiles.h"
 #include "kernels/cpu/families.h"
 

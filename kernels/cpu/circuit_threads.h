@@ -1,7 +1,7 @@
-// The Thread of kernels/circuit/interpreter.h and prober.h, on vectors.
+// The Thread of kernels/backend/interpreter.h and prober.h, on vectors.
 #pragma once
 
-#include "kernels/circuit/prober.h"
+#include "kernels/backend/prober.h"
 #include "kernels/cpu/circuit_tiles.h"
 
 namespace ketstream::kernels::cpu {

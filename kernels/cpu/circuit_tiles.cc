@@ -1,6 +1,6 @@
 #include "kernels/cpu/circuit_tiles.h"
 
-#include "kernels/circuit/coefficients.h"
+#include "kernels/compiler/coefficients.h"
 #include "kernels/cpu/circuit_threads.h"
 #include "kernels/cpu/families.h"
 
@@ -59,7 +59,7 @@ class Tiles {
     }
     if (in_row > 1) ApplyTileBits();
     for (int side = 0; pass_.loads && side < sides_; ++side) Load(side);
-    const training::BackwardPass* backward = run_.backward;
+    const BackwardPass* backward = run_.backward;
     if (backward != nullptr) ClearElements(*backward);
     RunRounds();
     if (backward != nullptr) StoreElements(*backward);
@@ -110,7 +110,7 @@ class Tiles {
     }
   }
 
-  [[gnu::noinline]] void ClearElements(const training::BackwardPass& job) {
+  [[gnu::noinline]] void ClearElements(const BackwardPass& job) {
     thread_local std::vector<typename Lanes::MatrixElement> elements;
     elements.assign(job.partial_sums.outputs, typename Lanes::MatrixElement());
     lanes_.elements = elements.data();
@@ -118,7 +118,7 @@ class Tiles {
     lanes_.probe_masks = job.group.adjoint.probe_masks;
   }
 
-  [[gnu::noinline]] void StoreElements(const training::BackwardPass& job) const {
+  [[gnu::noinline]] void StoreElements(const BackwardPass& job) const {
     for (int lane = 0; lane < run_.count; ++lane) {
       double* sums =
           job.partial_sums.first + (run_.first - job.first_tile + lane) * job.partial_sums.outputs;

@@ -2,8 +2,7 @@
 // vectorised whatever its qubits are, and a row gets the same bits in any lane.
 #pragma once
 
-#include "kernels/plan.h"
-#include "kernels/training/jobs.h"
+#include "kernels/backend/primitives.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -24,7 +23,7 @@ struct TileRun {
   int64_t first;
   int count;
   // If set, the pass is this job's, and also takes the cotangents and the torques.
-  const training::BackwardPass* backward = nullptr;
+  const BackwardPass* backward = nullptr;
 };
 
 void RunTiles(const TileRun& run);

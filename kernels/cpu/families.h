@@ -6,20 +6,11 @@
 #include <cstdint>
 
 #include "common/sizes.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/backend.h"
 
 namespace ketstream::kernels::cpu {
 
-// Keeps the first of the faults that any thread reports.
-struct Reporter {
-  std::atomic<Fault>* first;
-
-  void operator()(Fault fault) const {
-    Fault seen = first->load(std::memory_order_relaxed);
-    while (fault < seen && !first->compare_exchange_weak(seen, fault)) {
-    }
-  }
-};
+using Reporter = HostReporter;
 
 struct Launch {
   Plan plan;

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <vector>
 
-#include "kernels/chain/loops.h"
 #include "kernels/cpu/long_row.h"
 
 namespace ketstream::kernels::cpu {
@@ -174,7 +173,6 @@ Loop SumProducts(const MatrixTile& tile, Feature* sums, ThreadPool& pool) {
 Loops Backend::WriteFeatures(const Plan& plan, const Features& features,
                              const Arrays& arrays) const {
   if (features.form == Form::kStates) return WriteStates(plan, arrays);
-  if (features.form == Form::kChain) return chain::WriteSites(*this, plan, arrays);
   const Shape& shape = plan.shape;
   const Launch launch = {plan, arrays.input, arrays.output, &pool_};
   if (features.form == Form::kUnitRows) {

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/complex.h"
+#include "kernels/math/complex.h"
 
 namespace ketstream::kernels::cpu {
 

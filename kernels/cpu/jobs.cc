@@ -8,7 +8,7 @@ namespace ketstream::kernels::cpu {
 namespace {
 
 // One part, which is a tile or a shorter row.
-void MeasureTile(const training::Measure& job, int64_t tile) {
+void MeasureTile(const Measure& job, int64_t tile) {
   const int bits = std::min(job.on.share_bits(), circuit::kThreadBits);
   double* sums = job.partial_sums.first + tile * job.partial_sums.outputs;
   std::fill_n(sums, job.partial_sums.outputs, 0);
@@ -22,42 +22,6 @@ void MeasureTile(const training::Measure& job, int64_t tile) {
   });
 }
 
-// These gain too little from wide vectors to be compiled for each.
-double ScalarNanoseconds(Effort effort) { return effort.flops / 6 + effort.bytes / 20; }
-
-template <typename Own>
-Loop LoopOf(ThreadPool& pool, const Own& job, int64_t indices, Effort effort) {
-  return InShares(pool, indices, ScalarNanoseconds(effort),
-                  [job](int64_t begin, int64_t end, Reporter report) {
-                    for (int64_t i = begin; i < end; ++i) RunIndex(job, i, report);
-                  });
-}
-
-Loop LoopOf(ThreadPool& pool, const training::Measure& job, int64_t indices, Effort effort) {
-  const int shares = 1 << std::min(job.on.share_bits(), circuit::kThreadBits);
-  return LoopOf(pool, [job](int64_t tile) { MeasureTile(job, tile); }, indices / shares,
-                {effort.bytes * shares, effort.flops * shares});
-}
-
-Loop LoopOf(ThreadPool& pool, const training::BackwardPass& job, int64_t tiles, Effort effort) {
-  const Shape& shape = job.group.shape;
-  const int64_t lanes = LanesOf(shape.output);
-  const double nanoseconds = effort.flops / 10 + effort.bytes / 10 * static_cast<double>(lanes);
-  return InShares(pool, CeilDiv(tiles, lanes), nanoseconds,
-                  [=](int64_t begin, int64_t end, Reporter /*report*/) {
-                    for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
-                      RunTiles({.shape = job.group.shape,
-                                .code = job.group.code,
-                                .pass = job.pass,
-                                .values = job.group.values,
-                                .states = job.group.states.data,
-                                .first = job.first_tile + first,
-                                .count = static_cast<int>(std::min(lanes, tiles - first)),
-                                .backward = &job});
-                    }
-                  });
-}
-
 }  // namespace
 
 Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
@@ -68,8 +32,35 @@ Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
                   });
 }
 
-Loop Backend::Run(const Job& job, int64_t indices, Effort effort) const {
-  return std::visit([&](const auto& own) { return LoopOf(pool_, own, indices, effort); }, job);
+// Jobs gain too little from wide vectors to be compiled for each instruction set.
+Loop Backend::Run(Job job, int64_t indices, Effort effort) const {
+  return InShares(pool_, indices, effort.flops / 6 + effort.bytes / 20, std::move(job.on_cpu));
+}
+
+Loop Backend::Run(const Measure& measure, int64_t shares, Effort effort) const {
+  const int in_tile = 1 << std::min(measure.on.share_bits(), circuit::kThreadBits);
+  const auto on_cpu = [measure](int64_t begin, int64_t end, Reporter /*report*/) {
+    for (int64_t tile = begin; tile < end; ++tile) MeasureTile(measure, tile);
+  };
+  return Run(Job{on_cpu}, shares / in_tile, {effort.bytes * in_tile, effort.flops * in_tile});
+}
+
+Loop Backend::Run(const BackwardPass& pass, int64_t tiles, Effort effort) const {
+  const int64_t lanes = LanesOf(pass.group.shape.output);
+  const double nanoseconds = effort.flops / 10 + effort.bytes / 10 * static_cast<double>(lanes);
+  return InShares(pool_, CeilDiv(tiles, lanes), nanoseconds,
+                  [=](int64_t begin, int64_t end, Reporter /*report*/) {
+                    for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
+                      RunTiles({.shape = pass.group.shape,
+                                .code = pass.group.code,
+                                .pass = pass.pass,
+                                .values = pass.group.values,
+                                .states = pass.group.states.data,
+                                .first = pass.first_tile + first,
+                                .count = static_cast<int>(std::min(lanes, tiles - first)),
+                                .backward = &pass});
+                    }
+                  });
 }
 
 }  // namespace ketstream::kernels::cpu

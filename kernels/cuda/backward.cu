@@ -1,6 +1,6 @@
 // A pass of a circuit's inverse over states and their cotangents, which takes the torques.
-// kernels/circuit/adjoint_code.h has the method.
-#include "kernels/circuit/prober.h"
+// kernels/compiler/adjoint_code.h has the method.
+#include "kernels/backend/prober.h"
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/circuit_thread.cuh"
 #include "kernels/cuda/measure.cuh"
@@ -136,7 +136,7 @@ struct Sides {
 // `first_block` counts the blocks of the job's earlier launches.
 template <typename Real>
 __global__ void __launch_bounds__(kTileThreads, std::is_same_v<Real, double> ? 1 : 2)
-    BackwardKernel(const __grid_constant__ training::BackwardPass job, uint32_t first_block) {
+    BackwardKernel(const __grid_constant__ BackwardPass job, uint32_t first_block) {
   const circuit::Code& code = job.group.code;
   const circuit::Pass& pass = job.pass;
   const int qubits = job.group.shape.qubits;
@@ -213,8 +213,9 @@ cudaError_t PrepareBackwardPass() {
                               kExchangeBytes<double>);
 }
 
-void LaunchBackwardPass(const training::BackwardPass& job, int64_t begin, int64_t end,
-                        cudaStream_t stream) {
+void LaunchBackwardPass(const BackwardPass& job, const JobLaunch& launch) {
+  const int64_t begin = launch.begin;
+  cudaStream_t stream = launch.stream;
   const Shape& shape = job.group.shape;
   if (job.first_tile == 0 && begin == 0) {
     LaunchCoefficients({.shape = shape,
@@ -224,9 +225,8 @@ void LaunchBackwardPass(const training::BackwardPass& job, int64_t begin, int64_
                        job.pass, shape.rows, stream);
   }
   VisitOutput(shape.output, nullptr, [&]<typename Real>(Complex<Real>* /*states*/) {
-    BackwardKernel<Real>
-        <<<BlocksFor(end - begin, shape.qubits), kTileThreads, kExchangeBytes<Real>, stream>>>(
-            job, BlocksFor(begin, shape.qubits));
+    BackwardKernel<Real><<<BlocksFor(launch.end - begin, shape.qubits), kTileThreads,
+                           kExchangeBytes<Real>, stream>>>(job, BlocksFor(begin, shape.qubits));
   });
 }
 

@@ -6,9 +6,9 @@
 #include "absl/base/no_destructor.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/error.h"
 #include "kernels/cuda/blas_version.h"
 #include "kernels/cuda/status.h"
-#include "kernels/error.h"
 
 namespace ketstream::kernels::cuda {
 namespace {

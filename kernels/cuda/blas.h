@@ -5,7 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "absl/status/status.h"
-#include "kernels/gram.h"
+#include "kernels/math/features.h"
 
 struct cublasContext;  // NOLINT(readability-identifier-naming)
 

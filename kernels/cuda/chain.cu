@@ -1,7 +1,7 @@
 // The overlaps of chains on a GPU. Between launches they are in the tile's sums, as
 // [overlap][entry].
 #include "common/sizes.h"
-#include "kernels/chain/sites.h"
+#include "kernels/compiler/chain_code.h"
 #include "kernels/cuda/families.cuh"
 #include "kernels/cuda/gram.h"
 

@@ -1,8 +1,8 @@
-// Circuits on a GPU. kernels/circuit/code.h explains passes, rounds, windows and places.
+// Circuits on a GPU. kernels/compiler/code.h explains passes, rounds, windows and places.
 #include <algorithm>
 
-#include "kernels/circuit/coefficients.h"
-#include "kernels/circuit/interpreter.h"
+#include "kernels/backend/interpreter.h"
+#include "kernels/compiler/coefficients.h"
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/circuit_thread.cuh"
 #include "kernels/cuda/measure.cuh"
@@ -81,8 +81,7 @@ template <typename Real>
 __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3)
     PassKernel(const Code code, const __grid_constant__ Pass pass, int qubits, uint32_t rows,
                uint32_t first_tile, const Real* __restrict__ coefficients,
-               Complex<Real>* __restrict__ states,
-               const __grid_constant__ training::Measure measure) {
+               Complex<Real>* __restrict__ states, const __grid_constant__ Measure measure) {
   using Interpreter = circuit::Interpreter<Thread<Real>>;
   const uint32_t tile = first_tile + blockIdx.x;
   const uint32_t position = tile << kThreadBits | threadIdx.x;
@@ -138,7 +137,7 @@ void RunPass(const CircuitLaunch& launch, const circuit::Stage& stage, Complex<R
   const int qubits = launch.shape.qubits;
   if (stage.first_tile == 0) LaunchCoefficients(launch, pass, stage.rows, stream);
   const int64_t blocks = BlocksFor(stage.tiles, qubits);
-  training::Measure measure = launch.measure;
+  Measure measure = launch.measure;
   measure.partial_sums.first +=
       stage.first_row * measure.partial_sums.in_row * measure.partial_sums.outputs;
   PassKernel<<<blocks, kThreads, kExchangeBytes<Real>, stream>>>(

@@ -1,8 +1,8 @@
 // Launches the kernels of a circuit. Each is queued on `stream`, and none synchronises.
 #pragma once
 
+#include "kernels/backend/primitives.h"
 #include "kernels/cuda/encode.h"
-#include "kernels/training/jobs.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -17,7 +17,7 @@ struct CircuitLaunch {
   double* values;
   void* coefficients;
   // If it has terms, it takes the place of storing the states.
-  training::Measure measure;
+  Measure measure;
 };
 
 cudaError_t PrepareCircuits();

@@ -3,9 +3,9 @@
 
 #include "absl/status/status_macros.h"
 #include "common/sizes.h"
-#include "kernels/circuit/stages.h"
+#include "kernels/backend/stages.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/cuda/circuit.h"
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
@@ -86,7 +86,7 @@ Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arr
       .states = arrays.output,
       .values = reinterpret_cast<double*>(scratch + layout.values),
       .coefficients = scratch + layout.coefficients,
-      .measure = arrays.measure != nullptr ? *arrays.measure : training::Measure()};
+      .measure = arrays.measure != nullptr ? *arrays.measure : Measure()};
   loops.push_back(circuit::InStages(
       plan.shape, writes ? compiled.passes() : std::span<const circuit::Pass>(), layout.grouping,
       layout.unit_seconds,

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/circuit/interpreter.h"
+#include "kernels/backend/interpreter.h"
 #include "kernels/cuda/families.cuh"
 #include "kernels/math/turns.h"
 

@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "kernels/fault_code.h"
-#include "kernels/plan.h"
+#include "kernels/encodings/program.h"
+#include "kernels/math/fault_code.h"
 
 namespace ketstream::kernels::cuda {
 

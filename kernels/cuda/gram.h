@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/encode.h"
-#include "kernels/gram.h"
+#include "kernels/math/features.h"
 
 namespace ketstream::kernels::cuda {
 

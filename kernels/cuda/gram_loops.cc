@@ -3,9 +3,8 @@
 #include <bit>
 
 #include "absl/status/status_macros.h"
-#include "kernels/chain/loops.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/cuda/gram.h"
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
 #include "kernels/math/residues.h"
 
@@ -76,9 +75,8 @@ uint64_t Backend::FeatureScratchBytes(const Plan& plan, const Features& features
     const Plan group = plan.WithRows(RowsForResidues(plan, features));
     bytes = RoundUp(group.shape.rows * features.Plain().row_bytes(), 256) +
             FeatureScratchBytes(group, features.Plain());
-  } else if (features.form == Form::kChain) {
-    bytes = chain::ScratchBytes(plan);
-  } else if (features.form == Form::kStates || plan.shape.columns > kMaxBlockColumns) {
+  } else if (features.form == Form::kStates ||
+             (features.form == Form::kUnitRows && plan.shape.columns > kMaxBlockColumns)) {
     bytes = ScratchBytes(plan);
   }
   return std::max(bytes, AngleScratchBytes(plan));

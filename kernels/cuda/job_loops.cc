@@ -1,9 +1,9 @@
 // The Executor on a GPU: it cuts jobs and uploads into launches.
 #include <algorithm>
 
-#include "kernels/circuit/compiled.h"
+#include "kernels/compiler/compiled.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/cuda/jobs.h"
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
@@ -33,19 +33,27 @@ Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
       }};
 }
 
-Loop Backend::Run(const Job& job, int64_t indices, Effort effort) const {
+Loop Backend::Run(Job job, int64_t indices, Effort effort) const {
   const double each =
       Seconds(static_cast<uint64_t>(effort.bytes), effort.flops, ScalarType::kFloat64);
   const int64_t in_launch =
       (static_cast<int64_t>(launch_seconds_ / each) / kJobAlignment + 1) * kJobAlignment;
-  return {CeilDiv(indices, in_launch),
-          kLaunchSeconds + each * static_cast<double>(std::min(indices, in_launch)),
-          [=](kernels::Context& context, int64_t begin, int64_t end) {
-            const auto& own = static_cast<Context&>(context);
-            return CudaStatus(RunJob(job, begin * in_launch, std::min(end * in_launch, indices),
-                                     own.faults, own.stream),
-                              "kernel launch");
-          }};
+  return {
+      CeilDiv(indices, in_launch),
+      kLaunchSeconds + each * static_cast<double>(std::min(indices, in_launch)),
+      [=, launch = std::move(job.on_gpu)](kernels::Context& context, int64_t begin, int64_t end) {
+        const auto& own = static_cast<Context&>(context);
+        launch({begin * in_launch, std::min(end * in_launch, indices), own.faults, own.stream});
+        return CudaStatus(cudaGetLastError(), "kernel launch");
+      }};
+}
+
+Loop Backend::Run(const Measure& measure, int64_t shares, Effort effort) const {
+  return Run(Job{.on_gpu = std::bind_front(LaunchMeasure, measure)}, shares, effort);
+}
+
+Loop Backend::Run(const BackwardPass& pass, int64_t tiles, Effort effort) const {
+  return Run(Job{.on_gpu = std::bind_front(LaunchBackwardPass, pass)}, tiles, effort);
 }
 
 }  // namespace ketstream::kernels::cuda

@@ -1,25 +1,30 @@
-// Launches jobs. Each is queued on `stream`, and none
-// synchronises.
+// Launches jobs and the two primitives. Each function queues kernels on the stream, does not
+// synchronise, and leaves any error to cudaGetLastError.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
+#include "kernels/backend/job.h"
+#include "kernels/backend/primitives.h"
 #include "kernels/cuda/encode.h"
-#include "kernels/executor.h"
 
 namespace ketstream::kernels::cuda {
 
-// A warp's amplitudes.
+// Each warp gives a partial sum of its own.
 inline constexpr int kSummedQubits = circuit::kWarpQubits;
+
 // A launch starts at a multiple of this many indices.
 inline constexpr int64_t kJobAlignment = 256;
 
+// A job's indices from `begin` up to `end`, and where they run.
+struct JobLaunch {
+  int64_t begin;
+  int64_t end;
+  FaultSink faults;
+  cudaStream_t stream;
+};
+
 cudaError_t PrepareBackwardPass();
 
-// These are for the indices from `begin` up to `end`.
-cudaError_t RunJob(const Job& job, int64_t begin, int64_t end, FaultSink faults,
-                   cudaStream_t stream);
-void LaunchBackwardPass(const training::BackwardPass& job, int64_t begin, int64_t end,
-                        cudaStream_t stream);
+void LaunchMeasure(const Measure& measure, const JobLaunch& launch);
+void LaunchBackwardPass(const BackwardPass& job, const JobLaunch& launch);
 
 }  // namespace ketstream::kernels::cuda

@@ -12,7 +12,7 @@
 #include <array>
 #include <vector>
 
-#include "kernels/plan.h"
+#include "kernels/encodings/program.h"
 
 namespace ketstream::kernels::cuda {
 

@@ -35,8 +35,8 @@ struct WarpTeam {
 
 // Index `i` of the job, whose share may be in shared memory.
 template <typename Real>
-__device__ __forceinline__ void MeasureShare(const training::Measure& job,
-                                             const training::PauliShare<Real>& share, int64_t i) {
+__device__ __forceinline__ void MeasureShare(const Measure& job, const PauliShare<Real>& share,
+                                             int64_t i) {
   const WarpTeam team(job.on.qubits);
   double* sums = job.partial_sums.first + (i >> team.bits) * job.partial_sums.outputs;
   const uint32_t first = job.on.terms->observable;

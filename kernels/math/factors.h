@@ -5,9 +5,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/fault_code.h"
+#include "kernels/math/families.h"
+#include "kernels/math/fault_code.h"
 #include "kernels/math/norm.h"
-#include "kernels/plan.h"
 
 namespace ketstream::kernels {
 

@@ -3,9 +3,10 @@
 
 #include <array>
 #include <cmath>
+#include <variant>
 
-#include "kernels/gram.h"
 #include "kernels/math/factors.h"
+#include "kernels/math/features.h"
 
 namespace ketstream::kernels {
 
@@ -53,7 +54,7 @@ KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& family, Real
 }
 
 // Calls `visit` with the recipe of a plan whose features are Bloch vectors.
-template <typename Visitor>
+template <typename Family, typename Visitor>
 auto VisitFactors(const Family& family, Visitor visit) {
   if (const auto* basis = std::get_if<Basis>(&family)) return visit(*basis);
   return visit(std::get<Product>(family));

@@ -8,9 +8,9 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/complex.h"
-#include "kernels/fault_code.h"
-#include "kernels/plan.h"
+#include "kernels/math/complex.h"
+#include "kernels/math/families.h"
+#include "kernels/math/fault_code.h"
 
 namespace ketstream::kernels {
 

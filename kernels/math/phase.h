@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/fault_code.h"
+#include "kernels/math/families.h"
+#include "kernels/math/fault_code.h"
 #include "kernels/math/norm.h"
 #include "kernels/math/turns.h"
-#include "kernels/plan.h"
 
 namespace ketstream::kernels {
 

@@ -10,7 +10,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/complex.h"
+#include "kernels/math/complex.h"
 
 namespace ketstream::kernels {
 

@@ -8,7 +8,7 @@
 #include <numbers>
 #include <type_traits>
 
-#include "kernels/complex.h"
+#include "kernels/math/complex.h"
 
 namespace ketstream::kernels {
 

@@ -5,16 +5,18 @@
 #include <functional>
 
 #include "absl/status/status_macros.h"
-#include "kernels/encodings.h"
-#include "kernels/error.h"
+#include "common/error.h"
 #include "server/service/limits.h"
 #include "server/service/quota.h"
 
 namespace ketstream::server {
 
+// The RPC whose batches a call carries.
+enum class Method : uint8_t { kEncode, kGram };
+
 // What a transport knows about its call.
 struct Caller {
-  kernels::Purpose purpose = kernels::Purpose::kStates;
+  Method method = Method::kEncode;
   // Asked at the start of each stream, so that a call which is kept doesn't outlast its token.
   std::function<absl::Status()> check_access = absl::OkStatus;
   // It is kept until the call has ended and none of its batches is running.

@@ -10,7 +10,7 @@ Batch::Batch(const v1::Batch& header, absl::StatusOr<std::shared_ptr<Work>> work
     : id_(header.id()),
       is_reference_(header.role() == v1::ROLE_REFERENCE),
       reply_may_wait_(header.reply_may_wait() && header.has_output() &&
-                      PurposeOf(header.role()) != kernels::Purpose::kGram),
+                      MethodOf(header.role()) == Method::kEncode),
       status_(work.status()),
       settled_(!work.ok()) {
   if (work.ok()) work_ = *std::move(work);

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "ketstream/v1/encoder.pb.h"
-#include "server/engine/work.h"
+#include "server/runtime/types.h"
 
 namespace ketstream::server {
 

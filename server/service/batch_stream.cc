@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "absl/status/status_macros.h"
+#include "server/service/programs.h"
 
 namespace ketstream::server {
 
@@ -60,11 +61,8 @@ void BatchStream::EndIfStalled() {
 }
 
 void BatchStream::PartEnded(Work& work) {
-  Output output;
-  if (work.status().ok()) {
-    output = work.FinishPart();
-    context_.metrics.CountPart(*engine_, work, output);
-  }
+  Output output = work.status().ok() ? work.FinishPart() : Output();
+  context_.metrics.PartEnded(*engine_, work, output);
   const absl::MutexLock lock(mutex_);
   if (Batch* batch = replies_.Find(work)) {
     batch->EndPart(std::move(output));
@@ -84,7 +82,7 @@ void BatchStream::Advance(Thread thread) {
   const absl::Status status = state_.status();
   if (action == Action::kEnd) {
     // The transport may keep the stream for as long as its client reads nothing.
-    operation_.reset();
+    maker_.reset();
     definitions_ = {};
     framing_.FailBatch(status);
   }
@@ -154,7 +152,7 @@ void BatchStream::GoIdle() {
   state_.SetInput(Input::kWanted, false);
   framing_ = {};
   definitions_.Sleep();
-  operation_.reset();
+  maker_.reset();
   context_.metrics.AddStreams(*std::exchange(engine_, nullptr), -1);
 }
 
@@ -174,7 +172,7 @@ void BatchStream::Take() {
   if (framing_.request().has_definition() && !TakeDefinition()) return;
   while (v1::Batch* header = framing_.header()) {
     Submit(framing_.EndBatch());
-    if (!Define(definitions_.TakeOwn(*header, context_.circuits))) return;
+    if (!Define(definitions_.TakeOwn(*header, context_.runtime.programs()))) return;
     // If it was dropped, the client sends it again on another call.
     if (!definitions_.Wake(header->encoding().circuit_number())) return EndTake(Input::kClosed);
     if (!Admit(*header)) return;
@@ -196,15 +194,14 @@ absl::Status BatchStream::StartStream() {
   }
   ABSL_ASSIGN_OR_RETURN(auto route, RouteOf(framing_.request().route()));
   engine_ = route.engine;
-  const auto make = caller_.purpose == kernels::Purpose::kStates ? StatesOperation : GramOperation;
-  operation_ = make(std::move(route), context_.programs);
+  maker_ = std::make_unique<BatchMaker>(caller_.method, std::move(route), context_.runtime);
   context_.metrics.AddStreams(*engine_, 1);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Route> BatchStream::RouteOf(const v1::Route& route) const {
   if (route.workspace_id().empty()) {
-    ABSL_ASSIGN_OR_RETURN(auto engine, context_.fleet.Choose(route.device()));
+    ABSL_ASSIGN_OR_RETURN(auto engine, context_.runtime.fleet().Choose(route.device()));
     return Route{engine};
   }
   if (!route.device().empty()) {
@@ -225,7 +222,7 @@ bool BatchStream::TakeDefinition() {
     });
   };
   const absl::StatusOr<bool> has_room =
-      definitions_.Expect(framing_.request().definition(), context_.circuits, retry);
+      definitions_.Expect(framing_.request().definition(), context_.runtime.programs(), retry);
   if (has_room.ok() && !*has_room) return false;
   const std::unique_ptr<v1::Definition> piece(framing_.request().release_definition());
   absl::StatusOr<std::optional<Definitions::Whole>> whole =
@@ -238,18 +235,21 @@ bool BatchStream::TakeDefinition() {
 
 bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
   if (!whole) return true;
-  if (std::shared_ptr<const kernels::Program> known = context_.circuits.Find(*whole->text)) {
+  if (std::shared_ptr<const kernels::Program> known =
+          context_.runtime.programs().Find(whole->text->Digest())) {
     definitions_.Set(whole->number, std::move(known));
     return true;
   }
-  const auto done = [stream = weak_from_this(), number = whole->number](Circuits::Result result) {
+  ProgramCache::Order order = OrderFor(std::move(whole->text));
+  order.wanted = weak_from_this();
+  order.done = [stream = weak_from_this(), number = whole->number](ProgramCache::Result result) {
     const std::shared_ptr<BatchStream> self = stream.lock();
     if (self == nullptr) return;
     const Event event(*self, Thread::kOther);
     self->definitions_.Set(number, std::move(result));
     self->state_.SetInput(Input::kReady, self->IsMidway());
   };
-  context_.circuits.Compile(std::move(whole->text), weak_from_this(), done);
+  context_.runtime.programs().CompileLater(std::move(order));
   return false;
 }
 
@@ -261,7 +261,7 @@ bool BatchStream::Admit(v1::Batch& header) {
       return false;
     }
   }
-  const std::shared_ptr<Batch> batch = operation_->MakeBatch(header, definitions_);
+  const std::shared_ptr<Batch> batch = maker_->Make(header, definitions_);
   // Parsed observables can take megabytes, which no budget counts while the batch waits.
   if (!header.observables().empty()) v1::Batch().Swap(&header);
   const absl::MutexLock lock(mutex_);

@@ -1,5 +1,5 @@
 // One Encode or Gram call, apart from gRPC. It joins the call's state, its framing and its
-// operation to a transport and an engine. A call that its client keeps carries one stream after
+// batches to a transport and an engine. A call that its client keeps carries one stream after
 // another, and is idle between them.
 #pragma once
 
@@ -7,20 +7,19 @@
 #include <memory>
 
 #include "server/service/admission.h"
+#include "server/service/batch_maker.h"
 #include "server/service/call_state.h"
 #include "server/service/framing.h"
-#include "server/service/operation.h"
 #include "server/service/reply_queue.h"
 #include "server/service/transport.h"
 #include "server/service/workspaces.h"
+#include "server/telemetry/metrics.h"
 
 namespace ketstream::server {
 
 struct StreamContext {
-  Fleet& fleet;
+  Runtime& runtime;
   Workspaces& workspaces;
-  Programs& programs;
-  Circuits& circuits;
   Metrics& metrics;
   const Limits& limits;
   Admission& admission;
@@ -108,7 +107,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
 
   // A stream's first request sets these, under the mutex.
   Fleet::Hold engine_;
-  std::unique_ptr<Operation> operation_;
+  std::unique_ptr<BatchMaker> maker_;
 
   Framing framing_;
   Definitions definitions_;
@@ -119,7 +118,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   // Of the streams or, while the call is idle, of the idle calls.
   Quota::Share share_ ABSL_GUARDED_BY(mutex_);
   ReplyQueue replies_ ABSL_GUARDED_BY(mutex_);
-  // The latest reference batch's. The operation keeps it unless it fails.
+  // The latest reference batch's. The maker keeps it unless it fails.
   std::weak_ptr<Work> reference_ ABSL_GUARDED_BY(mutex_);
   // For a reply that waits for the next one.
   bool timer_is_set_ ABSL_GUARDED_BY(mutex_) = false;

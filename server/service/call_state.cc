@@ -2,7 +2,7 @@
 
 #include <format>
 
-#include "kernels/error.h"
+#include "common/error.h"
 
 namespace ketstream::server {
 

@@ -8,9 +8,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
+#include "common/error.h"
 #include "kernels/circuit/check.h"
-#include "kernels/error.h"
-#include "kernels/plan.h"
+#include "kernels/encodings/program.h"
 #include "ketstream/v1/encoder.pb.h"
 
 namespace ketstream::server {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "kernels/circuit/footprint.h"
+#include "kernels/compiler/footprint.h"
 
 namespace ketstream::server {
 

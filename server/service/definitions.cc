@@ -15,7 +15,7 @@ constexpr uint32_t kOwnNumber = UINT32_MAX;
 }  // namespace
 
 std::optional<Definitions::Whole> Definitions::Start(uint32_t number,
-                                                     absl::StatusOr<Circuits::Text> text) {
+                                                     absl::StatusOr<ProgramCache::Text> text) {
   if (!text.ok()) {
     Set(number, text.status());
     return std::nullopt;
@@ -25,7 +25,7 @@ std::optional<Definitions::Whole> Definitions::Start(uint32_t number,
   return Whole{number, *std::move(text)};
 }
 
-absl::StatusOr<bool> Definitions::Expect(const v1::Definition& piece, Circuits& circuits,
+absl::StatusOr<bool> Definitions::Expect(const v1::Definition& piece, ProgramCache& cache,
                                          absl::AnyInvocable<void()> retry) {
   if (piece.number() > kMostDefinitions || (piece.number() == 0 && !is_partial())) {
     return Error(Cause::kBadFraming, std::format("a definition's number is from 1 to {}, not {}",
@@ -35,7 +35,7 @@ absl::StatusOr<bool> Definitions::Expect(const v1::Definition& piece, Circuits& 
   // A call never waits for the room that its own unfinished circuit holds.
   arriving_.reset();
   missing_ = 0;
-  absl::StatusOr<Circuits::Text> text = circuits.NewText(piece.size(), std::move(retry));
+  absl::StatusOr<ProgramCache::Text> text = cache.NewText(piece.size(), std::move(retry));
   if (text.ok() && *text == nullptr) return false;
   arriving_ = Start(piece.number(), std::move(text));
   missing_ = piece.size();
@@ -51,35 +51,32 @@ absl::StatusOr<std::optional<Definitions::Whole>> Definitions::Take(const v1::De
   return is_partial() ? std::nullopt : std::exchange(arriving_, {});
 }
 
-std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, Circuits& circuits) {
+std::optional<Definitions::Whole> Definitions::TakeOwn(v1::Batch& header, ProgramCache& cache) {
   v1::Encoding& encoding = *header.mutable_encoding();
-  const auto start = [&](const google::protobuf::Message& message, CircuitText::Form form) {
-    return Start(kOwnNumber, circuits.TextOf(message.SerializeAsString(), form));
+  const auto start = [&](const google::protobuf::Message& message, ProgramText::Form form) {
+    return Start(kOwnNumber, cache.TextOf(message.SerializeAsString(), form));
   };
   std::optional<Whole> whole;
   if (!encoding.has_circuit()) {
-    const kernels::Purpose purpose = PurposeOf(header.role());
-    const bool is_wide =
-        purpose != kernels::Purpose::kStates && encoding.qubits() > kernels::kMaxQubits;
-    if (encoding.circuit_number() != 0 || !(is_wide || purpose == kernels::Purpose::kGradient))
+    if (encoding.circuit_number() != 0 || !UseOf(header).IsSlow(encoding.qubits()))
       return std::nullopt;
     v1::Batch wanted;
     wanted.mutable_encoding()->Swap(&encoding);
     wanted.set_columns(CompiledColumns(header));
-    wanted.set_role(purpose == kernels::Purpose::kGram ? v1::ROLE_SYMMETRIC : header.role());
-    whole = start(wanted, CircuitText::Form::kEncoding);
+    wanted.set_role(MethodOf(header.role()) == Method::kGram ? v1::ROLE_SYMMETRIC : header.role());
+    whole = start(wanted, ProgramText::Form::kEncoding);
   } else if (encoding.circuit_number() != 0) {
     Set(kOwnNumber,
         Error(Cause::kBadEncoding, "the encoding has both a circuit and a circuit's number"));
   } else {
-    whole = start(encoding.circuit(), CircuitText::Form::kCircuit);
+    whole = start(encoding.circuit(), ProgramText::Form::kCircuit);
   }
   encoding.clear_circuit();
   encoding.set_circuit_number(kOwnNumber);
   return whole;
 }
 
-Circuits::Result Definitions::Find(const v1::Encoding& encoding) const {
+ProgramCache::Result Definitions::Find(const v1::Encoding& encoding) const {
   const auto found = entries_.find(encoding.circuit_number());
   if (found == entries_.end()) {
     return Error(Cause::kBadFraming, std::format("the call has had no definition of circuit {}",

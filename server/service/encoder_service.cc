@@ -25,8 +25,8 @@ class Call {
   }
 
   // It may outlive the call.
-  Caller caller(kernels::Purpose purpose) const {
-    return {purpose, std::bind_front(&Tokens::Check, &tokens_, authorization_)};
+  Caller caller(Method method) const {
+    return {method, std::bind_front(&Tokens::Check, &tokens_, authorization_)};
   }
 
   // Unless this is OK, the call must end with it and do nothing else.
@@ -67,9 +67,8 @@ class StreamReactor : public Reactor, public Transport {
  public:
   explicit StreamReactor(Call call) : call_(std::move(call)) {}
 
-  Reactor* Start(Streams& streams, kernels::Purpose purpose = kernels::Purpose::kStates) {
-    absl::StatusOr<std::shared_ptr<BatchStream>> stream =
-        streams.Open(*this, call_.caller(purpose));
+  Reactor* Start(Streams& streams, Method method = Method::kEncode) {
+    absl::StatusOr<std::shared_ptr<BatchStream>> stream = streams.Open(*this, call_.caller(method));
     if (stream.ok()) {
       call_.metrics().CountCall(CallKind::kGrpc);
       stream_ = *std::move(stream);
@@ -225,14 +224,14 @@ class EncoderService : public Service {
         streams_(streams),
         doorbells_(doorbells),
         tokens_(tokens),
-        description_(DescriptionOf(context.fleet, context.limits)) {}
+        description_(DescriptionOf(context.runtime.fleet(), context.limits)) {}
 
   BytesReactor* Encode(Context* context) override {
     return (new BatchReactor(CallOf(context)))->Start(streams_);
   }
 
   BytesReactor* Gram(Context* context) override {
-    return (new BatchReactor(CallOf(context)))->Start(streams_, kernels::Purpose::kGram);
+    return (new BatchReactor(CallOf(context)))->Start(streams_, Method::kGram);
   }
 
   grpc::ServerUnaryReactor* EncodeValues(Context* context, const grpc::ByteBuffer* bytes,
@@ -293,8 +292,7 @@ class EncoderService : public Service {
       ABSL_RETURN_IF_ERROR(call.access());
       const std::string& id = request->workspace_id();
       ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(id));
-      ABSL_ASSIGN_OR_RETURN(auto socket,
-                            doorbells_.Open(id, call.caller(kernels::Purpose::kStates)));
+      ABSL_ASSIGN_OR_RETURN(auto socket, doorbells_.Open(id, call.caller(Method::kEncode)));
       ABSL_ASSIGN_OR_RETURN(auto token, workspace->Offer(std::move(socket)));
       response->set_descriptor_token(token);
       return absl::OkStatus();

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "kernels/error.h"
+#include "common/error.h"
 #include "server/service/limits.h"
 
 namespace ketstream::server {

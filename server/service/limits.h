@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "absl/time/time.h"
-#include "kernels/encodings.h"
+#include "server/runtime/program_cache.h"
 
 namespace ketstream::server {
 
@@ -19,8 +19,6 @@ inline constexpr uint64_t kMaxHeaderBytes = uint64_t{3} << 20U;
 inline constexpr uint64_t kMaxPlainBytes = uint64_t{4} << 20U;
 // The most in one packet on a doorbell.
 inline constexpr uint64_t kMaxPacketBytes = uint64_t{64} << 10U;
-// The most in one serialized circuit.
-inline constexpr uint64_t kMaxCircuitBytes = uint64_t{32} << 20U;
 
 struct Limits {
   kernels::PlanLimits plan;
@@ -38,6 +36,8 @@ struct Limits {
   uint64_t max_workspaces = 256;
   uint64_t max_regions = 64;
   bool share_memory_with_any = false;
+
+  ProgramCache::Limits OfPrograms() const { return {circuit_bytes, stall_timeout, plan}; }
 };
 
 }  // namespace ketstream::server

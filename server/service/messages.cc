@@ -7,7 +7,7 @@
 #include <format>
 
 #include "absl/log/check.h"
-#include "kernels/error.h"
+#include "common/error.h"
 #include "server/service/limits.h"
 
 namespace ketstream::server {

@@ -4,7 +4,7 @@
 #include <format>
 #include <vector>
 
-#include "kernels/error.h"
+#include "common/error.h"
 #include "server/service/limits.h"
 
 namespace ketstream::server {

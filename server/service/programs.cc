@@ -2,45 +2,52 @@
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
+#include "server/service/circuit_wire.h"
 #include "server/service/wire.h"
 
 namespace ketstream::server {
 namespace {
 
-// A full cache is emptied. The programs that are in use soon come back.
-constexpr uint64_t kCacheBytes = uint64_t{4} << 20U;
+v1::Batch HeaderIn(const ProgramText& text) {
+  v1::Batch header;
+  CHECK(header.ParseFromString(text.bytes()));
+  return header;
+}
+
+bool IsShort(const ProgramText& text) {
+  if (text.bytes().size() > kLongestShortText) return false;
+  if (text.form() == ProgramText::Form::kCircuit) return true;
+  const v1::Encoding encoding = HeaderIn(text).encoding();
+  // The gates of an encoding that is too wide for states grow with its qubits and repetitions.
+  return encoding.reps() <= 8 && int64_t{std::max(encoding.reps(), 2)} * encoding.qubits() <= 2048;
+}
+
+absl::StatusOr<kernels::Request> RequestIn(const ProgramText& text, uint64_t memory) {
+  if (text.form() == ProgramText::Form::kEncoding) return RequestOf(HeaderIn(text));
+  ABSL_ASSIGN_OR_RETURN(auto source, ParseCircuit(text.bytes(), memory));
+  return kernels::Request{.circuit =
+                              std::make_shared<const kernels::circuit::Circuit>(std::move(source))};
+}
 
 }  // namespace
 
-absl::StatusOr<kernels::Plan> Programs::PlanOf(const v1::Batch& header,
-                                               const Definitions& definitions) {
-  ABSL_ASSIGN_OR_RETURN(auto request, RowsOf(header));
-  const v1::Encoding& encoding = header.encoding();
-  ABSL_ASSIGN_OR_RETURN(auto program,
-                        encoding.circuit_number() != 0 ? definitions.Find(encoding) : Find(header));
-  return kernels::Bind(std::move(program), request, limits_);
+ProgramCache::Result ProgramOf(const v1::Batch& header, const Definitions& definitions,
+                               ProgramCache& cache) {
+  if (header.encoding().circuit_number() != 0) return definitions.Find(header.encoding());
+  // The key is what the encoding is compiled for, padded past a digest's length, and the encoding.
+  const std::array<uint64_t, 5> use = {static_cast<uint64_t>(UseOf(header).reads),
+                                       CompiledColumns(header)};
+  thread_local std::string key;  // It saves an allocation for each batch.
+  key.assign(reinterpret_cast<const char*>(use.data()), sizeof(use));
+  CHECK(header.encoding().AppendToString(&key));
+  if (std::shared_ptr<const kernels::Program> known = cache.Find(key)) return known;
+  ABSL_ASSIGN_OR_RETURN(auto request, RequestOf(header));
+  return cache.CompileNow(key, request);
 }
 
-absl::StatusOr<std::shared_ptr<const kernels::Program>> Programs::Find(const v1::Batch& header) {
-  thread_local std::string key;  // It saves an allocation for each batch.
-  CHECK(header.encoding().SerializeToString(&key));
-  key.push_back(static_cast<char>(PurposeOf(header.role())));
-  const uint64_t columns = CompiledColumns(header);
-  key.append(reinterpret_cast<const char*>(&columns), sizeof(columns));
-  {
-    const absl::MutexLock lock(mutex_);
-    if (const auto found = known_.find(key); found != known_.end()) return found->second;
-  }
-  ABSL_ASSIGN_OR_RETURN(auto request, RequestOf(header));
-  ABSL_ASSIGN_OR_RETURN(auto program, kernels::Compile(request, limits_));
-  const absl::MutexLock lock(mutex_);
-  if (bytes_ > kCacheBytes) {
-    known_.clear();
-    bytes_ = 0;
-  }
-  bytes_ += key.size() + BytesOf(*program);
-  known_.emplace(key, program);
-  return program;
+ProgramCache::Order OrderFor(ProgramCache::Text text) {
+  const bool is_short = IsShort(*text);
+  return {std::move(text), is_short, RequestIn};
 }
 
 }  // namespace ketstream::server

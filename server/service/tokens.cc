@@ -10,8 +10,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "common/error.h"
 #include "common/token_file.h"
-#include "kernels/error.h"
 
 namespace ketstream::server {
 

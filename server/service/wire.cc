@@ -4,7 +4,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/error.h"
+#include "common/error.h"
+#include "kernels/operations/expectations/observables.h"
+#include "kernels/operations/registry.h"
 
 namespace ketstream::server {
 namespace {
@@ -61,27 +63,38 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding) {
   return options;
 }
 
-kernels::Purpose PurposeOf(v1::Role role) {
+const kernels::Operation* OperationOf(v1::Role role) {
+  namespace operations = kernels::operations;
   switch (role) {
+    case v1::ROLE_UNSPECIFIED:
+      return &operations::kStates;
     case v1::ROLE_EXPECT:
-      return kernels::Purpose::kExpectations;
+      return &operations::kExpectations;
     case v1::ROLE_GRADIENT:
-      return kernels::Purpose::kGradient;
+      return &operations::kGradient;
     case v1::ROLE_REFERENCE:
     case v1::ROLE_QUERY:
     case v1::ROLE_SYMMETRIC:
-      return kernels::Purpose::kGram;
-    case v1::ROLE_UNSPECIFIED:
-    // Protocol Buffers adds these two. Each operation refuses a number that is no role.
+      return &operations::kGram;
+    // Protocol Buffers adds these two.
     case v1::Role_INT_MIN_SENTINEL_DO_NOT_USE_:
     case v1::Role_INT_MAX_SENTINEL_DO_NOT_USE_:
       break;
   }
-  return kernels::Purpose::kStates;
+  return nullptr;
+}
+
+Method MethodOf(v1::Role role) {
+  return OperationOf(role) == &kernels::operations::kGram ? Method::kGram : Method::kEncode;
+}
+
+kernels::CompileFor UseOf(const v1::Batch& batch) {
+  const kernels::Operation* operation = OperationOf(batch.role());
+  return operation != nullptr ? operation->use : kernels::CompileFor();
 }
 
 uint64_t CompiledColumns(const v1::Batch& batch) {
-  return batch.role() == v1::ROLE_EXPECT || batch.role() == v1::ROLE_GRADIENT ? batch.columns() : 0;
+  return UseOf(batch).fixes_columns() ? batch.columns() : 0;
 }
 
 absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch) {
@@ -90,7 +103,7 @@ absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch) {
                           .qubits = batch.encoding().qubits(),
                           .columns = CompiledColumns(batch),
                           .options = std::move(options),
-                          .purpose = PurposeOf(batch.role())};
+                          .use = UseOf(batch)};
 }
 
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
@@ -100,21 +113,21 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
                           .columns = batch.columns(),
                           .input = input,
                           .output = output,
-                          .purpose = PurposeOf(batch.role()),
                           .weights = {batch.weights().begin(), batch.weights().end()}};
 }
 
-std::vector<kernels::training::Observable> ObservablesOf(const v1::Batch& batch) {
-  std::vector<kernels::training::Observable> observables;
+kernels::Arguments ArgumentsOf(const v1::Batch& batch) {
+  kernels::Arguments arguments = {.row_gradient = batch.row_gradient(),
+                                  .keeps_rows = batch.role() == v1::ROLE_REFERENCE};
   for (const v1::Observable& each : batch.observables()) {
-    auto& observable = observables.emplace_back();
+    auto& observable = arguments.observables.emplace_back();
     for (const v1::PauliTerm& term : each.terms()) {
       observable.push_back({term.has_coefficient() ? term.coefficient() : 1,
                             term.paulis(),
                             {term.qubits().begin(), term.qubits().end()}});
     }
   }
-  return observables;
+  return arguments;
 }
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
@@ -189,7 +202,7 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   stated.set_max_nodes(kernels::circuit::kMaxNodes);
   stated.set_max_weights(kernels::circuit::kMaxWeights);
   stated.set_max_circuit_bytes(kMaxCircuitBytes);
-  stated.set_max_pauli_terms(kernels::training::kMaxPauliTerms);
+  stated.set_max_pauli_terms(kernels::kMaxPauliTerms);
   stated.set_max_streams(limits.max_streams);
   stated.set_max_idle_calls(limits.max_idle_calls);
   stated.set_stream_batches(limits.stream_batches);

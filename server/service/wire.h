@@ -2,30 +2,37 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "kernels/encodings.h"
-#include "kernels/training/observables.h"
+#include "kernels/encodings/compile.h"
+#include "kernels/operations/operation.h"
 #include "ketstream/v1/encoder.pb.h"
-#include "server/engine/fleet.h"
+#include "server/runtime/fleet.h"
+#include "server/service/admission.h"
 #include "server/service/limits.h"
 
 namespace ketstream::server {
 
 absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding);
 
-// An unknown role counts as a Gram call's, which refuses it too.
-kernels::Purpose PurposeOf(v1::Role role);
+// Null for a number that is no role.
+const kernels::Operation* OperationOf(v1::Role role);
 
-// A request with only the encoding's name, qubits and options, the purpose, and any columns that
+// The RPC that takes batches of this role.
+Method MethodOf(v1::Role role);
+
+// What the batch's operation needs compiled. An unknown role needs only states.
+kernels::CompileFor UseOf(const v1::Batch& batch);
+
+// A request with only the encoding's name, qubits and options, the use, and any columns that
 // compiling needs.
 absl::StatusOr<kernels::Request> RequestOf(const v1::Batch& batch);
 
-// A request with only the batch's purpose, rows, columns, types and weights.
+// A request with only the batch's rows, columns, types and weights.
 absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch);
 
 // Its columns if its encoding is compiled for one length of row, and otherwise zero.
 uint64_t CompiledColumns(const v1::Batch& batch);
 
-std::vector<kernels::training::Observable> ObservablesOf(const v1::Batch& batch);
+kernels::Arguments ArgumentsOf(const v1::Batch& batch);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <format>
 
-#include "kernels/error.h"
+#include "common/error.h"
 #include "server/service/wire.h"
 
 namespace ketstream::server {

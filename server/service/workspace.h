@@ -8,13 +8,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
 #include "ketstream/v1/encoder.pb.h"
-#include "server/engine/fleet.h"
+#include "server/runtime/fleet.h"
 #include "server/service/descriptor_server.h"
 
 namespace ketstream::server {
-
-// What the GPU's kernels need of the arrays that they use where they lie.
-inline constexpr uint64_t kPlaceAlignment = 16;
 
 // A region never goes to another workspace, because a client's mapping of it can't be revoked.
 // Thread-safe.

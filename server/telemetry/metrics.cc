@@ -9,7 +9,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/encodings.h"
+#include "kernels/encodings/compile.h"
 
 namespace ketstream::server {
 
@@ -46,7 +46,7 @@ class Metrics::Series : public prometheus::Collectable {
     PerSpace<OfMemory> memory;
   };
 
-  explicit Series(const Fleet& fleet) {
+  explicit Series(const Runtime& runtime) : programs_(runtime.programs()) {
     NewGauge("build_info", "Always 1.", {{"version", KETSTREAM_VERSION}})->Set(1);
     NewGauge("start_time_seconds", "When the server started, in Unix time.", {})
         ->SetToCurrentTime();
@@ -61,16 +61,19 @@ class Metrics::Series : public prometheus::Collectable {
     compiled_ = NewCounter("compiled_circuits_total", "Circuits that were compiled.", {});
     circuit_bytes_ = NewGauge("circuit_memory_bytes",
                               "Memory of the circuits that are arriving, in use or kept.", {});
-    for (const auto& engine : fleet.engines()) engines_.emplace(engine.get(), NewEngine(*engine));
+    for (const auto& engine : runtime.fleet().engines())
+      engines_.emplace(engine.get(), NewEngine(*engine));
   }
 
   const OfEngine& of(const Engine& engine) const { return engines_.at(&engine); }
   Counter& calls(CallKind kind) const { return *calls_[static_cast<int>(kind)]; }
-  Counter& compiled() const { return *compiled_; }
-  Gauge& circuit_bytes() const { return *circuit_bytes_; }
   Counter& errors(Cause cause) const { return *errors_[static_cast<int>(cause)]; }
 
   std::vector<prometheus::MetricFamily> Collect() const override {
+    const absl::MutexLock lock(collecting_);
+    const ProgramCache::Usage programs = programs_.usage();
+    compiled_->Increment(static_cast<double>(programs.orders_compiled) - compiled_->Value());
+    circuit_bytes_->Set(static_cast<double>(programs.bytes));
     for (const auto& [engine, series] : engines_) {
       const MemoryPool::Usage usage = engine->memory().usage();
       series.queued->Set(static_cast<double>(engine->queued()));
@@ -151,6 +154,8 @@ class Metrics::Series : public prometheus::Collectable {
     return series;
   }
 
+  const ProgramCache& programs_;
+  mutable absl::Mutex collecting_;
   prometheus::Registry registry_;
   std::array<Counter*, kCauseCount> errors_ = {};
   std::vector<Counter*> calls_;
@@ -163,7 +168,7 @@ struct Metrics::Endpoint : prometheus::Exposer {
   using Exposer::Exposer;
 };
 
-Metrics::Metrics(const Fleet& fleet) : series_(std::make_shared<Series>(fleet)) {}
+Metrics::Metrics(const Runtime& runtime) : series_(std::make_shared<Series>(runtime)) {}
 
 Metrics::~Metrics() = default;
 
@@ -192,7 +197,8 @@ absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
   return absl::StrCat(address.substr(0, colon + 1), endpoint_->GetListeningPorts().front());
 }
 
-void Metrics::CountPart(const Engine& engine, const Work& work, const Output& output) {
+void Metrics::PartEnded(const Engine& engine, const Work& work, const Output& output) {
+  if (!work.status().ok()) return;
   const kernels::Plan& plan = work.plan();
   const Series::OfEngine& series = series_->of(engine);
   const Series::OfEncoding& counters = series.encodings.at(plan.program->encoding);
@@ -209,12 +215,6 @@ void Metrics::CountPart(const Engine& engine, const Work& work, const Output& ou
 }
 
 void Metrics::CountCall(CallKind kind) { series_->calls(kind).Increment(); }
-
-void Metrics::CountCompiled() { series_->compiled().Increment(); }
-
-void Metrics::AddCircuitBytes(int64_t change) {
-  series_->circuit_bytes().Increment(static_cast<double>(change));
-}
 
 void Metrics::CountError(Cause cause) { series_->errors(cause).Increment(); }
 

@@ -5,27 +5,25 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/error.h"
-#include "server/engine/fleet.h"
+#include "common/error.h"
+#include "server/runtime/runtime.h"
 
 namespace ketstream::server {
 
 enum class CallKind : uint8_t { kGrpc, kDoorbell, kWorkspace };
 
 // Every series exists from the start, and no label holds text from a client. Thread-safe.
-class Metrics {
+class Metrics : public Observer {
  public:
-  explicit Metrics(const Fleet& fleet);
-  ~Metrics();
+  explicit Metrics(const Runtime& runtime);
+  ~Metrics() override;
 
   // Serves /metrics on "host:port", and returns that with the port that was chosen.
   absl::StatusOr<std::string> Serve(const std::string& address);
 
-  // For a part that has succeeded. A batch counts once, with its last part.
-  void CountPart(const Engine& engine, const Work& work, const Output& output);
+  // A batch that succeeds counts once, with its last part.
+  void PartEnded(const Engine& engine, const Work& work, const Output& output) override;
   void CountCall(CallKind kind);
-  void CountCompiled();
-  void AddCircuitBytes(int64_t change);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);
   void AddStreams(const Engine& engine, int change);

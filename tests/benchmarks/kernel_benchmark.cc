@@ -9,7 +9,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
-#include "kernels/training/task.h"
+#include "kernels/operations/operation.h"
+#include "kernels/operations/registry.h"
 #include "tests/benchmarks/floors.h"
 #include "tests/support/circuits.h"
 #include "tests/support/cuda_batch.h"
@@ -19,7 +20,7 @@ namespace {
 
 using kernels::Request;
 using kernels::ScalarType;
-using kernels::training::Task;
+using kernels::Task;
 
 constexpr uint64_t kOutputBytes = uint64_t{1} << 30U;
 
@@ -162,17 +163,19 @@ void AddCircuit(std::string_view name, const kernels::circuit::Circuit& circuit,
 }
 
 // One of a training step's two calls: 256 rows through the reference circuit, to Z on each qubit.
-void RunTraining(benchmark::State& state, int qubits, ScalarType output, Task::Result result) {
+void RunTraining(benchmark::State& state, int qubits, ScalarType output,
+                 const kernels::Operation* operation) {
   const kernels::cuda::Backend gpu = *kernels::cuda::Backend::Create({});
   Random random(1);
   Batch batch = BatchFor(LayersCircuit(qubits, 4), {.rows = 256, .output = output}, random);
-  batch.request.purpose = kernels::Purpose::kGradient;
-  std::vector<kernels::training::Observable> observables;
+  batch.request.use.gradient = true;
+  std::vector<kernels::Observable> observables;
   for (uint32_t q = 0; std::cmp_less(q, qubits); ++q) observables.push_back({{1, "Z", {q}}});
-  const Task task = *Task::From(*MakePlan(batch.request), observables, result);
-  const auto procedure = kernels::training::Procedure::For(gpu, task, gpu.jobs().group_bytes());
+  const Task task = *operation->check(*MakePlan(batch.request), {observables, true});
+  const auto procedure = std::get<kernels::Operation::PlanGroups>(operation->plan)(
+      gpu, task, gpu.jobs().group_bytes());
   CHECK_EQ(procedure->group_rows(), task.plan.shape.rows);
-  CudaBatch memory(batch.Bytes(), task.input_bytes(), task.output_bytes(),
+  CudaBatch memory(batch.Bytes(), task.inputs.bytes(), task.outputs.bytes(),
                    procedure->scratch_bytes());
   const kernels::Loops loops = procedure->GroupAt(0, memory.arrays());
   while (state.KeepRunning())
@@ -180,10 +183,10 @@ void RunTraining(benchmark::State& state, int qubits, ScalarType output, Task::R
 }
 
 void AddTraining(int qubits, ScalarType output) {
-  for (const auto& [name, result] : {std::pair("expect", Task::Result::kExpectations),
-                                     {"gradient", Task::Result::kWholeGradient}}) {
+  for (const auto& [name, operation] : {std::pair("expect", &kernels::operations::kExpectations),
+                                        {"gradient", &kernels::operations::kGradient}}) {
     benchmark::RegisterBenchmark(std::format("training+{}/{}/{}", name, NameOf(output), qubits),
-                                 RunTraining, qubits, output, result)
+                                 RunTraining, qubits, output, operation)
         ->UseManualTime()
         ->Iterations(1)
         ->Unit(benchmark::kMillisecond);

@@ -1,7 +1,7 @@
 // Circuits on both engines, against the oracle.
 #include <gmock/gmock.h>
 
-#include "kernels/error.h"
+#include "common/error.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/support/circuits.h"
 

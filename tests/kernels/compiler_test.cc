@@ -1,8 +1,8 @@
 // The circuit compiler by itself: what it refuses, and how much it saves.
 #include <gmock/gmock.h>
 
-#include "kernels/circuit/compiled.h"
-#include "kernels/error.h"
+#include "common/error.h"
+#include "kernels/compiler/compiled.h"
 #include "tests/support/circuits.h"
 
 namespace ketstream::testing {

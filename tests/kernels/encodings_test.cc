@@ -1,11 +1,10 @@
-#include "kernels/encodings.h"
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <limits>
 
-#include "kernels/error.h"
+#include "common/error.h"
+#include "kernels/encodings/compile.h"
 
 namespace ketstream::kernels {
 namespace {

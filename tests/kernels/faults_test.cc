@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "kernels/error.h"
+#include "common/error.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace ketstream::testing {

@@ -41,8 +41,8 @@ def test_block_takes_a_barrier_for_each_team_and_not_all_sixteen(tmp_path):
     ["built", *[pytest.param(each, marks=pytest.mark.long) for each in (75, 80, 86, 89, 100, 120)]],
 )
 def test_passes_move_no_register_into_predicates(architecture, source, kernel, tmp_path):
-    """HasBit, in kernels/circuit/interpreter.h, says how ptxas gets those instructions wrong."""
-    code = ROOT / f"build/kernels/CMakeFiles/ketstream_kernels_cuda.dir/cuda/{source}.cu.o"
+    """HasBit, in kernels/backend/interpreter.h, says how ptxas gets those instructions wrong."""
+    code = ROOT / f"build/kernels/CMakeFiles/ketstream_cuda.dir/cuda/{source}.cu.o"
     if architecture != "built":
         code = tmp_path / "kernel.cubin"
         compile_for(architecture, ROOT / f"kernels/cuda/{source}.cu", code)

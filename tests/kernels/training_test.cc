@@ -5,16 +5,20 @@
 #include <numeric>
 
 #include "absl/log/check.h"
+#include "common/error.h"
 #include "common/sizes.h"
-#include "kernels/error.h"
+#include "kernels/operations/registry.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/support/circuits.h"
 
 namespace ketstream::testing {
 namespace {
 
-using kernels::training::Observable;
-using kernels::training::Task;
+using kernels::Observable;
+using kernels::Operation;
+using kernels::Task;
+using kernels::operations::kExpectations;
+using kernels::operations::kGradient;
 
 constexpr uint64_t kLargeGroups = uint64_t{1} << 26U;
 
@@ -40,10 +44,10 @@ long double OracleExpectation(const std::vector<Exact>& state, const Observable&
 
 // A batch, and a loss that is linear in its expectations or, with no observables, in its states.
 struct Problem {
-  Task TaskFor(Task::Result result) const {
+  Task TaskFor(const Operation& operation) const {
     kernels::Request request = batch.request;
-    request.purpose = kernels::Purpose::kGradient;
-    absl::StatusOr<Task> task = Task::From(*MakePlan(request), observables, result);
+    request.use = kGradient.use;
+    absl::StatusOr<Task> task = operation.check(*MakePlan(request), {observables, true});
     CHECK_OK(task);
     return *std::move(task);
   }
@@ -144,17 +148,17 @@ class TrainingTest : public KernelTest {
     const uint64_t group_bytes =
         Between(random(), 0, 1) == 0 ? kLargeGroups : 2 * 32 << request.qubits;
     if (!problem.observables.empty()) {
-      std::vector<std::byte> output = backend().Train(problem.TaskFor(Task::Result::kExpectations),
+      std::vector<std::byte> output = backend().Train(kExpectations, problem.TaskFor(kExpectations),
                                                       problem.batch.Bytes(), group_bytes);
       ASSERT_LE(Distance(ValuesIn(output, problem.value_type()), problem.ValuesOf(problem.batch)),
                 single ? 1e-4 : 1e-12);
     }
-    const Task task = problem.TaskFor(Task::Result::kWholeGradient);
-    std::vector<std::byte> output = backend().Train(task, problem.Input(), group_bytes);
+    const Task task = problem.TaskFor(kGradient);
+    std::vector<std::byte> output = backend().Train(kGradient, task, problem.Input(), group_bytes);
     for (const bool of_rows : {false, true}) {
       const std::vector<Value> gradient =
           of_rows
-              ? ValuesIn(std::span(output).subspan(task.row_gradient_offset()), request.input)
+              ? ValuesIn(std::span(output).subspan(task.outputs.OffsetOf(1)), request.input)
               : ValuesIn(std::span(output).first(8 * request.weights.size()), ScalarType::kFloat64);
       const std::vector<Value> way =
           RandomValues(gradient.size(), of_rows && IsComplex(request.input));
@@ -257,8 +261,8 @@ kernels::circuit::Circuit CircuitWithFlips(int qubits, Gate::Kind flip) {
 
 TEST_P(TrainingTest, GradientIsProportionalToCotangentsOfAnySize) {
   const auto gradient_of = [&](const Problem& problem, double size) {
-    std::vector<std::byte> output = backend().Train(problem.TaskFor(Task::Result::kWholeGradient),
-                                                    problem.Input(), kLargeGroups);
+    std::vector<std::byte> output =
+        backend().Train(kGradient, problem.TaskFor(kGradient), problem.Input(), kLargeGroups);
     std::vector<Value> values = ValuesIn(output, ScalarType::kFloat64);
     for (Value& each : values) each /= size;
     return values;
@@ -314,17 +318,17 @@ TEST_P(TrainingTest, BitsDontDependOnTheGroups) {
   for (const auto [qubits, rows] : {std::pair(3, 1500U), {9, 70U}, {14, 5U}}) {
     const Problem problem =
         ProblemOf(BatchFor(LayersCircuit(qubits, 2), {.rows = rows}, random()), 3);
-    for (const auto result : {Task::Result::kExpectations, Task::Result::kWholeGradient}) {
-      const Task task = problem.TaskFor(result);
-      EXPECT_TRUE(backend().Train(task, problem.Input(), kLargeGroups) ==
-                  backend().Train(task, problem.Input(), 100'000));
+    for (const Operation* operation : {&kExpectations, &kGradient}) {
+      const Task task = problem.TaskFor(*operation);
+      EXPECT_TRUE(backend().Train(*operation, task, problem.Input(), kLargeGroups) ==
+                  backend().Train(*operation, task, problem.Input(), 100'000));
     }
   }
 }
 
 TEST_P(TrainingTest, NoRowsGiveZeros) {
   const Problem problem = ProblemOf(BatchFor(LayersCircuit(3, 1), {.rows = 0}, random()), 1);
-  EXPECT_THAT(backend().Train(problem.TaskFor(Task::Result::kWholeGradient), {}, kLargeGroups),
+  EXPECT_THAT(backend().Train(kGradient, problem.TaskFor(kGradient), {}, kLargeGroups),
               ::testing::AllOf(::testing::SizeIs(48), ::testing::Each(std::byte{0})));
 }
 
@@ -339,7 +343,7 @@ TEST_P(HugeTrainingTest, WideRows) {
       {{{1, "X", {0}}, {1, "X", {13}}, {1, "X", {26}}}},
       {1}};
   std::vector<std::byte> output =
-      backend().Train(problem.TaskFor(Task::Result::kWholeGradient), problem.Input(), kLargeGroups);
+      backend().Train(kGradient, problem.TaskFor(kGradient), problem.Input(), kLargeGroups);
   const std::vector<Value> gradient = ValuesIn(output, ScalarType::kFloat64);
   for (int q = 0; q < kQubits; ++q) {
     const double expected = q % 13 == 0 ? -2 * std::sin(2 * problem.batch.values[q].real()) : 0;

@@ -233,7 +233,7 @@ TEST(BatchStreamTest, GramStreamsThatRunTogetherAreAnsweredOrCancelledAlone) {
   Harness harness({}, OpenCpu(2), uint64_t{2} << 20U);
   const auto run = [&](bool cancels) {
     TestClient client;
-    client.Start(harness.streams(), kernels::Purpose::kGram);
+    client.Start(harness.streams(), Method::kGram);
     auto outcomes = std::async(std::launch::async, [&] {
       std::map<uint64_t, uint64_t> entries;
       while (const std::optional<v1::EncodeResponse> response = client.Receive()) {

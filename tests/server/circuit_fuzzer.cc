@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "absl/log/check.h"
-#include "kernels/error.h"
+#include "common/error.h"
 #include "ketstream/v1/encoder.pb.h"
 #include "server/service/circuit_wire.h"
 #include "tests/support/accuracy.h"

@@ -1,4 +1,4 @@
-#include "server/engine/fair_queue.h"
+#include "server/runtime/fair_queue.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,11 +1,11 @@
-#include "server/engine/memory_pool.h"
+#include "server/runtime/memory_pool.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <future>
 
-#include "kernels/error.h"
+#include "common/error.h"
 #include "tests/support/batches.h"
 
 namespace ketstream::server {

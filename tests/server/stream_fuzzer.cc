@@ -160,7 +160,7 @@ class Session {
   Session(Input& input, Harness& harness)
       : input_(input), harness_(harness), gram_(input.ConsumeBool()) {
     if (input.ConsumeBool()) std::tie(workspace_, region_) = harness.OpenWorkspaceWithRegion();
-    client_.Start(harness.streams(), gram_ ? kernels::Purpose::kGram : kernels::Purpose::kStates);
+    client_.Start(harness.streams(), gram_ ? Method::kGram : Method::kEncode);
   }
 
   void Run() {

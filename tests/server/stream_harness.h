@@ -14,8 +14,8 @@ namespace ketstream::server {
 
 class TestClient : public Transport {
  public:
-  void Start(Streams& streams, kernels::Purpose purpose = kernels::Purpose::kStates) {
-    stream_ = *streams.Open(*this, {purpose});
+  void Start(Streams& streams, Method method = Method::kEncode) {
+    stream_ = *streams.Open(*this, {method});
     stream_->Start();
   }
   // As gRPC does when a call is cut.
@@ -112,7 +112,8 @@ class Harness {
  public:
   explicit Harness(const Limits& limits = {}, std::unique_ptr<Device> device = OpenCpu(2),
                    uint64_t budget = uint64_t{256} << 20U)
-      : limits_(limits), fleet_(MakeFleet(std::move(device), {.host = budget})) {}
+      : limits_(limits),
+        runtime_(MakeFleet(std::move(device), {.host = budget}), limits.OfPrograms()) {}
 
   Streams& streams() { return streams_; }
   Workspaces& workspaces() { return workspaces_; }
@@ -121,7 +122,7 @@ class Harness {
   Descriptor OpenDoorbell(const std::string& workspace) { return *doorbells_->Open(workspace, {}); }
 
   uint64_t reserved_bytes() const {
-    const MemoryPool::Usage usage = fleet_.engines().front()->memory().usage();
+    const MemoryPool::Usage usage = runtime_.fleet().engines().front()->memory().usage();
     return usage.batches.host + usage.references.host + usage.regions.host;
   }
 
@@ -143,27 +144,25 @@ class Harness {
   int fatal_errors() const { return fatal_errors_; }
 
  private:
-  Fleet MakeFleet(std::unique_ptr<Device> device, Bytes budget) {
+  std::unique_ptr<Fleet> MakeFleet(std::unique_ptr<Device> device, Bytes budget) {
     std::vector<std::unique_ptr<Engine>> engines;
     engines.push_back(*Engine::Create(
         std::move(device), {.name = "cpu",
                             .memory = {{budget, {.host = budget.host / 4}, budget, budget}},
                             .workspace_limit = budget,
                             .on_fatal = [this](const absl::Status&) { ++fatal_errors_; }}));
-    return Fleet(std::move(engines));
+    return std::make_unique<Fleet>(std::move(engines));
   }
 
   std::atomic<int> fatal_errors_ = 0;
   Limits limits_;
   std::unique_ptr<DescriptorServer> descriptors_ = *DescriptorServer::Create({}, true);
-  Fleet fleet_;
-  Metrics metrics_{fleet_};
-  Workspaces workspaces_{fleet_, *descriptors_, metrics_, limits_};
+  Runtime runtime_;
+  Metrics metrics_{runtime_};
+  Workspaces workspaces_{runtime_.fleet(), *descriptors_, metrics_, limits_};
   Admission admission_{limits_};
-  Programs programs_{limits_.plan};
-  Circuits circuits_{limits_, metrics_};
   TestClock clock_;
-  Streams streams_{{fleet_, workspaces_, programs_, circuits_, metrics_, limits_, admission_,
+  Streams streams_{{runtime_, workspaces_, metrics_, limits_, admission_,
                     std::bind_front(&TestClock::Now, &clock_),
                     std::bind_front(&TestClock::Later, &clock_)}};
   std::unique_ptr<Doorbells> doorbells_ = *Doorbells::Create(streams_, metrics_);

@@ -1,4 +1,4 @@
-#include "server/engine/tiling.h"
+#include "kernels/operations/gram/tiling.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 
 #include "tests/support/batches.h"
 
-namespace ketstream::server {
+namespace ketstream::kernels {
 namespace {
 
 using testing::Between;
@@ -54,4 +54,4 @@ TEST(TilingTest, TilesCoverTheMatrixOnceAndFindTheirFeaturesInPlace) {
 }
 
 }  // namespace
-}  // namespace ketstream::server
+}  // namespace ketstream::kernels

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "absl/log/check.h"
-#include "kernels/cpu/kernels.h"
-#include "kernels/fault.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/encodings/fault.h"
 #include "kernels/math/norm.h"
 
 namespace ketstream::testing {
@@ -63,17 +63,19 @@ absl::Status Backend::Encode(const Batch& batch, uint64_t repeats) {
   return kernels::FaultStatus(fault, *plan, &input.at(EvidenceOf(fault, *plan).offset), 0);
 }
 
-std::vector<std::byte> Backend::Train(const kernels::training::Task& task,
-                                      std::span<const std::byte> input, uint64_t group_bytes) {
-  const auto procedure = kernels::training::Procedure::For(device(), task, group_bytes);
+std::vector<std::byte> Backend::Train(const kernels::Operation& operation,
+                                      const kernels::Task& task, std::span<const std::byte> input,
+                                      uint64_t group_bytes) {
+  const auto procedure =
+      std::get<kernels::Operation::PlanGroups>(operation.plan)(device(), task, group_bytes);
   const auto make = [&](const kernels::Arrays& arrays) {
     kernels::Loops loops;
     for (int64_t row = 0; row == 0 || row < task.plan.shape.rows; row += procedure->group_rows())
       std::ranges::move(procedure->GroupAt(row, arrays), std::back_inserter(loops));
     return loops;
   };
-  CHECK_EQ(Run(input, task.output_bytes(), procedure->scratch_bytes(), make), kernels::kNoFault);
-  std::vector<std::byte> output(task.output_bytes());
+  CHECK_EQ(Run(input, task.outputs.bytes(), procedure->scratch_bytes(), make), kernels::kNoFault);
+  std::vector<std::byte> output(task.outputs.bytes());
   CopyOut(0, output);
   return output;
 }

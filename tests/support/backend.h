@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "kernels/training/task.h"
+#include "kernels/operations/operation.h"
 #include "tests/support/batches.h"
 
 namespace ketstream::testing {
@@ -20,7 +20,7 @@ class Backend {
   absl::Status Encode(const Batch& batch, uint64_t repeats = 1);
 
   // The output of a task that has no fault, with its rows in groups of about `group_bytes`.
-  std::vector<std::byte> Train(const kernels::training::Task& task,
+  std::vector<std::byte> Train(const kernels::Operation& operation, const kernels::Task& task,
                                std::span<const std::byte> input, uint64_t group_bytes);
 
   // Amplitudes of the last batch, counted from its first row's first.

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/encodings.h"
+#include "kernels/encodings/compile.h"
 
 namespace ketstream::testing {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/backend.h"
 
 namespace ketstream::testing {
 

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/status/status_macros.h"
-#include "kernels/error.h"
-#include "server/engine/device.h"
+#include "common/error.h"
+#include "server/runtime/device.h"
 
 namespace ketstream::testing {
 
@@ -52,6 +52,7 @@ class FailingDevice : public server::Device, private kernels::Backend {
     std::unique_ptr<Worker> real_;
   };
 
+  Traits traits() const override { return real_->backend().traits(); }
   uint64_t ScratchBytes(const kernels::Plan& plan) const override {
     return real_->backend().ScratchBytes(plan);
   }

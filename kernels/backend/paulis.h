@@ -1,0 +1,120 @@
+// Pauli strings on 16 of a state's amplitudes, for host and device code.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/compiler/code.h"
+
+namespace ketstream::kernels {
+
+// It makes amplitude i into that of i ^ `flips`, times the coefficient, times i if `imaginary`, and
+// negated by the parity of i & `signs`.
+struct PauliTerm {
+  double coefficient;
+  uint32_t flips;
+  uint32_t signs;
+  // Whose term it is.
+  uint32_t observable;
+  bool imaginary;
+
+  constexpr bool MovesAs(const PauliTerm& other) const {
+    return flips == other.flips && imaginary == other.imaginary;
+  }
+};
+
+// As a circuit's threads do, 256 shares make a tile, and neighbours have neighbouring amplitudes.
+template <typename Real>
+class PauliShare {
+ public:
+  static constexpr int kSize = circuit::kRegisterAmplitudes;
+
+  // `number` counts the shares of the row that `state` is.
+  KETSTREAM_INLINE PauliShare(const Complex<Real>* state, int qubits, uint32_t number)
+      : state_(state),
+        shift_(std::min(circuit::PaddedQubits(qubits), +circuit::kTileBits) -
+               circuit::kRegisterQubits),
+        first_((number >> shift_ << shift_ << circuit::kRegisterQubits) | number % (1U << shift_)),
+        size_(1 << std::min(qubits, +circuit::kRegisterQubits)) {}
+
+  // Calls `add(observable, sum)` with its part of each expectation.
+  template <typename Add>
+  KETSTREAM_INLINE void Measure(const PauliTerm* terms, int count, Add add) const {
+    std::array<Real, kSize> products = {};
+    double sum = 0;
+    for (int t = 0; t < count; ++t) {
+      const PauliTerm term = terms[t];
+      if (t == 0 || !term.MovesAs(terms[t - 1])) {
+        ForEach([&](int k, uint32_t index) {
+          const Complex<Real> moved = Moved(term, index);
+          products[k] = state_[index].re * moved.re + state_[index].im * moved.im;
+        });
+      }
+      std::array<Real, kSize> sums = products;
+      KETSTREAM_UNROLL_ON_GPU
+      for (int bit = circuit::kRegisterQubits - 1; bit >= 0; --bit) {
+        KETSTREAM_UNROLL_ON_GPU
+        for (int k = 0; k < kSize / 2; ++k) {
+          if (k >> bit == 0) sums[k] += SignOf(term, bit) * sums[k + (1 << bit)];
+        }
+      }
+      sum += OwnCoefficient(term) * sums[0];
+      if (t + 1 < count && terms[t + 1].observable == term.observable) continue;
+      add(term.observable, sum);
+      sum = 0;
+    }
+  }
+
+  // Sets its amplitudes of `out` to the terms' sum applied to the state, or `adds` that. Each term
+  // is multiplied by its observable's entry of `weights`, and by `scale`.
+  KETSTREAM_INLINE void Apply(const PauliTerm* terms, int count, const Real* weights, double scale,
+                              bool adds, Complex<Real>* out) const {
+    std::array<Complex<Real>, kSize> sums = {};
+    if (adds) ForEach([&](int k, uint32_t index) { sums[k] = out[index]; });
+    std::array<Real, kSize> factors = {};
+    for (int t = 0; t < count; ++t) {
+      const PauliTerm term = terms[t];
+      std::array<Real, kSize> own = {
+          static_cast<Real>(OwnCoefficient(term) * weights[term.observable] * scale)};
+      KETSTREAM_UNROLL_ON_GPU
+      for (int bit = 0; bit < circuit::kRegisterQubits; ++bit) {
+        KETSTREAM_UNROLL_ON_GPU
+        for (int k = 0; k < kSize / 2; ++k) {
+          if (k >> bit == 0) own[k + (1 << bit)] = SignOf(term, bit) * own[k];
+        }
+      }
+      ForEach([&](int k, uint32_t /*index*/) { factors[k] += own[k]; });
+      if (t + 1 < count && term.MovesAs(terms[t + 1])) continue;
+      ForEach([&](int k, uint32_t index) { sums[k] = sums[k] + Moved(term, index) * factors[k]; });
+      factors = {};
+    }
+    ForEach([&](int k, uint32_t index) { out[index] = sums[k]; });
+  }
+
+ private:
+  template <typename Visit>
+  KETSTREAM_INLINE void ForEach(Visit visit) const {
+    KETSTREAM_UNROLL_ON_GPU
+    for (int k = 0; k < kSize; ++k) {
+      if (k < size_) visit(k, first_ | k << shift_);
+    }
+  }
+
+  KETSTREAM_INLINE Complex<Real> Moved(const PauliTerm& term, uint32_t index) const {
+    const Complex<Real> other = state_[index ^ term.flips];
+    return term.imaginary ? Complex<Real>{-other.im, other.re} : other;
+  }
+  KETSTREAM_INLINE Real SignOf(const PauliTerm& term, int bit) const {
+    return (term.signs >> (shift_ + bit) & 1U) != 0 ? -1 : 1;
+  }
+  KETSTREAM_INLINE double OwnCoefficient(const PauliTerm& term) const {
+    return circuit::IsOdd(first_ & term.signs) ? -term.coefficient : term.coefficient;
+  }
+
+  const Complex<Real>* state_;
+  int shift_;
+  uint32_t first_;
+  int size_;
+};
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,80 @@
+// The two kernels on states that each backend writes in its own way: measuring Pauli strings, and a
+// pass of the backward sweep.
+#pragma once
+
+#include "common/sizes.h"
+#include "kernels/backend/paulis.h"
+#include "kernels/compiler/adjoint_code.h"
+#include "kernels/math/shape.h"
+
+namespace ketstream::kernels {
+
+// Partial sums. For each of some rows, each part has a number for each slot.
+struct PartialSums {
+  double* first;
+  int64_t in_row;
+  int64_t outputs;
+  // After folding, only every so manyth part counts.
+  int64_t stride = 1;
+
+  constexpr int64_t left() const { return CeilDiv(in_row, stride); }
+  KETSTREAM_INLINE double& At(int64_t row, int64_t sum_index, int64_t output) const {
+    return first[(row * in_row + sum_index * stride) * outputs + output];
+  }
+  KETSTREAM_INLINE double Sum(int64_t row, int64_t begin, int64_t end, int64_t output) const {
+    double sum = 0;
+    for (int64_t sum_index = begin; sum_index < end; ++sum_index) sum += At(row, sum_index, output);
+    return sum;
+  }
+};
+
+// Some terms, and the states that they act on. An index is one PauliShare.
+struct OnStates {
+  const PauliTerm* terms;
+  int count;
+  int qubits;
+  AnyArray states;
+
+  constexpr int share_bits() const {
+    return circuit::PaddedQubits(qubits) - circuit::kRegisterQubits;
+  }
+  template <typename Real>
+  KETSTREAM_INLINE PauliShare<Real> ShareOf(const Complex<Real>* all, int64_t i) const {
+    return {all + (i >> share_bits() << qubits), qubits,
+            static_cast<uint32_t>(i & ((1 << share_bits()) - 1))};
+  }
+};
+
+// Each engine runs this in its own way, and adds up the shares of a part. A slot is an observable,
+// counted from the first term's.
+struct Measure {
+  OnStates on;
+  PartialSums partial_sums;
+};
+
+// A group of rows on its way back through a circuit.
+struct BackwardGroup {
+  Shape shape;
+  // The tables of the circuit's inverse.
+  circuit::Code code;
+  circuit::AdjointCode adjoint;
+  AnyArray states;
+  AnyArray cotangents;
+  // The values of the angles' expressions, as [value][row].
+  double* values;
+};
+
+// Each engine runs this in its own way: one pass of the inverse over the states and their
+// cotangents. An index is a tile, counted from `first_tile`, and a slot is one of the `probes`.
+struct BackwardPass {
+  BackwardGroup group;
+  circuit::Pass pass;
+  circuit::ProbeRange probes;
+  int64_t first_tile;
+  // If not, nothing needs the two arrays afterwards.
+  bool stores;
+  void* coefficients;
+  PartialSums partial_sums;
+};
+
+}  // namespace ketstream::kernels

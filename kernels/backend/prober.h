@@ -1,0 +1,160 @@
+// Takes the torques around an op, on either engine. Beside what interpreter.h lists, a Thread
+// gives:
+//
+//   Add(probe, sums, fours, op)   Of 16 sums, adds the fours that have their bit to the probes from
+//                                 that one on, if the place meets the op's controls.
+//   AddSigned(probes, sum)        Adds to each, negated by the parity of its bits of the place.
+#pragma once
+
+#include "kernels/backend/interpreter.h"
+#include "kernels/compiler/adjoint_code.h"
+
+namespace ketstream::kernels::circuit {
+
+template <typename Thread>
+class Prober {
+ public:
+  using Number = Thread::Number;
+  using Registers = Interpreter<Thread>::Registers;
+  // For each qubit of the window, the torques of |0><0| and |1><1|.
+  using Diagonals = std::array<std::array<Number, 2>, kRegisterQubits>;
+
+  KETSTREAM_INTERPRETER Prober(const Thread& thread, const AdjointCode& code,
+                               const Registers& state, const Registers& cotangent)
+      : thread_(thread), code_(code), state_(state), cotangent_(cotangent) {}
+
+  // `probe` is the op's first. The result goes to After.
+  KETSTREAM_INTERPRETER Diagonals Before(const Op& op, uint32_t probe) const {
+    if (probe == kNoProbes) return {};
+    if (op.code == Op::kMirrorLayer) return OfDiagonals();
+    op.has_gadgets() ? Gadgets(op) : Matrices(op, probe);
+    return {};
+  }
+
+  KETSTREAM_INTERPRETER void After(const Op& op, uint32_t probe, const Diagonals& before) const {
+    if (probe == kNoProbes || op.code != Op::kMirrorLayer) return;
+    thread_.Add(probe, OfLayer<false>(op.targets(), before), op.targets(), op);
+  }
+
+ private:
+  using Sixteen = std::array<Number, kRegisterAmplitudes>;
+
+  KETSTREAM_INTERPRETER void Matrices(const Op& op, uint32_t probe) const {
+    Sixteen sums = {};
+    if (op.code < Op::kFlip) {
+      if ((op.code & 2U) == 0) {
+        (op.code & 1U) == 0 ? OfControlled<0>(op.amplitudes, sums)
+                            : OfControlled<1>(op.amplitudes, sums);
+      } else {
+        (op.code & 1U) == 0 ? OfControlled<2>(op.amplitudes, sums)
+                            : OfControlled<3>(op.amplitudes, sums);
+      }
+      return thread_.Add(probe, sums, 1, op);
+    }
+    sums = op.code == Op::kTable ? MatrixElements() : OfLayer<true>(op.targets(), OfDiagonals());
+    thread_.Add(probe, sums, op.code == Op::kTable ? 15 : op.targets(), op);
+  }
+
+  KETSTREAM_INTERPRETER Number MatrixElement(int i) const {
+    return cotangent_[i].re * state_[i].im - cotangent_[i].im * state_[i].re;
+  }
+
+  KETSTREAM_INTERPRETER Sixteen MatrixElements() const {
+    Sixteen each;
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kRegisterAmplitudes; ++i) each[i] = MatrixElement(i);
+    return each;
+  }
+
+  // The torques of X and of Y, over the pairs that differ in `bit` and whose first is `chosen`.
+  template <bool kAllChosen>
+  KETSTREAM_INTERPRETER std::array<Number, 2> Across(int bit, uint32_t chosen = 0) const {
+    // Four chains of products keep a GPU's pipe full.
+    std::array<Number, 4> halves = {};
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
+      if ((i >> bit & 1) != 0 || !(kAllChosen || HasBit(chosen, i))) continue;
+      const auto& a = cotangent_[i];
+      const auto& b = cotangent_[i | 1 << bit];
+      const auto& x = state_[i];
+      const auto& y = state_[i | 1 << bit];
+      halves[0] = halves[0] + a.re * y.im - a.im * y.re;
+      halves[1] = halves[1] + b.re * x.im - b.im * x.re;
+      halves[2] = halves[2] + b.re * x.re + b.im * x.im;
+      halves[3] = halves[3] + a.re * y.re + a.im * y.im;
+    }
+    return {halves[0] + halves[1], halves[2] - halves[3]};
+  }
+
+  template <int kBit>
+  KETSTREAM_INTERPRETER void OfControlled(uint32_t chosen, Sixteen& sums) const {
+    KETSTREAM_UNROLL_ON_GPU
+    for (int i = 0; i < kRegisterAmplitudes; ++i) {
+      if (HasBit(chosen, i)) sums[i >> kBit & 1] += MatrixElement(i);
+    }
+    const auto [x, y] = Across<false>(kBit, chosen);
+    sums[2] = x;
+    sums[3] = y;
+  }
+
+  KETSTREAM_INTERPRETER Diagonals OfDiagonals() const {
+    const Sixteen sums = MatrixElements();
+    // By the window's lower two bits, and by its upper two.
+    std::array<std::array<Number, 4>, 2> fours;
+    KETSTREAM_UNROLL_ON_GPU
+    for (int k = 0; k < 4; ++k) {
+      fours[0][k] = (sums[k] + sums[k + 4]) + (sums[k + 8] + sums[k + 12]);
+      fours[1][k] = (sums[4 * k] + sums[4 * k + 1]) + (sums[4 * k + 2] + sums[4 * k + 3]);
+    }
+    Diagonals diagonals;
+    KETSTREAM_UNROLL_ON_GPU
+    for (int bit = 0; bit < kRegisterQubits; ++bit) {
+      const auto& own = fours[bit / 2];
+      diagonals[bit] = {own[0] + own[2 - bit % 2], own[3] + own[1 + bit % 2]};
+    }
+    return diagonals;
+  }
+
+  // Each qubit's four.
+  template <bool kWithX>
+  KETSTREAM_INTERPRETER Sixteen OfLayer(uint32_t targets, const Diagonals& diagonals) const {
+    Sixteen sums = {};
+    KETSTREAM_UNROLL_ON_GPU
+    for (int bit = 0; bit < kRegisterQubits; ++bit) {
+      Number* four = sums.data() + kProbesOfQubit * bit;
+      four[0] = diagonals[bit][0];
+      four[1] = diagonals[bit][1];
+      if ((targets >> bit & 1U) == 0) continue;
+      const auto [x, y] = Across<true>(bit);
+      if (kWithX) four[2] = x;
+      four[3] = y;
+    }
+    return sums;
+  }
+
+  KETSTREAM_INTERPRETER void Gadgets(const Op& op) const {
+    // For each of five classes but the first, its amplitudes of odd parity.
+    constexpr uint64_t kOdd = 0xFF00'F0F0'CCCC'AAAA;
+    uint32_t group = op.a;
+    KETSTREAM_NO_UNROLL
+    for (uint32_t number = 0; number < op.classes(); ++number) {
+      const uint32_t count = op.GroupsInClass(number);
+      if (count == 0) continue;
+      const uint32_t odd = number == 0 ? op.amplitudes : kOdd >> 16 * (number - 1);
+      Number sum = {};
+      KETSTREAM_UNROLL_ON_GPU
+      for (int i = 0; i < kRegisterAmplitudes; ++i)
+        sum += HasBit(odd, i) ? -MatrixElement(i) : MatrixElement(i);
+      thread_.AddSigned(
+          {code_.group_probes[group].begin, code_.group_probes[group + count - 1].end}, sum);
+      group += count;
+    }
+  }
+
+  const Thread& thread_;
+  const AdjointCode& code_;
+  const Registers& state_;
+  const Registers& cotangent_;
+};
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,33 @@
+// What a circuit's gradient needs, compiled. adjoint_code.h explains it.
+#pragma once
+
+#include "kernels/compiler/adjoint_code.h"
+#include "kernels/compiler/compiled.h"
+
+namespace ketstream::kernels::circuit {
+
+class Adjoint {
+ public:
+  static absl::StatusOr<Adjoint> From(const Circuit& circuit, uint64_t memory);
+
+  const Compiled& inverse() const { return inverse_; }
+  // For each of its passes.
+  std::span<const ProbeRange> probes() const { return probes_; }
+  const GradientOffsets& gradients() const { return gradients_; }
+  uint32_t uses() const { return uses_; }
+  // The memory that this holds.
+  uint64_t bytes() const;
+
+  // As in Compiled.
+  std::span<const std::byte> tables() const { return tables_.bytes(); }
+  AdjointCode At(const std::byte* tables) const;
+
+ private:
+  Compiled inverse_;
+  std::vector<ProbeRange> probes_;
+  GradientOffsets gradients_;
+  uint32_t uses_ = 0;
+  Packed tables_;
+};
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,96 @@
+#include "kernels/compiler/compiled.h"
+
+#include <algorithm>
+#include <format>
+
+#include "absl/status/status_macros.h"
+#include "kernels/circuit/check.h"
+#include "kernels/compiler/coefficients.h"
+#include "kernels/compiler/emitter.h"
+#include "kernels/compiler/lower.h"
+#include "kernels/math/shape.h"
+
+namespace ketstream::kernels::circuit {
+namespace {
+
+// One more than a message shows.
+constexpr size_t kLongestLabel = 65;
+
+Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tables& tables) {
+  Size size = {.inputs = circuit.inputs,
+               .weights = circuit.weights,
+               .values = static_cast<uint32_t>(expressions.instructions.size()),
+               .levels = static_cast<uint32_t>(expressions.levels.size())};
+  for (const Instruction& read : std::span(expressions.instructions).first(expressions.levels[0])) {
+    size.columns_read = std::max(size.columns_read, read.a.index() + 1);
+  }
+  for (size_t i = 0; i < tables.passes.size(); ++i) {
+    size.pass_coefficients = std::max(size.pass_coefficients, tables.passes[i].coefficients);
+    size.pass_gates = std::max(size.pass_gates, tables.costs[i].gates);
+    size.pass_factors = std::max(size.pass_factors, tables.costs[i].factors);
+  }
+  return size;
+}
+
+}  // namespace
+
+absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction,
+                                        uint64_t memory) {
+  ABSL_RETURN_IF_ERROR(Check(circuit));
+  ABSL_RETURN_IF_ERROR(Footprint::Of(circuit).Within(memory));
+  if (circuit.qubits > kMaxQubits) return TooWideForStates(circuit.qubits);
+  ABSL_ASSIGN_OR_RETURN(auto expressions, CompileExpressions(circuit));
+  ABSL_ASSIGN_OR_RETURN(auto lowered, Lower(circuit, expressions, direction, memory));
+  const auto qubits = static_cast<int>(circuit.qubits);
+  Tables tables;
+  Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),
+           [&](const PassPlan& pass) { Emit(pass, qubits, lowered.start, tables); });
+  return Of(circuit, std::move(expressions), std::move(tables), direction);
+}
+
+Compiled Compiled::OfAngles(const Circuit& circuit, Expressions expressions) {
+  return Of(circuit, std::move(expressions), {}, Direction::kForward);
+}
+
+Compiled Compiled::Of(const Circuit& circuit, Expressions expressions, Tables tables,
+                      Direction direction) {
+  Compiled out;
+  out.size_ = SizeFrom(circuit, expressions, tables);
+  out.tables_ = Packed::Of(expressions.instructions, expressions.levels, expressions.constants,
+                           tables.summands, tables.matrices, tables.factors, tables.recipes,
+                           tables.groups, tables.ops, tables.rounds);
+  out.passes_ = std::move(tables.passes);
+  if (direction == Direction::kBackward) return out;
+  out.gates_ = std::move(expressions.gates);
+  for (const Gate& gate : circuit.gates) out.labels_.push_back(gate.label.substr(0, kLongestLabel));
+  return out;
+}
+
+uint64_t Compiled::bytes() const {
+  uint64_t total = sizeof(*this) + tables().size() + passes_.capacity() * sizeof(Pass) +
+                   gates_.capacity() * sizeof(uint32_t) + labels_.capacity() * sizeof(std::string);
+  for (const std::string& label : labels_) total += label.size();
+  return total;
+}
+
+Code Compiled::At(const std::byte* tables, const double* weights) const {
+  Code code = {.weights = weights};
+  tables_.Find(tables, code.instructions, code.levels, code.constants, code.summands, code.matrices,
+               code.factors, code.recipes, code.groups, code.ops, code.rounds);
+  return code;
+}
+
+std::string Compiled::Explain(uint32_t instruction, RealInput row, const double* weights) const {
+  const Code code = At(tables().data(), weights);
+  std::vector<double> values(instruction);
+  for (uint32_t i = 0; i < instruction; ++i) {
+    Evaluate(code, i, row, 0, 0, {values.data()}, [](Fault /*fault*/) {});
+  }
+  const auto [function, a, b] = code.instructions[instruction];
+  return std::format(
+      "{} is not a finite number, in {}",
+      FormulaText(function, Read(code, {values.data()}, a), Read(code, {values.data()}, b)),
+      GateName(gates_[instruction], labels_[gates_[instruction]]));
+}
+
+}  // namespace ketstream::kernels::circuit

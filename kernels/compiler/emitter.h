@@ -1,0 +1,33 @@
+// The compiler's last stage: from planned passes to tables.
+#pragma once
+
+#include <span>
+
+#include "kernels/compiler/layout.h"
+
+namespace ketstream::kernels::circuit {
+
+// What a pass takes.
+struct PassCost {
+  // For each amplitude, in units of one dense gate.
+  double gates = 0;
+  // For each row: the factors and summands of its recipes.
+  double factors = 0;
+};
+
+struct Tables {
+  std::vector<Summand> summands;
+  std::vector<Matrix> matrices;
+  std::vector<Factor> factors;
+  std::vector<Recipe> recipes;
+  std::vector<GadgetGroup> groups;
+  std::vector<Op> ops;
+  std::vector<Round> rounds;
+  std::vector<Pass> passes;
+  std::vector<PassCost> costs;
+};
+
+// Adds one pass. One that doesn't load makes its state from `start`.
+void Emit(const PassPlan& plan, int qubits, std::span<const GateRun> start, Tables& tables);
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,13 @@
+// The compiler's second stage: from gates to fused primitives.
+#pragma once
+
+#include "kernels/compiler/expressions.h"
+#include "kernels/compiler/primitive.h"
+
+namespace ketstream::kernels::circuit {
+
+// Fails only if there would be more than kMaxPrimitives, or more than fit in `memory` bytes.
+absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions,
+                              Direction direction, uint64_t memory);
+
+}  // namespace ketstream::kernels::circuit

@@ -1,0 +1,44 @@
+// The kernels on the CPU. Their results don't depend on the number of threads.
+#pragma once
+
+#include <atomic>
+
+#include "common/thread_pool.h"
+#include "kernels/backend/job_runner.h"
+
+namespace ketstream::kernels::cpu {
+
+struct Context : kernels::Context {
+  std::atomic<Fault> first_fault = kNoFault;
+};
+
+// A stretch of a loop has finished when its `run` returns.
+class Backend : public kernels::Backend, private JobRunner {
+ public:
+  explicit Backend(int threads) : pool_(threads) {}
+
+  uint64_t ScratchBytes(const Plan& plan) const override;
+  Features FeaturesFor(const Plan& plan) const override { return FeaturesOf(plan, 2); }
+  uint64_t FeatureScratchBytes(const Plan& plan, const Features& features) const override;
+  Loops CheckAngles(const Plan& plan, const Arrays& arrays) const override;
+  Loops WriteStates(const Plan& plan, const Arrays& arrays) const override;
+  Loops WriteFeatures(const Plan& plan, const Features& features,
+                      const Arrays& arrays) const override;
+  Loops WriteTile(const MatrixTile& tile) const override;
+  Traits traits() const override { return {Space::kHost, 0x1p36}; }
+  const JobRunner& jobs() const override { return *this; }
+
+ private:
+  int summed_qubits() const override { return circuit::kTileBits; }
+  uint64_t group_bytes() const override { return pool_.threads() * (uint64_t{2} << 20U); }
+  Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+              std::byte* to) const override;
+  Loop Run(Job job, int64_t indices, Effort effort) const override;
+  Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
+  Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
+  bool MeasuresOnChip(const Plan& /*plan*/) const override { return false; }
+
+  mutable ThreadPool pool_;
+};
+
+}  // namespace ketstream::kernels::cpu

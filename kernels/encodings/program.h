@@ -1,0 +1,98 @@
+// A checked batch, in the terms that the kernel families understand.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "kernels/math/families.h"
+
+namespace ketstream::kernels {
+
+namespace circuit {
+class Adjoint;
+class Compiled;
+}  // namespace circuit
+namespace chain {
+class Chain;
+}
+struct Program;
+
+// A client's own circuit, or an encoding that is too wide for its family. Beyond kMaxQubits it has
+// only its angles compiled, and its program has a chain.
+struct Interpreted {
+  std::shared_ptr<const circuit::Compiled> compiled;
+  // What makes the state that the gates act on, or null for |0...0>.
+  std::shared_ptr<const Program> start;
+  bool qubit0_is_high = false;
+};
+
+using Family = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
+
+// How many values a row has, for n qubits.
+enum class RowLength : uint8_t { kOne, kQubits, kUpToQubits, kQubitsAndPairs, kUpToAmplitudes };
+
+// What makes a state from a row, checked and compiled. It never changes, so batches share it.
+struct Program {
+  // The catalogue's own spelling, so it is safe in a log line or a metric label.
+  std::string_view encoding;
+  int qubits = 0;
+  // A circuit has its own number of inputs instead.
+  RowLength row_length = RowLength::kOne;
+  Family family;
+  // For gradients. An encoding has it only if it was compiled for those, and for one length of row.
+  std::shared_ptr<const circuit::Adjoint> adjoint;
+  // Null if it is none. An encoding has it only if it was compiled for a purpose that can use it.
+  std::shared_ptr<const chain::Chain> chain;
+};
+
+// Whether the qubit that its framework calls 0 is the most significant bit of an index.
+inline bool Qubit0IsHigh(const Program& program) {
+  return std::visit(
+      []<typename FamilyType>(const FamilyType& family) {
+        if constexpr (std::is_same_v<FamilyType, Normalise>) {
+          return false;
+        } else if constexpr (std::is_same_v<FamilyType, Basis>) {
+          return family.from_bits;
+        } else {
+          return family.qubit0_is_high;
+        }
+      },
+      program.family);
+}
+
+// A program, and rows that suit it.
+struct Plan {
+  std::shared_ptr<const Program> program;
+  Shape shape;
+  // A circuit's, if it has any.
+  std::shared_ptr<const std::vector<double>> weights;
+
+  const Family& family() const { return program->family; }
+  std::span<const double> weight_values() const {
+    return weights != nullptr ? *weights : std::span<const double>();
+  }
+  // For a circuit that starts from an encoding of its rows, that encoding's plan.
+  std::optional<Plan> Start() const {
+    const auto* circuit = std::get_if<Interpreted>(&family());
+    if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
+    return Plan{circuit->start, shape};
+  }
+  // For working out a circuit's angles, which need none of its qubits.
+  Plan ForAngles() const {
+    Plan narrow = *this;
+    narrow.shape.qubits = 1;
+    return narrow;
+  }
+  Plan WithRows(int64_t rows) const {
+    Plan part = *this;
+    part.shape.rows = rows;
+    return part;
+  }
+};
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,68 @@
+// Real sums of Pauli strings, as a client describes them and once they are checked.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend/job_runner.h"
+#include "kernels/backend/paulis.h"
+#include "kernels/operations/expectations/chain_jobs.h"
+#include "kernels/operations/operation.h"
+#include "kernels/operations/shared/total_jobs.h"
+
+namespace ketstream::kernels {
+
+// Of all of a batch's observables together.
+inline constexpr uint64_t kMaxPauliTerms = 16'384;
+inline constexpr uint64_t kMaxPaulis = 32 * kMaxPauliTerms;
+
+struct ChainTerms {
+  // Those that span more qubits come first.
+  std::vector<chain::Term> terms;
+  std::vector<chain::Letter> letters;
+  // For each observable and one more, the number of its first term.
+  std::vector<uint32_t> first_terms;
+  // For each k, how many terms span more than k qubits.
+  std::vector<int64_t> unfinished;
+};
+
+struct Observables {
+  // Terms that are taken in one pass over the states.
+  struct Chunk {
+    int begin;
+    int end;
+    // How many observables have terms in it, and how often the amplitudes have to be moved.
+    int observables;
+    int moves;
+  };
+  static constexpr int kMostInChunk = 32;
+
+  // An error names the observable. Unless it `needs_states`, it takes the program's chain if that
+  // is cheaper, which doesn't depend on the rows.
+  static absl::StatusOr<std::shared_ptr<const Observables>> From(std::span<const Observable> given,
+                                                                 const Program& program,
+                                                                 bool needs_states);
+
+  // The memory that this holds.
+  uint64_t bytes() const;
+
+  int64_t count = 0;
+  // For each observable. A gradient needs none.
+  std::vector<Bounds> bounds;
+  // Set for a chain or a basis state, in the place of the terms and chunks below.
+  std::optional<ChainTerms> in_chain;
+
+  // In the order of their observables, each of which has at least one.
+  std::vector<PauliTerm> terms;
+  std::vector<Chunk> chunks;
+};
+
+// For one share.
+inline Effort EffortOf(const Observables::Chunk& chunk, ScalarType states) {
+  return {16.0 * static_cast<double>(SizeOf(states)) * (1 + chunk.moves),
+          100.0 * (chunk.end - chunk.begin + chunk.moves + chunk.observables)};
+}
+
+}  // namespace ketstream::kernels

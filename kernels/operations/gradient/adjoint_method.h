@@ -1,0 +1,37 @@
+// The gradient of any result that is a function of the states, by the adjoint method. A group's
+// states are made again, the result's cotangents become the states', and both go back through the
+// circuit. kernels/compiler/adjoint_code.h has the mathematics.
+//
+// An operation gets a gradient by saying how its cotangents become the states', in a Pullback.
+#pragma once
+
+#include <functional>
+
+#include "kernels/backend/job_runner.h"
+#include "kernels/operations/gradient/jobs.h"
+#include "kernels/operations/operation.h"
+
+namespace ketstream::kernels {
+
+struct Pullback {
+  // Adds the jobs that set `group.cotangents`, times `group.scales`. `given` are the client's
+  // cotangents for the group, and `terms` is the backend's copy of those below.
+  std::function<void(const GradientGroup& group, const std::byte* given, const PauliTerm* terms,
+                     Sequence& sequence)>
+      apply;
+  // For expectations, the observables' terms. Their coefficients count towards the scales.
+  std::shared_ptr<const std::vector<PauliTerm>> terms;
+};
+
+// Refuses a plan that has no gradient.
+absl::Status CheckDifferentiable(const Plan& plan, const Arguments& arguments);
+
+// The inputs are the rows, and `columns` cotangents of `type` for each. The outputs are the
+// weights' gradient and, if it is wanted, the rows'.
+Task GradientTask(Plan plan, const Arguments& arguments, ScalarType type, int64_t columns,
+                  Pullback pullback);
+
+std::unique_ptr<Procedure> PlanGradient(const Backend& backend, const Task& task,
+                                        uint64_t group_bytes);
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,15 @@
+// This folder's jobs, compiled for the GPU.
+#include "kernels/cuda/job_kernel.cuh"
+#include "kernels/operations/gradient/jobs.h"
+
+namespace ketstream::kernels {
+
+KETSTREAM_GPU_JOB(SumCotangentSizes);
+KETSTREAM_GPU_JOB(ScaleCotangents);
+KETSTREAM_GPU_JOB(Observe);
+KETSTREAM_GPU_JOB(RowArithmetic);
+KETSTREAM_GPU_JOB(AddUpWeights);
+KETSTREAM_GPU_JOB(Project);
+KETSTREAM_GPU_JOB(WriteRowGradient);
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,190 @@
+// The jobs that expectations and gradients are made of. kernels/backend/job_runner.h says what a
+// job is.
+#pragma once
+
+#include <bit>
+
+#include "kernels/backend/primitives.h"
+#include "kernels/operations/gradient/row_gradients.h"
+
+namespace ketstream::kernels {
+
+// A layer of gates multiplies amplitudes by up to 2^104 or its inverse before it multiplies them
+// back, which single precision has room for only if they are of moderate size. So the backward pass
+// takes each row's cotangent times a power of two, and the gradient is divided by that. Both are
+// exact.
+struct CotangentScales {
+  // For each row, the total from SumCotangentSizes.
+  const double* sizes;
+
+  // Brings the row's size to between 2^15 and 2^16, or with `power` -1 takes that back.
+  KETSTREAM_INLINE double Of(int64_t row, int power = 1) const {
+    constexpr int kBias = 1023;
+    const auto biased = static_cast<int>(std::bit_cast<uint64_t>(sizes[row]) >> 52U) % 2048;
+    const int exponent = sizes[row] == 0 ? 0 : 15 - std::clamp(biased - kBias, -1000, 1000);
+    return std::bit_cast<double>(static_cast<uint64_t>(kBias + power * exponent) << 52U);
+  }
+};
+
+// Bounds the norm of each row's cotangent from above: by the sum of the given numbers' magnitudes,
+// each times its terms' coefficients if they belong to observables. An index is a row and a part.
+struct SumCotangentSizes {
+  RealInput given;
+  // The real numbers that a row has in `given`.
+  int64_t in_row;
+  // Null if the cotangents are those of states.
+  const PauliTerm* terms;
+  // The number of terms, or else `in_row`.
+  int64_t summands;
+  PartialSums partial_sums;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i / partial_sums.in_row;
+    double sum = 0;
+    for (int64_t k = i % partial_sums.in_row; k < summands; k += partial_sums.in_row) {
+      sum += std::fabs(terms != nullptr
+                           ? terms[k].coefficient * given[row * in_row + terms[k].observable]
+                           : given[row * in_row + k]);
+    }
+    partial_sums.At(row, i % partial_sums.in_row, 0) = sum;
+  }
+};
+
+// Copies the cotangents of states, times their rows' scales. An index is an amplitude.
+struct ScaleCotangents {
+  AnyArray from;
+  AnyArray to;
+  int qubits;
+  CotangentScales scales;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const { to.Set(i, from[i] * scales.Of(i >> qubits)); }
+};
+
+// The states' cotangents, from those of their expectations.
+struct Observe {
+  OnStates on;
+  // Real, and of the states' precision.
+  const void* weights;
+  int64_t observables;
+  CotangentScales scales;
+  bool adds;
+  void* out;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    on.states.type == ScalarType::kComplex64 ? Run<float>(i) : Run<double>(i);
+  }
+  template <typename Real>
+  KETSTREAM_INLINE void Run(int64_t i) const {
+    const int64_t row = i >> on.share_bits();
+    const Real* own = static_cast<const Real*>(weights) + row * observables;
+    on.ShareOf(static_cast<const Complex<Real>*>(on.states.data), i)
+        .Apply(on.terms, on.count, own, 2 * scales.Of(row), adds,
+               static_cast<Complex<Real>*>(out) + (row << on.qubits));
+  }
+};
+
+// A group of rows whose gradients are being worked out.
+struct GradientGroup : BackwardGroup {
+  AnyArray rows;
+  CotangentScales scales;
+  // The probes' matrix elements and the gradients, each as [number][row].
+  double* elements;
+  double* gradients;
+
+  KETSTREAM_INLINE circuit::RowGradients Row(int64_t row) const {
+    const auto stride = static_cast<uint32_t>(shape.rows);
+    return {
+        code, adjoint, {values + row, stride}, {elements + row, stride}, {gradients + row, stride}};
+  }
+};
+
+// One stage of the work on each row's numbers, from the number `first` on.
+struct RowArithmetic {
+  enum class What : uint8_t { kValues, kGradientsOfRecipes, kGradientsFromUses };
+  GradientGroup group;
+  What what;
+  uint32_t first;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i % group.shape.rows;
+    const uint32_t number = first + i / group.shape.rows;
+    const circuit::RowGradients own = group.Row(row);
+    if (what == What::kGradientsOfRecipes) return own.OfRecipe(number);
+    if (what == What::kGradientsFromUses) return own.FromUses(number);
+    // The way forward has reported any fault.
+    circuit::Evaluate(group.code, number, {group.rows.data, group.rows.type}, group.shape.columns,
+                      row, own.values, [](Fault /*fault*/) {});
+  }
+};
+
+// Row r's slopes of the weights go to part r % `in_row`, in the order of the rows. So the sums
+// don't depend on how the rows are grouped.
+struct AddUpWeights {
+  GradientGroup group;
+  int64_t first_row;
+  PartialSums partial_sums;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t reached = std::min(partial_sums.in_row, group.shape.rows);
+    const int64_t weight = i / reached;
+    double& total = partial_sums.At(0, (first_row + i % reached) % partial_sums.in_row, weight);
+    double sum = first_row + i % reached < partial_sums.in_row ? 0 : total;
+    for (int64_t row = i % reached; row < group.shape.rows; row += partial_sums.in_row)
+      sum += group.Row(row).gradients[group.adjoint.gradients.weights + weight] *
+             group.scales.Of(row, -1);
+    total = sum;
+  }
+};
+
+// For states that are their rows v divided by a norm. The two slots are Re <psi|lambda>, and that
+// norm as Re <psi|v>, which squares nothing.
+struct Project {
+  GradientGroup group;
+  Complex<double> pad;
+  PartialSums partial_sums;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const Shape& shape = group.shape;
+    const int64_t row = i / partial_sums.in_row;
+    double along = 0;
+    double norm = 0;
+    for (int64_t k = i % partial_sums.in_row; k < shape.amplitudes(); k += partial_sums.in_row) {
+      const Complex<double> state = group.states[(row << shape.qubits) + k];
+      const Complex<double> cotangent = group.cotangents[(row << shape.qubits) + k];
+      const Complex<double> value = k < shape.columns ? group.rows[row * shape.columns + k] : pad;
+      along += state.re * cotangent.re + state.im * cotangent.im;
+      norm += state.re * value.re + state.im * value.im;
+    }
+    partial_sums.At(row, i % partial_sums.in_row, 0) = along;
+    partial_sums.At(row, i % partial_sums.in_row, 1) = norm;
+  }
+};
+
+struct WriteRowGradient {
+  GradientGroup group;
+  // Whether the states start from the rows.
+  bool has_start;
+  // Project's totals, or null if the rows aren't divided by their norms.
+  const double* projections;
+  AnyArray out;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i / group.shape.columns;
+    const int64_t column = i % group.shape.columns;
+    const double unscale = group.scales.Of(row, -1);
+    Complex<double> gradient = {};
+    const int64_t at = (row << group.shape.qubits) + column;
+    if (projections != nullptr) {
+      gradient = (group.cotangents[at] - group.states[at] * projections[2 * row]) * unscale *
+                 (1 / projections[2 * row + 1]);
+    } else if (has_start) {
+      gradient = group.cotangents[at] * unscale;
+    }
+    const int64_t of_column = group.adjoint.gradients.columns + column;
+    if (of_column < int64_t{group.adjoint.gradients.end})
+      gradient.re += group.Row(row).gradients[of_column] * unscale;
+    out.Set(i, gradient);
+  }
+};
+
+}  // namespace ketstream::kernels

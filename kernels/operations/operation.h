@@ -1,0 +1,131 @@
+// An operation is one value: a name, what it needs compiled, a function that checks a request, and
+// a function that plans the work. Each has a folder of its own here, and registry.h lists them all.
+//
+//   Plan + Arguments --check--> Task --plan--> Work --an engine--> outputs
+//
+// The check gives the task's named and typed arrays. The runtime, the protocol and the clients move
+// those as bytes, and know nothing else about the operation.
+#pragma once
+
+#include <any>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "kernels/backend/backend.h"
+#include "kernels/encodings/compile.h"
+#include "kernels/work/array.h"
+#include "kernels/work/work.h"
+
+namespace ketstream::kernels {
+
+struct PauliString {
+  double coefficient = 1;
+  // One of I, X, Y and Z for each of the qubits, which are numbered as the program's are.
+  std::string paulis;
+  std::vector<uint32_t> qubits;
+};
+using Observable = std::vector<PauliString>;
+
+// What a client gives beside the rows, the encoding and the weights, not yet checked. Each
+// operation reads its own.
+struct Arguments {
+  std::vector<Observable> observables;
+  // Whether a gradient is wanted for the rows, as well as for the weights.
+  bool row_gradient = false;
+  // A Gram batch either keeps its rows as a reference, in place of the one with the ticket
+  // `replaces`, or gives their matrix: against `reference`, or if that is null against themselves.
+  bool keeps_rows = false;
+  Ticket replaces = 0;
+  std::shared_ptr<const Work> reference;
+};
+
+// A dense, row-major array.
+struct NamedArray {
+  std::string_view name;
+  ScalarType type;
+  int64_t rows;
+  int64_t columns;
+
+  constexpr uint64_t row_bytes() const { return SizeOf(type) * columns; }
+  constexpr uint64_t bytes() const { return rows * row_bytes(); }
+};
+
+constexpr NamedArray RowsOf(const Shape& shape) {
+  return {"rows", shape.input, shape.rows, shape.columns};
+}
+
+// A task's inputs or its outputs, in one run of bytes. Each array starts at the next multiple
+// of 16.
+struct PackedArrays {
+  static constexpr uint64_t kAlignment = 16;
+
+  // For one array that may start at any multiple of an element's size, such as a slice of rows.
+  static PackedArrays Unaligned(NamedArray only) { return {{only}, SizeOf(only.type)}; }
+
+  uint64_t OffsetOf(size_t index) const {
+    uint64_t offset = 0;
+    for (size_t i = 0; i < index; ++i) offset = RoundUp(offset + arrays[i].bytes(), kAlignment);
+    return offset;
+  }
+  // The address of one of an array's rows, if the whole run starts at `first`.
+  template <typename Byte>
+  Byte* RowAt(Byte* first, size_t index, int64_t row) const {
+    return first + OffsetOf(index) + row * arrays[index].row_bytes();
+  }
+  uint64_t bytes() const {
+    return arrays.empty() ? 0 : OffsetOf(arrays.size() - 1) + arrays.back().bytes();
+  }
+
+  absl::InlinedVector<NamedArray, 2> arrays;
+  // What the run's offset in a region must be a multiple of.
+  uint64_t alignment = kAlignment;
+};
+
+// A request that an operation has checked. The first input is always the rows.
+struct Task {
+  Plan plan;
+  PackedArrays inputs;
+  PackedArrays outputs;
+  // The operation's own checked arguments, and the heap memory that they hold.
+  std::any checked;
+  uint64_t checked_bytes = 0;
+};
+
+// A way to do a task within some scratch. It takes the rows in groups, one after another.
+class Procedure {
+ public:
+  virtual ~Procedure() = default;
+
+  virtual uint64_t scratch_bytes() const = 0;
+  virtual int64_t group_rows() const = 0;
+  // Whether smaller groups would need less scratch.
+  virtual bool can_shrink() const { return group_rows() > 1; }
+
+  // `arrays` are the whole task's. Faults count their rows from `first_row`. A task with no rows
+  // has one group.
+  virtual Loops GroupAt(int64_t first_row, const Arrays& arrays) const = 0;
+};
+
+struct Operation {
+  // Most operations treat each row by itself, and only say how a group of rows is done. A group
+  // gets about `group_bytes` of scratch, and at least one row.
+  using PlanGroups = std::unique_ptr<Procedure> (*)(const Backend& backend, const Task& task,
+                                                    uint64_t group_bytes);
+  // The others lay out their own memory and parts.
+  using PlanWhole = std::shared_ptr<Work> (*)(const Backend& backend, const Task& task,
+                                              Places places);
+
+  std::string_view name;
+  CompileFor use;
+  absl::StatusOr<Task> (*check)(Plan plan, const Arguments& arguments);
+  std::variant<PlanGroups, PlanWhole> plan;
+};
+
+// `task` is from the operation's check.
+std::shared_ptr<Work> PlanWork(const Operation& operation, const Backend& backend, const Task& task,
+                               Places places);
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,17 @@
+// Every operation. Each is defined in the folder of its name.
+#pragma once
+
+#include <array>
+
+#include "kernels/operations/operation.h"
+
+namespace ketstream::kernels::operations {
+
+extern const Operation kStates;
+extern const Operation kExpectations;
+extern const Operation kGradient;
+extern const Operation kGram;
+
+inline constexpr std::array kAll = {&kStates, &kExpectations, &kGradient, &kGram};
+
+}  // namespace ketstream::kernels::operations

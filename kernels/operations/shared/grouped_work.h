@@ -1,0 +1,45 @@
+// The work of an operation that takes its rows in groups. It has a part for each group: the first
+// copies the inputs in, and the last copies the outputs out.
+#pragma once
+
+#include "kernels/operations/operation.h"
+
+namespace ketstream::kernels {
+
+class GroupedWork : public Work {
+ public:
+  // Offers the engine a choice of memory for each of several sizes of group.
+  GroupedWork(const Backend& backend, const Task& task, Places places, Operation::PlanGroups plan);
+
+  std::string Purpose() const override;
+  uint64_t inline_bytes() const override { return input_.inline_bytes(); }
+  void Attach(Grant grant) override;
+  std::span<std::byte> InlineInput(uint64_t offset) override;
+  bool done() const override { return next_row_ > 0 && next_row_ >= plan().shape.rows; }
+  Output FinishPart() override;
+
+ private:
+  void PlanPart(Agenda& agenda) override;
+  void PlanForFault(Fault fault, Agenda& agenda) override;
+  absl::Status Blame(Fault fault) const override;
+  // Kernels count rows from their group's first, and this counts them from the batch's.
+  Fault InBatch(Fault fault) const;
+
+  const Space space_;
+  const uint64_t first_row_;
+  const PackedArrays inputs_;
+  const PackedArrays outputs_;
+  // Of all but the scratch, which comes last.
+  Layout layout_;
+  Array input_;
+  Array output_;
+  uint64_t scratch_offset_ = 0;
+  Memory scratch_;
+  // One for each choice of memory, and after Attach only the chosen one.
+  absl::InlinedVector<std::unique_ptr<Procedure>, 1> procedures_;
+  int64_t next_row_ = 0;
+  // A copy of the bad value, for the error's message.
+  std::vector<std::byte> evidence_;
+};
+
+}  // namespace ketstream::kernels

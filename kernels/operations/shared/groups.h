@@ -1,0 +1,36 @@
+// The procedures, and what they have in common.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/backend/job_runner.h"
+#include "kernels/operations/operation.h"
+#include "kernels/operations/shared/total_jobs.h"
+
+namespace ketstream::kernels {
+
+// The groups are of about one size, and their amplitudes can be counted in 32 bits.
+inline int64_t RowsInGroup(const Shape& shape, uint64_t group_bytes, uint64_t row_bytes) {
+  const int64_t most = std::clamp<int64_t>(static_cast<int64_t>(group_bytes / row_bytes), 1,
+                                           1 << (30 - circuit::PaddedQubits(shape.qubits)));
+  return shape.rows <= most ? std::max<int64_t>(shape.rows, 1)
+                            : CeilDiv(shape.rows, CeilDiv(shape.rows, most));
+}
+
+inline int64_t SumsInRow(const JobRunner& jobs, int qubits) {
+  return int64_t{1} << std::max(qubits - jobs.summed_qubits(), 0);
+}
+
+// With as many folds before it as it needs.
+inline void AddTotals(Sequence& sequence, Collect collect, int64_t rows) {
+  PartialSums& partial_sums = collect.partial_sums;
+  for (; partial_sums.left() > Fold::kWidth; partial_sums.stride *= Fold::kWidth) {
+    sequence.Add(Fold{partial_sums},
+                 rows * CeilDiv(partial_sums.left(), Fold::kWidth) * partial_sums.outputs,
+                 {8 * Fold::kWidth, 200});
+  }
+  sequence.Add(collect, rows * partial_sums.outputs,
+               {8.0 * static_cast<double>(partial_sums.left() + 1), 100});
+}
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,29 @@
+// Checks rows in host memory as they arrive. No tile of a Gram matrix may go out before its batch
+// is known to be good, so there, unlike in encoding, the check is a pass of its own.
+#pragma once
+
+#include "kernels/backend/backend.h"
+#include "kernels/math/fault_code.h"
+
+namespace ketstream::kernels {
+
+// The same check as an engine's loops, for rows that are in a place. It leaves out a circuit's
+// angles, and needs a byte of scratch for each row.
+Loops CheckValues(const JobRunner& jobs, const Plan& plan, const Arrays& arrays);
+
+class RowCheck {
+ public:
+  // The first fault in the first `bytes` of `input`. It takes only as long as what is new.
+  Fault UpTo(const Plan& plan, const void* input, uint64_t bytes);
+
+ private:
+  Fault ScanValues(const Shape& shape, const Normalise& family, const void* input, int64_t end);
+
+  int64_t values_ = 0;
+  // Whether the row that has partly arrived has a value that isn't zero.
+  bool has_norm_ = false;
+  // That row's sum of squares so far, if its norm must be 1.
+  double squares_ = 0;
+};
+
+}  // namespace ketstream::kernels

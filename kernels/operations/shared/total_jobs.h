@@ -1,0 +1,58 @@
+// The jobs that add partial sums up, in an order that only their number decides.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/backend/primitives.h"
+
+namespace ketstream::kernels {
+
+// The range that a result lies in. Rounding can take a sum just past it, as to <Z> = 1 + 2e-16,
+// whose arccos is NaN. So each result is brought back into its range.
+struct Bounds {
+  double least;
+  double most;
+
+  KETSTREAM_INLINE double Clamp(double value) const {
+    if (value < least) return least;
+    return value > most ? most : value;
+  }
+};
+
+// Adds each run of kWidth parts into its first.
+struct Fold {
+  static constexpr int64_t kWidth = 32;
+  PartialSums partial_sums;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t runs = CeilDiv(partial_sums.left(), kWidth);
+    const int64_t output = i % partial_sums.outputs;
+    const int64_t row = i / partial_sums.outputs / runs;
+    const int64_t begin = i / partial_sums.outputs % runs * kWidth;
+    partial_sums.At(row, begin, output) =
+        partial_sums.Sum(row, begin, std::min(begin + kWidth, partial_sums.left()), output);
+  }
+};
+
+// Stores each slot's total. The first `added` slots add to what is there.
+struct Collect {
+  PartialSums partial_sums;
+  AnyArray out;
+  int64_t row_stride;
+  int64_t output_stride;
+  int64_t added = 0;
+  // The first `bounded` slots are finished expectations, with these bounds.
+  const Bounds* bounds = nullptr;
+  int64_t bounded = 0;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t output = i % partial_sums.outputs;
+    const int64_t row = i / partial_sums.outputs;
+    const int64_t at = row * row_stride + output * output_stride;
+    const double total =
+        partial_sums.Sum(row, 0, partial_sums.left(), output) + (output < added ? out[at].re : 0);
+    out.Set(at, {output < bounded ? bounds[output].Clamp(total) : total, 0});
+  }
+};
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,115 @@
+// One operation on one batch, as an engine sees it.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "kernels/encodings/program.h"
+#include "kernels/work/agenda.h"
+#include "kernels/work/need.h"
+
+namespace ketstream::kernels {
+
+// Some rows and columns of a matrix.
+struct Rectangle {
+  int64_t row = 0;
+  int64_t column = 0;
+  int rows = 0;
+  int columns = 0;
+};
+
+// Bytes in host memory that go back to the client inline.
+struct Output {
+  Memory data;
+  uint64_t bytes = 0;
+  // Set for a piece of a matrix. The work uses its memory again for a later one. If the matrix has
+  // a place, there are no bytes.
+  std::optional<Rectangle> tile;
+};
+
+// What some of a work came to.
+struct Tally {
+  uint64_t output_bytes = 0;
+  absl::Duration queue_time;
+  absl::Duration copy_time;
+  absl::Duration kernel_time;
+};
+
+// It states its memory, is attached to it and takes its inline inputs. It then runs in parts, each
+// of which may end in an output, and a part runs in steps.
+//
+// From Engine::Submit until the listener hears of the part's end, only the engine may use it, apart
+// from Cancel and the accessors that never change.
+class Work {
+ public:
+  virtual ~Work() = default;
+
+  const Plan& plan() const { return plan_; }
+  const Need& need() const { return need_; }
+  // What the memory is for, to complete "needs N bytes for".
+  virtual std::string Purpose() const = 0;
+  // The sizes of its inline inputs added up, in the order in which they arrive.
+  virtual uint64_t inline_bytes() const = 0;
+  // How many parts' outputs may be unsent when another part ends, that one's included.
+  virtual int slots() const { return 1; }
+
+  virtual void Attach(Grant grant) = 0;
+  // Where the inline bytes from `offset` on belong, up to the end of their input.
+  virtual std::span<std::byte> InlineInput(uint64_t offset) = 0;
+  // Sees the inline inputs as they arrive.
+  virtual absl::Status Inspect(uint64_t /*bytes*/) { return absl::OkStatus(); }
+
+  // These are for the engine. A part may have no step at all. Returns its number, from 0.
+  int64_t StartPart();
+  double part_seconds() const { return agenda_.seconds(); }
+  // About `seconds` of the part, valid until FinishStep.
+  Step& NextStep(double seconds);
+  // `group_seconds` is the estimate for all that the step's times cover.
+  void FinishStep(double group_seconds, absl::Duration queue_time);
+  void Fail(absl::Status status);
+  bool part_is_over() const { return agenda_.empty(); }
+
+  // It stops at the end of its current step.
+  void Cancel() { cancelled_ = true; }
+  bool cancelled() const { return cancelled_; }
+
+  // These are for when a part has ended.
+  const absl::Status& status() const { return status_; }
+  // Whether it has had its last part, if its status is OK.
+  virtual bool done() const { return true; }
+  // Only once for each part, and only if the status is OK.
+  virtual Output FinishPart() = 0;
+  const Tally& tally() const { return tally_; }
+
+ protected:
+  explicit Work(Plan plan) : plan_(std::move(plan)) {}
+
+  // Makes what it holds on the heap, such as many weights, count towards its memory.
+  static void AddHeld(uint64_t bytes, Layout& layout);
+  void AddWeights(Layout& layout) const { AddHeld(plan_.weight_values().size_bytes(), layout); }
+  Need& mutable_need() { return need_; }
+  void CountOutput(uint64_t bytes) { tally_.output_bytes += bytes; }
+
+ private:
+  virtual void PlanPart(Agenda& agenda) = 0;
+  // A kernel has met a bad value, and the rest of the part is dropped. This may plan what it takes
+  // to describe the value, and Blame is called after that.
+  virtual void PlanForFault(Fault /*fault*/, Agenda& /*agenda*/) {}
+  virtual absl::Status Blame(Fault fault) const = 0;
+
+  const Plan plan_;
+  Need need_;
+  int64_t parts_ = 0;
+  Agenda agenda_;
+  Step step_;
+  // How many times longer than estimated its steps take.
+  double slowness_ = 1;
+  Fault fault_ = kNoFault;
+  std::atomic<bool> cancelled_ = false;
+  absl::Status status_;
+  Tally tally_;
+};
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,82 @@
+// What an engine needs from a CPU or a GPU.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/descriptors.h"
+#include "kernels/backend/backend.h"
+#include "server/runtime/types.h"
+
+namespace ketstream::server {
+
+enum class RegionKind : uint8_t { kDeviceIpcHandle, kDeviceDescriptor, kHostDescriptor };
+
+constexpr Space SpaceOf(RegionKind kind) {
+  return kind == RegionKind::kHostDescriptor ? Space::kHost : Space::kDevice;
+}
+
+// Zeroed memory that a client can map, through either `ipc_handle` or `descriptor`.
+struct Region {
+  Buffer buffer;
+  uint64_t bytes = 0;
+  std::string ipc_handle;
+  Descriptor descriptor;
+};
+
+// Runs steps for one thread. Different workers of a device overlap.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  // Runs a group of steps, and sets each one's outcome. When it returns, the device no longer uses
+  // their memory. An error from this means that the device can't be used any more.
+  virtual absl::Status Run(std::span<Step* const> steps) = 0;
+};
+
+inline constexpr size_t kMaxStepsInGroup = 32;
+
+struct DeviceInfo {
+  std::string name;
+  std::string model;
+  std::string uuid;
+  // What was free when the device was opened.
+  uint64_t free_device_bytes = 0;
+  uint64_t total_device_bytes = 0;
+  // Where it computes.
+  Space space = Space::kHost;
+  // Work that takes no longer than this is short. It has workers of its own.
+  double short_seconds = 0;
+  // Steps that are already queued run together, up to this long in all.
+  double group_seconds = 0;
+  // For each of short and long work.
+  int workers = 1;
+};
+
+// Thread-safe. Allocating and freeing may be slow, and may wait for the device to be idle.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual const kernels::Backend& backend() const = 0;
+
+  virtual absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) = 0;
+  virtual absl::StatusOr<Region> AllocateRegion(RegionKind kind, uint64_t bytes) = 0;
+
+  // An `urgent` worker's kernels go ahead of the others'.
+  virtual absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool urgent) = 0;
+};
+
+std::unique_ptr<Device> OpenCpu(int threads);
+
+// Both fail, with the reason, if there is no usable driver or this build has no CUDA.
+absl::StatusOr<int> CountGpus();
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal);
+
+// A host region that is not pinned.
+absl::StatusOr<Region> AllocateHostRegion(uint64_t bytes);
+
+}  // namespace ketstream::server

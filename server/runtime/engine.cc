@@ -1,0 +1,106 @@
+#include "server/runtime/engine.h"
+
+#include <algorithm>
+#include <format>
+
+#include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+#include "common/error.h"
+
+namespace ketstream::server {
+namespace {
+
+// Long enough that a step's fixed costs are under 1% of it.
+constexpr double kStepSeconds = 0.01;
+// What any step costs, so that a flood of empty ones gets no more than its share.
+constexpr double kLeastSeconds = 2e-6;
+
+void Enqueue(FairQueue& queue, Submission submission, bool has_started) {
+  submission.seconds = std::clamp(submission.work->part_seconds(), kLeastSeconds, kStepSeconds);
+  submission.since = absl::Now();
+  queue.Push(std::move(submission), has_started);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Device> device,
+                                                       EngineOptions options) {
+  auto engine = absl::WrapUnique(new Engine(std::move(device), std::move(options)));
+  for (FairQueue* queue : {&engine->short_, &engine->long_}) {
+    for (int i = 0; i < engine->info().workers; ++i) {
+      ABSL_ASSIGN_OR_RETURN(auto worker, engine->device_->OpenWorker(queue == &engine->short_));
+      engine->threads_.emplace_back([self = engine.get(), queue, worker = std::move(worker)] {
+        self->Serve(*queue, *worker);
+      });
+    }
+  }
+  return engine;
+}
+
+Engine::Engine(std::unique_ptr<Device> device, EngineOptions options)
+    : options_(std::move(options)),
+      device_(std::move(device)),
+      memory_(*device_, options_.memory) {}
+
+Engine::~Engine() {
+  short_.Close();
+  long_.Close();
+}
+
+void Engine::Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener) {
+  const bool has_started = work->StartPart() > 0;
+  FairQueue& queue = work->part_seconds() <= info().short_seconds ? short_ : long_;
+  Enqueue(queue, {std::move(work), std::move(listener)}, has_started);
+}
+
+void Engine::Withdraw(const WorkListener& listener) {
+  short_.Withdraw(&listener);
+  long_.Withdraw(&listener);
+}
+
+void Engine::Serve(FairQueue& queue, Worker& worker) {
+  while (true) {
+    std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().group_seconds);
+    if (group.empty()) return;
+    RunGroup(group, worker);
+    for (Submission& each : group) {
+      if (each.work->cancelled()) each.work->Fail(Error(Cause::kCancelled, "it was cancelled"));
+      if (each.work->part_is_over()) {
+        each.listener->PartEnded(*each.work);
+      } else {
+        Enqueue(queue, std::exchange(each, {}), true);
+      }
+    }
+    for (const Submission& each : group) {
+      if (each.listener != nullptr) each.listener->Flush();
+    }
+  }
+}
+
+void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker) {
+  const absl::Time start = absl::Now();
+  absl::InlinedVector<const Submission*, kMaxStepsInGroup> running;
+  absl::InlinedVector<Step*, kMaxStepsInGroup> steps;
+  double seconds = 0;
+  for (const Submission& each : group) {
+    if (each.work->cancelled() || each.work->part_is_over()) continue;
+    running.push_back(&each);
+    steps.push_back(&each.work->NextStep(kStepSeconds));
+    seconds += steps.back()->seconds;
+  }
+  if (steps.empty()) return;
+  if (!failed_) {
+    const absl::Status status = worker.Run({steps.data(), steps.size()});
+    if (status.ok()) {
+      for (const Submission* each : running) each->work->FinishStep(seconds, start - each->since);
+      return;
+    }
+    if (!failed_.exchange(true) && options_.on_fatal) options_.on_fatal(status);
+  }
+  for (const Submission* each : running) {
+    each->work->Fail(Error(Cause::kUnavailable, std::format("{} has failed", options_.name)));
+  }
+}
+
+}  // namespace ketstream::server

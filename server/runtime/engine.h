@@ -1,0 +1,63 @@
+// One device with its memory, its queues and the threads that feed it.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "server/runtime/device.h"
+#include "server/runtime/fair_queue.h"
+#include "server/runtime/memory_pool.h"
+
+namespace ketstream::server {
+
+struct EngineOptions {
+  std::string name;
+  MemoryPool::Limits memory;
+  // What one workspace may own.
+  Bytes workspace_limit;
+  // Called once, if the device fails. All work fails as unavailable from then on.
+  std::function<void(const absl::Status&)> on_fatal;
+};
+
+// Short and long work have queues and workers of their own, so the first never waits for the
+// second. Long work is queued again after each step. Thread-safe.
+class Engine {
+ public:
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,
+                                                        EngineOptions options);
+  // Finishes the work that is queued and not cancelled.
+  ~Engine();
+
+  const EngineOptions& options() const { return options_; }
+  const Device& device() const { return *device_; }
+  const DeviceInfo& info() const { return device_->info(); }
+  MemoryPool& memory() { return memory_; }
+  const MemoryPool& memory() const { return memory_; }
+
+  // Runs the work's next part.
+  void Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener);
+
+  // Drops what the listener has queued, of which it hears no more. The caller keeps it alive.
+  void Withdraw(const WorkListener& listener);
+
+  size_t queued() const { return short_.size() + long_.size(); }
+
+ private:
+  Engine(std::unique_ptr<Device> device, EngineOptions options);
+
+  void Serve(FairQueue& queue, Worker& worker);
+  void RunGroup(const std::vector<Submission>& group, Worker& worker);
+
+  const EngineOptions options_;
+  const std::unique_ptr<Device> device_;
+  MemoryPool memory_;
+  FairQueue short_;
+  FairQueue long_;
+  std::atomic<bool> failed_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace ketstream::server

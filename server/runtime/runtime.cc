@@ -1,0 +1,61 @@
+#include "server/runtime/runtime.h"
+
+#include "absl/status/status_macros.h"
+#include "common/error.h"
+
+namespace ketstream::server {
+namespace {
+
+// Submits each part of a work as soon as the last has ended.
+class Runner : public WorkListener, public std::enable_shared_from_this<Runner> {
+ public:
+  Runner(Fleet::Hold engine, std::shared_ptr<Work> work, std::shared_ptr<Observer> observer)
+      : engine_(std::move(engine)), work_(std::move(work)), observer_(std::move(observer)) {}
+
+  void Start(absl::StatusOr<Grant> grant) {
+    if (!grant.ok()) {
+      work_->Fail(grant.status());
+      return PartEnded(*work_);
+    }
+    work_->Attach(*std::move(grant));
+    engine_->Submit(work_, shared_from_this());
+  }
+
+  void PartEnded(Work& work) override {
+    observer_->PartEnded(*engine_, work, work.status().ok() ? work.FinishPart() : Output());
+    if (work.status().ok() && !work.done()) engine_->Submit(work_, shared_from_this());
+  }
+  void Flush() override {}
+
+ private:
+  const Fleet::Hold engine_;
+  const std::shared_ptr<Work> work_;
+  const std::shared_ptr<Observer> observer_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Work>> Runtime::Prepare(Request request, FindArrays arrays) const {
+  const kernels::Operation& operation = *request.operation;
+  request.batch.use = operation.use;
+  ABSL_ASSIGN_OR_RETURN(
+      auto plan, kernels::Bind(std::move(request.program), request.batch, programs_.plan_limits()));
+  ABSL_ASSIGN_OR_RETURN(auto task, operation.check(std::move(plan), request.arguments));
+  ABSL_ASSIGN_OR_RETURN(auto places, arrays(task));
+  return PlanWork(operation, request.engine->device().backend(), task, std::move(places));
+}
+
+absl::StatusOr<std::shared_ptr<Work>> Runtime::Submit(Request request, FindArrays arrays,
+                                                      std::shared_ptr<Observer> observer) const {
+  const Fleet::Hold engine = request.engine;
+  ABSL_ASSIGN_OR_RETURN(auto work, Prepare(std::move(request), arrays));
+  if (work->inline_bytes() > 0) return Error(Cause::kBadPlace, "its rows have no place");
+  const auto runner = std::make_shared<Runner>(engine, work, std::move(observer));
+  ABSL_ASSIGN_OR_RETURN(auto answer, engine->memory().Reserve(
+                                         work->need(), [&] { return work->Purpose(); },
+                                         std::bind_front(&Runner::Start, runner)));
+  if (answer.grant) runner->Start(*std::move(answer.grant));
+  return work;
+}
+
+}  // namespace ketstream::server

@@ -1,0 +1,28 @@
+// The names from kernels/work/ that the whole server uses.
+#pragma once
+
+#include "kernels/work/array.h"
+#include "kernels/work/work.h"
+
+namespace ketstream::server {
+
+using kernels::Buffer;
+using kernels::Bytes;
+using kernels::Copy;
+using kernels::Grant;
+using kernels::kSpaces;
+using kernels::Memory;
+using kernels::Need;
+using kernels::Output;
+using kernels::PerSpace;
+using kernels::Places;
+using kernels::Rectangle;
+using kernels::Space;
+using kernels::Step;
+using kernels::Stretch;
+using kernels::Tally;
+using kernels::Ticket;
+using kernels::Use;
+using kernels::Work;
+
+}  // namespace ketstream::server
