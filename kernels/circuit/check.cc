@@ -123,24 +123,23 @@ Complaint AboutMatrix(const Gate& gate) {
 }
 
 Complaint AboutGate(const Circuit& circuit, const Gate& gate) {
-  using Kind = Gate::Kind;
+  const GateRow row = TableRow(gate.kind);
   if (Complaint complaint = AboutQubits(gate, circuit.qubits); !complaint.empty()) return complaint;
-  const bool has_angle = gate.kind == Kind::kRotation || gate.kind == Kind::kPhase;
-  if (gate.angle.has_value() != has_angle) {
-    return has_angle ? "it has no angle" : "only a rotation or a phase has an angle";
+  if (gate.angle.has_value() != row.has_angle()) {
+    return row.has_angle() ? "it has no angle" : "only a rotation or a phase has an angle";
   }
   if (gate.angle && *gate.angle >= circuit.nodes.size()) {
     return std::format("its angle is node {}, but there are only {}", *gate.angle,
                        circuit.nodes.size());
   }
-  if (gate.kind != Kind::kRotation && !gate.paulis.empty()) return "only a rotation has paulis";
-  if (gate.kind == Kind::kMatrix) return AboutMatrix(gate);
+  if (row.form != GateForm::kPauliRotation && !gate.paulis.empty())
+    return "only a rotation has paulis";
+  if (row.form == GateForm::kGivenMatrix) return AboutMatrix(gate);
   if (!gate.matrix.empty()) return "only a matrix gate has a matrix";
   if (gate.paulis.find_first_not_of("IXYZ") != std::string::npos) {
     return std::format("its paulis, {}, are not all I, X, Y or Z", Quoted(gate.paulis));
   }
-  const size_t fixed = gate.kind == Kind::kSwap ? 2 : 1;
-  const size_t wanted = has_angle ? gate.paulis.size() : fixed;
+  const size_t wanted = row.qubits + gate.paulis.size();
   if (gate.qubits.size() == wanted) return {};
   return std::format("it acts on {} qubits, but names {}", wanted, gate.qubits.size());
 }
@@ -178,8 +177,7 @@ std::string GateName(uint64_t number, std::string_view label) {
 
 std::string FormulaText(Function function, double a, double b) {
   if (OperandsOf(function) == 1) return std::format("{}({})", NameOf(function), a);
-  constexpr std::array kSigns = {"+", "-", "*", "/", "**"};
-  const char* sign = kSigns[static_cast<int>(function) - static_cast<int>(Function::kAdd)];
+  const char* sign = TableRow(function).infix;
   return a < 0 ? std::format("({}) {} {}", a, sign, b) : std::format("{} {} {}", a, sign, b);
 }
 

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "kernels/circuit/function.h"
+#include "kernels/circuit/functions.h"
+#include "kernels/circuit/gates.h"
 
 namespace ketstream::kernels::circuit {
 
@@ -24,7 +25,7 @@ struct Node {
 };
 
 struct Gate {
-  enum class Kind : uint8_t { kRotation, kMatrix, kPhase, kH, kX, kY, kZ, kSwap };
+  using Kind = GateKind;
   using Qubits = absl::InlinedVector<uint32_t, 2>;
 
   Kind kind = Kind::kH;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <format>
-#include <numbers>
+#include <map>
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
@@ -15,17 +15,15 @@ namespace {
 
 using circuit::Axis;
 using circuit::Gate;
+using circuit::GateForm;
 using circuit::Matrix;
 
-// The first of a chain's matrices. The last four are |a><b|, at 2a + b.
-enum Fixed : uint8_t { kX, kY, kZ, kH, kYToZ, kOuter };
-constexpr double kRoot = std::numbers::sqrt2 / 2;
+// The numbers of a chain's first matrices. kOuter + 2a + b is |a><b|.
+enum Fixed : uint8_t { kX, kH, kYToZ, kOuter };
 constexpr std::array<Matrix, kOuter + 4> kFixed = {{
-    {{{0, 0}, {1, 0}, {1, 0}, {0, 0}}},
-    {{{0, 0}, {0, -1}, {0, 1}, {0, 0}}},
-    {{{1, 0}, {0, 0}, {0, 0}, {-1, 0}}},
-    {{{kRoot, 0}, {kRoot, 0}, {kRoot, 0}, {-kRoot, 0}}},
-    {{{kRoot, 0}, {0, -kRoot}, {0, kRoot}, {-kRoot, 0}}},
+    circuit::kPauliX,
+    circuit::kHadamard,
+    circuit::kYToZ,
     {{{1, 0}, {0, 0}, {0, 0}, {0, 0}}},
     {{{0, 0}, {1, 0}, {0, 0}, {0, 0}}},
     {{{0, 0}, {0, 0}, {1, 0}, {0, 0}}},
@@ -94,23 +92,17 @@ class Builder {
   // The gate's part on its last qubit. A global phase changes nothing that a chain is used for.
   void AddOn(const Member& member, const Gate& gate, Condition where, float sign = 1) {
     const uint32_t qubit = member.qubit;
-    switch (gate.kind) {
-      case Gate::Kind::kRotation:
+    switch (TableRow(gate.kind).form) {
+      case GateForm::kPauliRotation:
         if (member.pauli == 0) return AddPhase(member, gate, -0.5F, where);
         return Rotate(qubit, static_cast<Axis>(member.pauli - 'X'), gate, -0.5F * sign, where);
-      case Gate::Kind::kPhase:
+      case GateForm::kPhase:
         return AddPhase(member, gate, 1, where);
-      case Gate::Kind::kMatrix:
+      case GateForm::kGivenMatrix:
         return Apply(qubit, Block(circuit::NearestUnitary(gate.matrix), 0, 2), where);
-      case Gate::Kind::kH:
-        return Apply(qubit, kH, where);
-      case Gate::Kind::kX:
-        return Apply(qubit, kX, where);
-      case Gate::Kind::kY:
-        return Apply(qubit, kY, where);
-      case Gate::Kind::kZ:
-        return Apply(qubit, kZ, where);
-      case Gate::Kind::kSwap:
+      case GateForm::kFixedMatrix:
+        return Apply(qubit, MatrixOf(gate.kind), where);
+      case GateForm::kSwap:
         break;  // Both of its qubits are targets, so it goes to AddMatrix.
     }
   }
@@ -147,7 +139,7 @@ class Builder {
   void AddMatrix(uint32_t first, uint32_t second, const Gate& gate) {
     const uint32_t low = NewBit(first, second);
     const uint32_t mask = low | NewBit(first, second);
-    const bool swaps = gate.kind == Gate::Kind::kSwap;
+    const bool swaps = TableRow(gate.kind).form == GateForm::kSwap;
     const circuit::Entries matrix = swaps ? gate.matrix : circuit::NearestUnitary(gate.matrix);
     for (uint32_t k = 0; k < 4; ++k) {
       Apply(first, kOuter + k, {second, mask, k * low});
@@ -170,6 +162,13 @@ class Builder {
     Apply(qubit, kOuter, {other, bit, 0});
     Apply(qubit, kOuter + 3, {other, bit, bit});
     return bit;
+  }
+
+  // The number of a fixed gate's matrix, which is stored once.
+  uint32_t MatrixOf(Gate::Kind kind) {
+    const auto [entry, is_new] = fixed_.try_emplace(kind, matrices.size());
+    if (is_new) matrices.push_back(TableRow(kind).matrix);
+    return entry->second;
   }
 
   uint32_t Block(std::span<const std::complex<double>> entries, size_t first, size_t stride) {
@@ -198,6 +197,8 @@ class Builder {
     sites[qubit].gates.push_back(own);
     if (!is_diagonal) sites[qubit].copies = {};
   }
+
+  std::map<Gate::Kind, uint32_t> fixed_;
 };
 
 }  // namespace

@@ -14,7 +14,8 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/circuit/function.h"
+#include "kernels/circuit/functions.h"
+#include "kernels/circuit/gates.h"
 
 namespace ketstream::kernels::circuit {
 
@@ -65,9 +66,6 @@ struct Summand {
   Source source;
   float scale;
 };
-
-// Row-major.
-using Matrix = std::array<Complex<double>, 4>;
 
 // With the angle a, these are exp(iaX), exp(iaY), exp(iaZ) and diag(1, exp(ia)).
 enum class Axis : uint8_t { kX, kY, kZ, kPhase, kMatrix };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <format>
-#include <numbers>
 #include <ranges>
 
 #include "absl/status/status_macros.h"
@@ -17,12 +16,6 @@ namespace ketstream::kernels::circuit {
 namespace {
 
 using Number = std::complex<double>;
-
-constexpr double kRoot = std::numbers::sqrt2 / 2;
-// Each of these two is its own inverse, and turns X or Y into Z.
-constexpr Matrix kHadamard = {{{kRoot, 0}, {kRoot, 0}, {kRoot, 0}, {-kRoot, 0}}};
-constexpr Matrix kYToZ = {{{kRoot, 0}, {0, -kRoot}, {0, kRoot}, {-kRoot, 0}}};
-constexpr Matrix kPauliY = {{{0, 0}, {0, -1}, {0, 1}, {0, 0}}};
 
 // Each control doubles a diagonal gate's terms. With more than this, it is a controlled matrix.
 constexpr int kMostControlsOfGadgets = 3;
@@ -49,25 +42,24 @@ class Lowering {
     for (const uint32_t qubit : gate.open_controls) controls.mask |= Bit(qubit);
     const uint32_t first = gate.qubits.empty() ? 0 : Bit(gate.qubits.front());
     const uint32_t last = gate.qubits.empty() ? 0 : Bit(gate.qubits.back());
-    switch (gate.kind) {
-      case Gate::Kind::kRotation:
+    switch (const GateRow row = TableRow(gate.kind); row.form) {
+      case GateForm::kPauliRotation:
         return Rotate(gate, controls);
-      case Gate::Kind::kPhase:
+      case GateForm::kPhase:
         return Diagonal(0, AngleOf(gate), controls);
-      case Gate::Kind::kMatrix: {
+      case GateForm::kGivenMatrix: {
         const Entries m = NearestUnitary(inverts_ ? AdjointOf(gate.matrix) : gate.matrix);
         if (first != last) return TwoQubits(m, first, last, controls);
         return Apply(first, {.matrix = MatrixFrom(m[0], m[1], m[2], m[3])}, controls);
       }
-      case Gate::Kind::kH:
-        return Apply(first, {.matrix = kHadamard}, controls);
-      case Gate::Kind::kX:
-        return Flip(first, controls);
-      case Gate::Kind::kY:
-        return Apply(first, {.matrix = kPauliY}, controls);
-      case Gate::Kind::kZ:
-        return Diagonal(0, {.turns = uint64_t{1} << 63U}, controls.With(first));
-      case Gate::Kind::kSwap:
+      case GateForm::kFixedMatrix:
+        // X only moves amplitudes, and Z is half a turn of phase, which both cost less than a
+        // matrix.
+        if (row.matrix == kPauliX) return Flip(first, controls);
+        if (row.matrix == kPauliZ)
+          return Diagonal(0, {.turns = uint64_t{1} << 63U}, controls.With(first));
+        return Apply(first, {.matrix = inverts_ ? Inverse(row.matrix) : row.matrix}, controls);
+      case GateForm::kSwap:
         Flip(first, Controls().With(last));
         Flip(last, controls.With(first));
         return Flip(first, Controls().With(last));

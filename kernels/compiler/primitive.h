@@ -90,8 +90,6 @@ inline void MoveAcross(const Primitive& flip, Primitive& gadget) {
   if (flip.controls.values == 0) gadget.angle = -gadget.angle;
 }
 
-inline constexpr Matrix kPauliX = {{{0, 0}, {1, 0}, {1, 0}, {0, 0}}};
-
 // A circuit of primitives.
 struct Lowered {
   // For each qubit, what makes its part of the starting product state from |0>. It is empty if the

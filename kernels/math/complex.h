@@ -3,8 +3,10 @@
 
 #ifdef __CUDACC__
 #define KETSTREAM_INLINE __host__ __device__ __forceinline__
+#define KETSTREAM_ALWAYS_INLINE KETSTREAM_INLINE
 #else
 #define KETSTREAM_INLINE inline
+#define KETSTREAM_ALWAYS_INLINE [[gnu::always_inline]] inline
 #endif
 
 // A GPU keeps an array in registers only if every index is a constant.
@@ -24,6 +26,8 @@ template <typename Real>
 struct alignas(2 * sizeof(Real)) Complex {
   Real re;
   Real im;
+
+  bool operator==(const Complex& other) const = default;
 };
 
 template <typename Real>

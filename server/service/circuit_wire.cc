@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <format>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "common/error.h"
@@ -17,10 +18,6 @@ namespace ketstream::server {
 namespace {
 
 namespace circuit = kernels::circuit;
-
-// In the order of Gate::Kind.
-constexpr std::array<std::string_view, 8> kGateKinds = {"rotation", "matrix", "phase", "h",
-                                                        "x",        "y",      "z",     "swap"};
 
 absl::Status CheckCounts(std::string_view serialized, uint64_t memory) {
   using google::protobuf::internal::WireFormatLite;
@@ -38,8 +35,9 @@ absl::Status CheckCounts(std::string_view serialized, uint64_t memory) {
 }
 
 template <typename Enum>
-absl::StatusOr<Enum> Named(std::span<const std::string_view> names, std::string_view name,
-                           std::string_view what) {
+absl::StatusOr<Enum> Named(std::string_view name, std::string_view what) {
+  static const absl::NoDestructor<std::vector<std::string_view>> kNames(circuit::NamesOf<Enum>());
+  const std::vector<std::string_view>& names = *kNames;
   const auto found = std::ranges::find(names, name);
   if (found != names.end()) return static_cast<Enum>(found - names.begin());
   return absl::InvalidArgumentError(std::format("unknown {} {}; choose one of {}", what,
@@ -56,7 +54,7 @@ List Listed(const google::protobuf::RepeatedField<uint32_t>& numbers) {
 
 absl::StatusOr<circuit::Gate> GateOf(const v1::Gate& gate) {
   using Qubits = circuit::Gate::Qubits;
-  ABSL_ASSIGN_OR_RETURN(auto kind, Named<circuit::Gate::Kind>(kGateKinds, gate.kind(), "kind"));
+  ABSL_ASSIGN_OR_RETURN(auto kind, Named<circuit::Gate::Kind>(gate.kind(), "kind"));
   circuit::Gate out = {.kind = kind,
                        .qubits = Listed<Qubits>(gate.qubits()),
                        .paulis = gate.paulis(),
@@ -102,8 +100,7 @@ absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized, uint6
   }
   out.nodes.reserve(message.nodes_size());
   for (const v1::Node& node : message.nodes()) {
-    const auto function =
-        Named<circuit::Function>(circuit::kFunctionNames, node.function(), "function");
+    const auto function = Named<circuit::Function>(node.function(), "function");
     if (!function.ok()) {
       return Error(Cause::kBadEncoding,
                    std::format("node {}: {}", out.nodes.size(), function.status().message()));

@@ -13,14 +13,28 @@ pytestmark = pytest.mark.checkout
 # The header, a piece of it and what that becomes, a source that must refuse it, and the complaint.
 PLANTED = {
     "gate": (
-        "kernels/circuit/circuit.h",
+        "kernels/circuit/gates.h",
         "kZ, kSwap }",
         "kZ, kSwap, kPlanted }",
         "kernels/compiler/chain.cc",
         "'kPlanted' not handled in switch",
     ),
+    "form of gate, for states": (
+        "kernels/circuit/gates.h",
+        "  kSwap,\n};",
+        "  kSwap,\n  kPlanted,\n};",
+        "kernels/compiler/lower.cc",
+        "'kPlanted' not handled in switch",
+    ),
+    "form of gate, for chains": (
+        "kernels/circuit/gates.h",
+        "  kSwap,\n};",
+        "  kSwap,\n  kPlanted,\n};",
+        "kernels/compiler/chain.cc",
+        "'kPlanted' not handled in switch",
+    ),
     "function": (
-        "kernels/circuit/function.h",
+        "kernels/circuit/functions.h",
         "  kSign,\n",
         "  kSign,\n  kPlanted,\n",
         "kernels/operations/gradient/row_gradients.h",

@@ -26,8 +26,8 @@ uint32_t Below(Input& input, int count) { return input.ConsumeIntegralInRange(0,
 
 void DrawNode(Input& input, v1::Circuit& circuit) {
   const int earlier = circuit.nodes_size();
-  const auto function =
-      static_cast<Function>(Below(input, earlier > 0 ? kernels::circuit::kFunctionCount : 3));
+  const auto function = static_cast<Function>(Below(
+      input, earlier > 0 ? static_cast<int>(kernels::circuit::NamesOf<Function>().size()) : 3));
   v1::Node& node = *circuit.add_nodes();
   node.set_function(NameOf(function));
   node.set_value(input.PickValueInArray<double>({0.3, -1, 0, 2, std::numbers::pi, 1e-320, 1e300}));

@@ -48,7 +48,8 @@ uint32_t RandomAngle(CircuitBuilder& builder, Random& random, bool reads_row, in
     return builder.Input(Between(random, 0, static_cast<int64_t>(builder.circuit.inputs) - 1));
   }
   const auto function = static_cast<Function>(
-      Between(random, static_cast<int>(Function::kAdd), kernels::circuit::kFunctionCount - 1));
+      Between(random, static_cast<int>(Function::kAdd),
+              static_cast<int>(kernels::circuit::NamesOf<Function>().size()) - 1));
   // From 0.1 to 0.9, which is well inside every domain.
   const auto tame = [&] {
     const uint32_t wave = builder.Of(Function::kSin, {operand()});

@@ -6,52 +6,6 @@
 
 namespace ketstream::kernels::circuit {
 
-// Of Apply, whose result was `value`, by `a` or else by `b`.
-KETSTREAM_INLINE double Derivative(Function function, bool by_a, double a, double b, double value) {
-  switch (function) {
-    case Function::kAdd:
-      return 1;
-    case Function::kSubtract:
-      return by_a ? 1 : -1;
-    case Function::kMultiply:
-      return by_a ? b : a;
-    case Function::kDivide:
-      return (by_a ? 1 : -value) / b;
-    case Function::kPower:
-      if (by_a) return b == 0 ? 0 : b * std::pow(a, b - 1);
-      return a == 0 ? 0 : value * std::log(a);
-    case Function::kNegate:
-      return -1;
-    case Function::kSin:
-      return std::cos(a);
-    case Function::kCos:
-      return -std::sin(a);
-    case Function::kTan:
-      return 1 + value * value;
-    case Function::kArcsin:
-    case Function::kArccos:
-      return (function == Function::kArcsin ? 1 : -1) / std::sqrt((1 - a) * (1 + a));
-    case Function::kArctan:
-      return 1 / (1 + a * a);
-    case Function::kExp:
-      return value;
-    case Function::kLog:
-      return 1 / a;
-    case Function::kSqrt:
-      return 0.5 / value;
-    case Function::kTanh:
-      return (1 - value) * (1 + value);
-    case Function::kAbs:
-      return a == 0 ? 0 : std::copysign(1.0, a);
-    case Function::kSign:
-    case Function::kConstant:
-    case Function::kInput:
-    case Function::kWeight:
-      break;
-  }
-  return 0;
-}
-
 // One row's numbers, and the tables that relate them.
 struct RowGradients {
   const Code& code;
@@ -89,14 +43,11 @@ struct RowGradients {
         continue;
       }
       const Instruction reader = code.instructions[use.reader];
-      const double derivative = Derivative(reader.function, use.as == Use::As::kFirstOperand,
-                                           Read(code, values, reader.a),
-                                           Read(code, values, reader.b), values[use.reader]);
-      // The derivative of sign, and of abs at 0, is zero by convention. So nothing passes back
-      // through them, not even the infinite slope of a square root at 0, which would make a NaN.
-      const bool is_flat = derivative == 0 && (reader.function == Function::kAbs ||
-                                               reader.function == Function::kSign);
-      if (!is_flat) sum += gradients[adjoint.gradients.values + use.reader] * derivative;
+      const FunctionRow row = TableRow(reader.function, Read(code, values, reader.a),
+                                       Read(code, values, reader.b), values[use.reader]);
+      const double derivative = use.as == Use::As::kFirstOperand ? row.by_a : row.by_b;
+      if (derivative != 0 || !row.has_corner)
+        sum += gradients[adjoint.gradients.values + use.reader] * derivative;
     }
     gradients[gradient] = sum;
   }
