@@ -67,14 +67,14 @@ class Interpreter {
   }
 
   KETSTREAM_INTERPRETER void Run(const Op& op) {
-    if (op.code == Op::kRealLayer) return Layer<true>(op);
-    if (op.code == Op::kMirrorLayer) return MirrorLayer(op);
-    if (op.code == Op::kLayer) return Layer<false>(op);
-    if (op.code == Op::kGadgets) return Gadgets(op);
-    if (op.code == Op::kFiveClasses) return FiveClasses(op);
-    if (op.code == Op::kTable) return Table(op.offset);
-    if ((op.code & 2U) == 0) return (op.code & 1U) == 0 ? Gate<0>(op) : Gate<1>(op);
-    return (op.code & 1U) == 0 ? Gate<2>(op) : Gate<3>(op);
+    if (op.is(Op::Kind::kRealLayer)) return Layer<true>(op);
+    if (op.is(Op::Kind::kMirrorLayer)) return MirrorLayer(op);
+    if (op.is(Op::Kind::kLayer)) return Layer<false>(op);
+    if (op.is(Op::Kind::kGadgets)) return Gadgets(op);
+    if (op.is(Op::Kind::kFiveClasses)) return FiveClasses(op);
+    if (op.is(Op::Kind::kTable)) return Table(op.offset());
+    if ((op.target() & 2U) == 0) return (op.target() & 1U) == 0 ? Gate<0>(op) : Gate<1>(op);
+    return (op.target() & 1U) == 0 ? Gate<2>(op) : Gate<3>(op);
   }
 
  private:
@@ -98,9 +98,10 @@ class Interpreter {
 
   template <int kBit>
   KETSTREAM_INTERPRETER void Gate(const Op& op) {
-    if (op.code < Op::kFlip) return thread_.Where(op, registers_, [&] { Controlled<kBit>(op); });
+    if (op.is_controlled_matrix())
+      return thread_.Where(op, registers_, [&] { Controlled<kBit>(op); });
     thread_.Where(op, registers_, [&] {
-      ForPairs<kBit>(op.amplitudes, [](Amplitude& zero, Amplitude& one) {
+      ForPairs<kBit>(op.active_amplitudes(), [](Amplitude& zero, Amplitude& one) {
         const Amplitude x = zero;
         zero = one;
         one = x;
@@ -110,9 +111,9 @@ class Interpreter {
 
   template <int kBit>
   KETSTREAM_INTERPRETER void Controlled(const Op& op) {
-    const auto upper = thread_.FourCoefficients(op.offset);
-    const auto lower = thread_.FourCoefficients(size_t{op.offset} + 4);
-    ForPairs<kBit>(op.amplitudes, [&](Amplitude& zero, Amplitude& one) {
+    const auto upper = thread_.FourCoefficients(op.offset());
+    const auto lower = thread_.FourCoefficients(size_t{op.offset()} + 4);
+    ForPairs<kBit>(op.active_amplitudes(), [&](Amplitude& zero, Amplitude& one) {
       // As one chain, a part takes a GPU four instructions.
       const auto times = [x = zero, y = one](const std::array<Number, 4>& m) {
         return Amplitude{m[0] * x.re - m[1] * x.im + m[2] * y.re - m[3] * y.im,
@@ -126,19 +127,19 @@ class Interpreter {
   template <bool kReal>
   KETSTREAM_INTERPRETER void Layer(const Op& op) {
     MixAll<kReal>(op);
-    Table(size_t{op.offset} + (kReal ? 2 : 4) * kRegisterQubits);
+    Table(size_t{op.offset()} + (kReal ? 2 : 4) * kRegisterQubits);
   }
 
   KETSTREAM_INTERPRETER void MirrorLayer(const Op& op) {
-    Table(size_t{op.offset} + 2 * kRegisterQubits);
+    Table(size_t{op.offset()} + 2 * kRegisterQubits);
     MixAll<true>(op);
   }
 
   template <bool kReal>
   KETSTREAM_INTERPRETER void MixAll(const Op& op) {
     // Two qubits at a time leave a GPU's registers as they were, so that none has to be moved.
-    if (op.amplitudes % 4 != 0) Mix<kReal, 0>(op.offset);
-    if (op.amplitudes / 4 != 0) Mix<kReal, 2>(op.offset);
+    if (op.layer_targets() % 4 != 0) Mix<kReal, 0>(op.offset());
+    if (op.layer_targets() / 4 != 0) Mix<kReal, 2>(op.offset());
   }
 
   // On kBit and the next.
@@ -177,16 +178,16 @@ class Interpreter {
   }
 
   KETSTREAM_INTERPRETER void Gadgets(const Op& op) {
-    const Amplitude phasor = thread_.Phasor(SumOfGroups(op.a, op.b));
+    const Amplitude phasor = thread_.Phasor(SumOfGroups(op.first_group(), op.GroupsInClass(0)));
     KETSTREAM_UNROLL_ON_GPU
     for (int i = 0; i < kRegisterAmplitudes; ++i) {
-      const bool odd = HasBit(op.amplitudes, i);
+      const bool odd = HasBit(op.odd_amplitudes(), i);
       registers_[i] = registers_[i] * Amplitude{phasor.re, odd ? -phasor.im : phasor.im};
     }
   }
 
   KETSTREAM_INTERPRETER void FiveClasses(const Op& op) {
-    uint32_t next = op.a;
+    uint32_t next = op.first_group();
     const auto sum_of_class = [&](uint32_t number) {
       const uint32_t count = op.GroupsInClass(number);
       next += count;

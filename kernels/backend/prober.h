@@ -26,13 +26,13 @@ class Prober {
   // `probe` is the op's first. The result goes to After.
   KETSTREAM_INTERPRETER Diagonals Before(const Op& op, uint32_t probe) const {
     if (probe == kNoProbes) return {};
-    if (op.code == Op::kMirrorLayer) return OfDiagonals();
+    if (op.is(Op::Kind::kMirrorLayer)) return OfDiagonals();
     op.has_gadgets() ? Gadgets(op) : Matrices(op, probe);
     return {};
   }
 
   KETSTREAM_INTERPRETER void After(const Op& op, uint32_t probe, const Diagonals& before) const {
-    if (probe == kNoProbes || op.code != Op::kMirrorLayer) return;
+    if (probe == kNoProbes || !op.is(Op::Kind::kMirrorLayer)) return;
     thread_.Add(probe, OfLayer<false>(op.targets(), before), op.targets(), op);
   }
 
@@ -41,18 +41,18 @@ class Prober {
 
   KETSTREAM_INTERPRETER void Matrices(const Op& op, uint32_t probe) const {
     Sixteen sums = {};
-    if (op.code < Op::kFlip) {
-      if ((op.code & 2U) == 0) {
-        (op.code & 1U) == 0 ? OfControlled<0>(op.amplitudes, sums)
-                            : OfControlled<1>(op.amplitudes, sums);
+    if (op.is_controlled_matrix()) {
+      if ((op.target() & 2U) == 0) {
+        (op.target() & 1U) == 0 ? OfControlled<0>(op.active_amplitudes(), sums)
+                                : OfControlled<1>(op.active_amplitudes(), sums);
       } else {
-        (op.code & 1U) == 0 ? OfControlled<2>(op.amplitudes, sums)
-                            : OfControlled<3>(op.amplitudes, sums);
+        (op.target() & 1U) == 0 ? OfControlled<2>(op.active_amplitudes(), sums)
+                                : OfControlled<3>(op.active_amplitudes(), sums);
       }
       return thread_.Add(probe, sums, 1, op);
     }
-    sums = op.code == Op::kTable ? MatrixElements() : OfLayer<true>(op.targets(), OfDiagonals());
-    thread_.Add(probe, sums, op.code == Op::kTable ? 15 : op.targets(), op);
+    sums = op.is(Op::Kind::kTable) ? MatrixElements() : OfLayer<true>(op.targets(), OfDiagonals());
+    thread_.Add(probe, sums, op.is(Op::Kind::kTable) ? 15 : op.targets(), op);
   }
 
   KETSTREAM_INTERPRETER Number MatrixElement(int i) const {
@@ -135,12 +135,12 @@ class Prober {
   KETSTREAM_INTERPRETER void Gadgets(const Op& op) const {
     // For each of five classes but the first, its amplitudes of odd parity.
     constexpr uint64_t kOdd = 0xFF00'F0F0'CCCC'AAAA;
-    uint32_t group = op.a;
+    uint32_t group = op.first_group();
     KETSTREAM_NO_UNROLL
     for (uint32_t number = 0; number < op.classes(); ++number) {
       const uint32_t count = op.GroupsInClass(number);
       if (count == 0) continue;
-      const uint32_t odd = number == 0 ? op.amplitudes : kOdd >> 16 * (number - 1);
+      const uint32_t odd = number == 0 ? op.odd_amplitudes() : kOdd >> 16 * (number - 1);
       Number sum = {};
       KETSTREAM_UNROLL_ON_GPU
       for (int i = 0; i < kRegisterAmplitudes; ++i)

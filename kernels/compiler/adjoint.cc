@@ -39,15 +39,15 @@ struct ProbeTables {
   }
 
   static uint32_t RecipesOf(const Op& op) {
-    if (!op.has_gadgets()) return op.code >= Op::kFlip && op.code < Op::kLayer ? 0 : 1;
+    if (!op.has_gadgets()) return op.kind() == Op::Kind::kFlip ? 0 : 1;
     uint32_t groups = 0;
     for (uint32_t i = 0; i < op.classes(); ++i) groups += op.GroupsInClass(i);
     return groups;
   }
 
   static uint32_t ProbesOf(const Op& op) {
-    return op.code == Op::kTable ? kRegisterAmplitudes
-                                 : kProbesOfQubit * std::popcount(op.targets());
+    return op.is(Op::Kind::kTable) ? kRegisterAmplitudes
+                                   : kProbesOfQubit * std::popcount(op.targets());
   }
 };
 

@@ -115,45 +115,93 @@ struct alignas(16) GadgetGroup {
   uint32_t signs;
 };
 
-// In an op of five classes, each one's number of groups has this many bits.
-inline constexpr uint32_t kGroupCountBits = 6;
-
-struct alignas(16) Op {
-  enum Code : uint8_t {
-    // These two are followed by their variants for the window's other three qubits.
+// One instruction of a round, which acts on the 16 amplitudes in a thread's registers. It fits one
+// 16-byte load, so its kinds share their storage, and each accessor says which kinds have it.
+class alignas(16) Op {
+ public:
+  enum class Kind : uint8_t {
+    // A matrix, or X, on one register qubit where some controls are met.
     kControlled = 0,
     kFlip = 4,
-    // A matrix on each of the window's qubits, as ((1, a), (b, 1)) and then a diagonal. One table
-    // has all four diagonals, which saves half the multiplications, or more if a and b are real.
+    // A matrix on each register qubit. Each is factored as diag(d0, d1) ((1, a), (b, 1)), and one
+    // table has the product of the four diagonals. That saves half of the multiplications.
     kLayer = 8,
+    // The same where every a and b is real, which saves half again.
     kRealLayer = 9,
-    // One class of terms.
+    // Applies the phase gadgets of one class.
     kGadgets = 10,
-    // Five: that with no qubit of the window, and those with one.
+    // Applies every phase gadget that has at most one register qubit. Those fall into five classes:
+    // the gadgets with none, and one class for each of the four.
     kFiveClasses = 11,
-    // Multiplies each of a thread's amplitudes by a number of its own.
+    // Multiplies each of the 16 amplitudes by a coefficient of its own.
     kTable = 12,
-    // A real layer whose table comes first, as in the inverse of one.
+    // A real layer whose table is applied first, as in the inverse of one.
     kMirrorLayer = 13,
   };
-  uint16_t code;
-  // A bit for each of a thread's amplitudes: those that meet the controls in the window, or those
-  // whose parity is odd. A layer has a bit for each qubit that has a matrix.
-  uint16_t amplitudes;
-  uint32_t offset;
-  // The controls in the place and the values that they want; or its first GadgetGroup, and how
-  // many.
-  uint32_t a;
-  uint32_t b;
+  // In an op of five classes, each class's number of groups has this many bits.
+  static constexpr uint32_t kGroupCountBits = 6;
 
-  constexpr bool has_gadgets() const { return code == kGadgets || code == kFiveClasses; }
-  // These two are for one that has terms.
-  constexpr uint32_t classes() const { return code == kGadgets ? 1 : kRegisterQubits + 1; }
-  constexpr uint32_t GroupsInClass(uint32_t number) const {
-    return code == kGadgets ? b : (b >> kGroupCountBits * number) % (1U << kGroupCountBits);
+  // `kind` is kControlled or kFlip. `offset` is that of the op's first coefficient.
+  static constexpr Op Controlled(Kind kind, int target, uint16_t active_amplitudes, uint32_t offset,
+                                 uint32_t control_mask, uint32_t control_values) {
+    return {Code(kind) + target, active_amplitudes, offset, control_mask, control_values};
   }
-  // For one of matrices, a bit for each qubit of the window that has one.
-  constexpr uint32_t targets() const { return code < kLayer ? 1U << code % 4U : amplitudes; }
+  static constexpr Op Layer(Kind kind, uint32_t targets, uint32_t offset) {
+    return {Code(kind), targets, offset, 0, 0};
+  }
+  static constexpr Op Table(uint32_t offset) { return {Code(Kind::kTable), 0, offset, 0, 0}; }
+  static constexpr Op Gadgets(uint16_t odd_amplitudes, uint32_t first_group, uint32_t groups) {
+    return {Code(Kind::kGadgets), odd_amplitudes, 0, first_group, groups};
+  }
+  // `counts` has kGroupCountBits for each class, the first class in the lowest bits.
+  static constexpr Op FiveClasses(uint32_t first_group, uint32_t counts) {
+    return {Code(Kind::kFiveClasses), 0, 0, first_group, counts};
+  }
+
+  constexpr Kind kind() const { return static_cast<Kind>(has_controls() ? code_ & 4U : code_); }
+  // The same as `kind() == wanted` for the kinds without controls, in one comparison.
+  constexpr bool is(Kind wanted) const { return code_ == Code(wanted); }
+  constexpr bool is_controlled_matrix() const { return code_ < Code(Kind::kFlip); }
+  constexpr bool has_controls() const { return code_ < Code(Kind::kLayer); }
+  constexpr bool has_gadgets() const { return is(Kind::kGadgets) || is(Kind::kFiveClasses); }
+
+  // Where its coefficients start, among those of the pass. Gadgets have theirs in their groups.
+  constexpr uint32_t offset() const { return offset_; }
+
+  // For kControlled and kFlip: which register qubit is the target, from 0 to 3; a bit for each of
+  // the 16 amplitudes that meets the controls on register qubits; and the other controls, as bits
+  // of the position and the values that they want. The layers and kTable have no such controls.
+  constexpr uint32_t target() const { return code_ % 4U; }
+  constexpr uint32_t active_amplitudes() const { return bits_; }
+  constexpr uint32_t control_mask() const { return first_; }
+  constexpr uint32_t control_values() const { return second_; }
+
+  // For the layers: a bit for each register qubit that has a matrix.
+  constexpr uint32_t layer_targets() const { return bits_; }
+  // The same for any op of matrices.
+  constexpr uint32_t targets() const { return has_controls() ? 1U << target() : layer_targets(); }
+
+  // For gadgets: the first GadgetGroup, and how many each class has.
+  constexpr uint32_t first_group() const { return first_; }
+  constexpr uint32_t classes() const { return is(Kind::kGadgets) ? 1 : kRegisterQubits + 1; }
+  constexpr uint32_t GroupsInClass(uint32_t number) const {
+    return is(Kind::kGadgets) ? second_
+                              : (second_ >> kGroupCountBits * number) % (1U << kGroupCountBits);
+  }
+  // A bit for each of the 16 amplitudes whose parity on the first class's register qubits is odd.
+  constexpr uint32_t odd_amplitudes() const { return bits_; }
+
+ private:
+  static constexpr uint32_t Code(Kind kind) { return static_cast<uint32_t>(kind); }
+  constexpr Op(uint32_t code, uint32_t bits, uint32_t offset, uint32_t first, uint32_t second)
+      : code_(code), bits_(bits), offset_(offset), first_(first), second_(second) {}
+
+  // The kind's number, plus the target for the kinds that have one.
+  uint16_t code_;
+  uint16_t bits_;
+  uint32_t offset_;
+  uint32_t first_;
+  uint32_t second_;
 };
 
 // Addresses count in this many for an amplitude, which makes them bytes for complex128.

@@ -147,11 +147,11 @@ class PassEmitter {
       is_real = is_real && HasRealRatios(gate.run);
       is_mirror = is_mirror && IsMirrored(gate.run);
     }
-    auto kinds = std::pair(Op::kLayer, Recipe::Kind::kLayer);
-    if (is_mirror) kinds = {Op::kMirrorLayer, Recipe::Kind::kMirrorLayer};
-    if (is_real) kinds = {Op::kRealLayer, Recipe::Kind::kRealLayer};
-    const bool is_complex = kinds.first == Op::kLayer;
-    tables_.ops.push_back({kinds.first, static_cast<uint16_t>(bits), coefficients_});
+    auto kinds = std::pair(Op::Kind::kLayer, Recipe::Kind::kLayer);
+    if (is_mirror) kinds = {Op::Kind::kMirrorLayer, Recipe::Kind::kMirrorLayer};
+    if (is_real) kinds = {Op::Kind::kRealLayer, Recipe::Kind::kRealLayer};
+    const bool is_complex = kinds.first == Op::Kind::kLayer;
+    tables_.ops.push_back(Op::Layer(kinds.first, bits, coefficients_));
     gates_ += is_complex ? 2.5 : 1.5;
     AddRecipe(kinds.second, (is_complex ? 4 : 2) * kRegisterQubits + 2 * kRegisterAmplitudes);
     for (uint32_t bit = 0; bit < kRegisterQubits; ++bit) {
@@ -162,14 +162,17 @@ class PassEmitter {
 
   size_t AddControlled(const Primitive& gate) {
     const auto [mask, values] = gate.controls;
-    const Op::Code code = gate.kind == Primitive::Kind::kFlip ? Op::kFlip : Op::kControlled;
-    tables_.ops.push_back(
-        {static_cast<uint16_t>(code + std::countr_zero(AmongRegisters(gate.target))),
-         AmplitudesWhere([mask = AmongRegisters(mask), values = AmongRegisters(values)](
-                             uint32_t i) { return (i & mask) == values; }),
-         coefficients_, InPosition(mask), InPosition(values)});
+    const Op::Kind kind =
+        gate.kind == Primitive::Kind::kFlip ? Op::Kind::kFlip : Op::Kind::kControlled;
+    const uint16_t active =
+        AmplitudesWhere([mask = AmongRegisters(mask), values = AmongRegisters(values)](uint32_t i) {
+          return (i & mask) == values;
+        });
+    tables_.ops.push_back(Op::Controlled(kind, std::countr_zero(AmongRegisters(gate.target)),
+                                         active, coefficients_, InPosition(mask),
+                                         InPosition(values)));
     gates_ += 1;
-    if (code == Op::kControlled) {
+    if (kind == Op::Kind::kControlled) {
       AddRecipe(Recipe::Kind::kMatrix, 8);
       AddRun(gate.run);
     }
@@ -196,7 +199,7 @@ class PassEmitter {
       if (((present & ~tabled) >> own & 1U) != 0) AddClass(own, GroupsOf(classes[own]));
     }
     if (tabled == 0) return;
-    tables_.ops.push_back({.code = Op::kTable, .offset = coefficients_});
+    tables_.ops.push_back(Op::Table(coefficients_));
     gates_ += 0.5;
     AddRecipe(Recipe::Kind::kTable, 2 * kRegisterAmplitudes);
     for (uint32_t own = 0; own < kRegisterAmplitudes; ++own) {
@@ -217,25 +220,22 @@ class PassEmitter {
   }
 
   void AddClass(uint32_t own, const Groups& groups) {
-    tables_.ops.push_back(
-        {.code = Op::kGadgets,
-         .amplitudes = AmplitudesWhere([=](uint32_t i) { return std::popcount(i & own) % 2; }),
-         .a = static_cast<uint32_t>(tables_.groups.size()),
-         .b = static_cast<uint32_t>(groups.size())});
+    const uint16_t odd = AmplitudesWhere([=](uint32_t i) { return std::popcount(i & own) % 2; });
+    tables_.ops.push_back(Op::Gadgets(odd, tables_.groups.size(), groups.size()));
     gates_ += 0.75;
     AddGroups(groups);
   }
 
   // Adds nothing and returns false if one has too many groups.
   bool AddFiveClasses(const std::array<Gadgets, kRegisterAmplitudes>& classes) {
-    Op op = {.code = Op::kFiveClasses, .a = static_cast<uint32_t>(tables_.groups.size())};
+    uint32_t counts = 0;
     std::array<Groups, kRegisterQubits + 1> five;
     for (uint32_t i = 0; i < five.size(); ++i) {
       five[i] = GroupsOf(classes[(1U << i) / 2]);
-      if (five[i].size() >> kGroupCountBits != 0) return false;
-      op.b |= five[i].size() << kGroupCountBits * i;
+      if (five[i].size() >> Op::kGroupCountBits != 0) return false;
+      counts |= five[i].size() << Op::kGroupCountBits * i;
     }
-    tables_.ops.push_back(op);
+    tables_.ops.push_back(Op::FiveClasses(tables_.groups.size(), counts));
     gates_ += 2;
     for (const Groups& groups : five) AddGroups(groups);
     return true;

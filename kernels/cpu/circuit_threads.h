@@ -95,10 +95,12 @@ struct Threads {
   // A bit for each lane whose place doesn't meet the op's controls.
   uint32_t IdleLanes(const circuit::Op& op) const {
     constexpr unsigned kBits = circuit::kThreadBits;
-    if (((number ^ op.b) & op.a) % (1U << kBits) != 0) return kAllLanes;
+    if (((number ^ op.control_values()) & op.control_mask()) % (1U << kBits) != 0) return kAllLanes;
     uint32_t idle = 0;
-    for (int lane = 0; op.a >> kBits != 0 && lane < kLanes; ++lane)
-      idle |= ((tiles[lane] ^ op.b >> kBits) & op.a >> kBits) != 0 ? 1U << lane : 0;
+    for (int lane = 0; op.control_mask() >> kBits != 0 && lane < kLanes; ++lane)
+      idle |= ((tiles[lane] ^ op.control_values() >> kBits) & op.control_mask() >> kBits) != 0
+                  ? 1U << lane
+                  : 0;
     return idle;
   }
 

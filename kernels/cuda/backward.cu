@@ -49,8 +49,8 @@ struct ProbingThread {
 
   __device__ __forceinline__ void Add(uint32_t probe, std::array<Real, 16> sums, uint32_t fours,
                                       const circuit::Op& op) const {
-    const bool is_met = (position & op.a) == op.b;
-    if (op.code < circuit::Op::kFlip) {
+    const bool is_met = (position & op.control_mask()) == op.control_values();
+    if (op.is_controlled_matrix()) {
 #pragma unroll
       for (int k = 0; k < 4; ++k) sums[k] = is_met ? sums[k] : 0;
     }
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kTileThreads, std::is_same_v<Real, double> ? 1
       const circuit::AdjointCode& adjoint = job.group.adjoint;
       const uint32_t probe = adjoint.op_probes[next];
       // In a branch of its own, a mirror layer's sums take no registers from the other ops.
-      if (op.code == circuit::Op::kMirrorLayer) {
+      if (op.is(circuit::Op::Kind::kMirrorLayer)) {
         const auto before =
             circuit::Prober(probing, adjoint, sides.Of(0), sides.Of(1)).Before(op, probe);
         circuit::Interpreter(thread, code.groups, sides.both).Run(op);

@@ -43,7 +43,7 @@ struct Thread {
   template <typename Registers, typename Change>
   __device__ __forceinline__ void Where(const circuit::Op& op, Registers& /*registers*/,
                                         Change change) const {
-    if ((position & op.a) == op.b) change();
+    if ((position & op.control_mask()) == op.control_values()) change();
   }
 
   const Real* coefficients;

@@ -19,15 +19,14 @@ std::string Refusal(const circuit::Circuit& source) {
   return std::string(NameOf(DetailsOf(status).cause)) + ": " + std::string(status.message());
 }
 
-// Without their targets.
-std::vector<int> OpsOf(const circuit::Circuit& source,
-                       circuit::Direction direction = circuit::Direction::kForward) {
+std::vector<Op::Kind> OpsOf(const circuit::Circuit& source,
+                            circuit::Direction direction = circuit::Direction::kForward) {
   const Compiled compiled = *Compiled::From(source, direction);
   const circuit::Code code = compiled.At(compiled.tables().data(), nullptr);
-  std::vector<int> kinds;
+  std::vector<Op::Kind> kinds;
   for (const Op& op :
        std::span(code.ops, code.rounds[compiled.passes().back().end_round - 1].end)) {
-    kinds.push_back(op.code < Op::kLayer ? op.code / 4 * 4 : op.code);
+    kinds.push_back(op.kind());
   }
   return kinds;
 }
@@ -125,23 +124,23 @@ TEST(CompilerTest, FirstLayerIsTheStartAndLaterRunsAreFused) {
   builder.Add(Gate::Kind::kSwap, {0, 7});
   EXPECT_THAT(OpsOf(builder.circuit), ElementsAre());
   run("Y");
-  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kRealLayer));
+  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::Kind::kRealLayer));
   run("X");
-  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::kLayer));
+  EXPECT_THAT(OpsOf(builder.circuit), ElementsAre(Op::Kind::kLayer));
 }
 
 TEST(CompilerTest, InverseOfARealLayerIsItsMirror) {
   const circuit::Circuit layers = LayersCircuit(4, 2);
-  EXPECT_THAT(OpsOf(layers), ElementsAre(Op::kRealLayer));
+  EXPECT_THAT(OpsOf(layers), ElementsAre(Op::Kind::kRealLayer));
   EXPECT_THAT(OpsOf(layers, circuit::Direction::kBackward),
-              ElementsAre(Op::kMirrorLayer, Op::kMirrorLayer));
+              ElementsAre(Op::Kind::kMirrorLayer, Op::Kind::kMirrorLayer));
 }
 
 TEST(CompilerTest, DiagonalLayersAreMerged) {
-  const std::vector<int> ops = OpsOf(ZzCircuit(12));
-  EXPECT_EQ(std::ranges::count(ops, Op::kFlip), 0);
+  const std::vector<Op::Kind> ops = OpsOf(ZzCircuit(12));
+  EXPECT_EQ(std::ranges::count(ops, Op::Kind::kFlip), 0);
   // Of the 132 pairs, with one op for five classes and a table for each of the two layers.
-  EXPECT_LE(std::ranges::count_if(ops, [](int op) { return op >= Op::kGadgets; }), 4);
+  EXPECT_LE(std::ranges::count_if(ops, [](Op::Kind op) { return op >= Op::Kind::kGadgets; }), 4);
 }
 
 TEST(CompilerTest, PassesGoAsDeepAsTheirQubitsAllow) {
