@@ -10,7 +10,7 @@ namespace {
 
 using Form = Features::Form;
 
-// What stands for a row in each family. A new family doesn't compile until it has one of these.
+// The features of a row in each family. A new family doesn't compile until it has one of these.
 Features FeaturesFor(const Layered& /*family*/, const Shape& shape) {
   return {Form::kStates, shape.output, shape.amplitudes()};
 }
@@ -31,7 +31,7 @@ Features FeaturesFor(const Product& /*family*/, const Shape& shape) {
   return {Form::kBlochVectors, ScalarType::kFloat64, 3 * shape.columns};
 }
 
-// Nor do the qubits beyond an index's 63 bits.
+// The qubits beyond an index's 63 bits are |0> too.
 Features FeaturesFor(const Basis& family, const Shape& shape) {
   return {Form::kBlochVectors, ScalarType::kFloat64,
           3 * (family.from_bits ? shape.columns : shape.index_bits())};

@@ -1,11 +1,13 @@
-// Applies ops to a thread's amplitudes, on either engine. A Thread gives:
+// Applies the ops of kernels/compiler/code.h to a thread's 16 amplitudes, on either backend. The
+// backend's Thread type provides:
 //
-//   Number, Angle       A real number and an angle in turns. On the CPU they are vectors.
-//   Numbers(word)       Four of the pass's words, from a multiple of four.
-//   SumOf(group)        The thread's angle for a group of terms.
-//   Phasor(angle)
-//   Pick(word, bit)     The complex number at `word`, or the next if that bit of the place is set.
-//   Where(op, window, change)   Calls `change()` if the place meets the op's controls.
+//   Number, Angle             A real number, and an angle in turns. On the CPU both are vectors.
+//   FourCoefficients(offset)  Four of the pass's coefficients, from a multiple of four.
+//   SumOf(group)              The thread's angle for a group of phase gadgets.
+//   Phasor(angle)             exp(i angle).
+//   Pick(offset, bit)         The complex coefficient at `offset` or, if that bit of the position
+//                             is set, the next one.
+//   Where(op, registers, f)   Calls `f()` if the position meets the op's controls.
 #pragma once
 
 #include "kernels/compiler/code.h"
@@ -48,7 +50,7 @@ class Interpreter {
                                     Registers& registers)
       : thread_(thread), groups_(gadgets), registers_(registers) {}
 
-  // The product state, for a place of `bits` bits.
+  // Sets the registers to the starting product state. The position has `bits` bits.
   KETSTREAM_INTERPRETER void Start(int bits) {
     Amplitude rest = {Number{} + 1, Number{}};
     for (int bit = 0; bit < bits; ++bit)
@@ -114,7 +116,8 @@ class Interpreter {
     const auto upper = thread_.FourCoefficients(op.offset());
     const auto lower = thread_.FourCoefficients(size_t{op.offset()} + 4);
     ForPairs<kBit>(op.active_amplitudes(), [&](Amplitude& zero, Amplitude& one) {
-      // As one chain, a part takes a GPU four instructions.
+      // Written as one chain of products, each real or imaginary part takes a GPU four
+      // instructions.
       const auto times = [x = zero, y = one](const std::array<Number, 4>& m) {
         return Amplitude{m[0] * x.re - m[1] * x.im + m[2] * y.re - m[3] * y.im,
                          m[0] * x.im + m[1] * x.re + m[2] * y.im + m[3] * y.re};
@@ -142,7 +145,7 @@ class Interpreter {
     if (op.layer_targets() / 4 != 0) Mix<kReal, 2>(op.offset());
   }
 
-  // On kBit and the next.
+  // Applies ((1, a), (b, 1)) to the register qubits kBit and kBit + 1.
   template <bool kReal, int kBit>
   KETSTREAM_INTERPRETER void Mix(size_t offset) {
     if constexpr (kReal) {
@@ -204,7 +207,8 @@ class Interpreter {
     Spread<kRegisterQubits>(thread_.Phasor(first), steps, registers_.data());
   }
 
-  // Multiplies each of 2^kBits amplitudes by `factor`, and by the steps of its bits.
+  // Multiplies each of 2^kBits amplitudes by `factor`, and by `steps[k]` for each bit k that is set
+  // in its index.
   template <int kBits>
   KETSTREAM_INTERPRETER static void Spread(const Amplitude& factor,
                                            const std::array<Amplitude, kRegisterQubits>& steps,
@@ -234,7 +238,7 @@ class Interpreter {
 // Calls `visit(i, address)` for each amplitude of the thread whose own address is `first`.
 template <typename Visit>
 KETSTREAM_INTERPRETER void ForAddresses(const Columns columns, uint32_t first, Visit visit) {
-  // In Gray's order, each address is one step from the last.
+  // In Gray code order, each address differs from the last by one column.
   KETSTREAM_UNROLL_ON_GPU
   for (int i = 0; i < kRegisterAmplitudes; ++i) {
     const int bit =

@@ -13,7 +13,7 @@ namespace ketstream::kernels {
 // What a worker gives the kernels that it runs. Each kind of device derives its own.
 struct Context {};
 
-// Its units run in order, and where they are cut into stretches changes no bit of the result. The
+// A loop's units run in order. Where they are cut into stretches changes no bit of the result. The
 // first stretch that meets a bad value reports the batch's first.
 struct Loop {
   int64_t units = 0;
@@ -36,7 +36,7 @@ inline Loops Only(Loop loop) {
 // have as many units as the first.
 Loop Repeat(int64_t times, std::function<Loops(int64_t)> make);
 
-// For loops that are short together. There is one unit, even if they have none.
+// Joins loops that are short together into one of exactly one unit, even if they have none.
 Loop InOneUnit(Loops loops);
 
 absl::Status RunWhole(const Loops& loops, Context& context);

@@ -1,4 +1,4 @@
-// Pauli strings on 16 of a state's amplitudes, for host and device code.
+// Measures and applies Pauli strings, 16 amplitudes at a time, for host and device code.
 #pragma once
 
 #include <algorithm>
@@ -8,28 +8,30 @@
 
 namespace ketstream::kernels {
 
-// It makes amplitude i into that of i ^ `flips`, times the coefficient, times i if `imaginary`, and
-// negated by the parity of i & `signs`.
+// A Pauli string in symplectic form. (P psi)[k] is psi[k ^ flips], times the coefficient, times i
+// if `imaginary`, and negated if k & signs has odd parity.
 struct PauliTerm {
   double coefficient;
   uint32_t flips;
   uint32_t signs;
-  // Whose term it is.
+  // The number of the observable that the term belongs to.
   uint32_t observable;
   bool imaginary;
 
+  // Whether two terms differ only in their signs, and so can share one reading of the state.
   constexpr bool MovesAs(const PauliTerm& other) const {
     return flips == other.flips && imaginary == other.imaginary;
   }
 };
 
-// As a circuit's threads do, 256 shares make a tile, and neighbours have neighbouring amplitudes.
+// One thread's share of a state: 16 amplitudes. As in a circuit's pass, 256 shares make a tile, and
+// neighbouring shares have neighbouring amplitudes.
 template <typename Real>
 class PauliShare {
  public:
   static constexpr int kSize = circuit::kRegisterAmplitudes;
 
-  // `number` counts the shares of the row that `state` is.
+  // `number` is the share's within `state`, which is one row's.
   KETSTREAM_INLINE PauliShare(const Complex<Real>* state, int qubits, uint32_t number)
       : state_(state),
         shift_(std::min(circuit::PaddedQubits(qubits), +circuit::kTileBits) -
@@ -37,7 +39,7 @@ class PauliShare {
         first_((number >> shift_ << shift_ << circuit::kRegisterQubits) | number % (1U << shift_)),
         size_(1 << std::min(qubits, +circuit::kRegisterQubits)) {}
 
-  // Calls `add(observable, sum)` with its part of each expectation.
+  // Calls `add(observable, sum)` with the share's contribution to each expectation.
   template <typename Add>
   KETSTREAM_INLINE void Measure(const PauliTerm* terms, int count, Add add) const {
     std::array<Real, kSize> products = {};
@@ -65,8 +67,9 @@ class PauliShare {
     }
   }
 
-  // Sets its amplitudes of `out` to the terms' sum applied to the state, or `adds` that. Each term
-  // is multiplied by its observable's entry of `weights`, and by `scale`.
+  // Sets the share's amplitudes of `out` to the sum of the terms applied to the state or, if
+  // `adds`, adds that. Each term is multiplied by its observable's entry of `weights`, and by
+  // `scale`.
   KETSTREAM_INLINE void Apply(const PauliTerm* terms, int count, const Real* weights, double scale,
                               bool adds, Complex<Real>* out) const {
     std::array<Complex<Real>, kSize> sums = {};

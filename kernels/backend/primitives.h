@@ -9,12 +9,13 @@
 
 namespace ketstream::kernels {
 
-// Partial sums. For each of some rows, each part has a number for each slot.
+// An array of partial sums, as [row][sum][output]. Each of a row's outputs is the total of `in_row`
+// of them.
 struct PartialSums {
   double* first;
   int64_t in_row;
   int64_t outputs;
-  // After folding, only every so manyth part counts.
+  // Once they have been folded, only every `stride`th partial sum counts.
   int64_t stride = 1;
 
   constexpr int64_t left() const { return CeilDiv(in_row, stride); }
@@ -28,7 +29,7 @@ struct PartialSums {
   }
 };
 
-// Some terms, and the states that they act on. An index is one PauliShare.
+// Some Pauli terms, and the states that they act on. An index is one PauliShare.
 struct OnStates {
   const PauliTerm* terms;
   int count;
@@ -45,8 +46,8 @@ struct OnStates {
   }
 };
 
-// Each engine runs this in its own way, and adds up the shares of a part. A slot is an observable,
-// counted from the first term's.
+// Measures the terms. Output k is the observable k after that of the first term. A backend adds up
+// the shares of 2^summed_qubits() amplitudes into each partial sum.
 struct Measure {
   OnStates on;
   PartialSums partial_sums;
@@ -64,14 +65,15 @@ struct BackwardGroup {
   double* values;
 };
 
-// Each engine runs this in its own way: one pass of the inverse over the states and their
-// cotangents. An index is a tile, counted from `first_tile`, and a slot is one of the `probes`.
+// Applies one pass of the circuit's inverse to the states and their cotangents. An index is a tile,
+// counted from `first_tile`. Output k of the partial sums is the matrix element of the pass's probe
+// k.
 struct BackwardPass {
   BackwardGroup group;
   circuit::Pass pass;
   circuit::ProbeRange probes;
   int64_t first_tile;
-  // If not, nothing needs the two arrays afterwards.
+  // False if nothing needs the states or the cotangents afterwards.
   bool stores;
   void* coefficients;
   PartialSums partial_sums;

@@ -1,9 +1,12 @@
-// Takes the torques around an op, on either engine. Beside what interpreter.h lists, a Thread
-// gives:
+// Takes the matrix elements Im <lambda|P|psi> beside an op, on either backend.
+// kernels/compiler/adjoint_code.h has the method. Beside what interpreter.h lists, the Thread type
+// provides:
 //
-//   Add(probe, sums, fours, op)   Of 16 sums, adds the fours that have their bit to the probes from
-//                                 that one on, if the place meets the op's controls.
-//   AddSigned(probes, sum)        Adds to each, negated by the parity of its bits of the place.
+//   Add(probe, sums, fours, op)  `sums` has four groups of four. Adds each group whose bit is set
+//                                in `fours` to the next four probes, if the position meets the
+//                                op's controls.
+//   AddSigned(probes, sum)       Adds `sum` to each probe, negated by the parity of the position
+//                                on that probe's qubits.
 #pragma once
 
 #include "kernels/backend/interpreter.h"
@@ -16,14 +19,14 @@ class Prober {
  public:
   using Number = Thread::Number;
   using Registers = Interpreter<Thread>::Registers;
-  // For each qubit of the window, the torques of |0><0| and |1><1|.
+  // For each register qubit, the matrix elements of |0><0| and |1><1|.
   using Diagonals = std::array<std::array<Number, 2>, kRegisterQubits>;
 
   KETSTREAM_INTERPRETER Prober(const Thread& thread, const AdjointCode& code,
                                const Registers& state, const Registers& cotangent)
       : thread_(thread), code_(code), state_(state), cotangent_(cotangent) {}
 
-  // `probe` is the op's first. The result goes to After.
+  // Called before the op is applied, with the op's first probe. The result goes to After.
   KETSTREAM_INTERPRETER Diagonals Before(const Op& op, uint32_t probe) const {
     if (probe == kNoProbes) return {};
     if (op.is(Op::Kind::kMirrorLayer)) return OfDiagonals();
@@ -66,7 +69,8 @@ class Prober {
     return each;
   }
 
-  // The torques of X and of Y, over the pairs that differ in `bit` and whose first is `chosen`.
+  // The matrix elements of X and of Y on register qubit `bit`, over the pairs whose first amplitude
+  // is `chosen`.
   template <bool kAllChosen>
   KETSTREAM_INTERPRETER std::array<Number, 2> Across(int bit, uint32_t chosen = 0) const {
     // Four chains of products keep a GPU's pipe full.
@@ -99,7 +103,7 @@ class Prober {
 
   KETSTREAM_INTERPRETER Diagonals OfDiagonals() const {
     const Sixteen sums = MatrixElements();
-    // By the window's lower two bits, and by its upper two.
+    // The sums for each value of the lower two register qubits, and of the upper two.
     std::array<std::array<Number, 4>, 2> fours;
     KETSTREAM_UNROLL_ON_GPU
     for (int k = 0; k < 4; ++k) {
@@ -115,7 +119,7 @@ class Prober {
     return diagonals;
   }
 
-  // Each qubit's four.
+  // The four matrix elements of each register qubit.
   template <bool kWithX>
   KETSTREAM_INTERPRETER Sixteen OfLayer(uint32_t targets, const Diagonals& diagonals) const {
     Sixteen sums = {};
@@ -133,7 +137,8 @@ class Prober {
   }
 
   KETSTREAM_INTERPRETER void Gadgets(const Op& op) const {
-    // For each of five classes but the first, its amplitudes of odd parity.
+    // 16 bits for each of the four classes with one register qubit: the amplitudes in which that
+    // qubit is 1.
     constexpr uint64_t kOdd = 0xFF00'F0F0'CCCC'AAAA;
     uint32_t group = op.first_group();
     KETSTREAM_NO_UNROLL

@@ -1,4 +1,4 @@
-// Cuts a circuit's work on a batch into a loop, in the same way for both engines.
+// Cuts a circuit's work on a batch into the units of a loop, in the same way for both backends.
 #pragma once
 
 #include <algorithm>
@@ -9,14 +9,14 @@
 
 namespace ketstream::kernels::circuit {
 
-// The rows go in groups. A group's values are worked out first, and then it has each pass in turn.
+// The rows go in groups. A group's values are evaluated first, and it then has each pass in turn.
 struct Grouping {
   int64_t rows = 1;
   // The most tiles in one stage, which is a unit of the loop. It is at least `rows`.
   int64_t tiles = 1;
 };
 
-// With no `passes`, it only works out the values, and so checks the rows.
+// With no `passes`, the loop only evaluates the values, and so checks the rows.
 template <typename RunStage>
 Loop InStages(const Shape& shape, std::span<const Pass> passes, Grouping grouping,
               double unit_seconds, const RunStage& run_stage) {

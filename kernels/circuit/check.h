@@ -8,7 +8,7 @@
 
 namespace ketstream::kernels::circuit {
 
-// A reader can ask this before it allocates.
+// Checks only the numbers of gates and nodes, which a parser can do before it allocates them.
 absl::Status CheckCounts(uint64_t gates, uint64_t nodes);
 
 // The rest of the compiler relies on all that this checks.

@@ -13,10 +13,10 @@
 
 namespace ketstream::kernels::circuit {
 
-// One step of an expression.
+// One node of an angle's expression.
 struct Node {
   Function function = Function::kConstant;
-  // A constant's.
+  // A constant's value.
   double value = 0;
   // Which input or weight.
   uint32_t index = 0;
@@ -32,21 +32,21 @@ struct Gate {
   Qubits qubits;
   // A rotation is exp(-i angle P / 2), and P has one of I, X, Y and Z for each of its qubits.
   std::string paulis;
-  // A node's number.
+  // The number of the node that gives the angle.
   std::optional<uint32_t> angle;
-  // Row-major. The first qubit is the most significant bit of its indices.
+  // A matrix gate's entries, row-major. The first qubit is the most significant bit of its indices.
   std::vector<std::complex<double>> matrix;
-  // It acts where all of the first are 1 and all of the second are 0.
+  // The gate acts where every control is 1 and every open control is 0.
   Qubits controls;
   Qubits open_controls;
-  // For messages.
+  // What error messages call the gate.
   std::string label;
 };
 
 struct Circuit {
   int64_t qubits = 0;
   bool qubit0_is_high = false;
-  // The values in a row, and in a batch's weights.
+  // How many values a row has, and how many weights a batch has.
   uint64_t inputs = 0;
   uint64_t weights = 0;
   // If set, the start is the row's amplitude encoding with this padding, and not |0...0>.
@@ -55,19 +55,20 @@ struct Circuit {
   bool unit_rows = false;
   std::vector<Node> nodes;
   std::vector<Gate> gates;
-  // The size of the message that it was read from, if any. It bounds the gates' lists and labels.
+  // The size of the message that the circuit was read from, if any, which bounds the gates' lists
+  // and labels.
   uint64_t text_bytes = 0;
 };
 
-// Backward is the inverse of the gates, which acts on a state that is there already.
+// kBackward is the circuit's inverse, applied to a state that is there already.
 enum class Direction : uint8_t { kForward, kBackward };
 
 inline constexpr uint64_t kMaxGates = 200'000;
 inline constexpr uint64_t kMaxNodes = 1'000'000;
 inline constexpr uint64_t kMaxNesting = 4096;
-// Those that angles can read. An amplitude start may have more.
+// The most inputs that angles can read. An amplitude start may have more.
 inline constexpr uint64_t kMaxInputs = uint64_t{1} << 20U;
-// They fit in a batch's header.
+// So many weights fit in a batch's header.
 inline constexpr uint64_t kMaxWeights = 100'000;
 // What the gates may come to, once they are lowered and fused.
 inline constexpr uint64_t kMaxPrimitives = 1'000'000;

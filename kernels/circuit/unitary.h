@@ -7,7 +7,7 @@
 
 namespace ketstream::kernels::circuit {
 
-// Of a 2 x 2 or 4 x 4 matrix, row-major.
+// The entries of a 2 x 2 or 4 x 4 matrix, row-major.
 using Entries = std::vector<std::complex<double>>;
 
 Entries AdjointOf(const Entries& matrix);

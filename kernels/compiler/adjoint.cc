@@ -51,7 +51,8 @@ struct ProbeTables {
   }
 };
 
-// Calls `visit(slope, use)` for every use. A value that is an input stands for its column.
+// Calls `visit(gradient, use)` for every use, with the index of the gradient that it adds to. A
+// value that only reads an input stands for its column.
 template <typename Visit>
 void ForUses(const Code& code, const GradientOffsets& gradients, Visit visit) {
   const auto add = [&](Source source, Use use) {

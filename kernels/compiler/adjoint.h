@@ -1,4 +1,5 @@
-// What a circuit's gradient needs, compiled. adjoint_code.h explains it.
+// Compiles what a circuit's gradient needs: its inverse, the probes, and the uses of each number.
+// adjoint_code.h explains the method.
 #pragma once
 
 #include "kernels/compiler/adjoint_code.h"
@@ -11,14 +12,15 @@ class Adjoint {
   static absl::StatusOr<Adjoint> From(const Circuit& circuit, uint64_t memory);
 
   const Compiled& inverse() const { return inverse_; }
-  // For each of its passes.
+  // The probes of each of the inverse's passes.
   std::span<const ProbeRange> probes() const { return probes_; }
   const GradientOffsets& gradients() const { return gradients_; }
   uint32_t uses() const { return uses_; }
   // The memory that this holds.
   uint64_t bytes() const;
 
-  // As in Compiled.
+  // The AdjointCode's tables. `At` finds them there or in a copy, which must be aligned to 16
+  // bytes.
   std::span<const std::byte> tables() const { return tables_.bytes(); }
   AdjointCode At(const std::byte* tables) const;
 

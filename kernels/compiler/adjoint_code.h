@@ -1,22 +1,31 @@
-// The tables that turn a run of a circuit's inverse into a gradient, by the adjoint method.
+// The tables for a circuit's gradient by the adjoint method: Jones and Gacon, "Efficient
+// calculation of gradients in classical simulations of variational quantum algorithms"
+// (arXiv:2009.02823).
 //
-// The inverse is applied to two arrays: the state psi, and its cotangent lambda, for which a change
-// of the loss is Re <lambda|d psi>. For a factor exp(iaP) of the inverse, the loss's slope in a is
-// then Im <lambda|P|psi>, taken where that factor stands. Around each op, probes take such sums,
-// the torques. Those of a gate's qubit serve for all of its factors. A slope is finally handed down
-// through the expressions, to the row's values and the weights.
+// The circuit's inverse is applied to two arrays together: the state psi, and its cotangent lambda,
+// for which a change of the loss is Re <lambda|d psi>. For a factor exp(iaP) of the inverse, the
+// loss's derivative by a is the *matrix element* Im <lambda|P|psi>, taken where that factor stands.
+// So a row needs two states, however deep the circuit is.
+//
+//   psi    --op--op--op-->       A *probe* takes one matrix element beside an op. The four
+//   lambda --op--op--op-->       probes of a qubit serve all of the factors that were fused on it.
+//            |   |   |
+//            probes --> gradients of factors --> of values --> of weights and inputs
+//
+// The last two arrows are reverse-mode differentiation of the angles' expressions. Each gradient is
+// gathered from the *uses* of its number, so no two threads write the same one.
 #pragma once
 
 #include "kernels/compiler/code.h"
 
 namespace ketstream::kernels::circuit {
 
-// For an op or a recipe whose angles are all constant.
+// Stands for the first probe of an op or a recipe whose angles are all constant.
 inline constexpr uint32_t kNoProbes = ~uint32_t{0};
 
-// A matrix on a qubit has four probes: for |0><0|, |1><1|, X and Y. A table has one for each of a
-// thread's amplitudes, and a term has one. In a mirror layer, that of Y is taken after the op,
-// since it commutes with a rotation about Y, and that of X isn't needed.
+// A matrix on a qubit has four probes, for P = |0><0|, |1><1|, X and Y. A table has one for each of
+// a thread's amplitudes, and a phase gadget has one. In a mirror layer, Y's probe is taken after
+// the op, which is right because Y commutes with a rotation about Y, and X's isn't needed.
 inline constexpr uint32_t kProbesOfQubit = 4;
 
 struct ProbeRange {
@@ -24,8 +33,8 @@ struct ProbeRange {
   uint32_t end;
 };
 
-// A row's slopes are its factors', and then those of its values, the weights and its columns. These
-// are where each kind starts.
+// A row's gradients are those of its factors, and then those of its values, of the weights and of
+// its columns. These are the indices at which each kind starts.
 struct GradientOffsets {
   uint32_t values = 0;
   uint32_t weights = 0;
@@ -33,25 +42,25 @@ struct GradientOffsets {
   uint32_t end = 0;
 };
 
-// One place where a value, a weight or a column is read.
+// One reading of a value, a weight or a column, by an angle or by an instruction.
 struct Use {
   enum class As : uint8_t { kSummand, kFirstOperand, kSecondOperand };
   As as;
-  // A summand's.
+  // The summand's scale.
   float scale;
   // The factor's number, or the instruction's.
   uint32_t reader;
 };
 
-// In an engine's memory.
+// The tables, in a backend's memory.
 struct AdjointCode {
   // For each op and each recipe, its first probe.
   const uint32_t* op_probes;
   const uint32_t* recipe_probes;
   const ProbeRange* group_probes;
-  // For a term's probe, its qubits of the place.
+  // For a phase gadget's probe, the gadget's qubits as bits of the position.
   const uint32_t* probe_masks;
-  // Where each slope's uses start, from that of the first value on.
+  // For each gradient from the first value's on, where its uses start.
   const uint32_t* first_uses;
   const Use* uses;
   GradientOffsets gradients;

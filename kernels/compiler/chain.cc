@@ -46,10 +46,10 @@ struct Condition {
 
 class Builder {
  public:
-  // The steps' angles name nodes, in the place of their sources.
+  // While the chain is being built, an angle's source holds the number of its node.
   struct Site {
     std::vector<SiteGate> gates;
-    // Of the bond to its right.
+    // The number of bits in the bond to its right.
     int bits = 0;
     // On each side, a bit of the bond that still equals the qubit's value, or zero.
     std::array<uint32_t, 2> copies = {};
@@ -89,7 +89,8 @@ class Builder {
   std::vector<Matrix> matrices;
 
  private:
-  // The gate's part on its last qubit. A global phase changes nothing that a chain is used for.
+  // Applies the gate's action on its last qubit, where the condition holds. A global phase is
+  // dropped, since it changes no overlap's size and no expectation.
   void AddOn(const Member& member, const Gate& gate, Condition where, float sign = 1) {
     const uint32_t qubit = member.qubit;
     switch (TableRow(gate.kind).form) {
@@ -118,7 +119,7 @@ class Builder {
 
   void AddPair(Member first, Member second, const Gate& gate) {
     if (first.pauli != 0 && !gate.angle) return AddMatrix(first.qubit, second.qubit, gate);
-    // Where either can be the control, one whose value the bond has already is better.
+    // Where either qubit can be the control, prefer one whose value is already a bit of the bond.
     const bool is_alike = (first.pauli == 0) == (second.pauli == 0);
     const bool can_control = is_alike && (second.pauli == 0 || second.pauli == 'Z');
     if (can_control &&
@@ -135,7 +136,8 @@ class Builder {
     change_basis();
   }
 
-  // It is the sum of |a><b| on the first qubit times a block on the second.
+  // A two-qubit matrix is the sum over a and b of |a><b| on the first qubit times a 2 x 2 block on
+  // the second, and so takes two bits of the bond.
   void AddMatrix(uint32_t first, uint32_t second, const Gate& gate) {
     const uint32_t low = NewBit(first, second);
     const uint32_t mask = low | NewBit(first, second);

@@ -1,4 +1,5 @@
-// Compiles a circuit whose gates join only neighbouring qubits. sites.h explains the result.
+// Compiles a circuit whose gates join only neighbouring qubits to a matrix product state.
+// chain_code.h explains the result.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace ketstream::kernels::chain {
 
-// This bounds the work of one GPU thread.
+// The most matrices on one site, which bounds the work of one GPU thread.
 inline constexpr uint32_t kMaxSiteGates = 8192;
 
 class Chain {
@@ -18,12 +19,12 @@ class Chain {
 
   int bond() const { return bond_; }
   double mean_gates() const { return mean_gates_; }
-  // It has the circuit's expressions, and no passes.
+  // The circuit's expressions, compiled with no passes.
   const std::shared_ptr<const circuit::Compiled>& angles() const { return angles_; }
   // The memory that this holds.
   uint64_t bytes() const { return sizeof(*this) + tables().size() + angles_->bytes(); }
 
-  // As in Compiled.
+  // The chain's Tables. `At` finds them there or in a copy, which must be aligned to 16 bytes.
   std::span<const std::byte> tables() const { return tables_.bytes(); }
   Tables At(const std::byte* tables) const;
 

@@ -1,10 +1,17 @@
-// A state as an exact matrix product, for host and device code.
+// A *chain* is a circuit's state as an exact matrix product state (MPS), for host and device code.
+// Schollwöck, arXiv:1008.3477, is the usual introduction. Nothing is truncated, and no SVD is
+// needed, because the bonds are read off the gates.
 //
-// A gate between two neighbouring qubits is a sum of products, such as |0><0| I + |1><1| X. Which
-// summand it is becomes a bit of the bond between them. For given bits of its two bonds, a qubit is
-// then on its own, and its two amplitudes follow from a list of steps. A site is those amplitudes
-// for all the bits, as [amplitude][left bond][right bond], with zeros up to the chain's widest
-// bond.
+// A gate between two neighbouring qubits is a sum of products, such as CX = |0><0| (x) I + |1><1|
+// (x) X. The choice of summand becomes one bit of the bond between the two:
+//
+//        s0       s1       s2         s: a qubit's value
+//        |        |        |
+//      [ A0 ]---[ A1 ]---[ A2 ]       each bond has a bit for each gate across it
+//
+// For given bits of its two bonds a qubit is on its own, and its two amplitudes follow from a list
+// of one-qubit matrices. A *site* is the tensor of those amplitudes, stored as [s][left bond][right
+// bond] and padded with zeros up to the chain's widest bond.
 #pragma once
 
 #include "kernels/compiler/coefficients.h"
@@ -14,17 +21,18 @@ namespace ketstream::kernels::chain {
 inline constexpr int kMaxBondBits = 4;
 inline constexpr int kMaxBond = 1 << kMaxBondBits;
 
-// A matrix that applies where the bonds' bits of `mask` have these `values`. The left bond's are
-// the lower ones.
+// A matrix on a site's qubit, which applies where the bonds' bits under `mask` have these `values`.
+// The left bond has the lower four bits, and the right bond the upper four.
 struct SiteGate {
   circuit::Axis axis;
   uint8_t mask;
   uint8_t values;
-  // A constant one's number, or else its angle.
+  // The index of a constant matrix, or else the rotation's angle.
   uint32_t matrix;
   circuit::Summand angle;
 };
 
+// One site's gates, and the number of bits in each of its bonds.
 struct Qubit {
   uint32_t begin;
   uint32_t end;
@@ -32,7 +40,7 @@ struct Qubit {
   uint8_t right_bits;
 };
 
-// In an engine's memory.
+// The tables, in a backend's memory.
 struct Tables {
   const Qubit* qubits;
   const SiteGate* gates;
@@ -60,11 +68,13 @@ KETSTREAM_INLINE Complex<Number> AddProduct(const Complex<Number>& sum, const Co
 
 KETSTREAM_INLINE Complex<double> Conjugate(Complex<double> a) { return {a.re, -a.im}; }
 
-// The overlaps of two rows' states on the qubits before a site, for each two values of their bonds.
+// The left environment of two rows' states: their overlap on the qubits before a site, for each
+// pair of values of their two bonds.
 template <int kBond, typename Number>
 using Overlaps = std::array<Complex<Number>, size_t{kBond} * kBond>;
 
-// Takes the overlaps past one site of each row. On the CPU a Number has several right rows.
+// Contracts the environment with one more site of each row. On the CPU a Number is a vector, with a
+// right-hand row in each lane.
 template <int kBond, typename Number>
 KETSTREAM_INLINE void Advance(Overlaps<kBond, Number>& overlaps, const Complex<double>* left,
                               const Complex<Number>* right) {

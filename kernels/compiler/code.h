@@ -1,14 +1,35 @@
-// A compiled circuit's tables, which both engines interpret.
+// The compiled form of a circuit: tables that one interpreter runs on the CPU and on a GPU. Nothing
+// is compiled to machine code at run time.
 //
-// For each row, the instructions first give its values. Then come the passes, each of which takes
-// the state a tile at a time: 4,096 amplitudes that differ in twelve of the qubits. Shorter rows
-// share a tile. A pass's recipes turn the row's values into words, which are its ops' coefficients.
+// The idea is cache blocking, as in Häner and Steiger, "0.5 Petabyte Simulation of a 45-Qubit
+// Quantum Circuit" (arXiv:1704.01127), at two levels. A *pass* reads the state once, a *tile* at a
+// time: 4,096 amplitudes that differ in 12 of the qubits. Within a pass, a *round* applies *ops*
+// while each of the tile's 256 threads holds 16 amplitudes in registers. Those differ in four of
+// the tile's qubits, the *register qubits*. Between rounds the threads trade amplitudes through
+// shared memory, the *exchange*.
 //
-// A tile has 256 threads, and a pass goes in rounds. In a round each thread holds the 16 amplitudes
-// that differ in four of the qubits, the window, and applies ops to them. A thread's place is the
-// other qubits: eight bits for its number, and above those the tile's number. Between rounds the
-// threads trade amplitudes through the exchange. Each writes where it last read, and the next
-// round's addresses say who reads what. They are linear in the bits, so they do X and CX for free.
+// In a round, the qubits are laid out over an amplitude's owner like this:
+//
+//   <-------------- position ---------------->
+//   +--------------------+-------------------+-----------------+
+//   | number of the tile | number of thread  | register qubits |
+//   | n - 12 bits        | 8 bits            | 4 bits          |
+//   +--------------------+-------------------+-----------------+
+//                        <-------------- the tile ------------->
+//
+// An op's target must be a register qubit. Its controls and its phases may be on any qubit, since a
+// thread knows its position. Rows of fewer than 12 qubits share a tile on a GPU.
+//
+// A row's numbers take this way:
+//
+//   inputs, weights --Instruction--> values --Recipe--> coefficients --Op--> amplitudes
+//
+// Invariants:
+//   - An instruction reads only values of earlier levels.
+//   - Every tile has the lowest kContiguousQubits qubits. They are not register qubits in a round
+//     that reads or writes the state's memory, so neighbouring threads touch neighbouring bytes.
+//   - A thread writes the exchange where it last read it, so one barrier suffices for a round.
+//   - Ops, recipes and gadget groups stand in the same order, on which the adjoint relies.
 #pragma once
 
 #include <array>
@@ -28,7 +49,7 @@ inline constexpr int kContiguousQubits = 3;
 // Up to this many qubits, amplitudes are traded only among the threads of one warp.
 inline constexpr int kWarpQubits = kRegisterQubits + 5;
 
-// A row of fewer qubits than the window gets idle ones above its own.
+// A row of fewer than four qubits gets idle ones above its own, to fill the registers.
 constexpr int PaddedQubits(int qubits) {
   return qubits < kRegisterQubits ? kRegisterQubits : qubits;
 }
@@ -41,7 +62,8 @@ KETSTREAM_INLINE bool IsOdd(uint32_t bits) {
 #endif
 }
 
-// Where a number is found.
+// Where an instruction or an angle finds a number: among the row's values, the circuit's constants
+// or the batch's weights.
 struct Source {
   enum class Table : uint8_t { kValues, kConstants, kWeights };
 
@@ -54,14 +76,16 @@ struct Source {
   uint32_t bits = 0;
 };
 
-// It gives the row's value of its own number. One that reads an input has the column in `a`.
+// Instruction i computes values[i] = function(a, b) for one row. An instruction that reads an input
+// has the column's number in `a`.
 struct Instruction {
   Function function;
   Source a;
   Source b;
 };
 
-// A part of an angle. The scale is a power of two or its negative, so the product is exact.
+// One term of an angle: `scale` times the source's number. The scale is a power of two or its
+// negative, so the product is exact.
 struct Summand {
   Source source;
   float scale;
@@ -70,48 +94,54 @@ struct Summand {
 // With the angle a, these are exp(iaX), exp(iaY), exp(iaZ) and diag(1, exp(ia)).
 enum class Axis : uint8_t { kX, kY, kZ, kPhase, kMatrix };
 
-// A matrix on one qubit. In a layer, `entry` is that qubit's bit of the window. In a recipe of
-// phases it is only an angle.
+// A matrix on one qubit, or in a recipe of phases only an angle. The angle is `turns` plus the sum
+// of its summands.
 struct Factor {
-  // The angle's constant part.
+  // The angle's constant part, as in kernels/math/turns.h.
   uint64_t turns;
-  // Of its summands, or its constant matrix's number.
+  // The index of its first summand or, for Axis::kMatrix, of its constant matrix.
   uint32_t first;
   uint8_t summands;
   Axis axis;
+  // A mask or a number of register qubits: in a layer, which of the four the factor acts on; in a
+  // recipe of phases, the bits whose parity gives the angle its sign.
   uint8_t entry;
 };
 
+// How to evaluate one op's coefficients for a row, from a list of factors. Each kind's comment ends
+// with the number of real coefficients that it gives.
 struct Recipe {
   enum class Kind : uint8_t {
-    kMatrix,       // The factors' product: 8 words.
-    kColumn,       // Its first column: 4.
-    kLayer,        // The a and b of each of the window's qubits, and then a table: 48.
-    kRealLayer,    // The same with only their real parts: 40.
-    kMirrorLayer,  // As that, for a table that is applied first.
-    kTurns,        // For each i, the sum of the angles, signed by the parity of i & entry: `sums`.
-    kTable,        // The phasors of 16 such sums: 32.
+    kMatrix,       // The product of the factors: 8.
+    kColumn,       // That product's first column: 4.
+    kLayer,        // The ratios a and b of each register qubit, and then the table: 48.
+    kRealLayer,    // The same with real ratios: 40.
+    kMirrorLayer,  // The same for a table that is applied first: 40.
+    kTurns,        // For each k, the sum of the angles, signed by the parity of k & entry: `sums`.
+    kTable,        // exp(i sum) for 16 such sums: 32.
   };
   Kind kind;
-  // Only for those last two.
+  // How many sums a kTurns or a kTable recipe has.
   uint8_t sums;
-  // Where its words go, among the pass's.
+  // Where its coefficients start, among those of the pass.
   uint32_t offset;
   // Its factors, the earliest first.
   uint32_t begin;
   uint32_t end;
 };
 
-// A term multiplies by exp(ia) or exp(-ia), by the parity of some qubits. Those of a class have the
-// same qubits of the window. Those of a group also have the same ones of the place, apart from a
-// field of up to four bits, so a thread looks their sum up.
+// A phase gadget, exp(ia Z...Z), multiplies each amplitude by exp(ia) or exp(-ia), by the parity of
+// some qubits. Gadgets that have the same register qubits make a *class*. Within a class, gadgets
+// make a *group* if their qubits in the position differ only within one field of up to four bits.
+// The group's coefficients are its total angle for each value of the field, so a thread looks up
+// one number rather than adding the gadgets up.
 struct alignas(16) GadgetGroup {
   uint32_t offset;
-  // The field is (place >> shift) & field. It lies within the thread's number, or within the
-  // tile's.
+  // The field is (position >> shift) & field. It lies wholly within the thread's number, or wholly
+  // within the tile's.
   uint32_t shift;
   uint32_t field;
-  // The parity of these bits of the place negates the sum.
+  // The parity of these bits of the position negates the angle.
   uint32_t signs;
 };
 
@@ -204,13 +234,14 @@ class alignas(16) Op {
   uint32_t second_;
 };
 
-// Addresses count in this many for an amplitude, which makes them bytes for complex128.
+// An amplitude takes this many units of address in the exchange. For complex128 they are bytes.
 inline constexpr uint32_t kAddressUnit = 16;
 
 struct alignas(16) Columns : std::array<uint32_t, kRegisterQubits> {};
 
-// An amplitude's address in the exchange is the exclusive or of its thread's, and of the columns of
-// its bits in the window.
+// Where a round finds its amplitudes in the exchange. An address is linear over GF(2) in the
+// amplitude's index: it is AddressOf(thread), exclusive-or the `columns` of those register qubits
+// that are 1. layout.h has an example.
 struct alignas(16) Round {
   constexpr uint32_t AddressOf(uint32_t thread) const {
     return low[thread % 16] ^ high[thread / 16];
@@ -219,21 +250,22 @@ struct alignas(16) Round {
   std::array<uint16_t, 16> low;
   std::array<uint16_t, 16> high;
   Columns columns;
-  // Its ops follow the previous round's, and end here.
+  // The round's ops start where the previous round's end, and end at this index.
   uint32_t end;
 };
 
-// The qubit of each bit in a round: first those of the thread's number, then the window's.
-// A tile of several rows counts their bits as further qubits.
+// Which qubit each bit stands for in a round: first the eight of the thread's number, and then the
+// four register qubits. In a tile of several rows, the bits of the row's number count as further
+// qubits.
 using Order = std::array<uint8_t, kTileBits>;
 
 struct Pass {
-  // The tile's qubits.
+  // A bit for each of the tile's qubits.
   uint32_t mask = 0;
-  // If not, it makes a product state from its first words: a column for each qubit of the window,
-  // and then of the place.
+  // If false, the pass reads no state, and starts from a product state. Its first coefficients are
+  // then a 2-vector for each register qubit, followed by one for each bit of the position.
   bool loads = true;
-  // Those of its first and its last round.
+  // The layouts of its first round, which reads the state, and of its last, which writes it.
   Order first = {};
   Order last = {};
   uint32_t first_op = 0;
@@ -243,30 +275,31 @@ struct Pass {
   uint32_t end_recipe = 0;
   uint32_t begin_group = 0;
   uint32_t end_group = 0;
-  // For one row, and a multiple of four.
+  // How many coefficients one row has, which is a multiple of four.
   uint32_t coefficients = 0;
 };
 
-// For sizing memory and steps. Those of a pass are the largest of any.
+// What backends need to know to size memory and steps. Each figure for a pass is the largest of
+// any.
 struct Size {
   uint64_t inputs = 0;
   uint64_t weights = 0;
-  // A row's, and the number of levels that they take.
+  // How many values a row has, and how many levels their instructions take.
   uint32_t values = 0;
   uint32_t levels = 0;
   // Angles read no column from this one on.
   uint32_t columns_read = 0;
   uint32_t pass_coefficients = 0;
-  // As in Effort.
+  // As in PassCost.
   double pass_gates = 0;
   double pass_factors = 0;
 };
 
-// Some of the work on a group of rows.
+// One unit of a circuit's loop, for a group of rows: their values, or some tiles of one pass.
 struct Stage {
   int64_t first_row;
   int64_t rows;
-  // Null for working out the values.
+  // Null for the stage that evaluates the values.
   const Pass* pass;
   // Counted within the group, where a row that is shorter than a tile counts as one.
   int64_t first_tile;
@@ -280,7 +313,7 @@ constexpr int64_t TilesInRow(int qubits) {
 // The tables, in an engine's memory.
 struct Code {
   const Instruction* instructions;
-  // Where each level of instructions ends. Those of a level need only earlier levels.
+  // Where each level of instructions ends. The instructions of one level can run in parallel.
   const uint32_t* levels;
   const double* constants;
   const Summand* summands;

@@ -1,4 +1,5 @@
-// From a row to its values, and from those to a pass's words, for host and device code.
+// Evaluates a row's values from its inputs and the weights, and a pass's coefficients from those
+// values, for host and device code.
 #pragma once
 
 #include "kernels/compiler/code.h"
@@ -11,8 +12,8 @@ namespace ketstream::kernels::circuit {
 // A fault that is out of a function's domain has this plus its instruction's number as its column.
 inline constexpr int64_t kFirstInstructionColumn = int64_t{1} << 29;
 
-// Some numbers of one row's. Those of a group's rows are side by side, for a warp or a vector to
-// read.
+// One row's numbers within an array of [number][row]. Rows are side by side so that a warp or a
+// vector reads them together.
 struct Strided {
   double* first;
   uint32_t stride = 1;
@@ -43,7 +44,7 @@ KETSTREAM_INLINE void Evaluate(const Code& code, uint32_t number, RealInput inpu
                   : MakeFault(row, kFirstInstructionColumn + number, FaultKind::kOutOfDomain));
 }
 
-// It is seldom needed, and long.
+// Reduces an angle to [-pi, pi]. It is kept out of line, because it is long and seldom needed.
 #ifdef __CUDACC__
 __host__ __device__ __noinline__
 #endif
@@ -89,7 +90,7 @@ KETSTREAM_INLINE Matrix Times(const Matrix& a, const Matrix& b) {
           a[2] * b[1] + a[3] * b[3]};
 }
 
-// Of a unitary one.
+// The inverse of a unitary matrix, which is its conjugate transpose.
 KETSTREAM_INLINE Matrix Inverse(const Matrix& m) {
   return {{{m[0].re, -m[0].im}, {m[2].re, -m[2].im}, {m[1].re, -m[1].im}, {m[3].re, -m[3].im}}};
 }
@@ -112,8 +113,8 @@ KETSTREAM_INLINE Matrix ProductOf(const Code& code, Strided values, uint32_t& ne
   return m;
 }
 
-// A row of a layer's matrix: its entry on the diagonal, and the other one over that. If the table
-// comes first, it is a column.
+// A row of a layer's matrix, as its entry on the diagonal and the ratio of the other entry to that.
+// In a mirror layer it is a column.
 struct Split {
   Complex<double> diagonal;
   Complex<double> ratio;
@@ -128,7 +129,7 @@ KETSTREAM_INLINE Split SplitRow(Complex<double> diagonal, Complex<double> other)
   return {diagonal, other * Complex<double>{diagonal.re, -diagonal.im} * (1 / Square(diagonal))};
 }
 
-// `reals(offset, a, b, c, d)` writes four of the recipe's words.
+// Evaluates a layer's ratios and its table. `reals(offset, a, b, c, d)` writes four coefficients.
 template <typename Real, typename Reals>
 KETSTREAM_INLINE void EvaluateLayer(const Code& code, Strided values, const Recipe& recipe,
                                     Reals reals) {
@@ -141,7 +142,7 @@ KETSTREAM_INLINE void EvaluateLayer(const Code& code, Strided values, const Reci
                ? std::array<Split, 2>{{{zero.diagonal, one.ratio}, {one.diagonal, zero.ratio}}}
                : std::array{zero, one};
   };
-  // The diagonals of the window's lower two qubits together, and of its upper two.
+  // The products of the diagonals of the lower two register qubits, and of the upper two.
   Matrix lower = {};
   Matrix upper = {};
   uint32_t next = recipe.begin;
@@ -187,8 +188,8 @@ KETSTREAM_INLINE std::array<uint64_t, kRegisterAmplitudes> SignedSums(const Code
   return sums;
 }
 
-// Calls `write(word, four)` with each four of the recipe's words. They are given as the bits of a
-// Real, since some are angles.
+// Evaluates a recipe for one row, and calls `write(offset, four)` with each four of its
+// coefficients. They are given as the bits of a Real, since some are fixed-point angles.
 template <typename Real, typename Write>
 KETSTREAM_INLINE void EvaluateRecipe(const Code& code, Strided values, const Recipe& recipe,
                                      Write write) {

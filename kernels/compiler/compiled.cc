@@ -13,7 +13,7 @@
 namespace ketstream::kernels::circuit {
 namespace {
 
-// One more than a message shows.
+// One character more than a message shows, so that it still knows that a label was cut.
 constexpr size_t kLongestLabel = 65;
 
 Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tables& tables) {

@@ -1,5 +1,8 @@
-// The circuit compiler, and its result. It is pure: it touches no device, and both engines run the
-// same tables.
+// The circuit compiler, and its result. It touches no device, and both backends run the same
+// tables.
+//
+//   Circuit --expressions.h--> instructions for the angles
+//           --lower.h, fuser.h--> Lowered --schedule.h--> PassPlan --layout.h, emitter.h--> Tables
 #pragma once
 
 #include <cstddef>
@@ -26,7 +29,7 @@ class Compiled {
                                        Direction direction = Direction::kForward,
                                        uint64_t memory = kMostCompileBytes);
 
-  // It has no passes, and only works out the angles.
+  // A program that only evaluates the angles, and has no passes.
   static Compiled OfAngles(const Circuit& circuit, Expressions expressions);
 
   const Size& size() const { return size_; }
@@ -40,7 +43,8 @@ class Compiled {
   std::span<const std::byte> tables() const { return tables_.bytes(); }
   Code At(const std::byte* tables, const double* weights) const;
 
-  // Why an instruction gives no finite number for `row`, with the gate that needs it. Only forward.
+  // Says why an instruction gives no finite number for `row`, and names the gate that needs it.
+  // Only a forward program keeps the gates' names.
   std::string Explain(uint32_t instruction, RealInput row, const double* weights) const;
 
  private:
@@ -50,7 +54,7 @@ class Compiled {
   Size size_;
   std::vector<Pass> passes_;
   Packed tables_;
-  // For each instruction, and for each gate.
+  // For each instruction the first gate that needs it, and for each gate its label.
   std::vector<uint32_t> gates_;
   std::vector<std::string> labels_;
 };

@@ -12,13 +12,14 @@ bool IsReal(const OneQubitGate& local) {
   return std::ranges::all_of(local.matrix, [](Complex<double> entry) { return entry.im == 0; });
 }
 
-// Whether it is real matrices and then diagonal ones, which a layer's table takes.
+// Whether the run is real matrices followed by diagonal ones. The layer's table then takes the
+// diagonals, and its ratios are real.
 bool HasRealRatios(const GateRun& run) {
   return std::all_of(std::ranges::find_if_not(run, IsReal), run.end(),
                      std::mem_fn(&OneQubitGate::is_diagonal));
 }
 
-// Whether it is diagonal matrices and then at most one real one.
+// Whether the run is diagonal matrices followed by at most one real one, as a mirror layer needs.
 bool IsMirrored(const GateRun& run) {
   const auto rest = std::ranges::find_if_not(run, &OneQubitGate::is_diagonal);
   return rest == run.end() || (rest + 1 == run.end() && IsReal(*rest));
@@ -28,7 +29,7 @@ bool FitsLayer(const Primitive& gate) {
   return gate.kind == Primitive::Kind::kDense && gate.reads() == 0;
 }
 
-// The bits of a thread's amplitudes for which `holds`.
+// A bit for each of a thread's 16 amplitudes for whose index `holds` is true.
 template <typename Predicate>
 uint16_t AmplitudesWhere(Predicate holds) {
   uint32_t bits = 0;
@@ -71,7 +72,7 @@ class PassEmitter {
 
  private:
   using Gadgets = std::vector<const Primitive*>;
-  // By their shift and their signs, and then by their bits of the field.
+  // Gadgets by their group's shift and signs, and within a group by their bits of the field.
   using Groups = std::map<std::pair<uint32_t, uint32_t>, std::multimap<uint32_t, const Primitive*>>;
 
   void SetOrder(const Order& order) {
@@ -81,7 +82,8 @@ class PassEmitter {
     }
   }
 
-  // Some qubits as bits of the window, and above those as bits of the place.
+  // Renumbers a mask of qubits for this round: the register qubits become bits 0 to 3, and the
+  // position's bits follow.
   uint32_t InLayout(uint32_t mask) const {
     uint32_t bits = 0;
     for (; mask != 0; mask &= mask - 1) bits |= 1U << bit_of_qubit_[std::countr_zero(mask)];
@@ -133,7 +135,7 @@ class PassEmitter {
     }
   }
 
-  // These two return how many gates they have taken.
+  // AddLayer and AddControlled return how many gates they have taken.
   size_t AddLayer(std::span<const Primitive> gates) {
     std::array<const GateRun*, kRegisterQubits> runs = {};
     uint32_t bits = 0;
@@ -179,8 +181,8 @@ class PassEmitter {
     return 1;
   }
 
-  // Where several classes have no qubit of the place, they are the same for every thread, and share
-  // a table. The others have an op each, or five share one.
+  // Classes that have no qubit of the position are the same for every thread, so several of them
+  // share one table. Each other class gets an op, unless five can share one.
   void AddGadgets(std::span<const Primitive> gadgets) {
     if (gadgets.empty()) return;
     std::array<Gadgets, kRegisterAmplitudes> classes;
@@ -208,7 +210,7 @@ class PassEmitter {
     }
   }
 
-  // A term's field is the lowest four bits of the place among which it has a qubit.
+  // A gadget's field is the lowest aligned four bits of the position in which it has a qubit.
   Groups GroupsOf(const Gadgets& gadgets) const {
     Groups groups;
     for (const Primitive* gadget : gadgets) {
@@ -226,7 +228,7 @@ class PassEmitter {
     AddGroups(groups);
   }
 
-  // Adds nothing and returns false if one has too many groups.
+  // Adds nothing and returns false if a class has too many groups.
   bool AddFiveClasses(const std::array<Gadgets, kRegisterAmplitudes>& classes) {
     uint32_t counts = 0;
     std::array<Groups, kRegisterQubits + 1> five;
@@ -243,7 +245,7 @@ class PassEmitter {
 
   void AddGroups(const Groups& groups) {
     for (const auto& [key, gadgets] : groups) {
-      // Bits that all of the terms have are signs too, which shortens the field.
+      // Bits that all of the gadgets have can be signs instead, which shortens the field.
       uint32_t common = 15;
       uint32_t field = 0;
       for (const auto& [entry, gadget] : gadgets) {
@@ -265,7 +267,7 @@ class PassEmitter {
   const PassPlan& plan_;
   const int qubits_;
   Tables& tables_;
-  // In the current round, each qubit's bit: the window's four come first, and then the place's.
+  // Each qubit's bit in the current round, as InLayout numbers them.
   std::array<int, 32> bit_of_qubit_ = {};
   uint32_t coefficients_ = 0;
   double gates_ = 0;

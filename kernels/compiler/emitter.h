@@ -1,4 +1,5 @@
-// The compiler's last stage: from planned passes to tables.
+// The compiler's last stage, which writes a scheduled pass as the tables of code.h. It groups
+// one-qubit gates into layers and phase gadgets into classes, and gives each op its recipes.
 #pragma once
 
 #include <span>
@@ -7,7 +8,7 @@
 
 namespace ketstream::kernels::circuit {
 
-// What a pass takes.
+// An estimate of the work in one pass.
 struct PassCost {
   // For each amplitude, in units of one dense gate.
   double gates = 0;
@@ -27,7 +28,7 @@ struct Tables {
   std::vector<PassCost> costs;
 };
 
-// Adds one pass. One that doesn't load makes its state from `start`.
+// Appends one pass to the tables. A pass that doesn't load makes its product state from `start`.
 void Emit(const PassPlan& plan, int qubits, std::span<const GateRun> start, Tables& tables);
 
 }  // namespace ketstream::kernels::circuit

@@ -13,7 +13,7 @@ using Table = Source::Table;
 
 constexpr uint32_t kUnneeded = ~uint32_t{0};
 
-// For each node.
+// For each node, the first gate that needs it, or kUnneeded.
 std::vector<uint32_t> FirstGates(const Circuit& circuit) {
   std::vector<uint32_t> gates(circuit.nodes.size(), kUnneeded);
   for (size_t i = circuit.gates.size(); i-- > 0;) {

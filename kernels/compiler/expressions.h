@@ -1,4 +1,5 @@
-// The compiler's first stage: from nodes to instructions.
+// The compiler's first stage, which turns the nodes of the angles' expressions into instructions.
+// They are ordered by level, so that those of one level can run in parallel.
 #pragma once
 
 #include <vector>
@@ -13,7 +14,7 @@ struct Expressions {
   std::vector<Instruction> instructions;
   std::vector<uint32_t> levels;
   std::vector<double> constants;
-  // For each node that a gate needs.
+  // Where each node's number is found, if a gate needs it.
   std::vector<Source> sources;
   // For each instruction, the first gate that needs it.
   std::vector<uint32_t> gates;

@@ -8,7 +8,7 @@
 namespace ketstream::kernels::circuit {
 namespace {
 
-// This bounds the work of one GPU thread.
+// The most gates in one run, which bounds the work of the GPU thread that multiplies them.
 constexpr size_t kLongestRun = 32;
 
 Matrix MatrixOf(const OneQubitGate& constant) {
@@ -16,14 +16,15 @@ Matrix MatrixOf(const OneQubitGate& constant) {
                                         : Rotation(constant.axis, constant.angle.turns);
 }
 
-// Up to the rounding of one product.
+// Whether the gate is this constant matrix, up to the rounding of one product.
 bool Equals(const OneQubitGate& local, const Matrix& matrix) {
   return local.axis == Axis::kMatrix &&
          std::ranges::equal(local.matrix, matrix,
                             [](auto a, auto b) { return Square(a - b) < 1e-31; });
 }
 
-// Makes `last` the product of the two, if that is as simple.
+// Replaces `last` by the product of the two gates if that is one gate again, and returns whether it
+// did.
 bool Merge(OneQubitGate& last, const OneQubitGate& next) {
   if (last.axis == next.axis && last.axis != Axis::kMatrix) return last.angle.Add(next.angle);
   const bool constant = last.angle.summands.empty() && next.angle.summands.empty();
@@ -32,7 +33,8 @@ bool Merge(OneQubitGate& last, const OneQubitGate& next) {
   return true;
 }
 
-// Terms get even levels and the others odd ones, each as low as what precedes it allows.
+// Gives each primitive the lowest level that those before it allow. Phase gadgets get even levels
+// and the others odd ones, so that sorting by level gathers the gadgets.
 std::vector<uint32_t> LevelsOf(const std::vector<Primitive>& primitives) {
   std::array<uint32_t, 32> changed = {};
   std::array<uint32_t, 32> read = {};

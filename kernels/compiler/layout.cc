@@ -6,7 +6,7 @@
 namespace ketstream::kernels::circuit {
 namespace {
 
-// For each qubit of the tile, what it adds to an address.
+// For each qubit of the tile, the column that it adds to an address.
 using QubitColumns = std::array<uint16_t, 32>;
 
 // Eight neighbouring threads should differ in an address's lowest three bits for complex128, and
@@ -35,7 +35,8 @@ Round RoundOf(const QubitColumns& columns, const Order& order, uint32_t base) {
   return round;
 }
 
-// Seats the rounds from the first one's `columns`, and returns how many bits conflict.
+// Lays the rounds out, starting from the first one's `columns`. Returns how many bits of the
+// threads' numbers cause bank conflicts.
 int LayOutFrom(QubitColumns columns, const PassPlan& pass, int qubits,
                std::vector<RoundLayout>& layouts) {
   int conflicts = 0;
@@ -52,7 +53,7 @@ int LayOutFrom(QubitColumns columns, const PassPlan& pass, int qubits,
     for (const uint32_t mask : {pass.tile & ~plan.register_qubits, plan.register_qubits}) {
       for (uint32_t rest = mask; rest != 0; rest &= rest - 1) *next++ = std::countr_zero(rest);
     }
-    // The bits of rows stay on top, so that a thread keeps to one row.
+    // The bits of the row's number stay on top, so that a thread keeps to one row.
     const bool at_memory = r + 1 == pass.rounds.size() || (r == 0 && pass.loads);
     auto* const movable = std::find_if(order.begin(), order.begin() + kThreadBits,
                                        [&](int qubit) { return qubit >= qubits; });

@@ -17,7 +17,8 @@ namespace {
 
 using Number = std::complex<double>;
 
-// Each control doubles a diagonal gate's terms. With more than this, it is a controlled matrix.
+// Each control doubles a diagonal gate's phase gadgets. With more controls than this, the gate
+// becomes a controlled matrix instead.
 constexpr int kMostControlsOfGadgets = 3;
 
 Matrix MatrixFrom(Number a, Number b, Number c, Number d) {
@@ -111,7 +112,7 @@ class Lowering {
     change_basis();
   }
 
-  // exp(i angle Z...Z) on `mask`, which may be empty.
+  // Adds exp(i angle Z...Z) on the qubits of `mask`, which may be none, where the controls are met.
   void Diagonal(uint32_t mask, Angle angle, Controls controls) {
     const int count = std::popcount(controls.mask);
     if (mask == 0 && count == 1 && controls.values != 0) {
@@ -133,7 +134,8 @@ class Lowering {
 
   void ControlledDiagonal(uint32_t mask, Angle angle, Controls controls) {
     const uint32_t target = LowestBit(mask != 0 ? mask : controls.mask);
-    // This leaves the parity of `mask` in the target, or makes an open control a closed one.
+    // `prepare` leaves the parity of `mask` in the target, or makes an open control a closed one.
+    // It is its own inverse.
     const auto prepare = [&] {
       if ((controls.mask & ~controls.values & target) != 0) Flip(target);
       for (uint32_t rest = mask & ~target; rest != 0; rest &= rest - 1) {

@@ -1,4 +1,5 @@
-// The compiler's second stage: from gates to fused primitives.
+// The compiler's second stage, which reduces every gate to the three primitives of primitive.h and
+// fuses them. With Direction::kBackward it lowers the circuit's inverse.
 #pragma once
 
 #include "kernels/compiler/expressions.h"

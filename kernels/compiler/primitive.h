@@ -1,4 +1,9 @@
-// What the compiler reduces gates to. From here on, qubit k is bit k of an amplitude's index.
+// The three primitives that the compiler reduces gates to. From here on, qubit k is bit k of an
+// amplitude's index, whatever the circuit's own order was.
+//
+// Every diagonal gate becomes *phase gadgets*, exp(ia Z...Z), as in Cowtan et al., "Phase Gadget
+// Synthesis for Shallow Circuits" (arXiv:1906.01734). They commute with each other, and a CX passes
+// through one by changing its qubits, so many can be gathered and applied at once.
 #pragma once
 
 #include <bit>
@@ -9,8 +14,9 @@
 
 namespace ketstream::kernels::circuit {
 
+// A constant, in fixed-point turns, plus a sum of multiples of the row's values and the weights.
 struct Angle {
-  // This bounds the work of one GPU thread.
+  // The limit bounds the work of the GPU thread that adds them up.
   static constexpr size_t kMaxSummands = 64;
 
   uint64_t turns = 0;
@@ -49,9 +55,10 @@ struct OneQubitGate {
   bool is_diagonal() const { return axis == Axis::kZ || axis == Axis::kPhase; }
 };
 
-// Matrices on one qubit, the earliest first.
+// Consecutive gates on one qubit, the earliest first.
 using GateRun = std::vector<OneQubitGate>;
 
+// A gate acts on the amplitudes whose index has `values` under `mask`.
 struct Controls {
   uint32_t mask = 0;
   uint32_t values = 0;
@@ -67,15 +74,15 @@ struct Primitive {
     kGadget,  // exp(i angle Z...Z) on the qubits of `controls.mask`, which may be none.
   };
   Kind kind = Kind::kGadget;
-  // As a bit, and zero for a term.
+  // The target qubit's bit. A phase gadget has none.
   uint32_t target = 0;
   Controls controls;
   Angle angle;
   GateRun run;
 
-  // The qubits on which it is diagonal.
+  // The qubits that it looks at and doesn't change: a gate's controls, or a gadget's qubits.
   uint32_t reads() const { return controls.mask; }
-  // X or CX, which only moves amplitudes, and does so linearly in their indices.
+  // Whether it is X or CX. Those only move amplitudes, and do so linearly in their indices.
   bool is_linear() const { return kind == Kind::kFlip && std::popcount(controls.mask) <= 1; }
 };
 
@@ -83,7 +90,7 @@ inline Primitive Gadget(uint32_t mask, Angle angle) {
   return {.controls = {.mask = mask}, .angle = std::move(angle)};
 }
 
-// Changes `term` so that it can pass `flip`, which is linear, in either direction.
+// Conjugates `gadget` by `flip`, which is X or CX, so that the two can change places.
 inline void MoveAcross(const Primitive& flip, Primitive& gadget) {
   if ((gadget.reads() & flip.target) == 0) return;
   gadget.controls.mask ^= flip.reads();
@@ -92,8 +99,8 @@ inline void MoveAcross(const Primitive& flip, Primitive& gadget) {
 
 // A circuit of primitives.
 struct Lowered {
-  // For each qubit, what makes its part of the starting product state from |0>. It is empty if the
-  // start is the row's amplitude encoding.
+  // For each qubit, the gates that make its factor of the starting product state from |0>. The list
+  // is empty if the gates act on a state that is there already.
   std::vector<GateRun> start;
   std::vector<Primitive> primitives;
 };

@@ -14,12 +14,12 @@ constexpr size_t kLookAhead = 2048;
 // A pass has about 256 dense gates at most, so that a tile takes a CPU a few milliseconds.
 constexpr int kDenseWeight = 4;
 constexpr int kPassWeight = 256 * kDenseWeight;
-// Terms wait to be applied together, but no more than this many.
+// Phase gadgets wait to be applied together, but no more than this many.
 constexpr size_t kMostHeld = 512;
 // While more primitives than this remain, only one tile is tried for each pass.
 constexpr size_t kMostForSearch = 20'000;
 
-// What the choices need to know of a primitive.
+// What the scheduler needs to know of a primitive.
 struct Item {
   uint32_t number;
   uint32_t target;
@@ -36,7 +36,8 @@ Item ItemOf(const Primitive& primitive, uint32_t number) {
           primitive.is_linear()};
 }
 
-// A set of primitives, as far as others need to know whether they commute with it.
+// The qubits that some primitives change and read. That is enough to tell whether another commutes
+// with them all.
 struct Dependencies {
   uint32_t targets = 0;
   uint32_t reads = 0;
@@ -50,10 +51,11 @@ struct Dependencies {
   }
 };
 
-// The positions of some items, in order.
+// Indices into a list of items, in rising order.
 using Choice = std::vector<uint32_t>;
 
-// The items that `accepts` wants, among those that can go ahead of all that are left.
+// The items that `accepts` wants, among those that commute with every earlier item that stays
+// behind.
 template <typename Accepts>
 Choice Choose(std::span<const Item> items, uint32_t qubits, Accepts accepts) {
   Choice choice;
@@ -109,7 +111,8 @@ class Scheduler {
     PassPlan pass = {tile, loads};
     const uint32_t real = tile & ((1U << PaddedQubits(qubits_)) - 1);
     const bool is_short = std::popcount(real) < kContiguousQubits + kRegisterQubits;
-    // A short row has no window above the run, so one that has the bits of rows stands in.
+    // A short row has too few qubits for four register qubits above the contiguous ones. So the
+    // rounds that touch memory hold bits of the row's number in registers.
     const RoundPlan of_rows = {.register_qubits = 0xFU << (kWarpQubits - kRegisterQubits)};
     if (loads && is_short) pass.rounds.push_back(of_rows);
     RoundPlan next;
@@ -142,7 +145,8 @@ class Scheduler {
     return Choose(remaining_, all_, [=](const Item& item) { return (item.target & ~tile) == 0; });
   }
 
-  // The first targets that fit, or neighbouring qubits if those let the pass go deeper.
+  // Chooses a pass's qubits: the first targets that fit, or a run of neighbouring qubits if the
+  // pass can then take more gates.
   uint32_t ChooseTile() const {
     if (qubits_ <= kTileBits) return kLowestTile;
     uint32_t best = kContiguous;
@@ -163,7 +167,8 @@ class Scheduler {
     return best;
   }
 
-  // Gives the round a window among the qubits that are `allowed`, and all that it can do there.
+  // Chooses the round's register qubits among those that are `allowed`, and gives it every
+  // primitive that it can then apply.
   void Fill(RoundPlan& round, std::span<Item>& items, uint32_t tile, uint32_t allowed) {
     uint32_t& register_qubits = round.register_qubits;
     const auto choose = [&](bool flips) {
@@ -198,7 +203,8 @@ class Scheduler {
       register_qubits |= std::bit_floor(allowed & ~register_qubits);
   }
 
-  // Terms cost least when they are applied together, so they are held until a gate needs one.
+  // Moves the items' primitives to `out`. Phase gadgets cost least when they are applied together,
+  // so they are held until a gate doesn't commute with one.
   void Take(const std::vector<Item>& items, std::vector<Primitive>& out) {
     for (const Item& item : items) {
       Primitive& primitive = primitives_[item.number];

@@ -1,4 +1,4 @@
-// The Thread of kernels/backend/interpreter.h and prober.h, on vectors.
+// The Thread type of kernels/backend/interpreter.h and prober.h, on vectors.
 #pragma once
 
 #include "kernels/backend/prober.h"
@@ -12,7 +12,7 @@ struct VectorOf {
   typedef Element Type __attribute__((vector_size(kVectorBytes)));  // NOLINT(modernize-use-using)
 };
 
-// The same thread of several tiles.
+// The thread with the same number in each of several tiles, one in each lane of a vector.
 template <typename Real>
 struct Threads {
   static constexpr int kLanes = kVectorBytes / sizeof(Real);
@@ -45,7 +45,8 @@ struct Threads {
     return {std::bit_cast<Number>(re), std::bit_cast<Number>(im)};
   }
 
-  // These two look only at the thread's number. The words already have the tiles' part.
+  // SumOf and Pick look only at the thread's number. Unlike on a GPU, the bits of each lane's tile
+  // have been applied to the coefficients already.
   Angle SumOf(const circuit::GadgetGroup& group) const {
     const Angle sum = coefficients[group.offset + (number >> group.shift & group.field)].bits;
     return circuit::IsOdd(number & group.signs) ? -sum : sum;
@@ -86,13 +87,14 @@ struct Threads {
     }
   }
 
-  // It looks only at the thread's number, so the totals still lack their tiles' signs.
+  // AddSigned looks only at the thread's number too. The tiles' signs are applied when the sums are
+  // stored.
   void AddSigned(circuit::ProbeRange probes, const Number& sum) const {
     for (uint32_t i = probes.begin; i < probes.end; ++i)
       elements[i - first_probe].sum += circuit::IsOdd(number & probe_masks[i]) ? -sum : sum;
   }
 
-  // A bit for each lane whose place doesn't meet the op's controls.
+  // A bit for each lane whose position doesn't meet the op's controls.
   uint32_t IdleLanes(const circuit::Op& op) const {
     constexpr unsigned kBits = circuit::kThreadBits;
     if (((number ^ op.control_values()) & op.control_mask()) % (1U << kBits) != 0) return kAllLanes;
@@ -108,7 +110,7 @@ struct Threads {
   MatrixElement* elements;
   uint32_t first_probe;
   const uint32_t* probe_masks;
-  // Each lane's tile's number within its row.
+  // For each lane, the number of its tile within its row.
   std::array<uint32_t, kLanes> tiles;
   uint32_t number;
 };

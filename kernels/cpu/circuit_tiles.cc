@@ -53,7 +53,7 @@ class Tiles {
           static_cast<int>(std::min<int64_t>(in_row - lanes_.tiles[lane], count - lane));
       if (lane == 0 || lanes_.tiles[lane] == 0) EvaluateRecipe(row, lane, sharers);
     }
-    // Idle lanes compute with zeros, since stale words could be subnormal, which is slow.
+    // Idle lanes compute with zeros, since stale coefficients could be subnormal, which is slow.
     for (uint32_t offset = 0; count < kLanes && offset < pass_.coefficients; ++offset) {
       for (int lane = count; lane < kLanes; ++lane) lanes_.coefficients[offset].bits[lane] = 0;
     }
@@ -72,7 +72,8 @@ class Tiles {
   }
 
  private:
-  // It gains nothing from wide vectors, so it needn't be compiled for each.
+  // Evaluates a row's coefficients for the `sharers` lanes from `first` on. This gains nothing from
+  // wide vectors, so it isn't compiled for each instruction set.
   [[gnu::noinline]] void EvaluateRecipe(int64_t row, int first, int sharers) {
     // A circuit with no angle that varies has no values, and may have no scratch.
     const circuit::Strided values = {run_.values == nullptr ? nullptr : run_.values + row,
@@ -89,7 +90,8 @@ class Tiles {
     }
   }
 
-  // Picks the start's columns, and the terms' sums, for the qubits outside the tile.
+  // Applies the qubits outside each lane's tile to its coefficients: it picks their factors of the
+  // starting state, and their entries and signs in the groups of phase gadgets.
   [[gnu::noinline]] void ApplyTileBits() {
     for (int bit = 0; !pass_.loads && bit < qubits_ - kTileBits; ++bit) {
       auto* column = lanes_.coefficients + 4 * (kTileBits + bit);
@@ -140,8 +142,8 @@ class Tiles {
                   });
   }
 
-  // Calls `visit` with each amplitude in memory, its place in the exchange in `round`, and its
-  // lane.
+  // Calls `visit` with each amplitude in memory, its copy in the exchange as `round` addresses it,
+  // and its lane.
   template <typename Visit>
   void ForAmplitudes(const circuit::Order& order, const Round& round, int side, Visit visit) {
     auto* const array =
@@ -217,7 +219,7 @@ class Tiles {
   const int qubits_;
   // Unlike on a GPU, a short row has a short tile to itself.
   const int bits_;
-  // The states, and on the way back their cotangents.
+  // 1 for the states alone, or 2 in a backward pass, for the states and their cotangents.
   const int sides_;
   Lanes lanes_;
   std::array<int64_t, kLanes> starts_;

@@ -19,10 +19,10 @@ struct TileRun {
   const circuit::Pass& pass;
   double* values;
   void* states;
-  // Counted within the group. There are no more than lanes.
+  // The first tile, counted within the group, and how many there are: no more than the lanes.
   int64_t first;
   int count;
-  // If set, the pass is this job's, and also takes the cotangents and the torques.
+  // If set, this is a backward pass, which also moves the cotangents and takes the matrix elements.
   const BackwardPass* backward = nullptr;
 };
 

@@ -23,7 +23,7 @@ struct Launch {
   RealInput real_input() const { return {input, plan.shape.input}; }
 };
 
-// `recipe` is the task's own, so it lasts as long as a copy of the task.
+// `family` is the launch's own, so it lasts as long as a copy of the launch.
 Loop LoopOf(const Launch& launch, const Normalise& family);
 Loop LoopOf(const Launch& launch, const Product& family);
 Loop LoopOf(const Launch& launch, const Basis& family);
@@ -31,12 +31,12 @@ Loop LoopOf(const Launch& launch, const Layered& family);
 // With no output, it only checks the rows' angles.
 Loop LoopOf(const Launch& launch, const Interpreted& family);
 
-// The sums of a tile of chains.
+// Contracts the chains of a Gram tile into its sums.
 Loop SumChains(const MatrixTile& tile, ThreadPool& pool);
 
 uint64_t CircuitScratchBytes(const Shape& shape, const Interpreted& family, int threads);
 
-// The time of one qubit's factor.
+// The time that one qubit's factor takes.
 inline double FactorNanoseconds(const Product& family) { return 25 + 4.0 * family.reps; }
 inline double FactorNanoseconds(const Basis& /*family*/) { return 4; }
 

@@ -1,4 +1,4 @@
-// The Executor on the CPU.
+// The JobRunner on the CPU.
 #include <algorithm>
 
 #include "kernels/cpu/circuit_tiles.h"
@@ -7,7 +7,7 @@
 namespace ketstream::kernels::cpu {
 namespace {
 
-// One part, which is a tile or a shorter row.
+// Gives one partial sum for each observable, from a tile or from a shorter row.
 void MeasureTile(const Measure& job, int64_t tile) {
   const int bits = std::min(job.on.share_bits(), circuit::kThreadBits);
   double* sums = job.partial_sums.first + tile * job.partial_sums.outputs;

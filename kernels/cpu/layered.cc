@@ -22,7 +22,7 @@ constexpr int kChunkBits = 5;
 constexpr double kPhasorNanoseconds = 2.5;
 constexpr double kButterflyNanoseconds = 0.12;
 
-// Part `part` of the strided pass that transforms the bits from `low` up.
+// One piece of the strided pass that transforms the bits from `low` up.
 template <typename Real>
 void TransformPiece(Complex<Real>* state, int low, int bits, int64_t piece) {
   const int64_t stride = int64_t{1} << low;

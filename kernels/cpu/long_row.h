@@ -15,12 +15,12 @@ inline constexpr int64_t kPiece = 1 << 14;
 // To sum a value, or to divide it.
 inline constexpr double kValueNanoseconds = 0.8;
 
-// It serves one row after another.
+// The sums of one row's pieces. The rows of a batch use it one after another.
 struct RowNorm {
   explicit RowNorm(const Shape& shape) : sums((shape.columns + kPiece - 1) / kPiece) {}
 
   std::vector<double> sums;
-  // Of the row and its padding, each value multiplied by `prescale`.
+  // The sum of squares of the row and its padding, each value multiplied by `prescale`.
   double squares = 0;
   double prescale = 1;
 };
@@ -33,7 +33,8 @@ void ReportNotFinite(const In* values, int64_t row, int64_t begin, int64_t end, 
   if (found != values + end) report(MakeFault(row, found - values, FaultKind::kNotFinite));
 }
 
-// Loops that fill `norm` for one row of the task. The second sum does nothing if the first will do.
+// Loops that fill `norm` for one row of the launch. The second sum does nothing if the first is
+// accurate.
 template <typename In>
 Loops FindNorm(const Launch& launch, const In* input, int64_t row,
                const std::shared_ptr<RowNorm>& norm) {

@@ -69,14 +69,14 @@ class Backend : public kernels::Backend, private JobRunner {
   Loop InGroups(const Plan& plan, const Arrays& arrays, uint64_t output_stride, double row_seconds,
                 int passes, Launch launch) const;
 
-  // For one entry, without its slices.
+  // The time for one entry of a Gram matrix, not counting the sum of its slices.
   double EntrySeconds(const Features& features) const;
   Loops WriteResidues(const Plan& plan, const Features& features, const Arrays& arrays) const;
 
   struct CircuitLayout;
   CircuitLayout LayOut(const Plan& plan, const circuit::Compiled& compiled) const;
   uint64_t CircuitScratchBytes(const Plan& plan, const Interpreted& family) const;
-  // Zero for an encoding.
+  // The scratch that CheckAngles needs, which is none for a built-in encoding.
   uint64_t AngleScratchBytes(const Plan& plan) const;
   // With no output, it only checks the rows' angles.
   Loops RunCircuit(const Plan& plan, const Interpreted& family, const Arrays& arrays) const;

@@ -1,5 +1,5 @@
-// A pass of a circuit's inverse over states and their cotangents, which takes the torques.
-// kernels/compiler/adjoint_code.h has the method.
+// A backward pass on a GPU: it applies one pass of the circuit's inverse to the states and their
+// cotangents, and takes the matrix elements. kernels/compiler/adjoint_code.h has the method.
 #include "kernels/backend/prober.h"
 #include "kernels/cuda/circuit.h"
 #include "kernels/cuda/circuit_thread.cuh"
@@ -8,8 +8,8 @@
 namespace ketstream::kernels::cuda {
 namespace {
 
-// A number of the state, and the same of its cotangent. An op then goes over both at once, and its
-// coefficients, whose halves are equal, are read and worked out once.
+// A real number of the state, and the same number of its cotangent. An op goes over both at once,
+// so its coefficients are read only once.
 template <typename Real>
 struct Both {
   Real state;
@@ -41,7 +41,8 @@ struct ThreadOfBoth : Thread<Real> {
   }
 };
 
-// All of a crew's threads make the same calls.
+// The Thread type of kernels/backend/prober.h. All of a warp team's threads make the same calls,
+// and add their sums up by shuffles.
 template <typename Real>
 struct ProbingThread {
   using Number = Real;
@@ -58,7 +59,8 @@ struct ProbingThread {
       Store(probe + 4 * __popc(fours % (1U << k / 4)) + k % 4, sum,
             wanted && (fours >> k / 4 & 1U) != 0);
     };
-    // In each step a thread hands on half of its sums, until the crew's bits run out.
+    // A reduce-scatter: at each level a thread hands half of its sums to its partner, until the
+    // team's bits run out.
     const uint32_t member = team.member();
 #pragma unroll
     for (int level = 0; level < 4; ++level) {
@@ -103,7 +105,7 @@ struct ProbingThread {
 
   WarpTeam team;
   uint32_t position;
-  // Null beyond the last row.
+  // The team's partial sums, or null beyond the last row.
   double* sums_at;
   uint32_t first_probe;
   const uint32_t* masks;
@@ -186,7 +188,8 @@ __global__ void __launch_bounds__(kTileThreads, std::is_same_v<Real, double> ? 1
       }
     }
     if (++round == pass.end_round) break;
-    // The two take turns, since some GPUs have shared memory for only one.
+    // The state and the cotangent go through the exchange one after the other, since some GPUs have
+    // shared memory for only one.
     const uint32_t last = own;
     own = code.rounds[round].AddressOf(ThreadNumber());
 #pragma unroll

@@ -1,4 +1,5 @@
-// Circuits on a GPU. kernels/compiler/code.h explains passes, rounds, windows and places.
+// Circuits on a GPU, in three kernels: for a row's values, for a pass's coefficients, and for the
+// pass itself. kernels/compiler/code.h explains passes, rounds, register qubits and positions.
 #include <algorithm>
 
 #include "kernels/backend/interpreter.h"
@@ -37,8 +38,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Stores four words of a row, which start at `own`. A thread stores at most 16 bytes at a time, and
-// the cache works in 32. So in double precision two neighbours share the work on both their rows.
+// Stores four of a row's coefficients at `own`. A thread stores at most 16 bytes at a time, and the
+// cache works in 32. So in double precision two neighbouring threads share the stores of both their
+// rows.
 template <typename Coefficient>
 __device__ void StoreFour(const std::array<Coefficient, 4>& four, Coefficient* own,
                           Coefficient* neighbours) {
@@ -55,8 +57,8 @@ __device__ void StoreFour(const std::array<Coefficient, 4>& four, Coefficient* o
   }
 }
 
-// A block has 32 rows, and its warps take `turns` recipes each. So a warp's threads take the same
-// branches.
+// A block has 32 rows, and each of its warps evaluates some recipes for all of them. So a warp's
+// threads take the same branches.
 template <typename Real>
 __global__ void __launch_bounds__(kThreads, 2)
     CoefficientsKernel(const Code code, const Pass pass, double* values, uint32_t rows,
@@ -107,7 +109,7 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Real, double> ? 2 : 3
       interpreter.Run(op);
     }
     if (++round == pass.end_round) break;
-    // These are the places that this same thread read last, so no barrier is needed first.
+    // A thread writes the addresses that it read last, so no barrier is needed first.
     circuit::ForAddresses(code.rounds[round - 1].columns, own,
                           [&](int i, uint32_t at) { Exchanged<Real>(at) = registers[i]; });
     own = code.rounds[round].AddressOf(ThreadNumber());

@@ -13,16 +13,17 @@ struct CircuitLaunch {
   circuit::Code code;
   const void* input;
   void* states;
-  // For one group of rows.
+  // Scratch for the values and the coefficients of one group of rows.
   double* values;
   void* coefficients;
-  // If it has terms, it takes the place of storing the states.
+  // If this has terms, the states are measured on the chip and never stored.
   Measure measure;
 };
 
 cudaError_t PrepareCircuits();
 
-// From the values of a group of `rows`. It leaves any error to cudaGetLastError.
+// Evaluates a pass's coefficients from the values of a group of `rows`. It leaves any error to
+// cudaGetLastError.
 void LaunchCoefficients(const CircuitLaunch& launch, const circuit::Pass& pass, int64_t rows,
                         cudaStream_t stream);
 

@@ -11,7 +11,8 @@ namespace ketstream::kernels::cuda {
 
 inline constexpr int kTileThreads = 1 << circuit::kThreadBits;
 
-// For so many of a stage's tiles, where a short row counts as one.
+// The number of blocks for so many of a stage's tiles. A short row counts as a tile, and several
+// share a block.
 constexpr int64_t BlocksFor(int64_t tiles, int qubits) {
   return Tiles(tiles, std::max(circuit::kTileBits - circuit::PaddedQubits(qubits), 0));
 }
@@ -47,7 +48,7 @@ struct Thread {
   }
 
   const Real* coefficients;
-  // The bits above a row's own are its number, which no mask has.
+  // The position, with the row's number in the bits above it. No mask has those bits.
   uint32_t position;
 };
 
@@ -64,7 +65,8 @@ __device__ __forceinline__ void ForAmplitudes(const circuit::Order& order, uint3
   }
 #pragma unroll
   for (int k = 0; k < circuit::kThreadBits; ++k) first |= (threadIdx.x >> k & 1U) << order[k];
-  // A padded row's window is among the bits of rows, so a thread has real amplitudes or none.
+  // In a padded row the register qubits are bits of the row's number here, so a thread has 16 real
+  // amplitudes or none.
   const int padding = circuit::PaddedQubits(qubits) - qubits;
   if (padding > 0) {
     if (first % circuit::kRegisterAmplitudes >> qubits != 0) return;
@@ -123,7 +125,8 @@ __device__ __forceinline__ void AwaitBarrier(uint32_t threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(threads) : "memory");
 }
 
-// Waits for the threads that this one trades with, which are those of its row.
+// Waits for the thread's team: the threads of the block that have the same row, and with which it
+// trades amplitudes.
 __device__ __forceinline__ void AwaitTeam(int qubits) {
   if (qubits <= circuit::kWarpQubits) return __syncwarp();
   const int bits = min(qubits - circuit::kRegisterQubits, circuit::kThreadBits);
@@ -135,9 +138,9 @@ __device__ __forceinline__ void AwaitTeam(int qubits) {
   team == 2 ? AwaitBarrier<3>(1U << bits) : AwaitBarrier<4>(1U << bits);
 }
 
-// Reads a row's first words into the L1 cache all at once, or the ops would wait for them one after
-// another. A prefetch would stop at L2. The result is only there to be stored, so that the reads
-// stay.
+// Reads a row's first coefficients into the L1 cache all at once, or the ops would wait for them
+// one after another. A prefetch would stop at L2. The caller stores the result only so that the
+// compiler keeps the reads.
 template <typename Real>
 __device__ __forceinline__ Real WarmCoefficients(const Thread<Real>& thread, int team_bits,
                                                  uint32_t coefficients) {

@@ -64,7 +64,8 @@ template <typename T>
 using Hintable =
     std::conditional_t<sizeof(T) == 16, uint4, std::conditional_t<sizeof(T) == 8, uint2, uint32_t>>;
 
-// These two are for what the kernel won't read again, which is then the first to leave the cache.
+// LoadLast and StoreLast are for data that the kernel won't read again, which are then the first to
+// leave the cache.
 template <typename T>
 __device__ T LoadLast(const T* from) {
   return std::bit_cast<T>(__ldcs(reinterpret_cast<const Hintable<T>*>(from)));

@@ -20,7 +20,8 @@ cudaError_t ContractChains(const MatrixTile& tile, int first, int count, cudaStr
 
 cudaError_t WriteEntries(const MatrixTile& tile, cudaStream_t stream);
 
-// These two are for features that have moduli. `plain` has the rows' features without them.
+// The next two functions are for features that have moduli. `plain` has the rows' features without
+// them.
 cudaError_t MakeResidues(const Features& features, int64_t rows, void* plain, void* residues,
                          cudaStream_t stream);
 cudaError_t WriteEntriesOfResidues(const MatrixTile& tile, cudaStream_t stream);

@@ -1,4 +1,4 @@
-// The Executor on a GPU: it cuts jobs and uploads into launches.
+// The JobRunner on a GPU: it cuts jobs and uploads into launches.
 #include <algorithm>
 
 #include "kernels/compiler/compiled.h"

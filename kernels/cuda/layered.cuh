@@ -20,9 +20,9 @@ struct LayeredShared {
   std::array<Phase, Phase::kTeam == 1 ? 0 : kGeometry.rows()> phases;
 };
 
-// Sets the tile to D on ones, then `layers` - 1 times sweeps it and applies D again, with the
-// window at the sweep's upper end. Moving it back there costs less than working out D at the other
-// end.
+// Sets the tile to D on ones, and then `layers` - 1 times sweeps it and applies D again, always at
+// the sweep's upper end. Moving the register qubits back there costs less than evaluating D at the
+// other end.
 template <typename Real, Geometry kGeometry>
 __device__ __forceinline__ void ApplyLayers(Diagonal<Real> diagonal, int layers,
                                             Tile<Real, kGeometry>& tile) {
@@ -68,10 +68,10 @@ struct LayeredBatch {
 };
 
 // Memory is best read and written from the sweep's upper end. So D goes there if it is the last
-// step of a pass that doesn't load, and otherwise to the lower end.
+// stage of a pass that doesn't load, and otherwise to the lower end.
 constexpr bool PhaseIsLast(bool loads, int stages) { return !loads && stages % 2 == 1; }
 
-// A pass's steps, on a tile that has been loaded if the pass loads, and then its store.
+// Runs a pass's stages and stores the tile. If the pass loads, the tile has been loaded.
 template <bool kFinal, typename Real, Geometry kGeometry>
 __device__ __forceinline__ void RunStages(const LayeredBatch<Real>& batch, int stages,
                                           const RowPhase<Real, kGeometry>& phase,
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kSecondOfRelay.threads(), Residents<Real>(kSec
   RunStages<true>(batch, ends_with_phase ? 2 : 1, shared.second, tile);
 }
 
-// It is the same for either first pass.
+// The relay's shared memory, which is the same for either first pass.
 template <typename Real>
 inline constexpr int kRelayBytes = sizeof(RelayShared<Real, kGroupBits>);
 

@@ -6,7 +6,7 @@ namespace {
 // One pass for each group of bits, from the lowest group up, with no steps yet.
 std::vector<Pass> Groups(int qubits, int tile_bits) {
   const int strided = (qubits - tile_bits + kGroupBits - 1) / kGroupBits;
-  // The lowest group also computes the first D, so it is spared a window where that costs no pass.
+  // The lowest group also computes the first D, so it is spared a stop where that costs no pass.
   const bool spared = tile_bits == kLargeTileBits && qubits <= (strided + 1) * kGroupBits;
   int begin = spared ? kGroupBits : tile_bits;
   std::vector<Pass> groups = {{.geometry = Geometry::Low(tile_bits, begin, true)}};

@@ -1,11 +1,19 @@
-// Divides a layered circuit into passes over the state, which are launched one by one.
+// Divides a layered encoding, (D H)^reps |0>, into passes over the state, which are launched one by
+// one. H on every qubit is a fast Walsh-Hadamard transform, and D is a diagonal of phases.
 //
-// A block holds a tile of the state in registers, 16 amplitudes a thread. The four index bits in
-// which a thread's amplitudes differ are its window. Butterflies within the window need no memory;
-// moving the window costs one trip through shared memory. A sweep moves it across the bits that the
-// pass transforms. A state larger than a tile has its bits split into groups, one for each pass.
-// Successive transforms take the groups in opposite orders, so one pass can end a transform, apply
-// D and begin the next.
+// A block holds a tile of the state in registers, 16 amplitudes a thread. Those differ in four
+// adjacent bits of the index, the *register qubits*, on which butterflies need no memory. Changing
+// them costs one trip through shared memory. A *sweep* takes them across the bits that the pass
+// transforms:
+//
+//   bit of the tile   11 10  9  8  7  6  5  4  3  2  1  0
+//   stop 0                                    [-- regs --]
+//   stop 1                        [-- regs --]
+//   stop 2            [-- regs --]
+//
+// A state larger than a tile has its bits split into groups, one for each pass. Successive
+// transforms take the groups in opposite orders, so one pass can end a transform, apply D and begin
+// the next.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +28,7 @@ inline constexpr int kRegisterQubits = 4;
 // 2^12 amplitudes take 68 KiB of shared memory in complex128. Every GPU has room for 2^11.
 inline constexpr int kLargeTileBits = 3 * kRegisterQubits;
 inline constexpr int kSmallTileBits = kLargeTileBits - 1;
-// Two windows. The tile's other bits keep its accesses to whole cache lines.
+// A strided pass has two stops. The tile's other bits keep its accesses to whole cache lines.
 inline constexpr int kGroupBits = 2 * kRegisterQubits;
 
 // The part of a pass that its kernel is compiled for. With sizes and offsets known, a kernel has
@@ -28,8 +36,8 @@ inline constexpr int kGroupBits = 2 * kRegisterQubits;
 struct Geometry {
   // The number of qubits if a tile holds whole states, and otherwise zero.
   int whole_qubits = 0;
-  // A tile holds rows, or a piece of a row, of 2^`row_bits` amplitudes. A state smaller than the
-  // window is padded with bits that nothing transforms or stores.
+  // A tile holds rows, or a piece of a row, of 2^`row_bits` amplitudes. A state of fewer than four
+  // qubits is padded with bits that nothing transforms or stores.
   int row_bits = 0;
   // The tile's bits that a sweep crosses.
   int sweep_begin = 0;
@@ -56,7 +64,7 @@ struct Geometry {
   constexpr int threads() const { return 1 << (tile_bits() - kRegisterQubits); }
   constexpr int rows() const { return 1 << (tile_bits() - row_bits); }
   constexpr int last_stop() const { return (sweep_end - sweep_begin - 1) / kRegisterQubits; }
-  // The lowest bit of a sweep's i-th window.
+  // The lowest register qubit at a sweep's i-th stop.
   constexpr int lowest_register_qubit(int i) const {
     return std::min(sweep_begin + i * kRegisterQubits, row_bits - kRegisterQubits);
   }
@@ -94,7 +102,8 @@ struct Pass {
   int gap = 0;
   // So many of the sweep's lowest bits belong to another group, and are left alone.
   int skipped = 0;
-  // The steps are D and sweeps by turns. A pass that loads starts with a sweep, any other with D.
+  // The stages alternate between D and a sweep. A pass that loads starts with a sweep, and any
+  // other with D.
   int stages = 0;
 };
 

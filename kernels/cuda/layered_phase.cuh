@@ -1,8 +1,8 @@
 // The diagonal D of the layered family, for the amplitudes that a thread holds.
 //
-// Within a thread the phase is a quadratic in the window's four bits. Its constant and four linear
-// coefficients depend on the thread, and cost five phasors. Its six quadratic ones belong to the
-// row. The 16 values then follow by multiplication.
+// Within a thread the phase is a quadratic in the four register qubits. Its constant and four
+// linear coefficients depend on the thread, and cost five phasors. Its six quadratic ones belong to
+// the row. The 16 values then follow by multiplication.
 #pragma once
 
 #include "kernels/cuda/families.cuh"
@@ -95,8 +95,8 @@ class alignas(16) RowPhase {
     if (bad) ReportRow(shape, family, input, row, report);
   }
 
-  // `piece` is the tile's number within its row, and `window` is where D will be applied. Few
-  // members have work here, and kWarpOffset chooses others for it.
+  // `piece` is the tile's number within its row, and `lowest` is the lowest register qubit where D
+  // will be applied. Only one warp has work here, and kWarpOffset gives it to another.
   template <int kWarpOffset = 0>
   __device__ __forceinline__ void FillBits(const Shape& shape, const Layered& family,
                                            uint32_t piece, int lowest) {
@@ -128,7 +128,7 @@ class alignas(16) RowPhase {
     if constexpr (kTeam > 1) __syncthreads();
   }
 
-  // This thread's D times `scale`, for the window that FillBits was given.
+  // This thread's D times `scale`, for the register qubits that FillBits was given.
   template <int kLowest>
   __device__ __forceinline__ Diagonal<Real> OwnDiagonal(const Layered& family, Real scale) const {
     constexpr auto kBitOf = [](int j) { return j < kLowest ? j : j + kRegisterQubits; };

@@ -1,5 +1,5 @@
-// A block's tile of a layered state: how it is transformed, loaded and stored.
-// layered_passes.h explains tiles, windows and sweeps.
+// A block's tile of a layered state: how it is transformed, loaded and stored. layered_passes.h
+// explains tiles, register qubits and sweeps.
 #pragma once
 
 #include "kernels/cuda/layered_phase.cuh"
@@ -11,7 +11,8 @@ class Tile {
  public:
   static constexpr int kLast = kGeometry.last_stop();
 
-  // One spare element in 17 frees every window's accesses of bank conflicts.
+  // One spare element in 17 frees the accesses of bank conflicts, whichever the register qubits
+  // are.
   static constexpr int Padded(int index) { return index + (index >> kRegisterQubits); }
   using Exchange = std::array<Complex<Real>, Padded(1 << kGeometry.tile_bits())>;
 
@@ -24,7 +25,7 @@ class Tile {
 
   __device__ Complex<Real>* values() { return values_.data(); }
 
-  // Unscaled Hadamards on the sweep's bits, from the window kAt to the sweep's other end.
+  // Applies unscaled Hadamards to the sweep's bits, from the stop kAt to the sweep's other end.
   template <bool kUp, int kAt = kUp ? 0 : kLast>
   __device__ __forceinline__ void Sweep() {
 #pragma unroll
@@ -41,14 +42,14 @@ class Tile {
     }
   }
 
-  // Moves the window from bit kFrom to bit kTo.
+  // Changes the register qubits from the four at bit kFrom to the four at bit kTo.
   template <int kFrom, int kTo>
   __device__ __forceinline__ void Move() {
-    // These are the places that this same thread read last, so no barrier is needed first.
+    // A thread writes the addresses that it read last, so no barrier is needed first.
     Complex<Real>* source = &exchange_[Padded(IndexInTile<kFrom>())];
 #pragma unroll
     for (int i = 0; i < kRegisterAmplitudes; ++i) source[Padded(i << kFrom)] = values_[i];
-    // Windows within the lowest nine bits trade amplitudes only within a warp.
+    // Register qubits within the lowest nine bits trade amplitudes only within a warp.
     if constexpr (std::max(kFrom, kTo) <= 5) {
       __syncwarp();
     } else {
@@ -59,7 +60,7 @@ class Tile {
     for (int i = 0; i < kRegisterAmplitudes; ++i) values_[i] = target[Padded(i << kTo)];
   }
 
-  // Leaves the window at the sweep's upper end.
+  // Reads the tile, with the register qubits at the sweep's upper end.
   __device__ __forceinline__ void Load(const Complex<Real>* states) {
     constexpr int kLowest = kGeometry.lowest_register_qubit(kLast);
     const Complex<Real>* first = states + First<kLowest>();
@@ -67,8 +68,8 @@ class Tile {
     for (int i = 0; i < kRegisterAmplitudes; ++i) values_[i] = *Amplitude<kLowest>(first, i);
   }
 
-  // Writes the tile from the window at bit kLowest. With kFinal, no later pass looks for it in the
-  // cache.
+  // Writes the tile, whose lowest register qubit is kLowest. With kFinal, no later pass looks for
+  // it in the cache.
   template <int kLowest, bool kFinal>
   __device__ __forceinline__ void Store(int64_t rows, Complex<Real>* states) {
     // From bit 3 up, eight neighbouring threads store neighbouring amplitudes.
@@ -104,7 +105,8 @@ class Tile {
     return (thread >> kLowest << (kLowest + kRegisterQubits)) | (thread & ((1 << kLowest) - 1));
   }
 
-  // Its index in the batch. The tile's number fills the bits that are outside the tile.
+  // The index in the batch of this thread's first amplitude. The tile's number fills the bits that
+  // are outside the tile.
   template <int kLowest>
   __device__ int64_t First() const {
     constexpr int kLow = kGeometry.sweep_begin;

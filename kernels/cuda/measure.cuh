@@ -6,7 +6,7 @@
 
 namespace ketstream::kernels::cuda {
 
-// The threads that give one part of a row's sums.
+// The threads of one warp that have the same row. Together they give one partial sum.
 struct WarpTeam {
   __device__ explicit WarpTeam(int qubits)
       : bits(min(circuit::PaddedQubits(qubits), kSummedQubits) - circuit::kRegisterQubits) {}
@@ -33,7 +33,7 @@ struct WarpTeam {
   int bits;
 };
 
-// Index `i` of the job, whose share may be in shared memory.
+// Measures share `i`, whose amplitudes may be in shared memory.
 template <typename Real>
 __device__ __forceinline__ void MeasureShare(const Measure& job, const PauliShare<Real>& share,
                                              int64_t i) {

@@ -215,8 +215,8 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) divisors[row] = divisor;
 }
 
-// The same for rows too long for that. It runs after each of the two sums, and leaves the second to
-// the whole GPU.
+// Gives the divisors of rows that are too long for one block to sum again. It runs after each of
+// the two sums, and leaves the second to the whole GPU.
 __global__ void __launch_bounds__(kThreads)
     NormsKernel(Shape shape, Normalise family, bool again, int pieces, const double* sums,
                 Norm* norms, Divisor* divisors, Reporter report) {
@@ -232,8 +232,8 @@ __global__ void __launch_bounds__(kThreads)
   if (is_last_sum) divisors[row] = {JudgeSquares(family, squares, prescale, row, report), prescale};
 }
 
-// Few blocks take a row's pieces in turn, so that it costs little when no row needs it. The grid's
-// second index is the row.
+// A few blocks share a row's pieces, so that the launch costs little when no row needs it. The
+// grid's second index is the row.
 template <typename In>
 __global__ void __launch_bounds__(kThreads)
     SumAgainKernel(Shape shape, const In* input, int pieces, const Norm* norms, double* sums,

@@ -42,10 +42,10 @@ struct Encoding {
 
 std::span<const Encoding> Encodings();
 
-// Not yet checked against the qubits.
+// The pairs that an entanglement stands for, not yet checked against the number of qubits.
 absl::StatusOr<Pairs> PairsOf(const Entanglement& entanglement, int qubits);
 
-// What stands for a circuit where an encoding has its name.
+// The name that a circuit has in messages and metrics.
 inline constexpr std::string_view kCircuitName = "circuit";
 
 // The names of the options that are set.

@@ -8,8 +8,8 @@
 
 namespace ketstream::kernels {
 
-// For rows of `columns` values, and the `pairs` of any entanglement. Empty for a basis, and for
-// more gates than a circuit may have.
+// The circuit for rows of `columns` values, with the `pairs` of any entanglement. There is none for
+// a basis encoding, nor if it would have more gates than a circuit may.
 std::optional<circuit::Circuit> CircuitOf(const Program& encoding, uint64_t columns,
                                           const Pairs& pairs);
 

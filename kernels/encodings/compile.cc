@@ -90,7 +90,8 @@ std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source
   return adjoint.ok() ? std::make_shared<const circuit::Adjoint>(*std::move(adjoint)) : nullptr;
 }
 
-// One that is no chain is an error only if it is too wide for states.
+// Gives the program the circuit's chain. A circuit that has none is an error only if it is too wide
+// for states.
 absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, Program& program) {
   if (program.qubits > kMaxQubits) {
     ABSL_RETURN_IF_ERROR(circuit::Footprint::Of(source).Within(limits.compile_bytes));
@@ -103,7 +104,7 @@ absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, 
   return absl::OkStatus();
 }
 
-// Gives an encoding what its purpose needs from its circuit.
+// Gives a built-in encoding the chain or the adjoint that its use needs, from its circuit.
 absl::Status AddFromCircuit(const Request& request, const Options& options,
                             const PlanLimits& limits, Program& program) {
   const bool is_gram = request.use.reads == Reads::kOverlaps;

@@ -1,4 +1,5 @@
-// A checked batch, in the terms that the kernel families understand.
+// A Program is an encoding or a circuit, checked and compiled. A Plan is a program together with
+// the shape of a batch and its weights.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +23,9 @@ class Chain;
 }
 struct Program;
 
-// A client's own circuit, or an encoding that is too wide for its family. Beyond kMaxQubits it has
-// only its angles compiled, and its program has a chain.
+// The family of everything that the circuit interpreter runs: a client's own circuit, or an
+// encoding that is too wide for its own family. Beyond kMaxQubits only its angles are compiled, and
+// its program has a chain.
 struct Interpreted {
   std::shared_ptr<const circuit::Compiled> compiled;
   // What makes the state that the gates act on, or null for |0...0>.
@@ -38,15 +40,18 @@ enum class RowLength : uint8_t { kOne, kQubits, kUpToQubits, kQubitsAndPairs, kU
 
 // What makes a state from a row, checked and compiled. It never changes, so batches share it.
 struct Program {
-  // The catalogue's own spelling, so it is safe in a log line or a metric label.
+  // The encoding's name in the catalogue's own spelling, so it is safe in a log line or a metric
+  // label.
   std::string_view encoding;
   int qubits = 0;
   // A circuit has its own number of inputs instead.
   RowLength row_length = RowLength::kOne;
   Family family;
-  // For gradients. An encoding has it only if it was compiled for those, and for one length of row.
+  // The backward pass. A built-in encoding has it only if it was compiled for a gradient, and then
+  // for one length of row.
   std::shared_ptr<const circuit::Adjoint> adjoint;
-  // Null if it is none. An encoding has it only if it was compiled for a purpose that can use it.
+  // The state as a matrix product state, or null. A built-in encoding has it only if it was
+  // compiled for a use that can read one.
   std::shared_ptr<const chain::Chain> chain;
 };
 
@@ -69,7 +74,7 @@ inline bool Qubit0IsHigh(const Program& program) {
 struct Plan {
   std::shared_ptr<const Program> program;
   Shape shape;
-  // A circuit's, if it has any.
+  // The circuit's weights, or null if it has none.
   std::shared_ptr<const std::vector<double>> weights;
 
   const Family& family() const { return program->family; }
@@ -82,7 +87,7 @@ struct Plan {
     if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
     return Plan{circuit->start, shape};
   }
-  // For working out a circuit's angles, which need none of its qubits.
+  // The plan for evaluating only a circuit's angles, which needs none of its qubits.
   Plan ForAngles() const {
     Plan narrow = *this;
     narrow.shape.qubits = 1;

@@ -58,7 +58,7 @@ struct Layered {
   constexpr int transforms() const { return reps - 1 + (final_hadamard ? 1 : 0); }
 };
 
-// The place of j < k among all pairs in lexicographic order.
+// The index of the pair j < k among all pairs in lexicographic order.
 constexpr int PairIndex(int j, int k, int qubits) {
   return j * (2 * qubits - j - 1) / 2 + k - j - 1;
 }

@@ -1,4 +1,4 @@
-// A bad value's place and kind in one word, which host and device code can both make.
+// A bad value's row, column and kind in 64 bits, which host and device code can both make.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Gram matrices, K[i][j] = |<psi(x_i)|psi(y_j)>|^2, in the terms that the kernels understand. Rows
-// first become features, and two strips of features then give one tile of the matrix.
+// first become *features*, and two strips of features then give one *tile* of the matrix.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace ketstream::kernels {
 
-// What stands for a row's state: the least that gives the same inner products.
+// What stands for a row's state: the smallest array that gives the same inner products.
 struct Features {
   enum class Form : uint8_t {
     kStates,
@@ -17,16 +17,17 @@ struct Features {
     kUnitRows,
     // (x, y, z) for each qubit of a product state. Two qubits overlap by (1 + a.b) / 2.
     kBlochVectors,
-    // The sites of kernels/compiler/chain_code.h.
+    // The site tensors of kernels/compiler/chain_code.h.
     kChain,
   };
   Form form = Form::kStates;
   ScalarType type = ScalarType::kComplex128;
   int64_t length = 0;
-  // A chain's.
+  // A chain's bond dimension, and otherwise zero.
   int bond = 0;
-  // If this isn't zero, states or unit rows are kept as kernels/math/residues.h says: a row has a
-  // plane of bytes for each side and, within that, for each of so many moduli.
+  // If this isn't zero, states or unit rows are kept as the residues of kernels/math/residues.h. A
+  // row then has a plane of bytes for each of the two residues of a complex number and, within
+  // that, for each of so many moduli.
   int moduli = 0;
 
   constexpr int sides() const { return IsComplex(type) ? 2 : 1; }
@@ -39,7 +40,7 @@ struct Features {
   constexpr Features Plain() const { return {form, type, length, bond}; }
 };
 
-// The work of so many entries' inner products.
+// The flops in the inner products of so many entries.
 constexpr double FlopsOf(const Features& features, int64_t entries) {
   const double each = IsComplex(features.type) ? 8 : 2;
   return (features.bond > 0 ? 16 * features.bond : each) *

@@ -12,7 +12,7 @@ namespace ketstream::kernels {
 
 using Bloch = std::array<double, 3>;
 
-// For rows that a RowCheck has passed.
+// Ignores faults, for rows that have been checked already.
 struct Unreported {
   KETSTREAM_INLINE void operator()(Fault /*fault*/) const {}
 };
@@ -53,7 +53,7 @@ KETSTREAM_INLINE Bloch BlochVector(const Shape& shape, const Basis& family, Real
   return {0, 0, bits % 2 == 0 ? 1.0 : -1.0};
 }
 
-// Calls `visit` with the recipe of a plan whose features are Bloch vectors.
+// Calls `visit` with the family of a plan whose features are Bloch vectors.
 template <typename Family, typename Visitor>
 auto VisitFactors(const Family& family, Visitor visit) {
   if (const auto* basis = std::get_if<Basis>(&family)) return visit(*basis);

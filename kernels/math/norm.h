@@ -53,8 +53,9 @@ KETSTREAM_INLINE double Prescale(double squares) { return squares < 1 ? 0x1p600 
 // PennyLane's tolerance, which is 1e-5 for the norm.
 KETSTREAM_INLINE bool IsUnit(double squares) { return std::fabs(squares - 1) <= 2.001e-5; }
 
-// Reports a row that the recipe can't take, by its last sum of squares. Returns the sum whose root
-// the row is to be divided by. Whoever took the sum reports the values that aren't finite.
+// Reports a row that the family can't take, judged by its last sum of squares. Returns the sum
+// whose root the row is to be divided by. Whoever took the sum reports the values that aren't
+// finite.
 template <typename Report>
 KETSTREAM_INLINE double JudgeSquares(const Normalise& family, double squares, double prescale,
                                      int64_t row, Report report) {

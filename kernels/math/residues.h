@@ -1,9 +1,10 @@
-// Exact inner products from products of bytes, for host and device code.
+// Exact inner products from products of bytes, for host and device code. The method is that of
+// Ozaki, Uchino and Imamura, "Ozaki Scheme II" (arXiv:2504.08009).
 //
 // Unit vectors are scaled and rounded to integers. Their inner product is taken modulo a few
 // numbers below 256, which tensor cores do in int8, and the Chinese remainder theorem puts it
 // together. Each modulus has a j whose square is -1. So a + ib stands as the two residues a + jb
-// and a - jb, and a complex product takes two real ones.
+// and a - jb, its two *sides*, and a complex product takes two real ones.
 #pragma once
 
 #include <array>
@@ -50,7 +51,8 @@ struct Residues {
     int32_t value;
     // 2^38 over the value, rounded up.
     uint32_t reciprocal;
-    // It is half the value, rounded down, plus enough multiples to make any sum of limbs positive.
+    // Half the modulus, rounded down, plus enough multiples of it to make any sum of limbs
+    // positive.
     int32_t bias;
     // What each limb stands for in a real part, and in an imaginary one.
     Limbs of_real;
@@ -70,7 +72,7 @@ struct Residues {
     }
   };
 
-  // For 1 to 14 moduli. It lasts for ever.
+  // The constants for 1 to 14 moduli, which are never freed.
   static const Residues& For(int count);
 
   KETSTREAM_INLINE Limbs LimbsOf(double value) const {

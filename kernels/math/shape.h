@@ -8,8 +8,8 @@
 namespace ketstream::kernels {
 
 inline constexpr int kMaxQubits = 30;
-// For Gram matrices and expectations that need no states. The second lets amplitudes be counted in
-// 64 bits.
+// The limits for Gram matrices and expectations that need no state vector. The second lets
+// amplitudes be counted in 64 bits.
 inline constexpr int kMaxFactorQubits = 4096;
 inline constexpr int kMaxAmplitudeQubits = 62;
 inline constexpr int kMaxPairs = kMaxQubits * (kMaxQubits - 1) / 2;

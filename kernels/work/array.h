@@ -19,7 +19,7 @@ struct Places {
 };
 
 // An array has a home, where the client's bytes are. If kernels can't use it there, it also has a
-// copy in their own space.
+// copy in their own space, which CopyIn and CopyOut keep in step.
 class Array {
  public:
   // Adds to `layout` whatever room it needs, for kernels that compute in `space`.

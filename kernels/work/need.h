@@ -6,22 +6,23 @@
 
 namespace ketstream::kernels {
 
-// Tickets rise with time.
+// Names a reservation of memory. A later one has a higher ticket.
 using Ticket = uint64_t;
 
 // A reference's memory, like a region's, lasts as long as its client likes. No batch waits for it.
 enum class Use : uint8_t { kBatch, kReference };
 
 struct Need {
-  // From what is preferred to the least that will do.
+  // The amounts with which the work can run, from the preferred to the least.
   absl::InlinedVector<Bytes, 1> choices;
   Use use = Use::kBatch;
-  // A reference that only running batches still hold. It counts as theirs, so it is waited for.
+  // The reference that this one replaces, and that only running batches still hold. Its memory
+  // counts as theirs, so it is waited for.
   Ticket replaces = 0;
 };
 
 struct Grant {
-  // Which of the need's choices it is.
+  // Which of the need's choices was granted.
   size_t choice = 0;
   PerSpace<Memory> blocks;
 };

@@ -23,12 +23,12 @@ struct Stretch {
   int64_t end;
 };
 
-// Its copies in, kernels and copies out run in that order.
+// A step's copies in, kernels and copies out run in that order.
 struct Step {
   absl::InlinedVector<Copy, 1> copies_in;
   absl::InlinedVector<Stretch, 2> kernels;
   absl::InlinedVector<Copy, 1> copies_out;
-  // An estimate.
+  // An estimate of its time.
   double seconds = 0;
 
   // The worker sets these. On a GPU the times are those of the whole group that the step ran in.

@@ -1,4 +1,8 @@
-// One operation on one batch, as an engine sees it.
+// A Work is one operation on one batch, as an engine sees it.
+//
+//   work = part, part, ...       A part leads to at most one output, such as a group or a tile.
+//   part = step, step, ...       A step takes about 10 ms, after which other work gets its share.
+//   step = copies in, stretches of loops, copies out
 #pragma once
 
 #include <atomic>
@@ -29,7 +33,7 @@ struct Output {
   std::optional<Rectangle> tile;
 };
 
-// What some of a work came to.
+// The bytes and the times of a work so far, for metrics.
 struct Tally {
   uint64_t output_bytes = 0;
   absl::Duration queue_time;
@@ -37,11 +41,11 @@ struct Tally {
   absl::Duration kernel_time;
 };
 
-// It states its memory, is attached to it and takes its inline inputs. It then runs in parts, each
-// of which may end in an output, and a part runs in steps.
+// A work states the memory that it needs, is attached to that, and takes its inline inputs. It then
+// runs in parts.
 //
-// From Engine::Submit until the listener hears of the part's end, only the engine may use it, apart
-// from Cancel and the accessors that never change.
+// From Engine::Submit until the listener hears of the part's end, only the engine may use the work,
+// apart from Cancel and the accessors that never change.
 class Work {
  public:
   virtual ~Work() = default;
@@ -61,7 +65,8 @@ class Work {
   // Sees the inline inputs as they arrive.
   virtual absl::Status Inspect(uint64_t /*bytes*/) { return absl::OkStatus(); }
 
-  // These are for the engine. A part may have no step at all. Returns its number, from 0.
+  // The methods from here to `part_is_over` are for the engine. StartPart returns the part's
+  // number, from 0. A part may have no step at all.
   int64_t StartPart();
   double part_seconds() const { return agenda_.seconds(); }
   // About `seconds` of the part, valid until FinishStep.
@@ -71,13 +76,13 @@ class Work {
   void Fail(absl::Status status);
   bool part_is_over() const { return agenda_.empty(); }
 
-  // It stops at the end of its current step.
+  // The work stops at the end of its current step.
   void Cancel() { cancelled_ = true; }
   bool cancelled() const { return cancelled_; }
 
-  // These are for when a part has ended.
+  // The methods from here on are for when a part has ended.
   const absl::Status& status() const { return status_; }
-  // Whether it has had its last part, if its status is OK.
+  // Whether the work has had its last part. This means nothing after an error.
   virtual bool done() const { return true; }
   // Only once for each part, and only if the status is OK.
   virtual Output FinishPart() = 0;
@@ -86,7 +91,7 @@ class Work {
  protected:
   explicit Work(Plan plan) : plan_(std::move(plan)) {}
 
-  // Makes what it holds on the heap, such as many weights, count towards its memory.
+  // Makes what the work holds on the heap, such as many weights, count towards its memory.
   static void AddHeld(uint64_t bytes, Layout& layout);
   void AddWeights(Layout& layout) const { AddHeld(plan_.weight_values().size_bytes(), layout); }
   Need& mutable_need() { return need_; }
@@ -104,7 +109,7 @@ class Work {
   int64_t parts_ = 0;
   Agenda agenda_;
   Step step_;
-  // How many times longer than estimated its steps take.
+  // How many times longer than estimated the work's steps take.
   double slowness_ = 1;
   Fault fault_ = kNoFault;
   std::atomic<bool> cancelled_ = false;

@@ -53,8 +53,8 @@ class Budget {
   absl::Status CheckEver(const Need& need, absl::FunctionRef<std::string()> purpose) const;
   // The best choice that fits once the batches are gone, or else out_of_memory.
   absl::StatusOr<size_t> Choose(const Need& need) const;
-  // Whether it fits now. It may overtake `first`, the oldest that waits, but only within the memory
-  // which that one won't need.
+  // Whether the claim fits now. It may overtake `first`, the oldest claim that waits, but only
+  // within the memory which that one won't need.
   bool IsFree(const Claim& claim, const std::optional<Claim>& first) const;
 
   void Charge(const Claim& claim, Use use);

@@ -45,13 +45,13 @@ struct DeviceInfo {
   // What was free when the device was opened.
   uint64_t free_device_bytes = 0;
   uint64_t total_device_bytes = 0;
-  // Where it computes.
+  // The memory that its kernels use.
   Space space = Space::kHost;
   // Work that takes no longer than this is short. It has workers of its own.
   double short_seconds = 0;
   // Steps that are already queued run together, up to this long in all.
   double group_seconds = 0;
-  // For each of short and long work.
+  // The number of workers for short work, and as many again for long.
   int workers = 1;
 };
 
@@ -72,7 +72,8 @@ class Device {
 
 std::unique_ptr<Device> OpenCpu(int threads);
 
-// Both fail, with the reason, if there is no usable driver or this build has no CUDA.
+// CountGpus and OpenGpu fail, with the reason, if there is no usable driver or this build has no
+// CUDA.
 absl::StatusOr<int> CountGpus();
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal);
 

@@ -1,4 +1,7 @@
-// One device with its memory, its queues and the threads that feed it.
+// An engine is one device with its memory, its queues and the workers that feed it.
+//
+//   Submit --> short queue --> urgent workers --+--> the listener hears of the part's end
+//          --> long queue  --> workers ---------+--> or the work is queued for its next step
 #pragma once
 
 #include <atomic>
@@ -22,8 +25,8 @@ struct EngineOptions {
   std::function<void(const absl::Status&)> on_fatal;
 };
 
-// Short and long work have queues and workers of their own, so the first never waits for the
-// second. Long work is queued again after each step. Thread-safe.
+// Short and long work have queues and workers of their own, so that short work never waits for
+// long. Long work is queued again after each step. Thread-safe.
 class Engine {
  public:
   static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Device> device,

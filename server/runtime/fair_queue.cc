@@ -50,8 +50,8 @@ std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds
 Submission FairQueue::Pop() {
   const auto [end, claim] = *claims_.begin();
   claims_.erase(claims_.begin());
-  // Flows that are running aren't counted here. So the clock goes at half speed, lest it pass turns
-  // that still wait, and otherwise keeps up with the turn that starts.
+  // Flows that are running aren't counted here. So the clock goes at half speed, lest it pass
+  // claims that still wait, and otherwise keeps up with the claim that starts.
   const double share = claim.seconds / static_cast<double>(2 * waiting_flows_);
   clock_ = std::max(clock_, std::clamp(clock_ + share, end - claim.seconds, end));
 

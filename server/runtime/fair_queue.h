@@ -30,9 +30,9 @@ struct Submission {
   absl::Time since;
 };
 
-// This is weighted fair queueing. The step that goes next is the one that would end first if all
-// flows ran at once at equal speeds. So a tiny step overtakes all longer ones, and no flow starves.
-// Thread-safe.
+// This is weighted fair queueing (Demers, Keshav and Shenker, 1989). The step that goes next is the
+// one that would end first if all flows ran at once at equal speeds. So a tiny step overtakes all
+// longer ones, and no flow starves. Thread-safe.
 class FairQueue {
  public:
   // A work that has had a step already goes ahead of the rest of its flow.
@@ -52,10 +52,11 @@ class FairQueue {
  private:
   struct Flow {
     std::deque<Submission> queued;
-    // When on the clock its last turn ends.
+    // The virtual time at which the flow's last claim ends.
     double end = 0;
   };
-  // It goes to whichever submission is first in the flow by then.
+  // A flow's claim on the device, for one step. It goes to whichever submission is first in the
+  // flow by then.
   struct Claim {
     Flow* flow;
     double seconds;
@@ -64,11 +65,11 @@ class FairQueue {
   Submission Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::Mutex mutex_;
-  // A flow with nothing queued is kept while its last turn lies ahead of the clock.
+  // A flow with nothing queued is kept while its last claim ends ahead of the clock.
   absl::node_hash_map<const WorkListener*, Flow> flows_ ABSL_GUARDED_BY(mutex_);
-  // By when they end.
+  // The claims, by the virtual time at which they end.
   std::multimap<double, Claim> claims_ ABSL_GUARDED_BY(mutex_);
-  // The time that a flow would have had so far, had it always been waiting.
+  // Virtual time: the time that a flow would have had so far, had it always been waiting.
   double clock_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t waiting_flows_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t pops_since_sweep_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -49,9 +49,9 @@ class Fleet {
  private:
   std::vector<std::unique_ptr<Engine>> engines_;
   absl::Mutex mutex_;
-  // One for each engine. Its use count is the load.
+  // One hold for each engine, whose use count is that engine's load.
   std::vector<Hold> holds_ ABSL_GUARDED_BY(mutex_);
-  // Equal loads take turns, starting here.
+  // Among equally loaded engines, the search starts here.
   size_t next_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -47,7 +47,7 @@ class MemoryPool {
   MemoryPool(Device& device, const Limits& limits);
   ~MemoryPool();
 
-  // It is always quick. It fails as too_large if the need can never be met, and here or through
+  // Reserve never blocks. It fails as too_large if the need can never be met, and here or through
   // `later` as out_of_memory if regions, references or other programs hold the memory.
   absl::StatusOr<Answer> Reserve(const Need& need, absl::FunctionRef<std::string()> purpose,
                                  OnGrant later);
@@ -109,10 +109,10 @@ class MemoryPool {
   Budget budget_ ABSL_GUARDED_BY(mutex_);
   PerSpace<Cache> caches_ ABSL_GUARDED_BY(mutex_);
   std::list<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
-  // What the oldest of them waits for.
+  // What the oldest waiter waits for.
   std::optional<Budget::Claim> first_ ABSL_GUARDED_BY(mutex_);
   Ticket next_ticket_ ABSL_GUARDED_BY(mutex_) = 1;
-  // These are under the mutex too.
+  // The two allocators are under the mutex too.
   Allocator quick_;
   Allocator slow_;
   std::jthread slow_thread_;

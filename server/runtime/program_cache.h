@@ -51,7 +51,7 @@ class ProgramCache {
   };
 
   struct Usage {
-    // Of the programs and the texts.
+    // The memory of the programs and the texts.
     uint64_t bytes;
     uint64_t orders_compiled;
   };

@@ -1,4 +1,4 @@
-// The job for expectations in basis states. kernels/backend/job_runner.h says what a job is.
+// The job for expectations in basis states. kernels/backend/job.h says what a job is.
 #pragma once
 
 #include "kernels/math/gram.h"
@@ -14,7 +14,7 @@ struct MeasureBasis {
   RealInput input;
   const chain::Term* terms;
   const chain::Letter* letters;
-  // For each term's number and each row, as chain::AddUpTerms takes them for a bond of 1.
+  // The results, as [term's number][row]. That is how chain::AddUpTerms takes them for a bond of 1.
   double* partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {

@@ -1,5 +1,5 @@
-// Expectations that need no state vector. In a chain, a term goes over its own qubits, between the
-// overlaps of what surrounds them. In a basis state it is read from the row's bits.
+// Expectations that need no state vector. In a chain, a term is contracted over its own qubits,
+// between the two environments. In a basis state it is read from the row's bits.
 #include "kernels/operations/expectations/chain_expectations.h"
 
 #include "kernels/operations/expectations/basis_jobs.h"
@@ -75,7 +75,7 @@ class ChainExpectations : public Procedure {
   }
 
  private:
-  // These two leave each term's expectation in the scratch's parts.
+  // MeasureInChain and MeasureInBasis leave each term's expectation in the scratch's partial sums.
   void MeasureInChain(const Plan& plan, const Arrays& arrays, Sequence& sequence) const {
     const Shape& shape = plan.shape;
     const ChainTerms& terms = *observables_->in_chain;

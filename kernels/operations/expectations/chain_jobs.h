@@ -1,4 +1,9 @@
-// The jobs that make chains and measure them. kernels/backend/job_runner.h says what a job is.
+// The jobs that measure Pauli strings in a matrix product state. The environments on both sides of
+// every site are contracted once. A term then needs only the sites that it spans:
+//
+//   left environment --[A]--[A]--[A]-- right environment
+//          |            X    I    Z            |
+//                    -[A*]-[A*]-[A*]-
 #pragma once
 
 #include "kernels/compiler/chain_code.h"
@@ -6,17 +11,17 @@
 
 namespace ketstream::kernels::chain {
 
-// A row's overlaps with itself, as in sites.h, on one side of a bond.
+// The transfer matrix of one site, which takes a row's environment one qubit further.
 struct Transfer {
   const Complex<double>* site;
   int bond;
   bool leftwards;
-  // Null at the chain's end.
+  // The environment before the site, or null at the chain's end.
   const Complex<double>* before;
   // One of I, X, Y and Z, which acts on the site's qubit.
   char pauli = 'I';
 
-  // One column of the overlaps past the site.
+  // One column of the environment past the site.
   KETSTREAM_INLINE std::array<Complex<double>, kMaxBond> Column(int column) const {
     const auto entry = [&](int amplitude, int from, int to) {
       return site[amplitude * bond * bond + (leftwards ? to * bond + from : from * bond + to)];
@@ -43,7 +48,8 @@ struct Transfer {
   }
 };
 
-// For each qubit, the overlaps on all the qubits up to it, and on all from it on.
+// For each row and qubit, the left environment up to and including it, and the right environment
+// from it on.
 struct Environments {
   Sites sites;
   Complex<double>* first;
@@ -56,7 +62,8 @@ struct Environments {
   }
 };
 
-// One qubit further from each end. An index is a row, an end and a column.
+// Extends both environments by one site, `distance` qubits from their ends. An index is a row, an
+// end and a column.
 struct ExtendEnvironments {
   Environments all;
   int distance;
@@ -80,24 +87,25 @@ struct Letter {
 
 struct Term {
   double coefficient;
-  // Its letters, of which there is at least one, in the order of their qubits.
+  // The range of the term's letters. There is at least one, and they are in the order of their
+  // qubits.
   uint32_t begin;
   uint32_t end;
-  // Its number when the terms are in the order of their observables.
+  // The term's number when the terms are in the order of their observables.
   uint32_t number;
 };
 
-// Takes the first few terms one qubit further, or ends them. An index is a term, a row and a
-// column.
+// Takes each unfinished term over the site that is `distance` qubits from its first, and finishes
+// those that end there. An index is a term, a row and a column.
 struct MeasureTerms {
   Environments all;
   int64_t rows;
   const Term* terms;
   const Letter* letters;
   int distance;
-  // Two overlaps for each term and row, which take turns.
+  // Two environments for each term and row, of which one is read while the other is written.
   Complex<double>* passing;
-  // For each term's number, each row and each column.
+  // The results, as [term's number][row][column].
   double* partial_sums;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
@@ -127,12 +135,12 @@ struct MeasureTerms {
   }
 };
 
-// An index is a row and an observable.
+// Adds up each observable's terms. An index is a row and an observable.
 struct AddUpTerms {
   const double* partial_sums;
   int64_t rows;
   int bond;
-  // For each observable, and one more.
+  // Where each observable's terms start, and then where the last one's end.
   const uint32_t* first_terms;
   const Bounds* bounds;
   int64_t observables;

@@ -1,4 +1,5 @@
-// Expectations: a group's states are written to the scratch, and measured a chunk at a time.
+// The operation that gives each row's expectations of some observables. A group's states are
+// written to the scratch, or kept on the chip, and are measured a chunk of terms at a time.
 #include "absl/status/status_macros.h"
 #include "kernels/operations/expectations/chain_expectations.h"
 #include "kernels/operations/registry.h"

@@ -1,4 +1,4 @@
-// Real sums of Pauli strings, as a client describes them and once they are checked.
+// Observables, which are real sums of Pauli strings, checked and ordered for the kernels.
 #pragma once
 
 #include <span>
@@ -14,15 +14,15 @@
 
 namespace ketstream::kernels {
 
-// Of all of a batch's observables together.
+// The limits on all of a batch's observables together.
 inline constexpr uint64_t kMaxPauliTerms = 16'384;
 inline constexpr uint64_t kMaxPaulis = 32 * kMaxPauliTerms;
 
 struct ChainTerms {
-  // Those that span more qubits come first.
+  // The terms that span more qubits come first.
   std::vector<chain::Term> terms;
   std::vector<chain::Letter> letters;
-  // For each observable and one more, the number of its first term.
+  // Where each observable's terms start, and then where the last one's end.
   std::vector<uint32_t> first_terms;
   // For each k, how many terms span more than k qubits.
   std::vector<int64_t> unfinished;
@@ -39,8 +39,8 @@ struct Observables {
   };
   static constexpr int kMostInChunk = 32;
 
-  // An error names the observable. Unless it `needs_states`, it takes the program's chain if that
-  // is cheaper, which doesn't depend on the rows.
+  // Checks the observables, and names a bad one. Unless `needs_states`, they are prepared for the
+  // program's chain if that is cheaper. That choice doesn't depend on the rows.
   static absl::StatusOr<std::shared_ptr<const Observables>> From(std::span<const Observable> given,
                                                                  const Program& program,
                                                                  bool needs_states);
@@ -49,17 +49,17 @@ struct Observables {
   uint64_t bytes() const;
 
   int64_t count = 0;
-  // For each observable. A gradient needs none.
+  // The range of each observable's expectation. A gradient needs none.
   std::vector<Bounds> bounds;
   // Set for a chain or a basis state, in the place of the terms and chunks below.
   std::optional<ChainTerms> in_chain;
 
-  // In the order of their observables, each of which has at least one.
+  // The terms, in the order of their observables. Each observable has at least one.
   std::vector<PauliTerm> terms;
   std::vector<Chunk> chunks;
 };
 
-// For one share.
+// What a chunk takes for one share of a state.
 inline Effort EffortOf(const Observables::Chunk& chunk, ScalarType states) {
   return {16.0 * static_cast<double>(SizeOf(states)) * (1 + chunk.moves),
           100.0 * (chunk.end - chunk.begin + chunk.moves + chunk.observables)};

@@ -141,7 +141,7 @@ class Gradient : public Procedure {
     return given.columns * (IsComplex(given.type) ? 2 : 1);
   }
 
-  // What a row's SumCotangentSizes adds up, and in how many parts.
+  // How many numbers a row's SumCotangentSizes adds up, and into how many partial sums.
   int64_t SizeSummands() const {
     return pullback_.terms ? std::ssize(*pullback_.terms) : GivenReals();
   }
@@ -158,7 +158,7 @@ class Gradient : public Procedure {
   void AddSizes(const Shape& shape, const std::byte* given, const PauliTerm* terms,
                 std::byte* scratch, Sequence& sequence) const {
     const ScalarType real = EntryType(shape);
-    // A row's only part is its total, which saves a launch.
+    // A row's only partial sum is its total, which saves a launch.
     const bool is_one_sum = SizeSums() == 1;
     const PartialSums partial_sums = {
         reinterpret_cast<double*>(scratch + (is_one_sum ? at_.sizes : at_.partial_sums)),
@@ -254,12 +254,12 @@ class Gradient : public Procedure {
   const Pullback& pullback_;
   const circuit::Adjoint& adjoint_;
   const circuit::Size& size_;
-  // Null unless the rows' gradient has to go through it.
+  // The amplitude start, or null unless the rows' gradient has to go through one.
   const Normalise* const start_;
   const int64_t weights_;
   const int64_t weight_sums_;
   int64_t rows_ = 1;
-  // Of one row.
+  // The tiles of one row that a piece of a pass takes.
   int64_t piece_tiles_ = 1;
   // The scratch starts with that of WriteStates.
   Offsets offsets_;

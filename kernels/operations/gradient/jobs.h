@@ -1,5 +1,5 @@
-// The jobs that expectations and gradients are made of. kernels/backend/job_runner.h says what a
-// job is.
+// The jobs that a gradient is made of, beside the backend's backward pass. kernels/backend/job.h
+// says what a job is.
 #pragma once
 
 #include <bit>
@@ -26,13 +26,14 @@ struct CotangentScales {
   }
 };
 
-// Bounds the norm of each row's cotangent from above: by the sum of the given numbers' magnitudes,
-// each times its terms' coefficients if they belong to observables. An index is a row and a part.
+// Bounds the norm of each row's cotangent from above, by the sum of the given numbers' magnitudes.
+// For expectations, each is multiplied by its terms' coefficients. An index is a row and a partial
+// sum.
 struct SumCotangentSizes {
   RealInput given;
   // The real numbers that a row has in `given`.
   int64_t in_row;
-  // Null if the cotangents are those of states.
+  // Null unless the cotangents are those of expectations.
   const PauliTerm* terms;
   // The number of terms, or else `in_row`.
   int64_t summands;
@@ -60,10 +61,10 @@ struct ScaleCotangents {
   KETSTREAM_INLINE void operator()(int64_t i) const { to.Set(i, from[i] * scales.Of(i >> qubits)); }
 };
 
-// The states' cotangents, from those of their expectations.
+// Makes the states' cotangents from those of their expectations. An index is one PauliShare.
 struct Observe {
   OnStates on;
-  // Real, and of the states' precision.
+  // The expectations' cotangents, which are real and of the states' precision.
   const void* weights;
   int64_t observables;
   CotangentScales scales;
@@ -98,7 +99,9 @@ struct GradientGroup : BackwardGroup {
   }
 };
 
-// One stage of the work on each row's numbers, from the number `first` on.
+// One stage of the scalar arithmetic on each row: a level of its values, the gradients of its
+// recipes' factors, or a level of the gradients that are gathered from uses. An index is a number,
+// counted from `first`, and a row.
 struct RowArithmetic {
   enum class What : uint8_t { kValues, kGradientsOfRecipes, kGradientsFromUses };
   GradientGroup group;
@@ -111,14 +114,14 @@ struct RowArithmetic {
     const circuit::RowGradients own = group.Row(row);
     if (what == What::kGradientsOfRecipes) return own.OfRecipe(number);
     if (what == What::kGradientsFromUses) return own.FromUses(number);
-    // The way forward has reported any fault.
+    // The forward pass has reported any fault.
     circuit::Evaluate(group.code, number, {group.rows.data, group.rows.type}, group.shape.columns,
                       row, own.values, [](Fault /*fault*/) {});
   }
 };
 
-// Row r's slopes of the weights go to part r % `in_row`, in the order of the rows. So the sums
-// don't depend on how the rows are grouped.
+// Adds row r's gradients of the weights to partial sum r % `in_row`, in the order of the rows. So
+// the totals don't depend on how the rows are grouped.
 struct AddUpWeights {
   GradientGroup group;
   int64_t first_row;
@@ -136,8 +139,9 @@ struct AddUpWeights {
   }
 };
 
-// For states that are their rows v divided by a norm. The two slots are Re <psi|lambda>, and that
-// norm as Re <psi|v>, which squares nothing.
+// The two sums that the derivative of psi = v / |v| needs, where v is a padded row. Output 0 is Re
+// <psi|lambda>. Output 1 is the norm, taken as Re <psi|v>, which squares nothing and so can't
+// overflow.
 struct Project {
   GradientGroup group;
   Complex<double> pad;
@@ -160,6 +164,8 @@ struct Project {
   }
 };
 
+// Writes each row's gradient: what came through its angles, plus what came through an amplitude
+// start. An index is a row and a column.
 struct WriteRowGradient {
   GradientGroup group;
   // Whether the states start from the rows.

@@ -1,4 +1,5 @@
-// From a row's torques to its slopes, for host and device code.
+// From a row's matrix elements to its gradients, for host and device code.
+// kernels/compiler/adjoint_code.h has the method.
 #pragma once
 
 #include "kernels/compiler/adjoint_code.h"
@@ -14,7 +15,7 @@ struct RowGradients {
   Strided elements;
   Strided gradients;
 
-  // Sets the slopes of a recipe's factors.
+  // Sets the gradients of a recipe's factors.
   KETSTREAM_INLINE void OfRecipe(uint32_t number) const {
     const Recipe recipe = code.recipes[number];
     uint32_t probe = adjoint.recipe_probes[number];
@@ -32,7 +33,7 @@ struct RowGradients {
     }
   }
 
-  // Sets the slope of a value, a weight or a column, from those of all that read it.
+  // Sets the gradient of a value, a weight or a column, by the chain rule over all of its uses.
   KETSTREAM_INLINE void FromUses(uint32_t gradient) const {
     const uint32_t* first = adjoint.first_uses + (gradient - adjoint.gradients.values);
     double sum = 0;
@@ -60,8 +61,9 @@ struct RowGradients {
     return sum;
   }
 
-  // For the factors on one qubit, from `next` on. Returns where they end. With the Hermitian matrix
-  // t, the torque of P is tr(Pt), and a factor F turns t into F t F^-1.
+  // Sets the gradients of the factors on one qubit, from `next` on, and returns where they end. The
+  // qubit's four probes make a Hermitian matrix t, for which the matrix element of P is tr(P t).
+  // Passing a factor F turns t into F t F^-1.
   KETSTREAM_INLINE uint32_t OfRun(uint32_t probe, uint32_t next, const Recipe& recipe) const {
     const double x = elements[probe + 2] / 2;
     const double y = elements[probe + 3] / 2;
@@ -73,7 +75,8 @@ struct RowGradients {
       if (factor.axis == Axis::kY) gradient = 2 * t[2].im;
       gradients[next] = gradient;
       if (next + 1 == recipe.end || code.factors[next + 1].entry != entry) return next + 1;
-      // Its diagonal factors keep t's diagonal, and its torque of Y was taken beyond them.
+      // A mirror layer's diagonal factors keep t's diagonal, and its probe of Y was taken beyond
+      // them.
       if (recipe.kind == Recipe::Kind::kMirrorLayer) continue;
       const Matrix f = MatrixOf(code, values, factor);
       t = Times(Times(f, t), Inverse(f));

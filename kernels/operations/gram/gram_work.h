@@ -1,4 +1,6 @@
-// Makes a Gram matrix, with a part for each tile, or keeps rows for later matrices.
+// The work of a Gram batch. It makes a matrix, with a part for each tile, or keeps rows for later
+// matrices. One reservation of memory serves all of the tiles, and the next part starts whenever a
+// slot for its result is free. So a slow reader pauses only its own matrix.
 #pragma once
 
 #include <memory>
@@ -22,7 +24,8 @@ struct Operand {
 
 class GramWork : public Work {
  public:
-  // Has no tiles, but makes the rows' features if there is memory to spare for them.
+  // The work of a reference has no tiles. It makes the rows' features if there is memory to spare
+  // for them.
   static std::unique_ptr<GramWork> ForReference(const Backend& backend, const Plan& plan,
                                                 Places places, Ticket replaces);
   // With no `reference`, the matrix is that of the rows against themselves.
@@ -52,7 +55,7 @@ class GramWork : public Work {
     int64_t strip_rows = 0;
     uint64_t slot_bytes = 0;
     uint64_t results = 0;
-    // These are in the engine's space.
+    // The offsets from here on are in the backend's space.
     uint64_t panel = 0;
     uint64_t passing = 0;
     uint64_t sums = 0;
@@ -68,7 +71,7 @@ class GramWork : public Work {
   const Operand& columns() const { return reference_ != nullptr ? *reference_ : own_; }
   int LongestEdge(const Features& features) const;
   uint64_t MatrixBytes() const;
-  // Each adds a choice of memory, unless it needs as much as the one before.
+  // Each Offer adds a choice of memory, unless it needs as much as the one before.
   void OfferReference(const Features& features, bool keeps);
   void OfferMatrix(const Features& features, const Tiling& tiling);
   void Offer(Arrangement arrangement, int64_t strip_rows, Layout layout);

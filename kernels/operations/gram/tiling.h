@@ -7,8 +7,16 @@
 
 namespace ketstream::kernels {
 
-// The matrix's rows are taken a panel at a time, whose features are kept in strips of `edge` rows.
-// The columns pass by each panel a strip at a time, so their features are made once for each panel.
+// The matrix's rows are taken a *panel* at a time, whose features are kept in *strips* of `edge`
+// rows. The columns pass by each panel a strip at a time, so their features are made once for each
+// panel. With two strips to a panel, the tiles go in this order:
+//
+//   general          symmetric
+//   2  4  6  8       1  3  5  7
+//   1  3  5  7       .  2  4  6
+//   10 12 14 16      .  .  8  10
+//   9  11 13 15      .  .  .  9
+//
 // A symmetric matrix has tiles only on and above its diagonal, and the columns that are a panel's
 // own rows use its features.
 class Tiling {
@@ -24,11 +32,11 @@ class Tiling {
   bool done() const { return panel_ >= rows_ || columns_ == 0; }
   void Advance();
 
-  // These describe the current tile.
+  // The methods from here on describe the current tile.
   Rectangle tile() const;
   int64_t panel_start() const { return panel_; }
   bool columns_in_panel() const { return symmetric_ && column_ < PanelEnd(); }
-  // Whether it is the first to use its rows' features, or its passing columns'.
+  // Whether the tile is the first to use its rows' features, or those of its passing columns.
   bool new_rows() const { return column_ == (symmetric_ ? row_ : 0); }
   bool new_columns() const { return !columns_in_panel() && row_ == FirstRow(); }
 

@@ -29,7 +29,7 @@ class GroupedWork : public Work {
   const uint64_t first_row_;
   const PackedArrays inputs_;
   const PackedArrays outputs_;
-  // Of all but the scratch, which comes last.
+  // The layout of all but the scratch, which comes last.
   Layout layout_;
   Array input_;
   Array output_;

@@ -1,4 +1,4 @@
-// The procedures, and what they have in common.
+// What the operations that take their rows in groups have in common.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,8 @@
 
 namespace ketstream::kernels {
 
-// The groups are of about one size, and their amplitudes can be counted in 32 bits.
+// How many rows go in a group. The groups are of about one size, and their amplitudes can be
+// counted in 32 bits.
 inline int64_t RowsInGroup(const Shape& shape, uint64_t group_bytes, uint64_t row_bytes) {
   const int64_t most = std::clamp<int64_t>(static_cast<int64_t>(group_bytes / row_bytes), 1,
                                            1 << (30 - circuit::PaddedQubits(shape.qubits)));
@@ -21,7 +22,7 @@ inline int64_t SumsInRow(const JobRunner& jobs, int qubits) {
   return int64_t{1} << std::max(qubits - jobs.summed_qubits(), 0);
 }
 
-// With as many folds before it as it needs.
+// Adds `collect`, after as many folds as its partial sums need.
 inline void AddTotals(Sequence& sequence, Collect collect, int64_t rows) {
   PartialSums& partial_sums = collect.partial_sums;
   for (; partial_sums.left() > Fold::kWidth; partial_sums.stride *= Fold::kWidth) {

@@ -56,7 +56,7 @@ Fault RowCheck::UpTo(const Plan& plan, const void* input, uint64_t bytes) {
     return ScanValues(shape, std::get<Normalise>(start->family()), input, end);
   }
   if (std::holds_alternative<Interpreted>(plan.family())) {
-    // Its angles take too long to work out here, so the engine checks those.
+    // A circuit's angles take too long to evaluate here, so the engine checks those.
     for (const RealInput values = {input, shape.input}; values_ < end; ++values_) {
       if (IsFinite(values[values_])) continue;
       return MakeFault(values_ / shape.columns, values_ % shape.columns, FaultKind::kNotFinite);

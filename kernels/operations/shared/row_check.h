@@ -7,13 +7,13 @@
 
 namespace ketstream::kernels {
 
-// The same check as an engine's loops, for rows that are in a place. It leaves out a circuit's
-// angles, and needs a byte of scratch for each row.
+// Checks rows that are in a region, as loops for an engine. It leaves out a circuit's angles, and
+// needs a byte of scratch for each row.
 Loops CheckValues(const JobRunner& jobs, const Plan& plan, const Arrays& arrays);
 
 class RowCheck {
  public:
-  // The first fault in the first `bytes` of `input`. It takes only as long as what is new.
+  // The first fault in the first `bytes` of `input`. Each call reads only the bytes that are new.
   Fault UpTo(const Plan& plan, const void* input, uint64_t bytes);
 
  private:

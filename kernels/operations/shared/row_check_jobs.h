@@ -1,4 +1,4 @@
-// Jobs that only check rows' values. kernels/backend/job_runner.h says what a job is.
+// Jobs that only check rows' values. kernels/backend/job.h says what a job is.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,7 @@
 
 namespace ketstream::kernels {
 
-// An index is a row and one of `in_row()` qubits.
+// Checks the rows of a product or layered encoding. An index is a row and one of `in_row()` qubits.
 template <typename FamilyType>
 struct CheckFactors {
   Shape shape;
@@ -35,17 +35,19 @@ struct CheckFactors {
   }
 };
 
-// For rows that are normalised, in three stages. An index is a row or, in the scan, a piece of one.
+// Checks rows that will be normalised, in three stages. An index is a row or, in the scan, a piece
+// of one.
 struct CheckAmplitudes {
   enum class Stage : uint8_t { kClear, kScan, kJudge };
-  // So many neighbouring pieces take a run of values in turn, as a warp should.
+  // So many neighbouring pieces interleave over a run of values, so that a warp's reads are
+  // contiguous.
   static constexpr int64_t kAbreast = 32;
   static constexpr int64_t kRun = kAbreast * 128;
 
   Shape shape;
   Normalise family;
   AnyArray input;
-  // For each row.
+  // For each row, whether it has a value that isn't zero.
   uint8_t* has_norm;
   Stage stage;
 

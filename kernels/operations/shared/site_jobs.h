@@ -14,7 +14,8 @@ struct Values {
   KETSTREAM_INLINE circuit::Strided Of(int64_t row) const { return {first + row, rows}; }
 };
 
-// One level of instructions, from the number `first` on.
+// Evaluates one level of instructions, from the number `first` on. An index is an instruction and a
+// row.
 struct Evaluate {
   Values values;
   RealInput input;
@@ -29,7 +30,7 @@ struct Evaluate {
   }
 };
 
-// An index is a row, a qubit and a value of each of its bonds.
+// Applies a site's gates to |0>. An index is a row, a qubit and a value of each of its bonds.
 struct MakeSites {
   Values values;
   Tables tables;
@@ -58,7 +59,8 @@ struct MakeSites {
     sites.At(0, site)[square + i % square] = one;
   }
 
-  // Unlike in a state, a small sine must keep its relative accuracy, which one of turns wouldn't.
+  // Unlike in a state vector, a small sine must keep its relative accuracy, which the sine of a
+  // fixed-point angle wouldn't.
   KETSTREAM_INLINE circuit::Matrix RotationOf(const SiteGate& gate, int64_t row) const {
     const double angle = gate.angle.scale * Read(values.code, values.Of(row), gate.angle.source);
     return circuit::Rotation(gate.axis, Complex<double>{std::cos(angle), std::sin(angle)});

@@ -1,4 +1,4 @@
-// Makes rows' chains, on either engine.
+// Builds the site tensors of rows' chains, on either backend.
 #pragma once
 
 #include "kernels/backend/job_runner.h"
@@ -6,7 +6,7 @@
 
 namespace ketstream::kernels::chain {
 
-// These are for a plan whose program has a chain.
+// Both functions are for a plan whose program has a chain.
 uint64_t ScratchBytes(const Plan& plan);
 // The output is the rows' Sites.
 Loops WriteSites(const JobRunner& jobs, const Plan& plan, const Arrays& arrays);

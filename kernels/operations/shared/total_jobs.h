@@ -19,7 +19,7 @@ struct Bounds {
   }
 };
 
-// Adds each run of kWidth parts into its first.
+// Adds each run of kWidth partial sums into its first. An index is a row, a run and an output.
 struct Fold {
   static constexpr int64_t kWidth = 32;
   PartialSums partial_sums;
@@ -34,14 +34,15 @@ struct Fold {
   }
 };
 
-// Stores each slot's total. The first `added` slots add to what is there.
+// Stores each output's total. The first `added` outputs add to what is there. An index is a row and
+// an output.
 struct Collect {
   PartialSums partial_sums;
   AnyArray out;
   int64_t row_stride;
   int64_t output_stride;
   int64_t added = 0;
-  // The first `bounded` slots are finished expectations, with these bounds.
+  // The first `bounded` outputs are finished results, which are kept within these bounds.
   const Bounds* bounds = nullptr;
   int64_t bounded = 0;
 
