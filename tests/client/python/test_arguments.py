@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ketstream
-from ketstream._inputs import catalogue
+from ketstream._operations import catalogue
 
 
 def test_the_clients_catalogue_is_the_servers(client):

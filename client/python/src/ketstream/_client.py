@@ -13,40 +13,39 @@ from numpy.typing import DTypeLike
 
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput, Unauthenticated, prefixed
-from ketstream._inputs.catalogue import (
+from ketstream._inputs.names import names_of
+from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, is_basis, layout_of
+from ketstream._memory import array_at, new_array
+from ketstream._operations.catalogue import (
     CallOptions,
     Encoding,
     Options,
     StreamOptions,
     fewest_qubits,
     index_bits,
-    is_basis,
     lists_encodings,
     qubits_from_width,
 )
-from ketstream._inputs.encoding import (
+from ketstream._operations.observables import as_list
+from ketstream._operations.template import (
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
     Template,
     basis_qubits_to_measure,
     template_for,
 )
-from ketstream._inputs.names import names_of
-from ketstream._inputs.observables import as_list
-from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, layout_of
-from ketstream._memory import array_at, new_array
-from ketstream._pipeline import whole
-from ketstream._pipeline.gram_sender import GramSender, Seat, own_copy
-from ketstream._pipeline.matrix import Matrix, check_out
-from ketstream._pipeline.session import Session, check_engine, gpu_of
-from ketstream._pipeline.state_sender import StateSender
-from ketstream._pipeline.stream import LateStream, Stream
-from ketstream._pipeline.window import batches_of
+from ketstream._remote import whole
+from ketstream._remote.gram_transport import GramSender, Seat, own_copy
+from ketstream._remote.matrix import Matrix, check_out
+from ketstream._remote.session import Session, check_engine, gpu_of
+from ketstream._remote.stream import LateStream, Stream
+from ketstream._remote.transport import StateSender
+from ketstream._remote.window import batches_of
+from ketstream._rpc import credentials
+from ketstream._rpc.batch import Batch
 from ketstream._settings import File, Settings, check_count, default_address
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._token import Token
-from ketstream._transport import credentials
-from ketstream._transport.batch import Batch
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 

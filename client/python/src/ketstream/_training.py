@@ -10,8 +10,9 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._deadline import Deadline, check_seconds
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.catalogue import Encoding, fewest_qubits, is_basis, qubits_from_width
-from ketstream._inputs.encoding import (
+from ketstream._inputs.rows import as_rows, is_basis
+from ketstream._operations.catalogue import Encoding, fewest_qubits, qubits_from_width
+from ketstream._operations.template import (
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
     WEIGHTS_LATER,
@@ -19,11 +20,10 @@ from ketstream._inputs.encoding import (
     template_for,
     with_weights,
 )
-from ketstream._inputs.rows import as_rows
-from ketstream._pipeline import whole
-from ketstream._pipeline.gradient_sender import GradientSender, Share
-from ketstream._pipeline.session import check_engine
-from ketstream._pipeline.state_sender import States
+from ketstream._remote import whole
+from ketstream._remote.gradient_sender import GradientSender, Share
+from ketstream._remote.session import check_engine
+from ketstream._remote.transport import States
 
 Method = Literal["encode", "expect", "gram"]
 

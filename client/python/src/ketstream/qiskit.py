@@ -8,7 +8,7 @@ import numpy as np
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, needs_extra
-from ketstream._inputs.catalogue import fewest_qubits
+from ketstream._operations.catalogue import fewest_qubits
 from ketstream._settings import check_count
 from ketstream._types import Array
 from ketstream._versions import check_version

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ketstream
-from ketstream._inputs import observables
+from ketstream._operations import observables
 
 ROWS = np.random.default_rng(0).normal(size=(2, 16)).view(complex)
 STATES = ROWS / np.linalg.norm(ROWS, axis=1, keepdims=True)

@@ -16,7 +16,7 @@ from ketstream._circuits.check import check_qubits
 from ketstream._errors import bad_circuit, prefixed
 from ketstream._files.output import Replacement
 from ketstream._files.table import bad_file
-from ketstream._transport.definition import Definition
+from ketstream._rpc.definition import Definition
 from ketstream.v1 import encoder_pb2 as pb
 
 # More symbols than this would take long to make, and no server could read them.

@@ -8,8 +8,8 @@ from ketstream._command import rowwise, shared
 from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._files.source import Source
-from ketstream._inputs.catalogue import index_bits
-from ketstream._inputs.encoding import MAX_QUBITS
+from ketstream._operations.catalogue import index_bits
+from ketstream._operations.template import MAX_QUBITS
 from ketstream._types import Array
 
 

@@ -7,8 +7,8 @@ from ketstream._client import Client
 from ketstream._command import rowwise, shared
 from ketstream._command.report import say
 from ketstream._files.output import Output
-from ketstream._inputs.encoding import MAX_WIDE_QUBITS, basis_qubits_to_measure
-from ketstream._inputs.observables import on_each_qubit
+from ketstream._operations.observables import on_each_qubit
+from ketstream._operations.template import MAX_WIDE_QUBITS, basis_qubits_to_measure
 from ketstream._types import Array
 
 

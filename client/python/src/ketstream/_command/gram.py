@@ -14,8 +14,8 @@ from ketstream._files.output import Output
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
 from ketstream._files.table import Options, Table, joined
-from ketstream._inputs.catalogue import fewest_qubits
 from ketstream._inputs.names import fold, order_for
+from ketstream._operations.catalogue import fewest_qubits
 from ketstream._types import Array
 
 

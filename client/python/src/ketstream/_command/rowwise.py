@@ -9,8 +9,8 @@ from ketstream._command import shared
 from ketstream._errors import Error
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
-from ketstream._inputs.catalogue import fewest_qubits
-from ketstream._inputs.encoding import Template, template_for
+from ketstream._operations.catalogue import fewest_qubits
+from ketstream._operations.template import Template, template_for
 from ketstream._types import Array
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ketstream._transport import local
+from ketstream._rpc import local
 
 
 def run(flags: Sequence[str]) -> NoReturn:

@@ -1,1 +1,1 @@
-"""Turns a caller's arguments into rows and headers."""
+"""Turns a caller's arrays and tables into rows."""

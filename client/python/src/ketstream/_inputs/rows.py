@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ketstream import _errors
-from ketstream._inputs.catalogue import is_basis
-from ketstream._inputs.frameworks import GpuRows, is_a, plain_tensor, unwrap
+from ketstream import _errors, _fork
+from ketstream._inputs.frameworks import is_a, plain_tensor, unwrap
 from ketstream._inputs.names import names_of, order_for
 from ketstream._memory import too_large
-from ketstream._transport import fork
+from ketstream._shared.gpu_rows import GpuRows
 from ketstream._types import DATA_TYPES, Array, DType
 
 Rows = Array | GpuRows
+
+
+def is_basis(encoding: object) -> bool:
+    """Takes any argument, even an array, whose `==` would give no single answer."""
+    return isinstance(encoding, str) and encoding == "basis"
 
 
 def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
@@ -100,7 +104,7 @@ def _as_array(values: Any, gpu: int | None) -> Rows:
     if (rows := plain_tensor(values, gpu)) is not None:
         return rows
     if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
-        with fork.gate.briefly():
+        with _fork.gate.briefly():
             from ketstream._inputs.arrow import values_of
 
         return values_of(values)

@@ -8,11 +8,11 @@ from typing import Any
 
 import grpc
 
-from ketstream import _errors
+from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
-from ketstream._transport import credentials, fork
-from ketstream._transport.connection import Channel, Connection
-from ketstream._transport.errand import Errand
+from ketstream._rpc import credentials
+from ketstream._rpc.connection import Channel, Connection
+from ketstream._rpc.errand import Errand
 from ketstream.v1 import encoder_pb2 as pb
 
 _RELEASE_SECONDS = 4
@@ -134,7 +134,7 @@ class Lease:
         # The call lasts as long as the workspace, so it can have no deadline of its own.
         def exchange() -> tuple[Any, pb.OpenWorkspaceResponse]:
             call = start(pb.OpenWorkspaceRequest(device=engine))
-            fork.guard(call, channel)
+            _fork.guard(call, channel)
             try:
                 return call, next(call)
             except (grpc.RpcError, ValueError):  # The second, if the channel was closed meanwhile.

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, cast
 
+from ketstream import _fork
 from ketstream._deadline import Deadline
+from ketstream._rpc import framing
 from ketstream._shared.arena import Arena, Span
 from ketstream._shared.pages import Pages
-from ketstream._transport import fork, framing
 
 if TYPE_CHECKING:
     from ketstream._shared.workspace import Workspace
@@ -38,7 +39,7 @@ class Slot:
     def hand_out(self) -> None:
         """For a host slot in which the caller gets an array."""
         self.handed_out = True
-        if fork.gate.forking:  # Another thread's fork has seen to the other slots already.
+        if _fork.gate.forking:  # Another thread's fork has seen to the other slots already.
             self.before_fork()
 
     def before_fork(self) -> None:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from ketstream import _fork
 from ketstream._errors import Error
-from ketstream._inputs.frameworks import GpuRows
 from ketstream._memory import new_array
 from ketstream._shared.cuda_array import CudaArray
-from ketstream._transport import fork
+from ketstream._shared.gpu_rows import GpuRows
 from ketstream._types import Array
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class _OwnMemory:
 
     def __init__(self, gpu: "Gpu", size: int) -> None:
         self.pointer = gpu.allocate(size or 1)
-        fork.clean_up_when_dropped(self, functools.partial(_free, gpu, self.pointer))
+        _fork.clean_up_when_dropped(self, functools.partial(_free, gpu, self.pointer))
 
 
 def upload(gpu: "Gpu", array: Array) -> CudaArray:

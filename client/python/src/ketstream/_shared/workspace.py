@@ -6,20 +6,21 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from ketstream import _fork
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, TooLarge, Unavailable
-from ketstream._inputs.frameworks import GpuRows
+from ketstream._rpc import framing
+from ketstream._rpc.connection import Connection
+from ketstream._rpc.doorbell import Doorbell
+from ketstream._rpc.link import Pool
 from ketstream._shared.arena import Arena
+from ketstream._shared.gpu_rows import GpuRows
 from ketstream._shared.lasting import LastingSlot, OwnMemory
 from ketstream._shared.lease import Lease
 from ketstream._shared.pages import PAGE_BYTES
 from ketstream._shared.regions import Regions
 from ketstream._shared.slot import Slot
 from ketstream._threads import start_safely
-from ketstream._transport import fork, framing
-from ketstream._transport.connection import Connection
-from ketstream._transport.doorbell import Doorbell
-from ketstream._transport.link import Pool
 
 
 def _repeat(
@@ -47,7 +48,7 @@ class Workspace:
         self._closing = pool.everyone.closing
         # It closes in reverse, so a handle is closed before the server frees its memory.
         cleanup = ExitStack()
-        fork.clean_up_when_dropped(self, functools.partial(_close_quietly, cleanup))
+        _fork.clean_up_when_dropped(self, functools.partial(_close_quietly, cleanup))
 
         self._lease = lease = Lease(connection, engine, cleanup, deadline)
         self.engine = lease.opened.device
@@ -66,7 +67,7 @@ class Workspace:
         cleanup.callback(self._device.close)
         cleanup.callback(regions.allow_captures)
         cleanup.callback(pool.close)
-        fork.gate.watchers.add(self)
+        _fork.gate.watchers.add(self)
         is_open = threading.Lock()
         is_open.acquire()
         cleanup.callback(is_open.release)

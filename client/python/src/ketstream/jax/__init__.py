@@ -8,11 +8,11 @@ import numpy as np
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._errors import InvalidInput, bad_rows, needs_extra, prefixed
-from ketstream._inputs.catalogue import Encoding, is_basis
-from ketstream._inputs.encoding import check_weight_shape, state_type
 from ketstream._inputs.names import names_of
-from ketstream._inputs.observables import as_list
-from ketstream._inputs.rows import as_numbers, in_order
+from ketstream._inputs.rows import as_numbers, in_order, is_basis
+from ketstream._operations.catalogue import Encoding
+from ketstream._operations.observables import as_list
+from ketstream._operations.template import check_weight_shape, state_type
 from ketstream._training import Function, Method, table_shape
 from ketstream._versions import check_version
 

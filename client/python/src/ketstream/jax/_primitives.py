@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ketstream._inputs.encoding import real_type
+from ketstream._operations.template import real_type
 from ketstream._training import Function, forward_mode, second_derivative
 from ketstream.jax import _callback, _calls, _meshes
 

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from ketstream._client import Client
-from ketstream._inputs.catalogue import Encoding, fewest_qubits
-from ketstream._inputs.encoding import basis_qubits_to_measure
+from ketstream._operations.catalogue import Encoding, fewest_qubits
+from ketstream._operations.template import basis_qubits_to_measure
 from ketstream._settings import default_address
 from ketstream._types import Array
 

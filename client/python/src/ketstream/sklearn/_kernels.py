@@ -14,8 +14,8 @@ from sklearn.utils import check_array
 
 from ketstream._errors import InvalidInput, prefixed
 from ketstream._inputs.names import names_of
-from ketstream._inputs.observables import on_each_qubit
 from ketstream._inputs.rows import as_host_rows, in_order
+from ketstream._operations.observables import on_each_qubit
 from ketstream._types import Array
 from ketstream.sklearn._feature_map import FeatureMap
 

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import validation
 
-from ketstream._inputs.observables import as_list, on_each_qubit
 from ketstream._inputs.rows import as_host_rows, in_order
+from ketstream._operations.observables import as_list, on_each_qubit
 from ketstream._types import Array
 from ketstream.sklearn._feature_map import FeatureMap
 

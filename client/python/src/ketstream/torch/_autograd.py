@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from ketstream._client import Client
-from ketstream._inputs.catalogue import Encoding
-from ketstream._inputs.encoding import Template
+from ketstream._operations.catalogue import Encoding
+from ketstream._operations.template import Template
 from ketstream._training import Function, Method, second_derivative, table_shape
 from ketstream.torch._transforms import check_backward, never_compiled, no_forward_mode, untraced
 

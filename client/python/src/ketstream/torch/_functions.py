@@ -7,11 +7,11 @@ import torch
 
 from ketstream._client import Client
 from ketstream._errors import bad_rows, prefixed
-from ketstream._inputs.catalogue import Encoding
 from ketstream._inputs.constants import leaves
 from ketstream._inputs.names import names_of
-from ketstream._inputs.observables import as_list
 from ketstream._inputs.rows import as_numbers, in_order
+from ketstream._operations.catalogue import Encoding
+from ketstream._operations.observables import as_list
 from ketstream._types import wire_type
 from ketstream.torch._autograd import Arguments, Matrix, Values
 from ketstream.torch._transforms import check_forward, never_compiled

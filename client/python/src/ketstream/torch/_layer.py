@@ -8,7 +8,7 @@ import torch
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._errors import bad_circuit
-from ketstream._inputs.observables import as_list, on_each_qubit
+from ketstream._operations.observables import as_list, on_each_qubit
 from ketstream.torch._functions import expect
 
 

@@ -9,7 +9,7 @@ import torch
 
 from ketstream._client import Client
 from ketstream._errors import InvalidInput
-from ketstream._inputs.catalogue import Encoding
+from ketstream._operations.catalogue import Encoding
 
 
 def _snapshot(value: Any) -> Any:

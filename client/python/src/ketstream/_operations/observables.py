@@ -13,7 +13,7 @@ import numpy as np
 from ketstream._errors import InvalidInput, TooLarge, prefixed
 from ketstream._inputs.constants import constant_array, refuse_trainable
 from ketstream._inputs.frameworks import is_a, unwrap
-from ketstream._inputs.pauli_matrix import pauli_terms
+from ketstream._operations.pauli_matrix import pauli_terms
 from ketstream._versions import check_version
 from ketstream.v1 import encoder_pb2 as pb
 

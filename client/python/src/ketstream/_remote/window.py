@@ -10,8 +10,8 @@ import numpy as np
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
 from ketstream._inputs.rows import as_rows, in_order
-from ketstream._pipeline.sender import Sender
-from ketstream._transport.batch import Batch
+from ketstream._remote.resending import Sender
+from ketstream._rpc.batch import Batch
 
 
 def batches_of(

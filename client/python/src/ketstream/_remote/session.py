@@ -7,16 +7,15 @@ import sys
 import threading
 import time
 
-from ketstream import _errors
+from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, Unavailable
+from ketstream._rpc.backoff import Backoff
+from ketstream._rpc.connection import Connection
+from ketstream._rpc.link import OpenLinks, Pool
 from ketstream._settings import Settings, is_text
 from ketstream._shared.workspace import Workspace
 from ketstream._threads import Threads
-from ketstream._transport import fork
-from ketstream._transport.backoff import Backoff
-from ketstream._transport.connection import Connection
-from ketstream._transport.link import OpenLinks, Pool
 from ketstream.v1 import encoder_pb2 as pb
 
 # After a server has refused a workspace, it isn't asked again for this long.
@@ -61,7 +60,7 @@ class Session:
         self.max_rows = self.max_host_bytes = self.max_bytes = 0
         self._described = False
         self._everyone = OpenLinks()
-        fork.when_dropped(self, self._everyone.close)
+        _fork.when_dropped(self, self._everyone.close)
         # Of the calls that have no workspace.
         self.links = Pool(self._everyone, keeps=False)
         self._lock = threading.RLock()
@@ -199,7 +198,7 @@ class Session:
     def _open(self, ordinal: int | None, engine: str, deadline: Deadline) -> Workspace:
         gpu = None
         if ordinal is not None:
-            with fork.gate.briefly():
+            with _fork.gate.briefly():
                 from ketstream._shared.gpu import Gpu
 
             gpu = Gpu(ordinal)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
-from ketstream._transport.batch import Batch
-from ketstream._transport.definition import Definition
+from ketstream._rpc.batch import Batch
+from ketstream._rpc.definition import Definition
 from ketstream.v1 import encoder_pb2 as pb
 
 # Of one kind. A thread that finds none idle opens another.

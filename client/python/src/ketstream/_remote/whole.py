@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from ketstream._deadline import Deadline
 from ketstream._errors import TooLarge, Unavailable
 from ketstream._inputs.rows import Rows
-from ketstream._pipeline.sender import Sender
-from ketstream._pipeline.session import Session
-from ketstream._pipeline.state_sender import Moved, States, StateSender
-from ketstream._pipeline.window import Window
+from ketstream._remote.resending import Sender
+from ketstream._remote.session import Session
+from ketstream._remote.transport import Moved, States, StateSender
+from ketstream._remote.window import Window
+from ketstream._rpc.batch import Batch
 from ketstream._shared.cuda_array import CudaArray
 from ketstream._shared.through_host import upload
-from ketstream._transport.batch import Batch
 
 T = TypeVar("T")
 

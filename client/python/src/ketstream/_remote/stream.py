@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from ketstream import _fork
 from ketstream._deadline import Deadline
 from ketstream._errors import Error
-from ketstream._pipeline.sender import Sender
-from ketstream._pipeline.window import Window
-from ketstream._transport import fork
-from ketstream._transport.batch import Batch
+from ketstream._remote.resending import Sender
+from ketstream._remote.window import Window
+from ketstream._rpc.batch import Batch
 
 StatesT = TypeVar("StatesT", covariant=True)
 
@@ -31,7 +31,7 @@ class Stream(Iterator[StatesT]):
         self._window: Window | None = Window(sender, batches, prefetch, deadline, renews=True)
         self._lock = threading.Lock()
         self._process = os.getpid()
-        self._close = fork.when_dropped(self, sender.close)
+        self._close = _fork.when_dropped(self, sender.close)
 
     def __next__(self) -> StatesT:
         if os.getpid() != self._process:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from ketstream import _errors
+from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
 from ketstream._memory import bytes_of
+from ketstream._rpc import framing
+from ketstream._rpc.batch import Batch
+from ketstream._rpc.connection import Connection
+from ketstream._rpc.link import Link, Pool, Unheard
 from ketstream._threads import start_safely
-from ketstream._transport import fork, framing
-from ketstream._transport.batch import Batch
-from ketstream._transport.connection import Connection
-from ketstream._transport.link import Link, Pool, Unheard
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -192,7 +192,7 @@ class Call(Link):
     def _read(self) -> None:
         failure: _errors.Error | None = _errors.Error("a reply could not be read", cause="internal")
         try:
-            fork.gate.enter(self, self._finish, self._cancel_here)
+            _fork.gate.enter(self, self._finish, self._cancel_here)
             self._responses = self._start(self._requests())
             if self._cancelled:
                 self._cancel_here()
@@ -219,7 +219,7 @@ class Call(Link):
                 self._fail_unanswered(self._failure, not isinstance(self._failure, Unheard))
             self._ended.set()
             self._pool.everyone.forget(self)
-            fork.gate.leave(self)
+            _fork.gate.leave(self)
 
     def _take_responses(self) -> None:
         for raw in self._responses:

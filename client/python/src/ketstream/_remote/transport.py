@@ -9,22 +9,22 @@ import numpy as np
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, Unavailable
-from ketstream._inputs.encoding import Template
-from ketstream._inputs.frameworks import GpuRows
 from ketstream._inputs.rows import Rows
 from ketstream._memory import array_at, new_array
-from ketstream._pipeline.form import Form, form_of
-from ketstream._pipeline.sender import Sender
-from ketstream._pipeline.session import Session
+from ketstream._operations.form import Form, form_of
+from ketstream._operations.template import Template
+from ketstream._remote.resending import Sender
+from ketstream._remote.session import Session
+from ketstream._rpc import doorbell, framing
+from ketstream._rpc.batch import Batch, Staging
+from ketstream._rpc.call import Call, Key
+from ketstream._rpc.link import Unheard
 from ketstream._shared.cuda_array import CudaArray
+from ketstream._shared.gpu_rows import GpuRows
 from ketstream._shared.lasting import LastingSlot
 from ketstream._shared.slot import Slot
 from ketstream._shared.through_host import download, upload
 from ketstream._shared.workspace import Workspace
-from ketstream._transport import doorbell, framing
-from ketstream._transport.batch import Batch, Staging
-from ketstream._transport.call import Call, Key
-from ketstream._transport.link import Unheard
 from ketstream._types import Array
 
 if TYPE_CHECKING:

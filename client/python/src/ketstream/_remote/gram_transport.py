@@ -8,21 +8,21 @@ import numpy as np
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Unavailable
-from ketstream._inputs.encoding import Template, real_type
-from ketstream._inputs.frameworks import GpuRows
 from ketstream._inputs.rows import Rows
 from ketstream._memory import array_at, new_array
-from ketstream._pipeline.sender import Sender
-from ketstream._pipeline.session import Session
-from ketstream._pipeline.state_sender import Moved, States
+from ketstream._operations.template import Template, real_type
+from ketstream._remote.resending import Sender
+from ketstream._remote.session import Session
+from ketstream._remote.transport import Moved, States
+from ketstream._rpc import framing
+from ketstream._rpc.batch import Batch
+from ketstream._rpc.call import Key
+from ketstream._rpc.gram_call import GramCall
 from ketstream._shared.cuda_array import CudaArray
+from ketstream._shared.gpu_rows import GpuRows
 from ketstream._shared.slot import Slot
 from ketstream._shared.through_host import download, upload
 from ketstream._shared.workspace import Workspace
-from ketstream._transport import framing
-from ketstream._transport.batch import Batch
-from ketstream._transport.call import Key
-from ketstream._transport.gram_call import GramCall
 from ketstream._types import Array, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import grpc
 
-from ketstream import _errors
+from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
+from ketstream._rpc import credentials, local
+from ketstream._rpc.errand import Errand
+from ketstream._rpc.overload import turns_connections_away
 from ketstream._settings import LOCAL, Settings
-from ketstream._transport import credentials, fork, local
-from ketstream._transport.errand import Errand
-from ketstream._transport.overload import turns_connections_away
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
@@ -25,7 +25,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     # Or the channels would all share one connection.
     ("grpc.use_local_subchannel_pool", 1),
-    # Or a thread would wait inside gRPC for as long as a workspace is open. See fork.py.
+    # Or a thread would wait inside gRPC for as long as a workspace is open. See _fork.py.
     ("SingleThreadedUnaryStream", 1),
     # So that a replica that has restarted, or is new, is found while a batch is still being resent.
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -120,7 +120,7 @@ class Channel:
                     self._channel = grpc.secure_channel(self.address, secrets, self._options)
                 else:
                     self._channel = grpc.insecure_channel(self.address, self._options)
-                fork.guard(self._channel, self)
+                _fork.guard(self._channel, self)
             return self._channel
 
 

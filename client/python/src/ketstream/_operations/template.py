@@ -12,12 +12,12 @@ from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, bad_rows, prefixed
-from ketstream._inputs.catalogue import OPTIONS, Encoding, index_bits
 from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import is_a, unwrap
-from ketstream._inputs.observables import as_list, observables_of
+from ketstream._operations.catalogue import OPTIONS, Encoding, index_bits
+from ketstream._operations.observables import as_list, observables_of
+from ketstream._rpc.definition import Definition
 from ketstream._settings import is_text
-from ketstream._transport.definition import Definition
 from ketstream._types import DATA_TYPES, Array, DType
 from ketstream.v1 import encoder_pb2 as pb
 

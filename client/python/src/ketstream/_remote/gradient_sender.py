@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ketstream._deadline import Deadline
-from ketstream._inputs.encoding import Template
-from ketstream._inputs.frameworks import GpuRows
 from ketstream._inputs.rows import Rows
 from ketstream._memory import new_array
-from ketstream._pipeline.form import Form, form_of
-from ketstream._pipeline.session import Session
-from ketstream._pipeline.state_sender import Moved, States, StateSender
-from ketstream._pipeline.whole import run_alone
-from ketstream._pipeline.window import Window
+from ketstream._operations.form import Form, form_of
+from ketstream._operations.template import Template
+from ketstream._remote.session import Session
+from ketstream._remote.transport import Moved, States, StateSender
+from ketstream._remote.whole import run_alone
+from ketstream._remote.window import Window
+from ketstream._rpc.batch import Batch
 from ketstream._shared.cuda_array import CudaArray
-from ketstream._transport.batch import Batch
+from ketstream._shared.gpu_rows import GpuRows
 from ketstream._types import DType, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 

@@ -10,8 +10,8 @@ import threading
 import time
 from pathlib import Path
 
+from ketstream import _fork
 from ketstream._errors import Error, MissingExtra
-from ketstream._transport import fork
 
 # A driver that isn't kept loaded takes some seconds for each GPU.
 _START_SECONDS = 120
@@ -64,7 +64,7 @@ class _Server:
         try:
             # In a session of its own, it outlasts the Ctrl-C that ends one call.
             # Popen would wait for a child that was forked meanwhile to close a pipe of Popen's.
-            with fork.gate.briefly():
+            with _fork.gate.briefly():
                 process = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
@@ -72,7 +72,7 @@ class _Server:
                     stderr=log,
                     start_new_session=True,
                 )
-            fork.guard(process, self)
+            _fork.guard(process, self)
             while not self.answers():
                 if process.poll() is not None:
                     raise ChildProcessError(f"it ended with status {process.returncode}")

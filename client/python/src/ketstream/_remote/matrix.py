@@ -11,15 +11,15 @@ import numpy as np
 
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput
-from ketstream._inputs.encoding import Template, real_type
 from ketstream._inputs.rows import Rows
-from ketstream._pipeline.blocks import Blocks
-from ketstream._pipeline.gram_sender import MIN_SHARED_BYTES, GramSender, Seat
-from ketstream._pipeline.session import Session
-from ketstream._pipeline.state_sender import States
+from ketstream._operations.template import Template, real_type
+from ketstream._remote.blocks import Blocks
+from ketstream._remote.gram_transport import MIN_SHARED_BYTES, GramSender, Seat
+from ketstream._remote.session import Session
+from ketstream._remote.transport import States
+from ketstream._rpc.batch import Batch
 from ketstream._shared.through_host import upload
 from ketstream._threads import start_safely
-from ketstream._transport.batch import Batch
 from ketstream._types import Array, wire_type
 
 # Products of two amplitudes in the smallest block that is worth a call of its own.

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, Unavailable
-from ketstream._pipeline.session import Session
-from ketstream._transport.backoff import Backoff
-from ketstream._transport.batch import Batch
-from ketstream._transport.link import Link, Unheard
+from ketstream._remote.session import Session
+from ketstream._rpc.backoff import Backoff
+from ketstream._rpc.batch import Batch
+from ketstream._rpc.link import Link, Unheard
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from collections import deque
 import numpy as np
 
 from ketstream._memory import bytes_of
+from ketstream._rpc.batch import Batch
+from ketstream._rpc.call import Call, Key
+from ketstream._rpc.connection import Connection
+from ketstream._rpc.link import Pool
 from ketstream._threads import Task, Threads, in_bands
-from ketstream._transport.batch import Batch
-from ketstream._transport.call import Call, Key
-from ketstream._transport.connection import Connection
-from ketstream._transport.link import Pool
 from ketstream._types import Array, DType
 from ketstream.v1 import encoder_pb2 as pb
 

@@ -94,11 +94,6 @@ def lists_encodings(function: Function) -> Function:
     return function
 
 
-def is_basis(encoding: object) -> bool:
-    """Takes any argument, even an array, whose `==` would give no single answer."""
-    return isinstance(encoding, str) and encoding == "basis"
-
-
 def fewest_qubits(encoding: Encoding, width: int, most: int | None = None) -> int:
     """For rows of `width` values. Those of `basis` don't tell, so it gets enough for any index."""
     if isinstance(encoding, Circuit):

@@ -12,11 +12,11 @@ from google.protobuf.message import DecodeError
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
+from ketstream._rpc import framing
+from ketstream._rpc.batch import Batch
+from ketstream._rpc.connection import Connection
+from ketstream._rpc.link import Link, Pool
 from ketstream._threads import cores
-from ketstream._transport import framing
-from ketstream._transport.batch import Batch
-from ketstream._transport.connection import Connection
-from ketstream._transport.link import Link, Pool
 from ketstream.v1 import encoder_pb2 as pb
 
 KEY = "doorbell"

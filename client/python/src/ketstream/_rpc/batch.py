@@ -7,11 +7,9 @@ from ketstream._types import Array
 if TYPE_CHECKING:
     import threading
 
-    from ketstream._shared.lasting import LastingSlot
-    from ketstream._shared.slot import Slot
-    from ketstream._transport.backoff import Backoff
-    from ketstream._transport.definition import Definition
-    from ketstream._transport.link import Link
+    from ketstream._rpc.backoff import Backoff
+    from ketstream._rpc.definition import Definition
+    from ketstream._rpc.link import Link
 
 
 class Staging(NamedTuple):
@@ -31,7 +29,7 @@ class Batch:
     # Whether it comes from a list, which unlike a generator runs no code that could change rows.
     listed = False
     # The slot in which the server reads the rows, if that is copy-on-write for this process.
-    protected: "LastingSlot | None" = None
+    protected: Any = None
     # Whether it is known that no batch follows.
     last = False
     # The caller's array for the result, if it has one.
@@ -47,7 +45,7 @@ class Batch:
     spares: list[Staging]
     # The array that the server or the link fills, and its slot if it has one.
     states: Any = None
-    output: "Slot | None" = None
+    output: Any = None
     # The bytes that count towards a stream's limit.
     size = 0
     # For a Gram batch: whether tiles stand for their transposes too, and the entries written.

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from ketstream import _fork
 from ketstream._deadline import Deadline
-from ketstream._transport import fork
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Errand(Generic[T]):
         self._done.acquire()
         # Of the work's success and the caller's leaving, the second to come undoes the work.
         self._first = threading.Lock()
-        fork.gate.start(self._run, self._at_exit)
+        _fork.gate.start(self._run, self._at_exit)
 
     def result(self, deadline: Deadline) -> T:
         """Only once."""
@@ -47,7 +47,7 @@ class Errand(Generic[T]):
         except BaseException:
             self._abandoned = True
             if not self._first.acquire(blocking=False):
-                fork.gate.start(lambda: self._undo(self._result))
+                _fork.gate.start(lambda: self._undo(self._result))
             raise
         if self._error is None:
             return self._result

@@ -2,7 +2,7 @@
 
 import functools
 
-from ketstream._transport import framing
+from ketstream._rpc import framing
 from ketstream._types import DType, wire_type
 
 

@@ -1,0 +1,1 @@
+"""Describes what a call computes: its encoding, its operation and their arrays."""

@@ -1,0 +1,1 @@
+"""The gRPC calls and doorbells that carry batches to a server, and their replies back."""

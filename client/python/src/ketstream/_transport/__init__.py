@@ -1,1 +1,0 @@
-"""Carries batches to a server, and their replies back."""
