@@ -13,7 +13,7 @@ from ketstream._errors import (
     Unavailable,
 )
 from ketstream._files.reader import read, read_batches
-from ketstream._remote.stream import Stream
+from ketstream._pipeline.stream import Stream
 from ketstream._shared.cuda_array import CudaArray
 
 # The version of the whole project: CMake and the wheels read it from here.

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -34,23 +34,25 @@ from ketstream._operations.template import (
     basis_qubits_to_measure,
     template_for,
 )
-from ketstream._remote import whole
-from ketstream._remote.gram_transport import GramSender, Seat, own_copy
+from ketstream._pipeline import sender
+from ketstream._pipeline.stream import LateStream, Stream
+from ketstream._pipeline.transport import Result, Transport
+from ketstream._pipeline.window import batches_of
+from ketstream._remote.gram_transport import GramTransport, Target, own_copy
 from ketstream._remote.matrix import Matrix, check_out
 from ketstream._remote.session import Session, check_engine, gpu_of
-from ketstream._remote.stream import LateStream, Stream
-from ketstream._remote.transport import StateSender
-from ketstream._remote.window import batches_of
+from ketstream._remote.transport import RemoteTransport
 from ketstream._rpc import credentials
 from ketstream._rpc.batch import Batch
 from ketstream._settings import File, Settings, check_count, default_address
-from ketstream._shared.cuda_array import CudaArray
 from ketstream._token import Token
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+T = TypeVar("T")
 
 
 def _qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) -> int | None:
@@ -153,7 +155,7 @@ class Client:
         engine: str = "",
         timeout: float | None = None,
         **options: "Unpack[Options]",
-    ) -> Array | CudaArray:
+    ) -> Result:
         """Returns the rows' states, as an array of shape (rows, 2**qubits).
 
         A flat array is one row, except for `basis`, where it is one index for each row. With
@@ -166,7 +168,7 @@ class Client:
         table = as_rows(rows, encoding, gpu)
         qubits = _qubits_for(encoding, qubits, table, MAX_QUBITS)
         template = template_for(encoding, qubits, dtype, options)
-        return self._run(template, table, gpu, engine, deadline)
+        return self._run(sender.run, template, [table], gpu, engine, deadline)
 
     @lists_encodings
     def expect(
@@ -197,7 +199,9 @@ class Client:
             qubits = basis_qubits_to_measure([table], observables)
         qubits = _qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
-        return self._run(template.measuring(observables), table, gpu, engine, deadline)
+        return self._run(
+            sender.run, template.measuring(observables), [table], gpu, engine, deadline
+        )
 
     @overload
     def stream(
@@ -246,8 +250,7 @@ class Client:
 
         def start(qubits: int | None, source: Iterator[Batch]) -> Stream[Any]:
             template, wait = template_for(encoding, qubits, dtype, options), deadline.again()
-            sender = StateSender(self._ready(engine, wait), template, gpu, engine, wait)
-            return Stream(sender, source, prefetch, wait)
+            return Stream(self._transport(template, gpu, engine, wait), source, prefetch, wait)
 
         source = batches_of(batches, encoding, gpu)
         if qubits is not None or not isinstance(encoding, str):
@@ -328,7 +331,7 @@ class Client:
 
         session = self._ready(engine, deadline)
         matrix = Matrix(session, template, table, reference, deadline, report)
-        return whole.on_current_server(lambda: matrix.compute(engine, gpu, out), session, deadline)
+        return session.on_current_server(lambda: matrix.compute(engine, gpu, out), deadline)
 
     @lists_encodings
     def gram_stream(
@@ -357,10 +360,12 @@ class Client:
             qubits = fewest_qubits(encoding, reference.shape[1], MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
         session = self._ready(engine, deadline)
-        sender = GramSender(session, Seat(engine, gpu, session.shares_matrices), template)
-        sender.refer_to(reference)
+        transport = GramTransport(
+            session, Target(engine, gpu, session.wants_host_regions), template
+        )
+        transport.refer_to(reference)
         source = batches_of(batches, encoding, gpu, names_of(against))
-        return Stream(sender, source, prefetch, deadline)
+        return Stream(transport, source, prefetch, deadline)
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""
@@ -402,34 +407,47 @@ class Client:
         return f"Client({self._settings.address!r})"
 
     def _run(
-        self, template: Template, table: Rows, gpu: int | None, engine: str, deadline: Deadline
-    ) -> Array | CudaArray:
+        self,
+        send: Callable[[Transport, Sequence[Rows], Deadline], T],
+        template: Template,
+        inputs: Sequence[Rows],
+        gpu: int | None,
+        engine: str,
+        deadline: Deadline,
+    ) -> T:
+        """`send` is one of the sender's functions."""
         session = self._ready(engine, deadline)
 
-        def attempt() -> Array | CudaArray:
-            sender = StateSender(session, template, gpu, engine, deadline)
-            return whole.encode(sender, table, deadline)
+        def attempt() -> T:
+            transport = RemoteTransport(session, template, gpu, engine).attached(deadline)
+            return send(transport, inputs, deadline)
 
-        return whole.on_current_server(attempt, session, deadline)
+        return session.on_current_server(attempt, deadline)
+
+    def _transport(
+        self, template: Template, gpu: int | None, engine: str, deadline: Deadline
+    ) -> Transport:
+        session = self._ready(engine, deadline)
+        return RemoteTransport(session, template, gpu, engine).attached(deadline)
 
     def _stream_parts(
         self, parts: Iterable[Array], template: Template, engine: str, timeout: float | None
     ) -> Stream[Array]:
         """Encodes the parts of one table in little memory. Errors number rows across the parts."""
         deadline = Deadline(timeout, self._settings.address)
-        sender = StateSender(self._ready(engine, deadline), template, None, engine, deadline)
+        transport = self._transport(template, None, engine, deadline)
 
         def batches() -> Iterator[Batch]:
             numbers, first_row = itertools.count(), 0
             for part in parts:
-                step = sender.rows_per_batch(part)
+                step = transport.rows_per_batch(part)
                 for start in range(0, len(part), step):
                     batch = Batch(next(numbers), part[start : start + step])
                     batch.first_row = first_row + start
                     yield batch
                 first_row += len(part)
 
-        return Stream(sender, batches(), 4, deadline)
+        return Stream(transport, batches(), 4, deadline)
 
     def _session(self) -> Session:
         process = os.getpid()

@@ -11,6 +11,7 @@ from ketstream._client import Client
 from ketstream._deadline import Deadline, check_seconds
 from ketstream._errors import Error, InvalidInput
 from ketstream._inputs.rows import as_rows, is_basis
+from ketstream._operations import operation
 from ketstream._operations.catalogue import Encoding, fewest_qubits, qubits_from_width
 from ketstream._operations.template import (
     MAX_QUBITS,
@@ -20,10 +21,9 @@ from ketstream._operations.template import (
     template_for,
     with_weights,
 )
-from ketstream._remote import whole
-from ketstream._remote.gradient_sender import GradientSender, Share
+from ketstream._pipeline import sender
+from ketstream._pipeline.transport import Result
 from ketstream._remote.session import check_engine
-from ketstream._remote.transport import States
 
 Method = Literal["encode", "expect", "gram"]
 
@@ -87,33 +87,33 @@ class Function:
     def template(self, weights: object) -> Template:
         return with_weights(self.unweighted, self.encoding, weights)
 
-    def values(self, template: Template, rows: object, gpu: int | None) -> States:
+    def values(self, template: Template, rows: object, gpu: int | None) -> Result:
         """The expectations for `expect`, and otherwise the states."""
         deadline = self._deadline()
         gpu = self._shared(gpu, deadline)
         table = as_rows(rows, template.name, gpu)
-        return self.client._run(template, table, gpu, self._engine, deadline)
+        return self.client._run(sender.run, template, [table], gpu, self._engine, deadline)
 
     def gradient(
         self, template: Template, rows: object, cotangents: object, of_rows: bool, gpu: int | None
-    ) -> list[Share]:
-        """The loss changes by Re(conj(g) dz) for a complex z, and that goes for both ends."""
+    ) -> list[list[Result]]:
+        """For each batch, its term of the weights' gradient and, if `of_rows`, its rows' gradient.
+
+        The loss changes by Re(conj(g) dz) for a complex z, and that goes for both ends.
+        """
         deadline = self._deadline()
         gpu = self._shared(gpu, deadline)
         arrays = [as_rows(each, "", gpu) for each in (rows, cotangents)]
         if type(arrays[0]) is not type(arrays[1]):
             arrays = [as_rows(each, "", None) for each in (rows, cotangents)]
-        session = self.client._ready(self._engine, deadline)
+        backward = template.computing(
+            operation.gradient(template.operation, template.weights, of_rows)
+        )
+        return self.client._run(sender.run_by_batch, backward, arrays, gpu, self._engine, deadline)
 
-        def attempt() -> list[Share]:
-            sender = GradientSender(session, template, of_rows, gpu, self._engine, deadline)
-            return sender.shares(arrays[0], arrays[1], deadline)
-
-        return whole.on_current_server(attempt, session, deadline)
-
-    def matrix(self, rows: object, against: object, weights: object, gpu: int | None) -> States:
+    def matrix(self, rows: object, against: object, weights: object, gpu: int | None) -> Result:
         gpu = self._shared(gpu, self._deadline())
-        matrix: States = self.client.gram(
+        matrix: Result = self.client.gram(
             rows,
             self.encoding,
             self.unweighted.qubits,

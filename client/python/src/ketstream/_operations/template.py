@@ -1,6 +1,5 @@
 """Builds the part of a batch's header that all batches of a call share."""
 
-import copy
 import functools
 import math
 import operator
@@ -14,8 +13,10 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput, bad_rows, prefixed
 from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import is_a, unwrap
+from ketstream._operations import operation
 from ketstream._operations.catalogue import OPTIONS, Encoding, index_bits
 from ketstream._operations.observables import as_list, observables_of
+from ketstream._operations.operation import Operation
 from ketstream._rpc.definition import Definition
 from ketstream._settings import is_text
 from ketstream._types import DATA_TYPES, Array, DType
@@ -54,8 +55,6 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 }
 
 
-_EXPECT = pb.Batch(role=pb.ROLE_EXPECT).SerializeToString()
-
 MAX_QUBITS = 30
 # For matrices and expectations. The server states each encoding's own.
 MAX_WIDE_QUBITS = 4096
@@ -80,30 +79,41 @@ def state_type(dtype: DTypeLike, for_reals: bool = False) -> np.dtype[Any]:
     return np.promote_types(result, np.complex64)
 
 
-def real_type(states: DType) -> DType:
-    return np.dtype("<f4" if states.itemsize == 8 else "<f8")
-
-
 class Template:
-    """What all batches of a call share. It is never changed, so calls share it too."""
+    """What all batches of a call share: the encoding, its weights and the operation.
+
+    It is never changed, so calls share it too. A new one is for the rows' states.
+    """
 
     def __init__(self, header: pb.Batch, dtype: DType, circuit: Definition | None = None) -> None:
         self.name = header.encoding.name
         self.circuit = circuit
         self.qubits = header.encoding.qubits
         self.weights = len(header.weights)
-        # A row's result is its state, or its expectations: their type, number and size.
         self.state_type = dtype
-        self.state_size = 1 << self.qubits, dtype.itemsize
+        self.operation = operation.states(self.qubits, dtype)
         header.output_type = DATA_TYPES[dtype]
-        self.header = header.SerializeToString()
+        # The serialized header without the operation's fields, and with them.
+        self._encoding = self.header = header.SerializeToString()
+
+    def computing(self, own: Operation) -> "Template":
+        return self._with(operation=own, header=self._encoding + own.fields)
 
     def measuring(self, observables: object) -> "Template":
-        serialized, count = observables_of(observables, self.name, self.qubits)
-        template = copy.copy(self)
-        template.state_type = real_type(self.state_type)
-        template.state_size = count, template.state_type.itemsize
-        template.header += serialized + _EXPECT
+        return self.computing(
+            operation.expectations(observables, self.name, self.qubits, self.state_type)
+        )
+
+    def weighted(self, values: list[float]) -> "Template":
+        # Protocol buffers merge the messages that they find one after another.
+        encoding = self._encoding + pb.Batch(weights=values).SerializeToString()
+        header = encoding + self.operation.fields
+        return self._with(_encoding=encoding, header=header, weights=len(values))
+
+    def _with(self, **changes: object) -> "Template":
+        """This takes a fraction of copy.copy's time."""
+        template = Template.__new__(Template)
+        vars(template).update(vars(self), **changes)
         return template
 
 
@@ -186,12 +196,7 @@ def with_weights(unweighted: Template, encoding: Encoding, weights: object) -> T
         if weights is not None:
             raise _only_circuits_have_weights(encoding)
         return unweighted
-    values = _weights(encoding, weights)
-    # Protocol buffers merge the messages that they find one after another.
-    header = unweighted.header + pb.Batch(weights=values).SerializeToString()
-    template = Template.__new__(Template)
-    vars(template).update(vars(unweighted), header=header, weights=len(values))
-    return template
+    return unweighted.weighted(_weights(encoding, weights))
 
 
 def _new_template(

@@ -12,13 +12,13 @@ import numpy as np
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput
 from ketstream._inputs.rows import Rows
-from ketstream._operations.template import Template, real_type
+from ketstream._operations.operation import real_type
+from ketstream._operations.template import Template
+from ketstream._pipeline.transport import Result
 from ketstream._remote.blocks import Blocks
-from ketstream._remote.gram_transport import MIN_SHARED_BYTES, GramSender, Seat
+from ketstream._remote.gram_transport import MIN_SHARED_BYTES, GramTransport, Target
 from ketstream._remote.session import Session
-from ketstream._remote.transport import States
 from ketstream._rpc.batch import Batch
-from ketstream._shared.through_host import upload
 from ketstream._threads import start_safely
 from ketstream._types import Array, wire_type
 
@@ -49,93 +49,95 @@ class Matrix:
     deadline: Deadline
     progress: Callable[[int], object]
 
-    def compute(self, engine: str, gpu: int | None, out: Array | None) -> States:
+    def compute(self, engine: str, gpu: int | None, out: Array | None) -> Result:
         shape = len(self.rows), len(self.rows if self.against is None else self.against)
-        seats, blocks = self._plan(shape, engine, gpu)
-        done = [0] * len(seats)
-        senders = [
-            GramSender(
+        targets, blocks = self._plan(shape, engine, gpu)
+        done = [0] * len(targets)
+        transports = [
+            GramTransport(
                 self.session,
-                seat,
+                target,
                 self.template,
-                functools.partial(done.__setitem__, number) if len(seats) > 1 else self.progress,
+                functools.partial(done.__setitem__, number) if len(targets) > 1 else self.progress,
             )
-            for number, seat in enumerate(seats)
+            for number, target in enumerate(targets)
         ]
         try:
-            new = functools.partial(senders[0].new_matrix, shape)
-            matrix = senders[0].persist(new, self.deadline) if out is None else out
-            if len(senders) == 1:
-                self._work(senders[0], blocks, matrix)
+            new = functools.partial(
+                transports[0].new_result, shape, real_type(self.template.state_type)
+            )
+            matrix = transports[0].persist(new, self.deadline) if out is None else out
+            if len(transports) == 1:
+                self._work(transports[0], blocks, matrix)
             else:
-                self._work_together(senders, blocks, matrix, done)
+                self._work_together(transports, blocks, matrix, done)
         finally:
-            for sender in senders:
-                sender.close()
-        if senders[0].uploads_to and isinstance(matrix, np.ndarray):
-            return upload(senders[0].uploads_to, matrix)
-        return matrix
+            for transport in transports:
+                transport.close()
+        return transports[0].deliver(matrix)
 
     def _plan(
         self, shape: tuple[int, int], engine: str, gpu: int | None
-    ) -> tuple[list[Seat], Blocks]:
+    ) -> tuple[list[Target], Blocks]:
         session, devices = self.session, self.session.description.devices
         entries, entry_bytes = shape[0] * shape[1], real_type(self.template.state_type).itemsize
         row_bytes = max(self.rows.shape[1], 1) * wire_type(self.rows.dtype).itemsize
         is_large = max(entries * entry_bytes, max(shape) * row_bytes) >= MIN_SHARED_BYTES
-        shares = is_large and session.shares_matrices
-        seats, most_entries = [Seat(engine, gpu, shares)], entries
+        shares = is_large and session.wants_host_regions
+        targets, most_entries = [Target(engine, gpu, shares)], entries
         # Beyond states, an entry takes about this many products.
         qubits = self.template.qubits
         worth = entries * (1 << qubits if qubits <= 30 else 64 * qubits) // _LEAST_WORK
         if gpu is None and worth > 1:
             replicas = 1 if session.wants_host_regions else session.replicas(self.deadline)
             if replicas > 1:
-                seats = [Seat(engine, takes_turn=True)] * replicas * (1 if engine else len(devices))
+                targets = (
+                    [Target(engine, takes_turn=True)] * replicas * (1 if engine else len(devices))
+                )
             elif len(devices) > 1 and not engine:
-                seats = [Seat(each.name, None, shares) for each in devices]
-        wanted = min(_BLOCKS_FOR_ENGINE * len(seats), worth) if len(seats) > 1 else 1
+                targets = [Target(each.name, None, shares) for each in devices]
+        wanted = min(_BLOCKS_FOR_ENGINE * len(targets), worth) if len(targets) > 1 else 1
         if shares and gpu is None:
-            room = min(session.max_bytes, session.settings.shared_host_bytes // len(seats)) // 4
+            room = min(session.max_bytes, session.settings.shared_host_bytes // len(targets)) // 4
             most_entries = min(max(room, MIN_SHARED_BYTES) // entry_bytes, _MOST_SHARED_ENTRIES)
             if devices[0].uuid:  # A GPU goes on with one block while another is copied.
-                seats *= 2
+                targets *= 2
         # The rest of a batch's memory is for its tiles.
         most_rows = min(min(session.max_host_bytes // 4, 256 << 20) // row_bytes, session.max_rows)
         blocks = Blocks(shape, self.against is None, wanted, most_entries, max(most_rows, 1))
-        return seats[: blocks.count], blocks
+        return targets[: blocks.count], blocks
 
-    def _work(self, sender: GramSender, blocks: Blocks, matrix: Any) -> None:
+    def _work(self, transport: GramTransport, blocks: Blocks, matrix: Any) -> None:
         held: range | None = None
         while block := blocks.take(held):
             rows, columns = (slice(each.start, each.stop) for each in block)
             if self.against is None and block.rows == block.columns:
-                sender.refer_to(held := None)
+                transport.refer_to(held := None)
             elif block.columns != held:
                 side, prefix = (
                     (self.rows, "batch 0: ")
                     if self.against is None
                     else (self.against, "against: ")
                 )
-                sender.refer_to(side[columns], columns.start, prefix)
+                transport.refer_to(side[columns], columns.start, prefix)
                 held = block.columns
             batch = Batch(0, self.rows[rows])
             batch.first_row, batch.stable, batch.last = rows.start, True, blocks.count == 1
             batch.into = matrix[rows, columns] if isinstance(matrix, np.ndarray) else matrix[rows]
             if self.against is None and held is not None:
                 batch.mirror = matrix[columns, rows]
-            sender.persist(functools.partial(sender.send, batch), self.deadline)
-            sender.wait((batch,), self.deadline)
-            sender.collect(batch)
+            transport.persist(functools.partial(transport.send, batch), self.deadline)
+            transport.wait((batch,), self.deadline)
+            transport.collect(batch)
 
     def _work_together(
-        self, senders: list[GramSender], blocks: Blocks, matrix: States, done: list[int]
+        self, transports: list[GramTransport], blocks: Blocks, matrix: Result, done: list[int]
     ) -> None:
         outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
-        def work(sender: GramSender) -> None:
+        def work(transport: GramTransport) -> None:
             try:
-                self._work(sender, blocks, matrix)
+                self._work(transport, blocks, matrix)
             except Exception as error:
                 outcomes.put(error)
             else:
@@ -143,9 +145,9 @@ class Matrix:
 
         running = reported = 0
         try:
-            for sender in senders:
-                sender.in_use = True
-                start_safely(threading.Thread(None, work, "ketstream-blocks", [sender]))
+            for transport in transports:
+                transport.in_use = True
+                start_safely(threading.Thread(None, work, "ketstream-blocks", [transport]))
                 running += 1
             while running:
                 try:
@@ -160,9 +162,9 @@ class Matrix:
                     self.progress(reported := sum(done))
         finally:
             # Nothing may write to the matrix once the call has returned.
-            for sender in senders if running else ():
-                sender.close()
+            for transport in transports if running else ():
+                transport.close()
             for _ in range(running):
                 outcomes.get()
-        for sender in senders:
-            sender.in_use = False
+        for transport in transports:
+            transport.in_use = False

@@ -2,12 +2,12 @@
 
 import copy
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, Unavailable
+from ketstream._pipeline.transport import Transport
 from ketstream._remote.session import Session
 from ketstream._rpc.backoff import Backoff
 from ketstream._rpc.batch import Batch
@@ -21,12 +21,10 @@ def _backoff_of(batch: Batch) -> Backoff:
     return batch.backoff
 
 
-class Sender(ABC):
+class Resending(Transport):
     # The bytes that may be in flight.
     _limit = 1 << 30
     _bytes_in_flight = 0
-    # Set if another thread may be using the sender as it is closed. Its links are then not kept.
-    in_use = False
     _closed = False
     # Set once the server has cut a batch for lack of room. The stream then takes one connection.
     _was_cut = False
@@ -38,19 +36,10 @@ class Sender(ABC):
         self._links: dict[Hashable, Link] = {}
         self._retired: list[Link] = []
 
-    @abstractmethod
-    def send(self, batch: Batch, deadline: Deadline) -> None:
-        """Copies the rows, unless they are stable. If it raises, the batch may be tried again."""
-
-    @abstractmethod
-    def collect(self, batch: Batch) -> Any:
-        """Returns the result of a batch that is done, or raises its error."""
-
     def is_full(self) -> bool:
         return self._bytes_in_flight >= self._limit
 
     def is_done(self, batch: Batch) -> bool:
-        """Never waits."""
         if not batch.done and batch.link:
             batch.link.poll()
         return batch.done
@@ -70,7 +59,6 @@ class Sender(ABC):
             self._start_afresh()
 
     def wait(self, in_flight: Sequence[Batch], deadline: Deadline) -> None:
-        """Until the oldest batch has its final outcome."""
         oldest = in_flight[0]
         while True:
             if oldest.link is None and not oldest.done:
@@ -159,8 +147,8 @@ class Sender(ABC):
     def _max_age(self) -> float:
         return self.session.description.limits.max_connection_age_seconds or math.inf
 
-    def _submit_gathered(self, deadline: Deadline) -> None:  # noqa: B027
+    def _submit_gathered(self, deadline: Deadline) -> None:
         """Gives each batch that `send` has held back its link."""
 
-    def _waiting(self, in_flight: Sequence[Batch]) -> None:  # noqa: B027
+    def _waiting(self, in_flight: Sequence[Batch]) -> None:
         """Called now and then during a wait."""

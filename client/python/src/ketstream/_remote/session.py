@@ -6,10 +6,12 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
-from ketstream._errors import Error, InvalidInput, Timeout, Unavailable
+from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
 from ketstream._rpc.backoff import Backoff
 from ketstream._rpc.connection import Connection
 from ketstream._rpc.link import OpenLinks, Pool
@@ -21,6 +23,8 @@ from ketstream.v1 import encoder_pb2 as pb
 # After a server has refused a workspace, it isn't asked again for this long.
 _REFUSAL_SECONDS = 1.0
 _REPLICA_SECONDS = 10.0
+
+T = TypeVar("T")
 
 
 @functools.lru_cache(maxsize=64)
@@ -47,12 +51,16 @@ def check_engine(engine: object) -> None:
         raise InvalidInput(f'engine must be a name such as "cuda:0", or a UUID, not {engine!r}')
 
 
+class Moved(Error):
+    """The GPU array for a call's result went with its server, so the call must start again."""
+
+
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.connection = Connection(settings)
         self.threads = Threads(settings.copy_threads)
-        self.wants_host_regions = settings.shared_memory or (
+        self.wants_host_regions = bool(settings.shared_memory) or (
             settings.shared_memory is None and settings.is_unix
         )
         self.description = pb.DescribeResponse()
@@ -102,9 +110,23 @@ class Session:
         self._unshared = set()
         return server
 
-    @property
-    def shares_matrices(self) -> bool:
-        return bool(self.wants_host_regions)
+    def on_current_server(self, attempt: Callable[[], T], deadline: Deadline) -> T:
+        """Starts again if the attempt was cut to fit a server that has since been replaced."""
+        restarts = 0
+        while True:
+            limits = self.max_rows, self.max_host_bytes, self.max_bytes
+            try:
+                return attempt()
+            except Moved as error:
+                if restarts >= self.settings.retries:
+                    raise Unavailable(str(error)) from None
+            except TooLarge:
+                with contextlib.suppress(Unavailable):  # Then the refusal stands.
+                    self.describe(deadline)
+                same = limits == (self.max_rows, self.max_host_bytes, self.max_bytes)
+                if same or restarts > self.settings.retries:
+                    raise
+            restarts += 1
 
     def replicas(self, deadline: Deadline) -> int:
         """How many servers answer to the address."""

@@ -1,5 +1,6 @@
 """One batch, from when its rows are known until its caller takes the outcome."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ketstream._types import Array
@@ -38,13 +39,15 @@ class Batch:
     # A request with only this batch's header, and whether the rows follow it.
     header = b""
     inline = False
+    # The Form of its arrays, once `rows` no longer tell.
+    form: Any = None
     # The circuit that the header names.
     circuit: "Definition | None" = None
     # Where the rows were copied. It goes to `spares` as soon as the server is done with it.
     staging: Staging | None = None
     spares: list[Staging]
     # The array that the server or the link fills, and its slot if it has one.
-    states: Any = None
+    result: Any = None
     output: Any = None
     # The bytes that count towards a stream's limit.
     size = 0
@@ -64,9 +67,11 @@ class Batch:
     # Set while it waits to be resent after an earlier batch, which spares it a pause of its own.
     deferred = False
 
-    def __init__(self, number: int, rows: Any) -> None:
+    def __init__(self, number: int, rows: Any, others: Sequence[Any] = ()) -> None:
         self.number = number
         self.rows = rows
+        # The operation's further inputs. Sending packs them into `rows`, and sets `form`.
+        self.others = others
 
     @classmethod
     def refused(cls, error: Exception) -> "Batch":
@@ -87,6 +92,7 @@ class Batch:
         """A raised error's traceback holds the batch, which must then hold no error and no slot."""
         error = self.error
         assert error is not None
-        self.error = self.rows = self.staging = self.states = self.output = self.into = None
+        self.error = self.rows = self.staging = self.result = self.output = self.into = None
         self.mirror = self.protected = None
+        self.others = ()
         return error

@@ -241,10 +241,10 @@ class Call(Link):
     def _take_reply(self, reply: pb.Reply, batch: Batch) -> None:
         if reply.HasField("error"):
             self._answer(self._error_of(reply.error))
-        elif reply.inline_bytes != (0 if batch.output else batch.states.nbytes):
+        elif reply.inline_bytes != (0 if batch.output else batch.result.nbytes):
             raise self._garbled()
         elif reply.inline_bytes:
-            self._unfilled = bytes_of(batch.states)
+            self._unfilled = bytes_of(batch.result)
         else:
             self._answer()
 

@@ -45,7 +45,7 @@ class GramCall(Call):
             self._await_placing(0)
             return self._answer(self._error_of(reply.error) if reply.HasField("error") else None)
         place = reply.tile
-        rows, columns = (0, 0) if batch.states is None else batch.states.shape
+        rows, columns = (0, 0) if batch.result is None else batch.result.shape
         fits = place.row + place.rows <= rows and place.column + place.columns <= columns
         entries = place.rows * place.columns
         size = 0 if batch.output else entries * self.entry_type.itemsize
@@ -61,8 +61,8 @@ class GramCall(Call):
         assert self._arriving
         (place, tile), self._arriving = self._arriving, None
         batch = self.unanswered[0]
-        mirror = batch.states if batch.mirror is None else batch.mirror
-        for matrix in [batch.states, mirror.T] if _is_mirrored(batch, place) else [batch.states]:
+        mirror = batch.result if batch.mirror is None else batch.mirror
+        for matrix in [batch.result, mirror.T] if _is_mirrored(batch, place) else [batch.result]:
             target = matrix[place.row :, place.column :][: place.rows, : place.columns]
             if tile.size < _MIN_ENTRIES_FOR_THREAD:
                 in_bands(target, tile)

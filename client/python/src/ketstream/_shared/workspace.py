@@ -116,17 +116,6 @@ class Workspace:
         self._reap(deadline)
         return self.gpu_slot(size, deadline)
 
-    def copy_on_gpu(self, rows: GpuRows, deadline: Deadline) -> tuple[GpuRows, bytes]:
-        """Returns a complete copy in a slot, and its serialized input place."""
-        self.check_readable(rows)
-        gpu, slot = self.regions.gpu, self.gpu_slot(rows.nbytes, deadline)
-        assert gpu
-        gpu.start_copy(slot.pointer, rows.pointer, rows.nbytes, rows.stream or 0)
-        gpu.wait(rows.stream or 0)
-        return GpuRows(slot, slot.pointer, rows.shape, rows.dtype), slot.place(
-            "input", slot.pointer
-        )
-
     def check_readable(self, rows: GpuRows) -> None:
         old = rows.owner.workspace if type(rows.owner) is Slot else self
         if old is not self and old.regions.by_handle:

@@ -55,11 +55,11 @@ def gradient(
     template = function.template(_given(weights))
     # JAX's cotangents are the conjugates of the server's.
     shares = function.gradient(template, rows, _conjugate(cotangents), of_rows, _gpu_of(rows))
-    first, *rest = [unwrap(share.weights) for share in shares]
+    first, *rest = [unwrap(share[0]) for share in shares]
     results = [beside(weights, sum(rest, first)[0].astype(weights.dtype))]
     if of_rows:
         join = np.concatenate if isinstance(rows, np.ndarray) else jnp.concatenate
-        whole = join([beside(rows, share.rows) for share in shares])
+        whole = join([beside(rows, share[1]) for share in shares])
         results.append(_conjugate(whole).astype(rows.dtype))
     return results
 

@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ketstream._operations.template import real_type
+from ketstream._operations.operation import real_type
 from ketstream._training import Function, forward_mode, second_derivative
 from ketstream.jax import _callback, _calls, _meshes
 
@@ -45,9 +45,9 @@ def _examples(*arrays: Any) -> tuple[int, ...]:
 
 
 def _values_type(rows: Any, weights: Any, *_: Any, function: Function, **__: Any) -> list[Any]:
-    template = function.unweighted
-    shape = *_examples(rows, weights), rows.shape[-2], template.state_size[0]
-    return [_meshes.result_type(rows, shape, template.state_type)]
+    (result,) = function.unweighted.operation.arrays.outputs
+    shape = *_examples(rows, weights), rows.shape[-2], result.columns
+    return [_meshes.result_type(rows, shape, result.dtype)]
 
 
 def _matrix_type(rows: Any, weights: Any, *against: Any, function: Function) -> list[Any]:

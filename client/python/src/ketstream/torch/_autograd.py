@@ -84,9 +84,9 @@ def _gradients(
 ) -> tuple[Any, list[Any]]:
     """The table's gradient if `of_rows`, and the terms of the weights' gradient."""
     shares = function.gradient(template, table, cotangents, of_rows, _gpu_of(table))
-    parts = [_tensor_of(share.rows) for share in shares if of_rows]
+    parts = [_tensor_of(share[1]) for share in shares if of_rows]
     rows = None if not parts else torch.cat(parts) if len(parts) > 1 else parts[0]
-    return rows, [_tensor_of(share.weights) for share in shares]
+    return rows, [_tensor_of(share[0]) for share in shares]
 
 
 def _like(tensor: Any, gradient: Any) -> Any:

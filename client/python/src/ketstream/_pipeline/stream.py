@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from ketstream import _fork
 from ketstream._deadline import Deadline
 from ketstream._errors import Error
-from ketstream._remote.resending import Sender
-from ketstream._remote.window import Window
+from ketstream._pipeline.transport import Transport
+from ketstream._pipeline.window import Window
 from ketstream._rpc.batch import Batch
 
 StatesT = TypeVar("StatesT", covariant=True)
@@ -25,13 +25,13 @@ class Stream(Iterator[StatesT]):
     """
 
     def __init__(
-        self, sender: Sender, batches: Iterator[Batch], prefetch: int, deadline: Deadline
+        self, transport: Transport, batches: Iterator[Batch], prefetch: int, deadline: Deadline
     ) -> None:
-        self._sender: Sender | None = sender
-        self._window: Window | None = Window(sender, batches, prefetch, deadline, renews=True)
+        self._transport: Transport | None = transport
+        self._window: Window | None = Window(transport, batches, prefetch, deadline, renews=True)
         self._lock = threading.Lock()
         self._process = os.getpid()
-        self._close = _fork.when_dropped(self, sender.close)
+        self._close = _fork.when_dropped(self, transport.close)
 
     def __next__(self) -> StatesT:
         if os.getpid() != self._process:
@@ -49,9 +49,9 @@ class Stream(Iterator[StatesT]):
         return states  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        sender, self._sender, self._window = self._sender, None, None
-        if sender:
-            sender.in_use = self._lock.locked()
+        transport, self._transport, self._window = self._transport, None, None
+        if transport:
+            transport.in_use = self._lock.locked()
         self._close()
 
     def __enter__(self) -> "Stream[StatesT]":

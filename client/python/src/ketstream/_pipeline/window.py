@@ -10,7 +10,7 @@ import numpy as np
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
 from ketstream._inputs.rows import as_rows, in_order
-from ketstream._remote.resending import Sender
+from ketstream._pipeline.transport import Result, Transport
 from ketstream._rpc.batch import Batch
 
 
@@ -41,13 +41,13 @@ class Window:
 
     def __init__(
         self,
-        sender: Sender,
+        transport: Transport,
         batches: Iterator[Batch],
         prefetch: int,
         deadline: Deadline,
         renews: bool,
     ) -> None:
-        self._sender = sender
+        self._transport = transport
         self._batches = batches
         self._prefetch = prefetch
         self._deadline = deadline.again if renews else lambda: deadline
@@ -56,14 +56,14 @@ class Window:
         # It narrows when memory is short or the server is away or full, and slowly widens again.
         self._width: float = prefetch
 
-    def advance(self) -> object:
+    def advance(self) -> Result | None:
         """The next result, or None after the last."""
-        in_flight, sender = self._in_flight, self._sender
+        in_flight, transport = self._in_flight, self._transport
         taken = 0
-        while len(in_flight) + 1 <= self._width and not sender.is_full():
+        while len(in_flight) + 1 <= self._width and not transport.is_full():
             # Taking two batches for each result deepens the queue. Taking no more means that a slow
             # source holds up no ready result for long.
-            if taken >= 2 and sender.is_done(in_flight[0]):
+            if taken >= 2 and transport.is_done(in_flight[0]):
                 break
             taken += 1
             try:
@@ -77,19 +77,21 @@ class Window:
         if not in_flight:
             return None
         oldest = in_flight[0]
-        if not (oldest.done or sender.is_done(oldest)) or oldest.error:
-            sender.wait(in_flight, self._deadline())
+        if not (oldest.done or transport.is_done(oldest)) or oldest.error:
+            transport.wait(in_flight, self._deadline())
             if oldest.backoff and oldest.backoff.met_overload:
                 self._width = 1
-        return sender.collect(in_flight.popleft())
+        return transport.collect(in_flight.popleft())
 
     def _send(self, batch: Batch) -> None:
         self._unsent = batch
         try:
             if self._in_flight:
-                self._sender.send(batch, self._deadline())
+                self._transport.send(batch, self._deadline())
             else:
-                self._sender.persist(functools.partial(self._sender.send, batch), self._deadline())
+                self._transport.persist(
+                    functools.partial(self._transport.send, batch), self._deadline()
+                )
         except Timeout:
             raise
         except Error as error:

@@ -1,0 +1,1 @@
+"""Cuts any operation into batches and keeps them in flight, over any Transport."""

@@ -1,0 +1,65 @@
+"""The seam between a call's batches and whatever runs them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ketstream._deadline import Deadline
+from ketstream._inputs.rows import Rows
+from ketstream._operations.template import Template
+from ketstream._rpc.batch import Batch
+from ketstream._shared.cuda_array import CudaArray
+from ketstream._types import Array, DType
+
+T = TypeVar("T")
+Result = Array | CudaArray
+
+
+class Transport(ABC):
+    """Takes one call's batches to an engine, and brings their results back in order."""
+
+    template: Template
+    # The GPU in whose memory the engine writes the results, or None for the host.
+    gpu: int | None
+    # Set if another thread may be using the transport as it is closed.
+    in_use = False
+
+    @abstractmethod
+    def rows_per_batch(self, rows: Rows) -> int:
+        """Enough that a batch's fixed costs are small, and within the engine's limits."""
+
+    @abstractmethod
+    def new_result(self, shape: tuple[int, int], dtype: DType, deadline: Deadline) -> Result:
+        """An array that batches can write, each to its own `into`."""
+
+    @abstractmethod
+    def send(self, batch: Batch, deadline: Deadline) -> None:
+        """Copies the rows, unless they are stable. If it raises, the batch may be tried again."""
+
+    @abstractmethod
+    def is_done(self, batch: Batch) -> bool:
+        """Never waits."""
+
+    @abstractmethod
+    def wait(self, in_flight: Sequence[Batch], deadline: Deadline) -> None:
+        """Until the oldest batch has its final outcome."""
+
+    @abstractmethod
+    def collect(self, batch: Batch) -> Result:
+        """Returns the output of a batch that is done, or raises its error."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Discards the batches in flight."""
+
+    def is_full(self) -> bool:
+        """Whether a result should be collected before another batch is sent."""
+        return False
+
+    def persist(self, action: Callable[[Deadline], T], deadline: Deadline) -> T:
+        """Runs the action, and again for as long as its failure may pass."""
+        return action(deadline)
+
+    def deliver(self, result: Result) -> Result:
+        """Brings a complete result to the caller's GPU, if the engine couldn't write it there."""
+        return result
