@@ -26,7 +26,13 @@ Call::Call(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Heap> heap,
       expiry_(expiry) {
   // Or starting the call would wait for the connection.
   context_.set_initial_metadata_corked(true);
-  call_ = endpoint_->stub(key_.connection)->Encode(endpoint_->Authorised(context_));
+  // Gram's messages have the same fields as Encode's, so this starts either as a stub would.
+  const grpc::internal::RpcMethod method(
+      key_.gram ? "/ketstream.v1.Encoder/Gram" : "/ketstream.v1.Encoder/Encode",
+      grpc::internal::RpcMethod::BIDI_STREAMING);
+  call_.reset(
+      grpc::internal::ClientReaderWriterFactory<v1::EncodeRequest, v1::EncodeResponse>::Create(
+          endpoint_->channel(key_.connection).get(), method, endpoint_->Authorised(context_)));
   writer_ = std::jthread(&Call::WriteLoop, this);
   reader_ = std::jthread(&Call::ReadLoop, this);
 }
@@ -63,9 +69,21 @@ void Call::Send(const std::shared_ptr<Pending>& batch) {
 
 bool Call::Wait(const Pending& batch, absl::Time deadline) {
   const auto done = [&] { return batch.done.load(); };
-  if (SpinUntil(done, std::chrono::microseconds(400))) return true;
-  const absl::MutexLock lock(mutex_);
-  return mutex_.AwaitWithDeadline(absl::Condition(&done), deadline);
+  if (!key_.gram && SpinUntil(done, std::chrono::microseconds(400))) return true;
+  const auto has_news = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return done() || !tiles_.empty();
+  };
+  // Tiles that keep coming must not hide the deadline.
+  do {
+    absl::ReleasableMutexLock lock(mutex_);
+    if (!mutex_.AwaitWithDeadline(absl::Condition(&has_news), deadline)) return false;
+    if (tiles_.empty()) return true;
+    GramTile tile = std::move(tiles_.front());
+    tiles_.pop_front();
+    lock.Release();
+    if (!batch.take_tile(std::move(tile))) return false;
+  } while (absl::Now() < deadline);
+  return false;
 }
 
 bool Call::IsUp() {
@@ -75,7 +93,7 @@ bool Call::IsUp() {
 
 bool Call::GoIdle() {
   const absl::MutexLock lock(mutex_);
-  if (!unanswered_.empty() || end_) return false;
+  if (!unanswered_.empty() || !tiles_.empty() || end_) return false;
   if (!std::exchange(idle_, true)) unsent_.push_back(nullptr);
   return kept_ = true;
 }
@@ -199,8 +217,9 @@ absl::Status Call::Take(const v1::EncodeResponse& response) {
   if (data.empty()) return absl::OkStatus();
   if (arriving_ == nullptr || data.size() > expected_ - received_) return Garbled();
   if (arriving_->status.ok()) {
-    std::ignore = absl::CopyCordToSpan(
-        data, {static_cast<char*>(arriving_->output.data()) + received_, data.size()});
+    const Array& array = tile_ ? tile_->entries : arriving_->output;
+    std::ignore =
+        absl::CopyCordToSpan(data, {static_cast<char*>(array.data()) + received_, data.size()});
   }
   received_ += data.size();
   if (received_ == expected_) Settle();
@@ -218,9 +237,10 @@ absl::Status Call::Start(const v1::Reply& reply) {
   if (reply.batch_id() != arriving_->header.id()) return Garbled();
   expected_ = reply.inline_bytes();
   received_ = 0;
+  if (reply.has_tile()) return StartTile(reply.tile());
   if (reply.has_error()) {
     arriving_->status = InContext(StatusOf(reply.error()));
-  } else if (!arriving_->header.has_output()) {
+  } else if (!arriving_->header.has_output() && !key_.gram) {
     const absl::StatusOr<Array> output = Storage::Of(arriving_->output) != nullptr
                                              ? arriving_->output
                                              : Storage::OnHeap(heap_, arriving_->output_layout);
@@ -233,8 +253,31 @@ absl::Status Call::Start(const v1::Reply& reply) {
   return absl::OkStatus();
 }
 
+absl::Status Call::StartTile(const v1::Tile& place) {
+  const auto [rows, columns, type] = arriving_->output_layout;
+  if (!arriving_->take_tile || place.rows() > rows || place.row() > rows - place.rows() ||
+      place.columns() > columns || place.column() > columns - place.columns()) {
+    return Garbled();
+  }
+  ABSL_ASSIGN_OR_RETURN(auto entries,
+                        Storage::OnHeap(heap_, {place.rows(), place.columns(), type}));
+  tile_ = {arriving_->header.first_row() + place.row(), place.column(), entries,
+           arriving_->header.role() == v1::ROLE_SYMMETRIC && place.row() != place.column()};
+  return entries.bytes() == expected_ ? absl::OkStatus() : Garbled();
+}
+
 void Call::Settle() {
   const absl::MutexLock lock(mutex_);
+  if (tile_) {
+    const auto has_room = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return tiles_.empty() || closing_;
+    };
+    mutex_.Await(absl::Condition(&has_room));
+    if (!closing_) tiles_.push_back(*tile_);
+    tile_.reset();
+    arriving_ = nullptr;
+    return;
+  }
   std::exchange(arriving_, nullptr)->done = true;
   unanswered_.pop_front();
 }

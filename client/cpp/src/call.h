@@ -1,4 +1,4 @@
-// One Encode call, on one connection.
+// One Encode or Gram call, on one connection.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,8 @@
 namespace ketstream::client {
 
 // One thread sends, and puts whatever headers have queued up meanwhile into one message. Another
-// takes in replies as they come, so a caller that pauses never stalls the server.
+// takes in replies as they come, so a caller that pauses never stalls the server. Only tiles
+// wait for the caller, since a whole matrix may not fit in memory.
 class Call : public Link {
  public:
   // After `expiry` the call takes no more batches.
@@ -32,6 +33,8 @@ class Call : public Link {
   void ReadLoop();
   absl::Status Take(const v1::EncodeResponse& response);
   absl::Status Start(const v1::Reply& reply);
+  absl::Status StartTile(const v1::Tile& place);
+  // Ends the reply that is arriving, and its batch unless it is a tile.
   void Settle();
   void FailUnanswered() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status InContext(const absl::Status& status) const;
@@ -53,12 +56,15 @@ class Call : public Link {
 
   // The reader's: the batch whose reply has started, and how much of its states has come.
   Pending* arriving_ = nullptr;
+  std::optional<GramTile> tile_;
   uint64_t expected_ = 0;
   uint64_t received_ = 0;
 
   absl::Mutex mutex_;
   std::vector<std::shared_ptr<Pending>> unsent_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::shared_ptr<Pending>> unanswered_ ABSL_GUARDED_BY(mutex_);
+  // Those that Wait has yet to hand over. A Gram call has one matrix in flight at a time.
+  std::deque<GramTile> tiles_ ABSL_GUARDED_BY(mutex_);
   // Whether the server is being told that the stream is over.
   bool idle_ ABSL_GUARDED_BY(mutex_) = false;
   // Whether the writer has work, and whether the call has had a reply.

@@ -62,8 +62,9 @@ ServerDescription Client::description() const {
 
 absl::StatusOr<Stream> Client::OpenStream(const Encoding& encoding,
                                           const StreamOptions& options) const {
-  ABSL_ASSIGN_OR_RETURN(
-      auto state, client::StreamState::Open(session_, encoding, options, absl::InfiniteFuture()));
+  ABSL_ASSIGN_OR_RETURN(auto operation, client::Operation::Of(encoding, options));
+  ABSL_ASSIGN_OR_RETURN(auto state, client::StreamState::Open(session_, std::move(operation),
+                                                              options, absl::InfiniteFuture()));
   return Stream(std::move(state));
 }
 

@@ -23,9 +23,11 @@ size_t RowsPerBatch(const BatchLimits& limits, const Rows& rows, const Layout& s
 absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const Rows& rows,
                                  const Encoding& encoding, const StreamOptions& options,
                                  absl::Time deadline) {
-  ABSL_ASSIGN_OR_RETURN(auto stream, StreamState::Open(session, encoding, options, deadline));
+  ABSL_ASSIGN_OR_RETURN(auto operation, Operation::Of(encoding, options));
+  ABSL_ASSIGN_OR_RETURN(auto stream,
+                        StreamState::Open(session, std::move(operation), options, deadline));
   ABSL_ASSIGN_OR_RETURN(auto count, CountRows(rows));
-  const Layout layout = ResultOf(count, QubitsOf(encoding), options);
+  const Layout layout = stream->operation().ResultOf(count);
   const size_t step = RowsPerBatch(session->batch_limits(), rows, layout, options.gpu.has_value());
   if (count <= step) {
     ABSL_RETURN_IF_ERROR(stream->Send(rows, {.last = true}));

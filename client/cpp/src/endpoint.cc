@@ -121,14 +121,14 @@ absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(const std::stri
   return std::shared_ptr<const Endpoint>(new Endpoint(address, options, credentials));
 }
 
-std::unique_ptr<Endpoint::Stub> Endpoint::stub(size_t connection) const {
+std::shared_ptr<grpc::Channel> Endpoint::channel(size_t connection) const {
   const absl::MutexLock lock(mutex_);
   std::shared_ptr<grpc::Channel>& channel = channels_[connection];
   if (channel == nullptr || channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
     if (channel != nullptr) interrupted_ = true;
     channel = grpc::CreateCustomChannel(address_, credentials_, ArgumentsFor(address_));
   }
-  return v1::Encoder::NewStub(channel);
+  return channel;
 }
 
 absl::Status Endpoint::Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext*)> call,

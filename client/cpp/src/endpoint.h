@@ -61,7 +61,8 @@ class Endpoint {
   const ClientOptions& options() const { return options_; }
 
   // Its calls outlive it.
-  std::unique_ptr<Stub> stub(size_t connection = 0) const;
+  std::shared_ptr<grpc::Channel> channel(size_t connection) const;
+  std::unique_ptr<Stub> stub() const { return v1::Encoder::NewStub(channel(0)); }
 
   // Adds the token, if there is one, and returns the context.
   grpc::ClientContext* Authorised(grpc::ClientContext& context) const;

@@ -1,7 +1,6 @@
 #include "client/cpp/src/headers.h"
 
 #include "absl/strings/str_cat.h"
-#include "client/cpp/src/definition.h"
 
 namespace ketstream::client {
 namespace {
@@ -38,18 +37,23 @@ v1::Encoding MessageOf(const Encoding& encoding) {
   return message;
 }
 
-}  // namespace
-
-v1::Batch HeaderOf(const Encoding& encoding, DataType output_type) {
-  v1::Batch header;
+// An operation with real results, whose role and columns are yet to be set.
+Operation WithEncoding(const Encoding& encoding, DataType output_type) {
+  Operation operation = {
+      .circuit = Definition::Of(encoding),
+      .result_type = output_type == DataType::kComplex64 ? DataType::kFloat32 : DataType::kFloat64};
+  v1::Batch& header = operation.header;
   *header.mutable_encoding() = MessageOf(encoding);
   header.mutable_weights()->Assign(encoding.weights.begin(), encoding.weights.end());
   header.set_output_type(static_cast<v1::DataType>(output_type));
-  return header;
+  return operation;
 }
 
-v1::Batch HeaderOf(const Encoding& encoding, const StreamOptions& options) {
-  v1::Batch header = HeaderOf(encoding, options.output_type);
+}  // namespace
+
+absl::StatusOr<Operation> Operation::Of(const Encoding& encoding, const StreamOptions& options) {
+  Operation operation = WithEncoding(encoding, options.output_type);
+  v1::Batch& header = operation.header;
   for (const Observable& each : options.observables) {
     header.set_role(v1::ROLE_EXPECT);
     v1::Observable& observable = *header.add_observables();
@@ -60,13 +64,24 @@ v1::Batch HeaderOf(const Encoding& encoding, const StreamOptions& options) {
       term.set_coefficient(coefficient);
     }
   }
-  return header;
+  operation.result_columns = options.observables.size();
+  if (!options.observables.empty()) return operation;
+  // The client sizes the results, so it can't leave this to the server.
+  const int qubits = header.encoding().qubits();
+  if (qubits < 1 || qubits > 30)
+    return absl::InvalidArgumentError(absl::StrCat("qubits must be 1 to 30, not ", qubits));
+  operation.result_columns = size_t{1} << qubits;
+  operation.result_type = options.output_type;
+  return operation;
 }
 
-Layout ResultOf(size_t rows, int qubits, const StreamOptions& options) {
-  if (options.observables.empty()) return {rows, size_t{1} << qubits, options.output_type};
-  return {rows, options.observables.size(),
-          options.output_type == DataType::kComplex64 ? DataType::kFloat32 : DataType::kFloat64};
+Operation Operation::OfGram(const Encoding& encoding, DataType output_type,
+                            std::optional<Array> reference) {
+  Operation operation = WithEncoding(encoding, output_type);
+  operation.header.set_role(reference ? v1::ROLE_QUERY : v1::ROLE_SYMMETRIC);
+  operation.result_columns = reference ? reference->rows() : 0;
+  operation.reference = std::move(reference);
+  return operation;
 }
 
 Rows SliceOf(const Rows& rows, size_t first, size_t count) {

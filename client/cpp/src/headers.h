@@ -1,6 +1,7 @@
 // What Encode and Gram calls have in common when they frame a batch.
 #pragma once
 
+#include "client/cpp/src/definition.h"
 #include "client/cpp/src/storage.h"
 #include "ketstream/client.h"
 #include "ketstream/v1/encoder.pb.h"
@@ -12,16 +13,29 @@ inline constexpr size_t kChunkBytes = size_t{1} << 20U;
 // A header of more than this has a message to itself, so that only its own size can pass a limit.
 inline constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
 
-inline int QubitsOf(const Encoding& encoding) {
-  return encoding.circuit && encoding.qubits == 0 ? encoding.circuit->qubits() : encoding.qubits;
-}
+// What all batches of a stream share.
+struct Operation {
+  // The states or the expectations, as the options say.
+  static absl::StatusOr<Operation> Of(const Encoding& encoding, const StreamOptions& options);
+  // Symmetric matrices, or those against the `reference`.
+  static Operation OfGram(const Encoding& encoding, DataType output_type,
+                          std::optional<Array> reference);
 
-// The part that all batches of a stream share.
-v1::Batch HeaderOf(const Encoding& encoding, DataType output_type);
-v1::Batch HeaderOf(const Encoding& encoding, const StreamOptions& options);
+  bool is_gram() const {
+    return header.role() == v1::ROLE_QUERY || header.role() == v1::ROLE_SYMMETRIC;
+  }
 
-// The states or the expectations of `rows` rows.
-Layout ResultOf(size_t rows, int qubits, const StreamOptions& options);
+  Layout ResultOf(size_t rows) const {
+    return {rows, header.role() == v1::ROLE_SYMMETRIC ? rows : result_columns, result_type};
+  }
+
+  v1::Batch header;
+  // The one that the header names, if any.
+  std::shared_ptr<const Definition> circuit;
+  size_t result_columns = 0;
+  DataType result_type = DataType::kComplex128;
+  std::optional<Array> reference;
+};
 
 absl::StatusOr<size_t> CountRows(const Rows& rows);
 

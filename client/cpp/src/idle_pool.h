@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "client/cpp/src/link.h"
 
 namespace ketstream::client {
 
@@ -20,28 +21,29 @@ struct LinkKey {
   std::string workspace_id;
   std::string device;
   int connection = 0;
+  // Whether it is a Gram call, and not an Encode call.
+  bool gram = false;
 
   auto operator<=>(const LinkKey&) const = default;
 };
 
-// `Kept` has IsUp(). No call is destroyed under the lock, since that may wait. Thread-safe.
-template <typename Kept>
+// No call is destroyed under the lock, since that may wait. Thread-safe.
 class IdlePool {
  public:
   // Null if there is none that is up.
-  std::shared_ptr<Kept> Take(const LinkKey& key) {
+  std::shared_ptr<Link> Take(const LinkKey& key) {
     while (true) {
       absl::ReleasableMutexLock lock(mutex_);
       const auto found = idle_.find(key);
       if (found == idle_.end() || found->second.empty()) return nullptr;
-      std::shared_ptr<Kept> kept = std::move(found->second.back());
+      std::shared_ptr<Link> kept = std::move(found->second.back());
       found->second.pop_back();
       lock.Release();
       if (kept->IsUp()) return kept;
     }
   }
 
-  void Give(const LinkKey& key, const std::shared_ptr<Kept>& kept) {
+  void Give(const LinkKey& key, const std::shared_ptr<Link>& kept) {
     // A thread that finds none idle opens another.
     constexpr size_t kMaxIdle = 32;
     const absl::MutexLock lock(mutex_);
@@ -52,7 +54,7 @@ class IdlePool {
   bool Reaches(const std::string& workspace_id) {
     return std::ranges::any_of(std::array{LinkKey::kDoorbell, 0}, [&](int connection) {
       const LinkKey key = {.workspace_id = workspace_id, .connection = connection};
-      const std::shared_ptr<Kept> kept = Take(key);
+      const std::shared_ptr<Link> kept = Take(key);
       if (kept != nullptr) Give(key, kept);
       return kept != nullptr;
     });
@@ -69,7 +71,7 @@ class IdlePool {
   }
 
  private:
-  using Calls = std::map<LinkKey, std::vector<std::shared_ptr<Kept>>>;
+  using Calls = std::map<LinkKey, std::vector<std::shared_ptr<Link>>>;
 
   absl::Mutex mutex_;
   Calls idle_ ABSL_GUARDED_BY(mutex_);

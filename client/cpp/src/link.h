@@ -1,10 +1,12 @@
-// What gRPC Encode calls and doorbells have in common.
+// What gRPC calls and doorbells have in common.
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "client/cpp/src/definition.h"
 #include "client/cpp/src/storage.h"
+#include "ketstream/gram.h"
 
 namespace ketstream::client {
 
@@ -20,6 +22,9 @@ struct Pending {
   // when they start to arrive.
   Array output;
   Layout output_layout;
+  // For a Gram matrix, which arrives in tiles and has no `output`. Link::Wait calls this with each
+  // tile, and returns false at once if this does.
+  std::function<bool(GramTile tile)> take_tile;
   absl::Status status;
   // Set if a link that had been kept was refused as a whole, which says nothing about a new one.
   bool unheard = false;

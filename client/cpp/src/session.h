@@ -4,7 +4,6 @@
 #include <map>
 #include <thread>
 
-#include "client/cpp/src/gram_link.h"
 #include "client/cpp/src/idle_pool.h"
 #include "client/cpp/src/link.h"
 #include "common/thread_pool.h"
@@ -29,8 +28,7 @@ class Session {
   const std::shared_ptr<const Endpoint>& endpoint() const { return endpoint_; }
   const std::shared_ptr<Heap>& heap() const { return heap_; }
   ThreadPool& copiers() { return copiers_; }
-  IdlePool<Link>& idle_links() { return idle_links_; }
-  IdlePool<GramLink>& idle_gram_links() { return idle_gram_links_; }
+  IdlePool& idle_links() { return idle_links_; }
 
   std::shared_ptr<const v1::DescribeResponse> description() const;
   BatchLimits batch_limits() const;
@@ -96,8 +94,7 @@ class Session {
   std::vector<std::shared_ptr<Link>> closing_ ABSL_GUARDED_BY(mutex_);
   bool reaping_ ABSL_GUARDED_BY(mutex_) = false;
   bool ending_ ABSL_GUARDED_BY(mutex_) = false;
-  IdlePool<Link> idle_links_;
-  IdlePool<GramLink> idle_gram_links_;
+  IdlePool idle_links_;
   // Started when a link is first closed with batches unanswered. It is joined first.
   std::jthread reaper_;
 };

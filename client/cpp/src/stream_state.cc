@@ -40,6 +40,13 @@ size_t FingerprintOf(const Array& rows) {
   return hash;
 }
 
+void SetRows(const Array& rows, size_t first_row, v1::Batch& header) {
+  header.set_first_row(first_row);
+  header.set_rows(rows.rows());
+  header.set_columns(rows.columns());
+  header.set_input_type(static_cast<v1::DataType>(rows.type()));
+}
+
 void SetPlace(const Array& array, v1::Place* place) {
   const Slot& slot = Storage::Of(array)->slot;
   place->set_region_id(slot.region_id);
@@ -49,29 +56,25 @@ void SetPlace(const Array& array, v1::Place* place) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<Session> session,
-                                                               const Encoding& encoding,
+                                                               Operation operation,
                                                                const StreamOptions& options,
                                                                absl::Time deadline) {
-  // The client sizes the results, so it can't leave these to the server.
-  const int qubits = QubitsOf(encoding);
-  if (options.observables.empty() && (qubits < 1 || qubits > 30))
-    return absl::InvalidArgumentError(absl::StrCat("qubits must be 1 to 30, not ", qubits));
   if (options.prefetch < 1) return absl::InvalidArgumentError("prefetch must be 1 or more");
   if (options.gpu && !options.device.empty()) {
     return absl::InvalidArgumentError("set gpu or device, not both: gpu decides the device");
   }
-  auto state = absl::WrapUnique(new StreamState(std::move(session), encoding, options, deadline));
+  auto state = absl::WrapUnique(
+      new StreamState(std::move(session), std::move(operation), options, deadline));
   if (const absl::Status status = state->Attach(); !status.ok() && !IsUnreached(status))
     return status;
   return state;
 }
 
-StreamState::StreamState(std::shared_ptr<Session> session, const Encoding& encoding,
+StreamState::StreamState(std::shared_ptr<Session> session, Operation operation,
                          StreamOptions options, absl::Time deadline)
     : session_(std::move(session)),
       options_(std::move(options)),
-      header_(HeaderOf(encoding, options_)),
-      circuit_(Definition::Of(encoding)),
+      operation_(std::move(operation)),
       deadline_(deadline) {}
 
 StreamState::~StreamState() {
@@ -88,6 +91,7 @@ StreamState::~StreamState() {
 }
 
 absl::Status StreamState::Attach() {
+  if (operation_.is_gram()) return away_ = absl::OkStatus();
   const auto workspace = session_->WorkspaceFor(options_, deadline_);
   workspace_ = workspace.value_or(nullptr);
   shares_host_memory_ = workspace_ != nullptr && session_->wants_host_regions() &&
@@ -207,11 +211,13 @@ absl::Status StreamState::Submit(const Array& rows, const Part& part) {
 
 absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t turn) {
   const auto batch = std::make_shared<Pending>();
-  batch->circuit = circuit_;
+  batch->circuit = operation_.circuit;
+  batch->take_tile = entry.part.take_tile;
   batch->input = rows;
   batch->last = entry.part.last;
-  batch->output_layout = ResultOf(rows.rows(), header_.encoding().qubits(), options_);
-  ABSL_ASSIGN_OR_RETURN(auto output_bytes, batch->output_layout.Bytes());
+  batch->output_layout = operation_.ResultOf(rows.rows());
+  ABSL_ASSIGN_OR_RETURN(auto output_bytes,
+                        (operation_.is_gram() ? Layout() : batch->output_layout).Bytes());
   const absl::Status placed = away_.ok() ? Place(entry, *batch) : away_;
   const auto link = placed.ok() ? LinkFor(*batch, turn) : placed;
   if (!link.ok() && !IsTransient(link.status())) return link.status();
@@ -219,6 +225,7 @@ absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t tu
   entry.batch = batch;
   entry.link = link.value_or(nullptr);
   if (link.ok()) {
+    SendReference(entry.link, *batch);
     entry.link->Send(batch);
   } else {
     batch->Fail(away_ = link.status(), false);
@@ -249,28 +256,40 @@ absl::Status StreamState::Place(const InFlight& entry, Pending& batch) {
         auto slot, options_.gpu ? GpuSlot(batch.output_layout) : HostSlot(batch.output_layout));
     batch.output = WorkspaceOf(slot) != nullptr ? slot : into;
   }
-  v1::Batch& header = batch.header = header_;
+  v1::Batch& header = batch.header = operation_.header;
   header.set_id(entry.id);
-  header.set_first_row(entry.part.first_row);
-  header.set_rows(input.rows());
-  header.set_columns(input.columns());
-  header.set_input_type(static_cast<v1::DataType>(input.type()));
+  SetRows(input, entry.part.first_row, header);
   if (WorkspaceOf(input) != nullptr) SetPlace(input, header.mutable_input());
   if (WorkspaceOf(batch.output) != nullptr) SetPlace(batch.output, header.mutable_output());
   return absl::OkStatus();
 }
 
+void StreamState::SendReference(const std::shared_ptr<Link>& link, const Pending& query) {
+  if (!operation_.reference) return;
+  if (reference_link_.lock() != link) {
+    reference_ = std::make_shared<Pending>();
+    reference_->header = query.header;
+    reference_->header.set_role(v1::ROLE_REFERENCE);
+    reference_->circuit = query.circuit;
+    reference_->input = *operation_.reference;
+    SetRows(reference_->input, 0, reference_->header);
+    link->Send(reference_);
+  }
+  reference_link_ = query.last ? nullptr : link;
+}
+
 LinkKey StreamState::KeyOf(int connection) const {
   if (workspace_ != nullptr) return {.workspace_id = workspace_->id(), .connection = connection};
-  return {.device = options_.device, .connection = connection};
+  return {.device = options_.device, .connection = connection, .gram = operation_.is_gram()};
 }
 
 absl::StatusOr<std::shared_ptr<Link>> StreamState::LinkFor(const Pending& batch, size_t turn) {
   // A request's other fields take a few bytes of the packet.
   const bool rings = batch.header.has_input() && batch.header.has_output() &&
                      batch.header.ByteSizeLong() + 16 <= workspace_->max_packet_bytes();
-  const size_t spread =
-      shares_host_memory_ || was_cut_ ? 1 : session_->endpoint()->options().connections;
+  const size_t spread = shares_host_memory_ || was_cut_ || operation_.is_gram()
+                            ? 1
+                            : session_->endpoint()->options().connections;
   const int connection = rings ? LinkKey::kDoorbell : static_cast<int>(turn % spread);
   if (const auto found = links_.find(connection); found != links_.end()) {
     if (found->second->IsUp()) return found->second;
@@ -339,6 +358,11 @@ absl::StatusOr<Array> StreamState::Receive(absl::Time deadline) {
         absl::StrCat("batch ", oldest.id,
                      ": its borrowed array was changed before the batch was received. "
                      "Borrow an array for each batch, or send Rows, which are copied"));
+  }
+  if (reference_ != nullptr && reference_->done && !reference_->status.ok() &&
+      reference_->status != oldest.batch->status) {
+    reference_link_.reset();
+    return WithMessage(reference_->status, absl::StrCat("against: ", reference_->status.message()));
   }
   ABSL_RETURN_IF_ERROR(oldest.batch->status);
   if (options_.gpu && !states.on_gpu()) return Upload(states, oldest.part.into);

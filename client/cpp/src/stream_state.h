@@ -5,23 +5,26 @@
 #include <limits>
 
 #include "client/cpp/src/backoff.h"
+#include "client/cpp/src/headers.h"
 #include "client/cpp/src/session.h"
 
 namespace ketstream::client {
 
 class StreamState {
  public:
-  // What Client::Encode knows about a batch, and a Stream's user doesn't.
+  // What a whole call knows about a batch, and a Stream's user doesn't.
   struct Part {
     size_t first_row = 0;
     // Where its states belong, unless this is empty.
     Array into;
     bool last = false;
+    // As in Pending.
+    std::function<bool(GramTile tile)> take_tile;
   };
 
   // No call to the server goes beyond `deadline`. A server that is away is no error yet.
   static absl::StatusOr<std::unique_ptr<StreamState>> Open(std::shared_ptr<Session> session,
-                                                           const Encoding& encoding,
+                                                           Operation operation,
                                                            const StreamOptions& options,
                                                            absl::Time deadline);
   ~StreamState();
@@ -35,6 +38,7 @@ class StreamState {
   bool full() const;
   // Whether as many batches are in flight as a server that was overloaded should get for now.
   bool throttled() const { return static_cast<double>(in_flight_.size() + 1) > width_; }
+  const Operation& operation() const { return operation_; }
   bool shares_host_memory() const { return shares_host_memory_; }
 
  private:
@@ -52,7 +56,7 @@ class StreamState {
     std::optional<size_t> fingerprint;
   };
 
-  StreamState(std::shared_ptr<Session> session, const Encoding& encoding, StreamOptions options,
+  StreamState(std::shared_ptr<Session> session, Operation operation, StreamOptions options,
               absl::Time deadline);
 
   absl::Status Attach();
@@ -65,6 +69,8 @@ class StreamState {
   absl::Status Dispatch(InFlight& entry, const Array& rows, size_t turn);
   absl::Status Place(const InFlight& entry, Pending& batch);
   absl::StatusOr<std::shared_ptr<Link>> LinkFor(const Pending& batch, size_t turn);
+  // Sends the reference before a query, unless the link's stream has it.
+  void SendReference(const std::shared_ptr<Link>& link, const Pending& query);
   LinkKey KeyOf(int connection) const;
 
   // Waits for the oldest batch's final outcome.
@@ -85,8 +91,7 @@ class StreamState {
 
   const std::shared_ptr<Session> session_;
   const StreamOptions options_;
-  const v1::Batch header_;
-  const std::shared_ptr<const Definition> circuit_;
+  const Operation operation_;
   // For calls to the server. Receive brings it forward to its own while it resends.
   absl::Time deadline_;
   // Null if the stream needs none, or if the server is away.
@@ -96,6 +101,9 @@ class StreamState {
   absl::Status away_;
   // By LinkKey::connection. Each is started when it is first needed.
   std::map<int, std::shared_ptr<Link>> links_;
+  // The latest reference that was sent, and the link whose stream still has it.
+  std::shared_ptr<Pending> reference_;
+  std::weak_ptr<Link> reference_link_;
   std::deque<InFlight> in_flight_;
   uint64_t bytes_in_flight_ = 0;
   uint64_t sent_ = 0;
