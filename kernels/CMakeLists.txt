@@ -30,6 +30,6 @@ set_target_properties(ketstream_cuda PROPERTIES UNITY_BUILD OFF)
 if(KETSTREAM_CUDA)
   target_link_libraries(ketstream_cuda PUBLIC CUDA::cudart_static)
 else()
-  # The planning of passes needs no toolkit, and has tests of its own.
-  set_target_properties(ketstream_cuda PROPERTIES SOURCES cuda/layered_passes.cc)
+  # These need no toolkit, and have tests of their own.
+  set_target_properties(ketstream_cuda PROPERTIES SOURCES "cuda/layered_passes.cc;cuda/table_store.cc")
 endif()

@@ -33,7 +33,7 @@ endfunction()
 ketstream_test(ketstream-kernel-tests SOURCES
   kernels/blas_version_test.cc kernels/circuit_test.cc kernels/compiler_test.cc kernels/encodings_test.cc
   kernels/faults_test.cc kernels/large_test.cc kernels/layered_passes_test.cc
-  kernels/residues_test.cc kernels/training_test.cc kernels/values_test.cc)
+  kernels/residues_test.cc kernels/table_store_test.cc kernels/training_test.cc kernels/values_test.cc)
 
 ketstream_test(ketstream-server-tests
   SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc

@@ -33,6 +33,13 @@ class JobRunner {
   virtual Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
                       std::byte* to) const = 0;
 
+  // Returns where kernels find some of a program's `tables`, and adds to `loops` any copy that they
+  // need. A backend keeps the tables for as long as the program lives, if it has room. Otherwise
+  // they go to `spare`, in the scratch.
+  virtual const std::byte* Prepare(const std::shared_ptr<const Program>& program,
+                                   std::span<const std::byte> tables, std::byte* spare,
+                                   Loops& loops) const = 0;
+
   virtual Loop Run(Job job, int64_t indices, Effort effort) const = 0;
   virtual Loop Run(const Measure& measure, int64_t shares, Effort effort) const = 0;
   virtual Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const = 0;
@@ -61,6 +68,11 @@ class Sequence {
   template <typename Table>
   void Upload(std::shared_ptr<const void> owner, const Table& table, std::byte* to) {
     Add(jobs_.Upload(std::move(owner), std::as_bytes(std::span(table)), to));
+  }
+
+  // As JobRunner::Prepare.
+  const std::byte* Prepare(const Plan& plan, std::span<const std::byte> tables, std::byte* spare) {
+    return jobs_.Prepare(plan.program, tables, spare, loops_);
   }
 
   Loops Finish() && { return std::move(loops_); }

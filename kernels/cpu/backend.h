@@ -33,6 +33,12 @@ class Backend : public kernels::Backend, private JobRunner {
   uint64_t group_bytes() const override { return pool_.threads() * (uint64_t{2} << 20U); }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
+  // The CPU reads the program's own tables.
+  const std::byte* Prepare(const std::shared_ptr<const Program>& /*program*/,
+                           std::span<const std::byte> tables, std::byte* /*spare*/,
+                           Loops& /*loops*/) const override {
+    return tables.data();
+  }
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;

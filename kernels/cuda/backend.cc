@@ -25,7 +25,7 @@ double FactorFlops(const Plan& plan) {
 
 absl::StatusOr<Backend> Backend::Create(const Options& options) {
   DeviceLimits limits;
-  ABSL_RETURN_IF_ERROR(CudaStatus(Prepare(&limits), "loading kernels"));
+  ABSL_RETURN_IF_ERROR(CudaStatus(cuda::Prepare(&limits), "loading kernels"));
   if (options.shared_memory_bytes > 0) limits.shared_memory_bytes = options.shared_memory_bytes;
   int device = 0;
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaGetDevice(&device), "cudaGetDevice"));
@@ -42,7 +42,11 @@ absl::StatusOr<Backend> Backend::Create(const Options& options) {
                attribute(cudaDevAttrGlobalMemoryBusWidth, 256) / 8,
       .float32_flops = flops,
       .float64_flops = flops / attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, 32)};
-  return Backend(limits, speeds, options.launch_seconds);
+  void* memory = nullptr;
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&memory, TableStore::kBytes), "cudaMalloc"));
+  return Backend(limits, speeds, options.launch_seconds,
+                 std::make_shared<TableStore>(
+                     std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), cudaFree)));
 }
 
 double Backend::Seconds(uint64_t bytes, double flops, ScalarType type) const {

@@ -5,6 +5,7 @@
 #include "kernels/backend/job_runner.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/encode.h"
+#include "kernels/cuda/table_store.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -17,9 +18,10 @@ struct Context : kernels::Context {
   Blas blas;
 };
 
-// A stretch of a loop is queued on the context's stream, and nothing synchronises. A unit is a
-// whole launch. Unlike on the CPU, that is short enough: a pass over the longest row takes about 12
-// ms on an H100, and a stream of higher priority gets in between its blocks.
+// A stretch of a loop is queued on the context's stream, and nothing synchronises but a program's
+// first batch, once. A unit is a whole launch. Unlike on the CPU, that is short enough: a pass over
+// the longest row takes about 12 ms on an H100, and a stream of higher priority gets in between its
+// blocks.
 class Backend : public kernels::Backend, private JobRunner {
  public:
   // The card's peak speeds, for each second.
@@ -56,13 +58,20 @@ class Backend : public kernels::Backend, private JobRunner {
   uint64_t group_bytes() const override { return uint64_t{768} << 20U; }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
+  const std::byte* Prepare(const std::shared_ptr<const Program>& program,
+                           std::span<const std::byte> tables, std::byte* spare,
+                           Loops& loops) const override;
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   bool MeasuresOnChip(const Plan& plan) const override;
 
-  Backend(DeviceLimits limits, Speeds speeds, double launch_seconds)
-      : limits_(limits), speeds_(speeds), launch_seconds_(launch_seconds) {}
+  Backend(DeviceLimits limits, Speeds speeds, double launch_seconds,
+          std::shared_ptr<TableStore> tables)
+      : limits_(limits),
+        speeds_(speeds),
+        launch_seconds_(launch_seconds),
+        tables_(std::move(tables)) {}
 
   double Seconds(uint64_t bytes, double flops, ScalarType type) const;
   template <typename Launch>
@@ -84,6 +93,7 @@ class Backend : public kernels::Backend, private JobRunner {
   DeviceLimits limits_;
   Speeds speeds_;
   double launch_seconds_;
+  std::shared_ptr<TableStore> tables_;
 };
 
 }  // namespace ketstream::kernels::cuda

@@ -10,7 +10,7 @@
 
 namespace ketstream::kernels::cuda {
 
-// The scratch holds the tables, and then what is at these offsets.
+// The scratch has room for the tables, and then what is at these offsets.
 struct Backend::CircuitLayout {
   circuit::Grouping grouping;
   double unit_seconds = 0;
@@ -75,13 +75,13 @@ Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arr
   Loops loops = start && writes ? WriteStates(*start, arrays) : Loops();
   const CircuitLayout layout = LayOut(plan, compiled);
   std::byte* const scratch = arrays.scratch;
-  loops.push_back(Upload(plan.program, compiled.tables(), scratch));
+  const std::byte* tables = Prepare(plan.program, compiled.tables(), scratch, loops);
   loops.push_back(
       Upload(plan.weights, std::as_bytes(plan.weight_values()), scratch + layout.weights));
   const CircuitLaunch launch = {
       .shape = plan.shape,
       .size = compiled.size(),
-      .code = compiled.At(scratch, reinterpret_cast<const double*>(scratch + layout.weights)),
+      .code = compiled.At(tables, reinterpret_cast<const double*>(scratch + layout.weights)),
       .input = arrays.input,
       .states = arrays.output,
       .values = reinterpret_cast<double*>(scratch + layout.values),

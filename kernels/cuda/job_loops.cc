@@ -1,6 +1,7 @@
 // The JobRunner on a GPU: it cuts jobs and uploads into launches.
 #include <algorithm>
 
+#include "absl/status/status_macros.h"
 #include "kernels/compiler/compiled.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/jobs.h"
@@ -31,6 +32,28 @@ Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
                             cudaMemcpyHostToDevice, static_cast<Context&>(context).stream),
             "cudaMemcpyAsync");
       }};
+}
+
+const std::byte* Backend::Prepare(const std::shared_ptr<const Program>& program,
+                                  std::span<const std::byte> tables, std::byte* spare,
+                                  Loops& loops) const {
+  const std::shared_ptr<TableStore::Entry> entry = tables_->Find(program, tables);
+  if (entry != nullptr && entry->is_filled) return entry->address;
+  std::byte* const address = entry != nullptr ? entry->address : spare;
+  Loop& upload = loops.emplace_back(Upload(program, tables, address));
+  if (entry == nullptr) return address;
+  // Other streams will read the tables, so they must have arrived before they are marked. Batches
+  // that get here together write the same bytes. A table of the store is one unit.
+  upload.run = [entry, copy = std::move(upload.run)](kernels::Context& context, int64_t begin,
+                                                     int64_t end) -> absl::Status {
+    if (entry->is_filled) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(copy(context, begin, end));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaStreamSynchronize(static_cast<Context&>(context).stream),
+                                    "a kernel or copy"));
+    entry->is_filled = true;
+    return absl::OkStatus();
+  };
+  return address;
 }
 
 Loop Backend::Run(Job job, int64_t indices, Effort effort) const {

@@ -52,20 +52,24 @@ class Gradient : public Procedure {
       return reinterpret_cast<double*>(scratch + offset);
     };
     const std::byte* rows = arrays.input + first_row * shape.row_bytes();
-    const GradientGroup group = {
-        {.shape = shape,
-         .code = adjoint_.inverse().At(scratch + at_.code, numbers(at_.weights)),
-         .adjoint = adjoint_.At(scratch + at_.adjoint),
-         .states = {scratch + at_.states, shape.output},
-         .cotangents = {scratch + at_.cotangents, shape.output},
-         .values = numbers(at_.values)},
-        {const_cast<std::byte*>(rows), shape.input},
-        {numbers(at_.sizes)},
-        numbers(at_.elements),
-        numbers(at_.gradients)};
-    const PartialSums weight_sums = {numbers(at_.weight_sums), weight_sums_, weights_};
     Sequence sequence(jobs_);
-    if (first_row == 0) AddTables(scratch, sequence);
+    const std::byte* code = sequence.Prepare(plan, adjoint_.inverse().tables(), scratch + at_.code);
+    const std::byte* adjoint = sequence.Prepare(plan, adjoint_.tables(), scratch + at_.adjoint);
+    const GradientGroup group = {{.shape = shape,
+                                  .code = adjoint_.inverse().At(code, numbers(at_.weights)),
+                                  .adjoint = adjoint_.At(adjoint),
+                                  .states = {scratch + at_.states, shape.output},
+                                  .cotangents = {scratch + at_.cotangents, shape.output},
+                                  .values = numbers(at_.values)},
+                                 {const_cast<std::byte*>(rows), shape.input},
+                                 {numbers(at_.sizes)},
+                                 numbers(at_.elements),
+                                 numbers(at_.gradients)};
+    const PartialSums weight_sums = {numbers(at_.weight_sums), weight_sums_, weights_};
+    if (first_row == 0) {
+      sequence.Upload(plan.weights, plan.weight_values(), scratch + at_.weights);
+      if (pullback_.terms) sequence.Upload(pullback_.terms, *pullback_.terms, scratch + at_.terms);
+    }
     if (shape.rows > 0) {
       sequence.Add(backend_.WriteStates(plan, {rows, scratch + at_.states, scratch}));
       const std::byte* given = task_.inputs.RowAt(arrays.input, 1, first_row);
@@ -146,14 +150,6 @@ class Gradient : public Procedure {
     return pullback_.terms ? std::ssize(*pullback_.terms) : GivenReals();
   }
   int64_t SizeSums() const { return CeilDiv<int64_t>(SizeSummands(), 64); }
-
-  void AddTables(std::byte* scratch, Sequence& sequence) const {
-    const Plan& plan = task_.plan;
-    sequence.Upload(plan.program, adjoint_.inverse().tables(), scratch + at_.code);
-    sequence.Upload(plan.program, adjoint_.tables(), scratch + at_.adjoint);
-    sequence.Upload(plan.weights, plan.weight_values(), scratch + at_.weights);
-    if (pullback_.terms) sequence.Upload(pullback_.terms, *pullback_.terms, scratch + at_.terms);
-  }
 
   void AddSizes(const Shape& shape, const std::byte* given, const PauliTerm* terms,
                 std::byte* scratch, Sequence& sequence) const {

@@ -5,7 +5,7 @@
 namespace ketstream::kernels::chain {
 namespace {
 
-// The scratch starts with the chain's own tables.
+// The scratch starts with room for the chain's own tables.
 struct Layout {
   explicit Layout(const Plan& plan) {
     const circuit::Compiled& compiled = *plan.program->chain->angles();
@@ -32,12 +32,12 @@ Loops WriteSites(const JobRunner& jobs, const Plan& plan, const Arrays& arrays) 
   const Layout at(plan);
   std::byte* const scratch = arrays.scratch;
   Sequence sequence(jobs);
-  sequence.Upload(plan.program, chain.tables(), scratch);
-  sequence.Upload(plan.program, compiled.tables(), scratch + at.code);
+  const std::byte* tables = sequence.Prepare(plan, chain.tables(), scratch);
+  const std::byte* code = sequence.Prepare(plan, compiled.tables(), scratch + at.code);
   sequence.Upload(plan.weights, plan.weight_values(), scratch + at.weights);
-  const Values values = {
-      compiled.At(scratch + at.code, reinterpret_cast<double*>(scratch + at.weights)),
-      reinterpret_cast<double*>(scratch + at.values), static_cast<uint32_t>(shape.rows)};
+  const Values values = {compiled.At(code, reinterpret_cast<double*>(scratch + at.weights)),
+                         reinterpret_cast<double*>(scratch + at.values),
+                         static_cast<uint32_t>(shape.rows)};
   const uint32_t* levels = compiled.At(compiled.tables().data(), nullptr).levels;
   for (uint32_t i = 0, begin = 0; i < compiled.size().levels; begin = levels[i++]) {
     sequence.Add(Evaluate{values, {arrays.input, shape.input}, shape.columns, begin},
@@ -45,7 +45,7 @@ Loops WriteSites(const JobRunner& jobs, const Plan& plan, const Arrays& arrays) 
   }
   const Sites sites = {reinterpret_cast<Complex<double>*>(arrays.output), shape.qubits,
                        chain.bond()};
-  sequence.Add(MakeSites{values, chain.At(scratch), sites},
+  sequence.Add(MakeSites{values, chain.At(tables), sites},
                shape.rows * shape.qubits * sites.bond * sites.bond,
                {32, 100 + 100 * chain.mean_gates()});
   return std::move(sequence).Finish();
