@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
+#include "kernels/circuit/print.h"
 #include "kernels/circuit/unitary.h"
 #include "kernels/math/shape.h"
 
@@ -176,9 +177,7 @@ std::string GateName(uint64_t number, std::string_view label) {
 }
 
 std::string FormulaText(Function function, double a, double b) {
-  if (OperandsOf(function) == 1) return std::format("{}({})", NameOf(function), a);
-  const char* sign = TableRow(function).infix;
-  return a < 0 ? std::format("({}) {} {}", a, sign, b) : std::format("{} {} {}", a, sign, b);
+  return CallText(function, std::format("{}", a), std::format("{}", b));
 }
 
 }  // namespace ketstream::kernels::circuit

@@ -1,5 +1,5 @@
 // The compiled form of a circuit: tables that one interpreter runs on the CPU and on a GPU. Nothing
-// is compiled to machine code at run time.
+// is compiled to machine code at run time. disassembler.h prints the tables.
 //
 // The idea is cache blocking, as in Häner and Steiger, "0.5 Petabyte Simulation of a 45-Qubit
 // Quantum Circuit" (arXiv:1704.01127), at two levels. A *pass* reads the state once, a *tile* at a

@@ -3,6 +3,8 @@
 //
 //   Circuit --expressions.h--> instructions for the angles
 //           --lower.h, fuser.h--> Lowered --schedule.h--> PassPlan --layout.h, emitter.h--> Tables
+//
+// print.h and disassembler.h give each stage a text form.
 #pragma once
 
 #include <cstddef>
