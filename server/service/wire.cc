@@ -193,6 +193,8 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
     info.set_max_gram_qubits(encoding.max_gram_qubits);
     info.set_max_expect_qubits(encoding.max_expect_qubits);
   }
+  for (const kernels::Operation* each : kernels::operations::kAll)
+    response.add_operations(each->name);
   v1::Limits& stated = *response.mutable_limits();
   stated.set_max_message_bytes(limits.max_message_bytes);
   stated.set_max_rows(limits.plan.max_rows);

@@ -57,6 +57,7 @@ ServerDescription Client::description() const {
   }
   for (const v1::EncodingInfo& each : response.encodings())
     description.encodings.push_back(each.name());
+  description.operations.assign(response.operations().begin(), response.operations().end());
   return description;
 }
 

@@ -111,6 +111,8 @@ struct ServerDescription {
   std::string version;
   std::vector<DeviceDescription> devices;
   std::vector<std::string> encodings;
+  // Empty for a server of version 0.1.0.
+  std::vector<std::string> operations = {};
 };
 
 // What the server said about an error besides its message. `cause` is empty if it said nothing.

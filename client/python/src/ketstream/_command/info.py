@@ -25,7 +25,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     for encoding in server.encodings:
         options = f"; options: {', '.join(encoding.options)}" if encoding.options else ""
         print(f"  {encoding.name:18}{encoding.row}{options}")
-    print("\nLimits")
+    print(f"\nOperations\n  {', '.join(server.operations)}\n\nLimits")
     for field, value in server.limits.ListFields():
         print(f"  {field.name:27} {_size(value) if 'bytes' in field.name else f'{value:.15g}'}")
 

@@ -23,6 +23,8 @@ from ketstream.v1 import encoder_pb2 as pb
 # After a server has refused a workspace, it isn't asked again for this long.
 _REFUSAL_SECONDS = 1.0
 _REPLICA_SECONDS = 10.0
+# Those of a server that lists none.
+_FIRST_OPERATIONS = frozenset(["states", "expectations", "gradient", "gram"])
 
 T = TypeVar("T")
 
@@ -64,6 +66,7 @@ class Session:
             settings.shared_memory is None and settings.is_unix
         )
         self.description = pb.DescribeResponse()
+        self.operations = _FIRST_OPERATIONS
         # What batches are cut to: the most rows, and the least memory that an engine gives one.
         self.max_rows = self.max_host_bytes = self.max_bytes = 0
         self._described = False
@@ -101,6 +104,7 @@ class Session:
                 cause="old_server",
             )
         self.description = server
+        self.operations = frozenset(server.operations) or _FIRST_OPERATIONS
         limits = [device.batch_limit for device in server.devices]
         self.max_rows = server.limits.max_rows
         self.max_host_bytes = min(each.host for each in limits)
@@ -109,6 +113,15 @@ class Session:
         self._described, self.connection.interrupted = True, False
         self._unshared = set()
         return server
+
+    def require(self, operation: str, deadline: Deadline) -> None:
+        """Refuses an operation that the server lacks, unless it has been upgraded meanwhile."""
+        if operation not in self.operations and operation not in self.describe(deadline).operations:
+            raise Error(
+                f"the server at {self.settings.address} has no operation {operation!r}: it is "
+                f"version {self.description.version}. Upgrade the server",
+                cause="old_server",
+            )
 
     def on_current_server(self, attempt: Callable[[], T], deadline: Deadline) -> T:
         """Starts again if the attempt was cut to fit a server that has since been replaced."""
