@@ -206,12 +206,7 @@ class Builder {
 }  // namespace
 
 absl::StatusOr<Chain> Chain::From(const circuit::Circuit& circuit) {
-  const auto refusal = [&](std::string_view reason) {
-    return Error(
-        Cause::kBadEncoding,
-        std::format("{} qubits are too many for states, so the circuit must be a chain, but {}",
-                    circuit.qubits, reason));
-  };
+  const auto refusal = [](std::string_view reason) { return Error(Cause::kBadEncoding, reason); };
   if (circuit.amplitude_pad) return refusal("it starts from the row's amplitudes");
   Builder builder(circuit.qubits);
   for (size_t i = 0; i < circuit.gates.size(); ++i) {

@@ -97,7 +97,15 @@ absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, 
     ABSL_RETURN_IF_ERROR(circuit::Footprint::Of(source).Within(limits.compile_bytes));
   }
   absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
-  if (!chain.ok()) return program.qubits > kMaxQubits ? chain.status() : absl::OkStatus();
+  if (!chain.ok()) {
+    program.why_no_chain = chain.status().message();
+    if (program.qubits <= kMaxQubits) return absl::OkStatus();
+    return Error(
+        DetailsOf(chain.status()),
+        absl::StrCat(program.qubits,
+                     " qubits are too many for states, so the circuit must be a chain, but ",
+                     program.why_no_chain));
+  }
   program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
   if (program.qubits > kMaxQubits && !std::holds_alternative<Product>(program.family))
     program.family = Interpreted{program.chain->angles()};
@@ -213,7 +221,8 @@ uint64_t BytesOf(const Program& program) {
   const auto* gates =
       program.qubits <= kMaxQubits ? std::get_if<Interpreted>(&program.family) : nullptr;
   // A circuit may have a second program for its start.
-  return sizeof(program) + (gates != nullptr ? sizeof(program) + gates->compiled->bytes() : 0) +
+  return sizeof(program) + program.why_no_chain.size() +
+         (gates != nullptr ? sizeof(program) + gates->compiled->bytes() : 0) +
          (program.adjoint != nullptr ? program.adjoint->bytes() : 0) +
          (program.chain != nullptr ? program.chain->bytes() : 0);
 }

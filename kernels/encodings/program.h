@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -53,6 +54,8 @@ struct Program {
   // The state as a matrix product state, or null. A built-in encoding has it only if it was
   // compiled for a use that can read one.
   std::shared_ptr<const chain::Chain> chain;
+  // For a circuit that has none, the gate that is in the way.
+  std::string why_no_chain;
 };
 
 // Whether the qubit that its framework calls 0 is the most significant bit of an index.

@@ -35,6 +35,8 @@ struct Arguments {
   std::vector<Observable> observables;
   // Whether a gradient is wanted for the rows, as well as for the weights.
   bool row_gradient = false;
+  // Whether an explanation lists the compiled program too.
+  bool disassemble = false;
   // A Gram batch either keeps its rows as a reference, in place of the one with the ticket
   // `replaces`, or gives their matrix: against `reference`, or if that is null against themselves.
   bool keeps_rows = false;
@@ -88,6 +90,7 @@ struct PackedArrays {
 struct Task {
   Plan plan;
   PackedArrays inputs;
+  // An operation that gives text has none.
   PackedArrays outputs;
   // The operation's own checked arguments, and the heap memory that they hold.
   std::any checked;

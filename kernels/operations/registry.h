@@ -11,7 +11,8 @@ extern const Operation kStates;
 extern const Operation kExpectations;
 extern const Operation kGradient;
 extern const Operation kGram;
+extern const Operation kExplain;
 
-inline constexpr std::array kAll = {&kStates, &kExpectations, &kGradient, &kGram};
+inline constexpr std::array kAll = {&kStates, &kExpectations, &kGradient, &kGram, &kExplain};
 
 }  // namespace ketstream::kernels::operations

@@ -62,6 +62,7 @@ absl::StatusOr<Places> BatchMaker::PlacesOf(const v1::Batch& header,
         places.input, route_.workspace->Resolve(header.input(), task.inputs.bytes(), alignments));
   }
   if (header.has_output()) {
+    if (task.outputs.arrays.empty()) return Error(Cause::kBadPlace, "its output is always inline");
     const Bytes alignments = {task.outputs.alignment, task.outputs.alignment};
     ABSL_ASSIGN_OR_RETURN(places.output, route_.workspace->Resolve(
                                              header.output(), task.outputs.bytes(), alignments));

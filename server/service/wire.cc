@@ -72,6 +72,8 @@ const kernels::Operation* OperationOf(v1::Role role) {
       return &operations::kExpectations;
     case v1::ROLE_GRADIENT:
       return &operations::kGradient;
+    case v1::ROLE_EXPLAIN:
+      return &operations::kExplain;
     case v1::ROLE_REFERENCE:
     case v1::ROLE_QUERY:
     case v1::ROLE_SYMMETRIC:
@@ -118,6 +120,7 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
 
 kernels::Arguments ArgumentsOf(const v1::Batch& batch) {
   kernels::Arguments arguments = {.row_gradient = batch.row_gradient(),
+                                  .disassemble = batch.disassemble(),
                                   .keeps_rows = batch.role() == v1::ROLE_REFERENCE};
   for (const v1::Observable& each : batch.observables()) {
     auto& observable = arguments.observables.emplace_back();

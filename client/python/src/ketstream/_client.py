@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ketstream._circuits.circuit import Circuit
 from ketstream._deadline import Deadline
-from ketstream._errors import InvalidInput, Unauthenticated, prefixed
+from ketstream._errors import InvalidInput, Unauthenticated, bad_circuit, prefixed
 from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, is_basis, layout_of
 from ketstream._memory import array_at, new_array
+from ketstream._operations import operation
 from ketstream._operations.catalogue import (
     CallOptions,
     Encoding,
@@ -366,6 +368,29 @@ class Client:
         transport.refer_to(reference)
         source = batches_of(batches, encoding, gpu, names_of(against))
         return Stream(transport, source, prefetch, deadline)
+
+    def explain(
+        self,
+        circuit: Circuit,
+        *,
+        dtype: DTypeLike = "complex128",
+        disassemble: bool = False,
+        timeout: float | None = None,
+    ) -> str:
+        """Says what a circuit comes to: its passes, its memory for each row, and if it is a chain.
+
+        With `disassemble`, the text also lists the compiled program. It is meant for people, and
+        its wording may change.
+        """
+        if not isinstance(circuit, Circuit):
+            raise bad_circuit(f"explain takes a ketstream.Circuit, not {type(circuit).__name__}")
+        deadline = Deadline(timeout, self._settings.address)
+        weights = {"weights": np.zeros(circuit.weight_shape)}
+        template = template_for(circuit, None, dtype, weights, MAX_WIDE_QUBITS)
+        template = template.computing(operation.explanation(bool(disassemble)))
+        no_rows = np.empty((0, circuit.inputs))
+        ((text,),) = self._run(sender.run_by_batch, template, [no_rows], None, "", deadline)
+        return np.asarray(text).tobytes().decode()
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
         """The server's version, devices, encodings and limits."""

@@ -28,7 +28,7 @@ _WEIGHTS = "--weights-"
 _OF_A_CIRCUIT = ("bad_encoding", "out_of_domain", "too_large")
 
 
-def _names(text: str) -> list[str]:
+def names_in(text: str) -> list[str]:
     return next(csv.reader([text]))
 
 
@@ -58,7 +58,9 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = F
     add("--circuit", metavar="FILE", help="a circuit of your own, as .json, .qpy or .qasm")
     add = group.add_argument
     add("--weights", metavar="FILE", help="the circuit's, as JSON or in any format of the input")
-    add("--weight-names", type=_names, metavar="A,B", help="which of a .qpy's or .qasm's they are")
+    add(
+        "--weight-names", type=names_in, metavar="A,B", help="which of a .qpy's or .qasm's they are"
+    )
     add("--qubits", type=int, help="by default the fewest that fit the rows")
     add(
         "--dtype",
@@ -87,7 +89,7 @@ def _add_file_options(parser: argparse.ArgumentParser, prefix: str) -> None:
 
     formats = [*FORMATS] if is_input else [*FORMATS, "json"]
     add("format", "by default the extension's", type=str.lower, choices=formats)
-    many: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "A,B"}
+    many: dict[str, Any] = {"type": names_in, "action": "extend", "metavar": "A,B"}
     add("columns", "names, positions from 0, or ranges such as 2-5", **many)
     add("exclude", "columns to leave out; write the last as --exclude=-1", **many)
     add("array", "which one, in a .npz, HDF5 or .pt file", metavar="NAME")

@@ -56,7 +56,7 @@ class Run:
         self.shape, self.dtype = whole.shape, whole.dtype
 
     def split(self, run: Any) -> list[Any]:
-        return [run] if len(self.parts) == 1 else [part.within(run) for part in self.parts]
+        return [run] if len(self.parts) <= 1 else [part.within(run) for part in self.parts]
 
 
 class Form:

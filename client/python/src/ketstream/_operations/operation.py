@@ -24,6 +24,7 @@ class NamedArray(NamedTuple):
 
 
 class Arrays(NamedTuple):
+    # With none, the output is text, whose length only the reply tells.
     outputs: tuple[NamedArray, ...]
     # The first is always the rows.
     inputs: tuple[NamedArray, ...] = (NamedArray("rows"),)
@@ -72,3 +73,8 @@ def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
 def gram(role: pb.Role, columns: int, dtype: DType) -> Operation:
     matrix = NamedArray("matrix", real_type(dtype), columns)
     return Operation("gram", pb.Batch(role=role).SerializeToString(), Arrays((matrix,)))
+
+
+def explanation(disassemble: bool) -> Operation:
+    fields = pb.Batch(role=pb.ROLE_EXPLAIN, disassemble=disassemble).SerializeToString()
+    return Operation("explain", fields, Arrays(()))

@@ -218,6 +218,8 @@ class RemoteTransport(Resending):
         """Returns the serialized place, which is empty for a result that comes inline."""
         workspace, into, output = self._workspace, batch.into, form.output
         slot: Slot | None = None
+        if not output.parts:
+            return b""
         if self.gpu is not None:
             assert workspace
             assert self._gpu

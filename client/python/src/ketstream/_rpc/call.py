@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import grpc
+import numpy as np
 
 from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
-from ketstream._memory import bytes_of
+from ketstream._memory import bytes_of, new_array
 from ketstream._rpc import framing
 from ketstream._rpc.batch import Batch
 from ketstream._rpc.connection import Connection
@@ -240,8 +241,10 @@ class Call(Link):
 
     def _take_reply(self, reply: pb.Reply, batch: Batch) -> None:
         if reply.HasField("error"):
-            self._answer(self._error_of(reply.error))
-        elif reply.inline_bytes != (0 if batch.output else batch.result.nbytes):
+            return self._answer(self._error_of(reply.error))
+        if batch.result is None:  # It is text.
+            batch.result = new_array((reply.inline_bytes,), np.dtype("u1"))
+        if reply.inline_bytes != (0 if batch.output else batch.result.nbytes):
             raise self._garbled()
         elif reply.inline_bytes:
             self._unfilled = bytes_of(batch.result)

@@ -1,0 +1,100 @@
+#include "kernels/operations/explain/explanation.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+
+#include "kernels/compiler/adjoint.h"
+#include "kernels/compiler/chain.h"
+#include "kernels/compiler/print.h"
+
+namespace ketstream::kernels {
+namespace {
+
+std::string BytesText(uint64_t bytes) {
+  constexpr std::array kUnits = {"bytes", "KiB", "MiB", "GiB"};
+  size_t unit = 0;
+  auto amount = static_cast<double>(bytes);
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  return std::format("{:.4g} {}", amount, kUnits.at(unit));
+}
+
+std::string Counted(uint64_t count, std::string_view one, std::string_view ending = "s") {
+  return std::format("{} {}{}", count, one, count == 1 ? "" : ending);
+}
+
+// A pass's qubits, as the circuit numbers them. A small tile also has bits of the row's number.
+uint32_t QubitsOf(const circuit::Pass& pass, const Program& program) {
+  uint32_t qubits = 0;
+  for (int bit = 0; bit < program.qubits; ++bit)
+    qubits |= (pass.mask >> bit & 1U) << (Qubit0IsHigh(program) ? program.qubits - 1 - bit : bit);
+  return qubits;
+}
+
+std::string PassesText(const circuit::Compiled& compiled, const Program& program) {
+  constexpr size_t kMostListed = 20;
+  const circuit::Code code = compiled.At(compiled.tables().data(), nullptr);
+  const std::span<const circuit::Pass> passes = compiled.passes();
+  std::string text;
+  for (size_t i = 0; i < std::min(passes.size(), kMostListed); ++i) {
+    const circuit::Pass& pass = passes[i];
+    text += std::format("  pass {}: {} in {}, on {}\n", i,
+                        Counted(code.rounds[pass.end_round - 1].end - pass.first_op, "op"),
+                        Counted(pass.end_round - pass.begin_round, "round"),
+                        circuit::RangesText(QubitsOf(pass, program)));
+  }
+  return passes.size() > kMostListed ? text + "  ...\n" : text;
+}
+
+// The values of a row's expressions, and the coefficients of one pass.
+uint64_t AngleBytes(const circuit::Size& size, const Shape& shape) {
+  return sizeof(double) * size.values + SizeOf(shape.output) / 2 * size.pass_coefficients;
+}
+
+std::string StatesText(const Plan& plan, const circuit::Compiled& compiled) {
+  const Program& program = *plan.program;
+  const Shape& shape = plan.shape;
+  std::string text = std::format(
+      "States: {} over each state\n{}  memory for each row: {} for its state, and {} for its "
+      "angles\n",
+      Counted(compiled.passes().size(), "pass", "es"), PassesText(compiled, program),
+      BytesText(shape.state_bytes()), BytesText(AngleBytes(compiled.size(), shape)));
+  if (program.adjoint == nullptr)
+    return text + "Gradient: none, since its backward pass is past a limit\n";
+  const circuit::Adjoint& adjoint = *program.adjoint;
+  const uint64_t probes = adjoint.probes().empty() ? 0 : adjoint.probes().back().end;
+  return text + std::format(
+                    "Gradient: those, and {} back over the state and its cotangent\n  memory for "
+                    "each row: {} for the two, and {} for its angles and their gradients\n",
+                    Counted(adjoint.inverse().passes().size(), "pass", "es"),
+                    BytesText(2 * shape.state_bytes()),
+                    BytesText(AngleBytes(adjoint.inverse().size(), shape) +
+                              sizeof(double) * (probes + adjoint.gradients().end)));
+}
+
+std::string ChainText(const Program& program) {
+  if (program.chain == nullptr) return std::format("Chain: no, since {}\n", program.why_no_chain);
+  const chain::Sites sites = {nullptr, program.qubits, program.chain->bond()};
+  return std::format(
+      "Chain: yes, a matrix product state of bond {}, so expectations and Gram matrices can do "
+      "without states\n  memory for each row: {}\n",
+      sites.bond, BytesText(sizeof(Complex<double>) * sites.qubits * sites.site_size()));
+}
+
+}  // namespace
+
+std::string ExplanationOf(const Plan& plan) {
+  const Program& program = *plan.program;
+  const circuit::Compiled& compiled = *std::get<Interpreted>(program.family).compiled;
+  return std::format(
+      "{}, {} and {}, in {}\n{}{}", Counted(program.qubits, "qubit"),
+      Counted(compiled.size().inputs, "input"), Counted(compiled.size().weights, "weight"),
+      NameOf(plan.shape.output),
+      program.qubits <= kMaxQubits
+          ? StatesText(plan, compiled)
+          : std::format("States and gradients: none, since they take up to {} qubits\n",
+                        kMaxQubits),
+      ChainText(program));
+}
+
+}  // namespace ketstream::kernels
