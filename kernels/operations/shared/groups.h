@@ -22,14 +22,20 @@ inline int64_t SumsInRow(const JobRunner& jobs, int qubits) {
   return int64_t{1} << std::max(qubits - jobs.summed_qubits(), 0);
 }
 
-// Adds `collect`, after as many folds as its partial sums need.
-inline void AddTotals(Sequence& sequence, Collect collect, int64_t rows) {
-  PartialSums& partial_sums = collect.partial_sums;
+// Folds partial sums until one thread can add up what is left of each output, and returns those.
+inline PartialSums AddFolds(Sequence& sequence, PartialSums partial_sums, int64_t rows) {
   for (; partial_sums.left() > Fold::kWidth; partial_sums.stride *= Fold::kWidth) {
     sequence.Add(Fold{partial_sums},
                  rows * CeilDiv(partial_sums.left(), Fold::kWidth) * partial_sums.outputs,
                  {8 * Fold::kWidth, 200});
   }
+  return partial_sums;
+}
+
+// Adds `collect`, after as many folds as its partial sums need.
+inline void AddTotals(Sequence& sequence, Collect collect, int64_t rows) {
+  const PartialSums& partial_sums = collect.partial_sums =
+      AddFolds(sequence, collect.partial_sums, rows);
   sequence.Add(collect, rows * partial_sums.outputs,
                {8.0 * static_cast<double>(partial_sums.left() + 1), 100});
 }
