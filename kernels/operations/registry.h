@@ -1,4 +1,4 @@
-// Every operation. Each is defined in the folder of its name.
+// Every operation. Each is defined in the folder of its name, and its gradient beside it.
 #pragma once
 
 #include <array>
@@ -12,7 +12,10 @@ extern const Operation kExpectations;
 extern const Operation kGradient;
 extern const Operation kGram;
 extern const Operation kExplain;
+extern const Operation kProbabilities;
+extern const Operation kProbabilityGradient;
 
-inline constexpr std::array kAll = {&kStates, &kExpectations, &kGradient, &kGram, &kExplain};
+inline constexpr std::array kAll = {&kStates,  &kExpectations,  &kGradient,           &kGram,
+                                    &kExplain, &kProbabilities, &kProbabilityGradient};
 
 }  // namespace ketstream::kernels::operations

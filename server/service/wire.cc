@@ -74,6 +74,10 @@ const kernels::Operation* OperationOf(v1::Role role) {
       return &operations::kGradient;
     case v1::ROLE_EXPLAIN:
       return &operations::kExplain;
+    case v1::ROLE_PROBABILITIES:
+      return &operations::kProbabilities;
+    case v1::ROLE_PROBABILITY_GRADIENT:
+      return &operations::kProbabilityGradient;
     case v1::ROLE_REFERENCE:
     case v1::ROLE_QUERY:
     case v1::ROLE_SYMMETRIC:
@@ -119,9 +123,11 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
 }
 
 kernels::Arguments ArgumentsOf(const v1::Batch& batch) {
-  kernels::Arguments arguments = {.row_gradient = batch.row_gradient(),
-                                  .disassemble = batch.disassemble(),
-                                  .keeps_rows = batch.role() == v1::ROLE_REFERENCE};
+  kernels::Arguments arguments = {
+      .row_gradient = batch.row_gradient(),
+      .measured_qubits = {batch.measured_qubits().begin(), batch.measured_qubits().end()},
+      .disassemble = batch.disassemble(),
+      .keeps_rows = batch.role() == v1::ROLE_REFERENCE};
   for (const v1::Observable& each : batch.observables()) {
     auto& observable = arguments.observables.emplace_back();
     for (const v1::PauliTerm& term : each.terms()) {
