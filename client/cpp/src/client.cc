@@ -83,6 +83,12 @@ absl::StatusOr<Array> Client::Expect(const Rows& rows, const Encoding& encoding,
   return Encode(rows, encoding, options);
 }
 
+absl::StatusOr<Array> Client::Probabilities(const Rows& rows, const Encoding& encoding,
+                                            std::vector<uint32_t> of, StreamOptions options) const {
+  options.probabilities_of = std::move(of);
+  return Encode(rows, encoding, options);
+}
+
 absl::StatusOr<GramStream> Client::OpenGram(const Encoding& encoding,
                                             const GramOptions& options) const {
   ABSL_ASSIGN_OR_RETURN(auto call, client::GramCall::Open(session_, encoding, options, false));

@@ -65,13 +65,24 @@ absl::StatusOr<Operation> Operation::Of(const Encoding& encoding, const StreamOp
     }
   }
   operation.result_columns = options.observables.size();
+  if (!options.observables.empty() && options.probabilities_of)
+    return absl::InvalidArgumentError("set observables or probabilities_of, not both");
   if (!options.observables.empty()) return operation;
   // The client sizes the results, so it can't leave this to the server.
   const int qubits = header.encoding().qubits();
   if (qubits < 1 || qubits > 30)
     return absl::InvalidArgumentError(absl::StrCat("qubits must be 1 to 30, not ", qubits));
   operation.result_columns = size_t{1} << qubits;
-  operation.result_type = options.output_type;
+  if (const auto& of = options.probabilities_of) {
+    if (std::ssize(*of) > qubits)
+      return absl::InvalidArgumentError(
+          absl::StrCat("it measures ", of->size(), " of only ", qubits, " qubits"));
+    header.set_role(v1::ROLE_PROBABILITIES);
+    header.mutable_measured_qubits()->Assign(of->begin(), of->end());
+    if (!of->empty()) operation.result_columns = size_t{1} << of->size();
+  } else {
+    operation.result_type = options.output_type;
+  }
   return operation;
 }
 

@@ -15,7 +15,7 @@ inline constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
 
 // What all batches of a stream share.
 struct Operation {
-  // The states or the expectations, as the options say.
+  // The states, the expectations or the probabilities, as the options say.
   static absl::StatusOr<Operation> Of(const Encoding& encoding, const StreamOptions& options);
   // Symmetric matrices, or those against the `reference`.
   static Operation OfGram(const Encoding& encoding, DataType output_type,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/machine.h"
@@ -54,6 +55,16 @@ void Session::Refresh(absl::Time deadline) {
 
 void Session::RefreshIfInterrupted(absl::Time deadline) {
   if (endpoint_->TakeInterruption()) Refresh(deadline);
+}
+
+absl::Status Session::Require(std::string_view operation, absl::Time deadline) {
+  const auto has_it = [&] { return absl::c_linear_search(description()->operations(), operation); };
+  if (!has_it()) Refresh(deadline);
+  if (has_it()) return absl::OkStatus();
+  return WithCause(
+      absl::StatusCode::kFailedPrecondition, "old_server",
+      absl::StrCat("the server at ", endpoint_->address(), " has no operation '", operation,
+                   "': it is version ", description()->version(), ". Upgrade the server"));
 }
 
 absl::Time Session::CallExpiry() const {

@@ -39,6 +39,10 @@ class Session {
   // The same, but only if the server has been away.
   void RefreshIfInterrupted(absl::Time deadline);
 
+  // Fails with the cause "old_server" if the server lacks an operation, even when it is asked
+  // again.
+  absl::Status Require(std::string_view operation, absl::Time deadline);
+
   // Runs `attempt` again if it was refused as too large, and the server's limits have changed.
   template <typename Attempt>
   auto OnCurrentServer(absl::Time deadline, Attempt attempt) -> decltype(attempt()) {

@@ -59,6 +59,9 @@ absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<S
                                                                Operation operation,
                                                                const StreamOptions& options,
                                                                absl::Time deadline) {
+  if (options.probabilities_of) {
+    ABSL_RETURN_IF_ERROR(session->Require("probabilities", deadline));
+  }
   if (options.prefetch < 1) return absl::InvalidArgumentError("prefetch must be 1 or more");
   if (options.gpu && !options.device.empty()) {
     return absl::InvalidArgumentError("set gpu or device, not both: gpu decides the device");

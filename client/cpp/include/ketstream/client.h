@@ -99,6 +99,9 @@ struct StreamOptions {
   absl::Duration timeout = absl::InfiniteDuration();
   // If there are any, a row's result is their expectations, of float or double, and not its state.
   std::vector<Observable> observables = {};
+  // If set, a row's result is instead the probabilities of measuring these qubits, or all if it is
+  // empty. The first is an outcome's highest bit if qubit 0 is a state's, and else its lowest.
+  std::optional<std::vector<uint32_t>> probabilities_of = {};
 };
 
 struct DeviceDescription {
@@ -194,6 +197,11 @@ class Client {
   absl::StatusOr<Array> Expect(const Rows& rows, const Encoding& encoding,
                                std::vector<Observable> observables,
                                StreamOptions options = {}) const;
+
+  // As Encode with StreamOptions::probabilities_of.
+  absl::StatusOr<Array> Probabilities(const Rows& rows, const Encoding& encoding,
+                                      std::vector<uint32_t> of = {},
+                                      StreamOptions options = {}) const;
 
   absl::StatusOr<GramStream> OpenGram(const Encoding& encoding,
                                       const GramOptions& options = {}) const;
