@@ -88,6 +88,33 @@ TEST_P(CircuitClientTest, Expectations) {
               HasSubstr("at least one"));
 }
 
+TEST_P(CircuitClientTest, Probabilities) {
+  const Client client = Connect({"--max_rows=2"});
+  const std::array values = {0.1, 0.2, 0.3, 0.4, 0.5, 0.6};
+  const Rows rows = Rows::Of(values, 2);
+  const auto swapped = client.Probabilities(rows, {"angle", 2}, {1, 0});
+  const auto all = client.Probabilities(rows, {"angle", 2}, {}, {DataType::kComplex64});
+  const auto second = client.Probabilities(rows, {"angle", 2}, {1});
+  ASSERT_EQ(swapped.status(), absl::OkStatus());
+  ASSERT_EQ(second->columns(), 2);
+  for (size_t row = 0; row < 3; ++row) {
+    const double only_first =
+        std::pow(std::sin(values[2 * row]) * std::cos(values[2 * row + 1]), 2);
+    EXPECT_NEAR(all->values<float>()[4 * row + 1], only_first, 1e-6);
+    EXPECT_NEAR(swapped->values<double>()[4 * row + 2], only_first, 1e-12);
+    EXPECT_NEAR(second->values<double>()[2 * row], std::pow(std::cos(values[2 * row + 1]), 2),
+                1e-12);
+  }
+  EXPECT_THAT(client.Probabilities(rows, {"angle", 2}, {1, 1}).status().message(),
+              HasSubstr("qubit 1 twice"));
+  EXPECT_THAT(client.Probabilities(rows, {"angle", 2}, {0, 1, 2}).status().message(),
+              HasSubstr("3 of only 2 qubits"));
+  EXPECT_THAT(client.Expect(rows, {"angle", 2}, {{{"Z", {0}}}}, {.probabilities_of = {{0}}})
+                  .status()
+                  .message(),
+              HasSubstr("not both"));
+}
+
 TEST(CircuitFileTest, BadFileNamesItsFault) {
   EXPECT_THAT(Circuit::Load("/absent.json").status().message(),
               HasSubstr("can't read /absent.json"));

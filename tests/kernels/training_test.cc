@@ -19,6 +19,8 @@ using kernels::Operation;
 using kernels::Task;
 using kernels::operations::kExpectations;
 using kernels::operations::kGradient;
+using kernels::operations::kProbabilities;
+using kernels::operations::kProbabilityGradient;
 
 constexpr uint64_t kLargeGroups = uint64_t{1} << 26U;
 
@@ -42,19 +44,38 @@ long double OracleExpectation(const std::vector<Exact>& state, const Observable&
   return total;
 }
 
-// A batch, and a loss that is linear in its expectations or, with no observables, in its states.
+std::vector<Exact> OracleProbabilities(const std::vector<Exact>& state,
+                                       const std::vector<uint32_t>& measured,
+                                       const kernels::Program& program) {
+  const bool is_high = Qubit0IsHigh(program);
+  std::vector<Exact> probabilities(size_t{1} << measured.size());
+  for (size_t i = 0; i < state.size(); ++i) {
+    size_t outcome = 0;
+    for (size_t k = 0; k < measured.size(); ++k) {
+      const size_t value = i >> (is_high ? program.qubits - 1 - measured[k] : measured[k]) & 1U;
+      outcome |= value << (is_high ? measured.size() - 1 - k : k);
+    }
+    probabilities[outcome] += std::norm(state[i]);
+  }
+  return probabilities;
+}
+
+// A batch, and a loss that is linear in its expectations, in its probabilities, or else in its
+// states.
 struct Problem {
   Task TaskFor(const Operation& operation) const {
     kernels::Request request = batch.request;
     request.use = kGradient.use;
-    absl::StatusOr<Task> task = operation.check(*MakePlan(request), {observables, true});
+    absl::StatusOr<Task> task = operation.check(*MakePlan(request), {observables, true, measured});
     CHECK_OK(task);
     return *std::move(task);
   }
 
+  bool is_of_states() const { return observables.empty() && measured.empty(); }
+
   ScalarType value_type() const {
     const ScalarType output = batch.request.output;
-    return observables.empty() ? output : kernels::EntryType({.output = output});
+    return is_of_states() ? output : kernels::EntryType({.output = output});
   }
 
   std::vector<std::byte> Input() const {
@@ -70,7 +91,10 @@ struct Problem {
     std::vector<Exact> values;
     for (uint64_t row = 0; row < moved.request.rows; ++row) {
       const std::vector<Exact> state = OracleState(moved.request, moved.row(row));
-      if (observables.empty()) values.insert(values.end(), state.begin(), state.end());
+      if (observables.empty()) {
+        std::ranges::copy(measured.empty() ? state : OracleProbabilities(state, measured, *program),
+                          std::back_inserter(values));
+      }
       for (const Observable& each : observables)
         values.emplace_back(OracleExpectation(state, each, *program));
     }
@@ -96,6 +120,7 @@ struct Problem {
   Batch batch;
   std::vector<Observable> observables;
   std::vector<Value> cotangents;
+  std::vector<uint32_t> measured;
 };
 
 std::vector<Value> ValuesIn(std::span<std::byte> bytes, ScalarType type) {
@@ -147,14 +172,16 @@ class TrainingTest : public KernelTest {
     const bool single = request.output == ScalarType::kComplex64 || SizeOf(request.input) == 4;
     const uint64_t group_bytes =
         Between(random(), 0, 1) == 0 ? kLargeGroups : 2 * 32 << request.qubits;
-    if (!problem.observables.empty()) {
-      std::vector<std::byte> output = backend().Train(kExpectations, problem.TaskFor(kExpectations),
-                                                      problem.batch.Bytes(), group_bytes);
+    const Operation& forward = problem.measured.empty() ? kExpectations : kProbabilities;
+    const Operation& backward = problem.measured.empty() ? kGradient : kProbabilityGradient;
+    if (!problem.is_of_states()) {
+      std::vector<std::byte> output =
+          backend().Train(forward, problem.TaskFor(forward), problem.batch.Bytes(), group_bytes);
       ASSERT_LE(Distance(ValuesIn(output, problem.value_type()), problem.ValuesOf(problem.batch)),
                 single ? 1e-4 : 1e-12);
     }
-    const Task task = problem.TaskFor(kGradient);
-    std::vector<std::byte> output = backend().Train(kGradient, task, problem.Input(), group_bytes);
+    const Task task = problem.TaskFor(backward);
+    std::vector<std::byte> output = backend().Train(backward, task, problem.Input(), group_bytes);
     for (const bool of_rows : {false, true}) {
       const std::vector<Value> gradient =
           of_rows
@@ -187,6 +214,24 @@ TEST_P(TrainingTest, RandomCircuits) {
       ASSERT_NO_FATAL_FAILURE(
           CheckCircuit(RandomCircuit(qubits, static_cast<int>(Between(random(), 0, 70)), random()),
                        Between(random(), 1, qubits > 9 ? 2 : 19), i % 2 * Between(random(), 1, 5)));
+    }
+  }
+}
+
+TEST_P(TrainingTest, ProbabilitiesOfAnyQubitsInAnyOrder) {
+  for (int qubits = 1; qubits <= 16; ++qubits) {
+    for (int i = 0; i < (qubits > 9 ? 2 : 8); ++i) {
+      const Request request = {
+          .rows = static_cast<uint64_t>(Between(random(), 1, qubits > 9 ? 2 : 9)),
+          .output = kOutputs[i % 2]};
+      Problem problem = {BatchFor(RandomCircuit(qubits, 3 * qubits, random()), request, random())};
+      problem.measured.resize(qubits);
+      std::iota(problem.measured.begin(), problem.measured.end(), 0);
+      std::ranges::shuffle(problem.measured, random());
+      // One qubit of many has the most partial sums to fold.
+      problem.measured.resize(i == 0 ? 1 : Between(random(), 1, qubits));
+      problem.cotangents = RandomValues(request.rows << problem.measured.size(), false);
+      ASSERT_NO_FATAL_FAILURE(Check(problem));
     }
   }
 }
