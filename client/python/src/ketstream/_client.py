@@ -28,12 +28,14 @@ from ketstream._operations.catalogue import (
     lists_encodings,
     qubits_from_width,
 )
+from ketstream._operations.measured import basis_qubits_for, measured_qubits
 from ketstream._operations.observables import as_list
 from ketstream._operations.template import (
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
     Template,
     basis_qubits_to_measure,
+    state_type,
     template_for,
 )
 from ketstream._pipeline import sender
@@ -204,6 +206,37 @@ class Client:
         return self._run(
             sender.run, template.measuring(observables), [table], gpu, engine, deadline
         )
+
+    @lists_encodings
+    def probabilities(
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        of: int | Iterable[int] | None = None,
+        dtype: DTypeLike = "complex128",
+        device: object = None,
+        engine: str = "",
+        timeout: float | None = None,
+        **options: "Unpack[Options]",
+    ) -> Any:
+        """Returns the probability of each outcome of measuring the qubits `of`, by default all.
+
+        The shape is (rows, 2**len(of)). The qubits are ordered as the encoding's framework orders
+        them, so a row equals `qml.probs(wires=of)` or `Statevector.probabilities(of)`. The result
+        is float64, or with `dtype="float32"` or "complex64" float32. The other arguments are those
+        of `encode`.
+        """
+        deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        table = as_rows(rows, encoding, gpu)
+        if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
+            listed = measured_qubits(of, MAX_QUBITS)  # An iterator can be read only once.
+            of, qubits = listed or None, basis_qubits_for([table], listed, MAX_QUBITS)
+        qubits = _qubits_for(encoding, qubits, table, MAX_QUBITS)
+        template = template_for(encoding, qubits, state_type(dtype, for_reals=True), options)
+        return self._run(sender.run, template.probabilities(of), [table], gpu, engine, deadline)
 
     @overload
     def stream(

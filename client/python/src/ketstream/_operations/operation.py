@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import observables_of
 from ketstream._types import DType
 from ketstream.v1 import encoder_pb2 as pb
@@ -36,6 +37,8 @@ class Operation(NamedTuple):
     # A serialized batch header with only the role and the operation's own arguments.
     fields: bytes
     arrays: Arrays
+    # The name and the role of the operation that gives its gradient.
+    backward: tuple[str, pb.Role] = "gradient", pb.ROLE_GRADIENT
 
 
 def real_type(states: DType) -> DType:
@@ -55,10 +58,19 @@ def expectations(observables: object, encoding: str, qubits: int, dtype: DType) 
     return Operation("expectations", serialized + _EXPECT, Arrays((values,)))
 
 
+def probabilities(of: object, qubits: int, dtype: DType) -> Operation:
+    listed = measured_qubits(of, qubits)
+    fields = pb.Batch(role=pb.ROLE_PROBABILITIES, measured_qubits=listed).SerializeToString()
+    values = NamedArray("probabilities", real_type(dtype), 1 << (len(listed) or qubits))
+    backward = "probability_gradient", pb.ROLE_PROBABILITY_GRADIENT
+    return Operation("probabilities", fields, Arrays((values,)), backward)
+
+
 def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
     """From the cotangents of `forward`'s result, the weights' gradient and perhaps the rows'."""
     # The later role replaces the earlier one, and the other arguments stay.
-    role = pb.Batch(role=pb.ROLE_GRADIENT, row_gradient=of_rows).SerializeToString()
+    name, role = forward.backward
+    fields = forward.fields + pb.Batch(role=role, row_gradient=of_rows).SerializeToString()
     outputs = (
         NamedArray("weight gradient", np.dtype("<f8"), weights, per_row=False),
         NamedArray("row gradient"),
@@ -67,7 +79,7 @@ def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
     arrays = Arrays(
         outputs if of_rows else outputs[:1], forward.arrays.inputs + forward.arrays.outputs
     )
-    return Operation("gradient", forward.fields + role, arrays)
+    return Operation(name, fields, arrays)
 
 
 def gram(role: pb.Role, columns: int, dtype: DType) -> Operation:

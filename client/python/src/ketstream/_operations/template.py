@@ -104,6 +104,9 @@ class Template:
             operation.expectations(observables, self.name, self.qubits, self.state_type)
         )
 
+    def probabilities(self, of: object) -> "Template":
+        return self.computing(operation.probabilities(of, self.qubits, self.state_type))
+
     def weighted(self, values: list[float]) -> "Template":
         # Protocol buffers merge the messages that they find one after another.
         encoding = self._encoding + pb.Batch(weights=values).SerializeToString()
