@@ -18,6 +18,7 @@ from ketstream._operations.template import (
     MAX_WIDE_QUBITS,
     WEIGHTS_LATER,
     Template,
+    state_type,
     template_for,
     with_weights,
 )
@@ -25,7 +26,7 @@ from ketstream._pipeline import sender
 from ketstream._pipeline.transport import Result
 from ketstream._remote.session import check_engine
 
-Method = Literal["encode", "expect", "gram"]
+Method = Literal["encode", "expect", "probabilities", "gram"]
 
 
 def second_derivative() -> Error:
@@ -88,7 +89,7 @@ class Function:
         return with_weights(self.unweighted, self.encoding, weights)
 
     def values(self, template: Template, rows: object, gpu: int | None) -> Result:
-        """The expectations for `expect`, and otherwise the states."""
+        """The method's result for each row, which for `gram` is its state."""
         deadline = self._deadline()
         gpu = self._shared(gpu, deadline)
         table = as_rows(rows, template.name, gpu)
@@ -159,11 +160,14 @@ def _template(
     dtype: DTypeLike,
     options: dict[str, Any],
 ) -> Template:
-    most = MAX_QUBITS if method == "encode" else MAX_WIDE_QUBITS
+    most = MAX_WIDE_QUBITS if method in ("expect", "gram") else MAX_QUBITS
     observables = options.pop("observables") if method == "expect" else None
+    of = options.pop("of") if method == "probabilities" else None
     if isinstance(encoding, Circuit):
         options = {**options, "weights": WEIGHTS_LATER}
     elif qubits is None and isinstance(encoding, str):
         qubits = (fewest_qubits if method == "gram" else qubits_from_width)(encoding, columns, most)
-    template = template_for(encoding, qubits, dtype, options, most)
+    template = template_for(encoding, qubits, state_type(dtype, method != "encode"), options, most)
+    if method == "probabilities":
+        return template.probabilities(of)
     return template.measuring(observables) if method == "expect" else template

@@ -1,6 +1,7 @@
 """The client's calls on JAX's arrays, which work under jit, grad and vmap."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ with needs_extra("jax", "ketstream.jax"):
 
     from ketstream.jax import _meshes, _primitives
 
-__all__ = ["encode", "expect", "gram"]
+__all__ = ["encode", "expect", "gram", "probabilities"]
 
 
 def _as_array(values: Any, name: str, exact: bool = False) -> Any:
@@ -138,6 +139,24 @@ def expect(
     table, leading = _table(rows, encoding)
     options["observables"] = as_list(observables)
     function = _function(client, "expect", table, encoding, qubits, dtype, options)
+    return _rounded(_values(function, table, leading, weights), table, dtype)
+
+
+def probabilities(
+    client: Client,
+    rows: Any,
+    encoding: Encoding,
+    qubits: int | None = None,
+    *,
+    of: int | Iterable[int] | None = None,
+    weights: Any = None,
+    dtype: Any = None,
+    **options: Any,
+) -> Any:
+    """Client.probabilities, in the same way as `encode`."""
+    table, leading = _table(rows, encoding)
+    options["of"] = of
+    function = _function(client, "probabilities", table, encoding, qubits, dtype, options)
     return _rounded(_values(function, table, leading, weights), table, dtype)
 
 

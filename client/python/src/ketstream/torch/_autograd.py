@@ -132,7 +132,7 @@ class _Gradient(torch.autograd.Function):  # type: ignore[misc]
 
 
 class Values(_Call):
-    """States or expectations, of rows with the shape (..., values)."""
+    """States, expectations or probabilities, of rows with the shape (..., values)."""
 
     @staticmethod
     @untraced

@@ -1,5 +1,6 @@
 """The client's calls on tensors, as part of PyTorch's graph."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from ketstream._inputs.constants import leaves
 from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import as_numbers, in_order
 from ketstream._operations.catalogue import Encoding
+from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import as_list
+from ketstream._operations.template import MAX_QUBITS
 from ketstream._types import wire_type
 from ketstream.torch._autograd import Arguments, Matrix, Values
 from ketstream.torch._transforms import check_forward, never_compiled
@@ -78,6 +81,26 @@ def expect(
     rows = _as_tensor(rows, "rows")
     options["observables"] = as_list(observables)
     call = Arguments(client, "expect", encoding, qubits, dtype, options)
+    return Values.run(call, rows, _optional(weights, "weights"))
+
+
+@never_compiled
+def probabilities(
+    client: Client,
+    rows: Any,
+    encoding: Encoding,
+    qubits: int | None = None,
+    *,
+    of: int | Iterable[int] | None = None,
+    weights: Any = None,
+    dtype: Any = None,
+    **options: Any,
+) -> Any:
+    """Client.probabilities, in the same way as `encode`."""
+    check_forward(rows, weights)
+    rows = _as_tensor(rows, "rows")
+    options["of"] = measured_qubits(of, MAX_QUBITS) or None  # A trace reads it again.
+    call = Arguments(client, "probabilities", encoding, qubits, dtype, options)
     return Values.run(call, rows, _optional(weights, "weights"))
 
 
