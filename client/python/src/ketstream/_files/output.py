@@ -57,7 +57,7 @@ class Replacement:
 
 
 class Output(Replacement):
-    """For states, expectations or a matrix."""
+    """For states, real values for each row, or a matrix."""
 
     def __init__(
         self, path: str, inputs: Iterable[str], suffixes: Sequence[str] = (".npy", ".parquet")
@@ -76,7 +76,7 @@ class Output(Replacement):
         self,
         parts: Iterable[Array],
         description: Mapping[str, object] = {},
-        names: Sequence[str] = (),
+        names: Iterable[str] = (),
     ) -> None:
         """There is at least one part, and all have one width and type. `names` are for CSV."""
         with self.draft() as file:

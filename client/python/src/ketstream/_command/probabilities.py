@@ -1,0 +1,46 @@
+"""Compute the probabilities of measuring some qubits, in the states of a file's rows."""
+
+import argparse
+from collections.abc import Iterator
+
+from ketstream._client import Client
+from ketstream._command import rowwise, shared
+from ketstream._command.report import say
+from ketstream._files.output import Output
+from ketstream._operations.measured import basis_qubits_for, measured_qubits
+from ketstream._operations.template import MAX_QUBITS, state_type
+from ketstream._types import Array
+
+
+def qubit_list(text: str) -> list[int]:
+    return [int(each) for each in text.split(",")]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_arguments(parser, ".npy or .csv", reals=True)
+    parser.add_argument(
+        "--of", type=qubit_list, action="extend", metavar="A,B", help="the qubits; by default all"
+    )
+
+
+def run(client: Client, arguments: argparse.Namespace) -> None:
+    output = Output(arguments.output, shared.inputs_of(arguments), (".npy", ".csv"))
+    listed = measured_qubits(arguments.of, MAX_QUBITS)
+    arguments.dtype = state_type(arguments.dtype, for_reals=True)
+
+    def write(parts: Iterator[Array], qubits: int) -> None:
+        # A spreadsheet would turn a bare 01 into 1.
+        bits = len(listed) or qubits
+        output.write(parts, names=(f"|{outcome:0{bits}b}>" for outcome in range(1 << bits)))
+
+    read, about, qubits = rowwise.run(
+        client,
+        arguments,
+        MAX_QUBITS,
+        lambda template: template.probabilities(arguments.of),
+        write,
+        lambda parts: basis_qubits_for(parts, listed, MAX_QUBITS),
+    )
+    if not arguments.quiet:
+        summary = f"{read}, as the probabilities of {len(listed) or qubits} of {qubits} qubits"
+        say(f"{arguments.output}: {summary}; {about}")
