@@ -37,7 +37,7 @@ def main(preset: str) -> int:
     with zipfile.ZipFile(wheel) as package:
         package.extractall(BUNDLE / "python")
     others = shutil.ignore_patterns("__pycache__", "*.cc", "*.cu", "*.h", "CMakeLists.txt")
-    for folder in ["examples", "scripts", "tests"]:
+    for folder in ["benchmarks", "examples", "scripts", "tests"]:
         shutil.copytree(ROOT / folder, BUNDLE / folder, ignore=others)
     for file in ["LICENSE", "pyproject.toml"]:
         shutil.copy(ROOT / file, BUNDLE)

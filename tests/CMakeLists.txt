@@ -1,5 +1,4 @@
 find_package(GTest CONFIG REQUIRED)
-find_package(benchmark CONFIG REQUIRED)
 include(GoogleTest)
 
 add_library(ketstream_test_support STATIC
@@ -9,11 +8,6 @@ target_link_libraries(ketstream_test_support PUBLIC ketstream_cpu ketstream_oper
 if(KETSTREAM_CUDA)
   target_sources(ketstream_test_support PRIVATE
     support/cuda_backend.cc support/cuda_batch.cc support/squared_norm.cu)
-
-  add_executable(ketstream-kernel-benchmark benchmarks/floors.cu benchmarks/kernel_benchmark.cc)
-  target_link_libraries(ketstream-kernel-benchmark
-    PRIVATE ketstream_test_support benchmark::benchmark)
-  install(TARGETS ketstream-kernel-benchmark COMPONENT tests EXCLUDE_FROM_ALL)
 endif()
 # The oracle's values are finite, so its complex products need no NaN recovery.
 set_source_files_properties(reference/circuit_oracle.cc reference/oracle.cc
@@ -31,21 +25,26 @@ function(ketstream_test name)
 endfunction()
 
 ketstream_test(ketstream-kernel-tests SOURCES
-  kernels/blas_version_test.cc kernels/circuit_test.cc kernels/compiler_test.cc kernels/encodings_test.cc
-  kernels/faults_test.cc kernels/large_test.cc kernels/layered_passes_test.cc
-  kernels/residues_test.cc kernels/table_store_test.cc kernels/training_test.cc kernels/values_test.cc)
+  kernels/compiler/compiler_test.cc
+  kernels/cuda/blas_version_test.cc kernels/cuda/layered_passes_test.cc kernels/cuda/table_store_test.cc
+  kernels/encodings/encodings_test.cc kernels/encodings/faults_test.cc kernels/encodings/large_test.cc
+  kernels/encodings/values_test.cc
+  kernels/math/residues_test.cc
+  kernels/operations/circuit_test.cc kernels/operations/tiling_test.cc kernels/operations/training_test.cc)
 
 ketstream_test(ketstream-server-tests
-  SOURCES server/batch_stream_test.cc server/fair_queue_test.cc server/memory_pool_test.cc
-    server/memory_defaults_test.cc server/tiling_test.cc
+  SOURCES server/memory_defaults_test.cc server/service/batch_stream_test.cc
   LIBRARIES ketstream_server)
 
-ketstream_test(ketstream-runtime-tests SOURCES server/runtime_test.cc LIBRARIES ketstream_runtime)
+ketstream_test(ketstream-runtime-tests
+  SOURCES server/runtime/fair_queue_test.cc server/runtime/memory_pool_test.cc server/runtime/runtime_test.cc
+  LIBRARIES ketstream_runtime)
 if(KETSTREAM_SANITIZE STREQUAL thread)
+  ketstream_wrap_mutexes(ketstream-runtime-tests)
   ketstream_wrap_mutexes(ketstream-server-tests)
 elseif(KETSTREAM_SANITIZE MATCHES fuzzer)
   foreach(kind circuit stream)
-    add_executable(ketstream-${kind}-fuzzer server/${kind}_fuzzer.cc)
+    add_executable(ketstream-${kind}-fuzzer server/service/${kind}_fuzzer.cc)
     target_link_libraries(ketstream-${kind}-fuzzer
       PRIVATE ketstream_service ketstream_test_support GTest::gtest)
     target_link_options(ketstream-${kind}-fuzzer PRIVATE -fsanitize=fuzzer)

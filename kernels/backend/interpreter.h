@@ -27,7 +27,7 @@ namespace ketstream::kernels::circuit {
 // On a GPU it counts the bit rather than testing it. ptxas 13.0 to 13.4 merges plain tests of one
 // register's bits into R2P instructions, and can place one where it overwrites a predicate that is
 // still in use. That gave wrong gradients for controlled rotations on sm_90. A test in
-// tests/kernels/test_machine_code.py checks that the circuits' passes have no R2P.
+// tests/kernels/cuda/test_machine_code.py checks that the circuits' passes have no R2P.
 KETSTREAM_INTERPRETER bool HasBit(uint32_t mask, int bit) {
 #ifdef __CUDA_ARCH__
   uint32_t count = 0;

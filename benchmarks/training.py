@@ -12,9 +12,9 @@ import torch
 
 import ketstream
 import ketstream.torch
+from benchmarks.circuits import jax_state, pennylane_gates
+from benchmarks.timing import alone, best_seconds
 from scripts.local_server import LocalServer
-from tests.benchmarks.circuits import jax_state, pennylane_gates
-from tests.benchmarks.timing import alone, best_seconds
 from tests.conftest import has_gpu
 from tests.support.circuits import layers, weights_for
 

@@ -11,7 +11,7 @@
 #include "absl/log/check.h"
 #include "kernels/operations/operation.h"
 #include "kernels/operations/registry.h"
-#include "tests/benchmarks/floors.h"
+#include "benchmarks/floors.h"
 #include "tests/support/circuits.h"
 #include "tests/support/cuda_batch.h"
 

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "tests/server/stream_harness.h"
+#include "tests/server/service/stream_harness.h"
 #include "tests/support/batches.h"
 #include "tests/support/failing_device.h"
 

@@ -8,7 +8,7 @@
 
 #include "absl/log/check.h"
 #include "server/service/messages.h"
-#include "tests/server/stream_harness.h"
+#include "tests/server/service/stream_harness.h"
 
 namespace ketstream::server {
 namespace {

@@ -13,7 +13,7 @@ from sklearn.preprocessing import minmax_scale
 
 import ketstream.qiskit
 import ketstream.sklearn
-from tests.benchmarks.timing import alone, best_seconds
+from benchmarks.timing import alone, best_seconds
 
 
 def report(name, seconds):

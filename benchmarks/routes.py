@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 import ketstream
+from benchmarks.bench import bench
+from benchmarks.timing import alone
 from scripts.local_server import LocalServer
-from tests.benchmarks.bench import bench
-from tests.benchmarks.timing import alone
 
 ROWS = 64
 STEADY = ["--prefetch=32", "--duration=2s", "--warmup=2000"]

@@ -13,8 +13,8 @@ import time
 import numpy as np
 
 import ketstream
+from benchmarks.timing import alone, best_seconds
 from scripts.local_server import LocalServer
-from tests.benchmarks.timing import alone, best_seconds
 from tests.conftest import has_gpu
 from tests.support.circuits import layers, layers_states, weights_for
 

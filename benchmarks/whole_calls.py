@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import torch
 
 import ketstream
+from benchmarks.timing import alone, best_seconds
 from ketstream.torch import EncodedLoader
 from scripts.local_server import LocalServer
-from tests.benchmarks.timing import alone, best_seconds
 
 ROWS = 64
 PASSES = 9

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "server/service/doorbells.h"
-#include "tests/server/test_clock.h"
+#include "tests/server/service/test_clock.h"
 
 namespace ketstream::server {
 

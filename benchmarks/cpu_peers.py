@@ -14,9 +14,9 @@ from qiskit.circuit.library import zz_feature_map
 from qiskit.quantum_info import Statevector
 
 import ketstream
+from benchmarks.bench import bench
+from benchmarks.timing import alone, best_seconds
 from scripts.local_server import LocalServer
-from tests.benchmarks.bench import bench
-from tests.benchmarks.timing import alone, best_seconds
 
 CASES = list(itertools.product(["pennylane-iqp", "qiskit-zz"], [10, 16]))
 

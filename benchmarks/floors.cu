@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "tests/benchmarks/floors.h"
+#include "benchmarks/floors.h"
 
 namespace ketstream::testing {
 namespace {

@@ -10,8 +10,8 @@ import subprocess
 import torch
 
 import ketstream
+from benchmarks.timing import alone, best_seconds
 from scripts.local_server import BIN, LocalServer
-from tests.benchmarks.timing import alone, best_seconds
 
 QUBITS = [4, 10, 12, 16, 20, 24]
 ENCODINGS = ["amplitude", "basis", "angle", "phase", "iqp-z", "iqp"]
