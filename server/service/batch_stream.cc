@@ -23,8 +23,9 @@ void BatchStream::Start() { const Event event(*this, Thread::kTransport); }
 void BatchStream::OnRead(bool ok) {
   framing_.StartRequest(!ok);
   const Event event(*this, Thread::kTransport);
-  state_.OnRead(framing_.header() == nullptr && !framing_.has_data() &&
-                framing_.request().definition().data().empty());
+  const v1::Definition& piece = framing_.request().definition();
+  state_.OnRead(framing_.header() == nullptr && !framing_.has_data() && piece.number() == 0 &&
+                piece.data().empty());
 }
 
 void BatchStream::OnBadRead(absl::Status status) {

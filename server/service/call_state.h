@@ -36,7 +36,7 @@ class CallState {
 
   // `mid_batch` is whether a batch holds memory and lacks some of its rows.
   void SetInput(Input input, bool mid_batch);
-  // Only a read that brings a header or rows starts the stall clock again.
+  // Only a read that brings a header, rows or a part of a definition starts the stall clock again.
   void OnRead(bool is_empty) {
     input_ = Input::kReady;
     progressed_ = !is_empty;

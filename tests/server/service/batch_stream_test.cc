@@ -150,6 +150,26 @@ TEST(BatchStreamTest, OnlyAStreamThatHoldsMemoryStalls) {
   EXPECT_FALSE(idle.outcome());
 }
 
+TEST(BatchStreamTest, TimeBeforeADefinitionOpensIsNoStall) {
+  Harness harness;
+  TestClient client;
+  client.Start(harness.streams());
+  harness.clock().Pass(absl::Seconds(100));
+  v1::EncodeRequest opening;
+  opening.mutable_definition()->set_number(1);
+  opening.mutable_definition()->set_size(100);
+  client.Send(opening);
+  while (!client.is_read()) std::this_thread::yield();
+
+  harness.clock().Pass(absl::Seconds(59));
+  client.stream().EndIfStalled();
+  EXPECT_FALSE(client.outcome());
+  harness.clock().Pass(absl::Seconds(2));
+  client.stream().EndIfStalled();
+  Outcomes(client);
+  EXPECT_EQ(DetailsOf(client.outcome().value_or(absl::OkStatus())).cause, Cause::kStalled);
+}
+
 TEST(BatchStreamTest, DrainingFinishesTheBatchThatHasStarted) {
   Harness harness;
   TestClient client;
