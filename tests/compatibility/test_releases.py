@@ -86,6 +86,9 @@ def test_todays_clients_work_with_the_released_server(release, tmp_path):
             x[:, 0] = 0, 1, 2
             for start in [0, 1]:
                 assert np.array_equal(client.encode(x[start:], "basis", 2), np.eye(4)[start:3])
+            with pytest.raises(ketstream.Error, match="no operation 'probabilities'") as raised:
+                client.probabilities(x, "angle")
+            assert raised.value.cause == "old_server"
 
 
 @pytest.mark.long
