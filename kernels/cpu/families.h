@@ -2,10 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 
-#include "common/sizes.h"
 #include "kernels/cpu/backend.h"
 
 namespace ketstream::kernels::cpu {

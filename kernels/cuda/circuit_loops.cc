@@ -1,7 +1,6 @@
 // Groups a batch's rows for a circuit, and lays out its scratch.
 #include <algorithm>
 
-#include "absl/status/status_macros.h"
 #include "common/sizes.h"
 #include "kernels/backend/stages.h"
 #include "kernels/cuda/backend.h"

@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/runtime/types.h"

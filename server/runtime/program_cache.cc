@@ -3,7 +3,6 @@
 #include <format>
 
 #include "absl/status/status_macros.h"
-#include "absl/time/clock.h"
 #include "common/error.h"
 
 namespace ketstream::server {

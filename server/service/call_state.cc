@@ -2,8 +2,6 @@
 
 #include <format>
 
-#include "common/error.h"
-
 namespace ketstream::server {
 
 CallState::Action CallState::Next(const Replies& replies, absl::Time now) {

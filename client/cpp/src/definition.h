@@ -1,7 +1,6 @@
 // A circuit on its way to a server, which each link sends only once.
 #pragma once
 
-#include <algorithm>
 #include <array>
 
 #include "ketstream/client.h"

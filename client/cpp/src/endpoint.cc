@@ -4,7 +4,6 @@
 
 #include <regex>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/src/backoff.h"

@@ -1,7 +1,5 @@
 #include "client/cpp/src/gpu.h"
 
-#include <cstring>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"

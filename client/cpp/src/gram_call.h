@@ -2,8 +2,6 @@
 // tiles.
 #pragma once
 
-#include <vector>
-
 #include "client/cpp/src/stream_state.h"
 #include "ketstream/gram.h"
 

@@ -11,7 +11,6 @@
 #include "client/cpp/src/copy.h"
 #include "client/cpp/src/doorbell.h"
 #include "client/cpp/src/fork.h"
-#include "client/cpp/src/headers.h"
 
 namespace ketstream::client {
 namespace {

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <thread>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
