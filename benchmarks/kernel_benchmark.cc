@@ -9,9 +9,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
+#include "benchmarks/floors.h"
 #include "kernels/operations/operation.h"
 #include "kernels/operations/registry.h"
-#include "benchmarks/floors.h"
 #include "tests/support/circuits.h"
 #include "tests/support/cuda_batch.h"
 
@@ -173,7 +173,7 @@ void RunTraining(benchmark::State& state, int qubits, ScalarType output,
   for (uint32_t q = 0; std::cmp_less(q, qubits); ++q) observables.push_back({{1, "Z", {q}}});
   const Task task = *operation->check(*MakePlan(batch.request), {observables, true});
   const auto procedure = std::get<kernels::Operation::PlanGroups>(operation->plan)(
-      gpu, task, gpu.jobs().group_bytes());
+      gpu, task, gpu.traits().group_bytes);
   CHECK_EQ(procedure->group_rows(), task.plan.shape.rows);
   CudaBatch memory(batch.Bytes(), task.inputs.bytes(), task.outputs.bytes(),
                    procedure->scratch_bytes());

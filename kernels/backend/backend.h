@@ -7,15 +7,14 @@
 
 #include <cstddef>
 
+#include "kernels/backend/job.h"
 #include "kernels/backend/loop.h"
 #include "kernels/backend/memory.h"
+#include "kernels/backend/primitives.h"
 #include "kernels/encodings/program.h"
 #include "kernels/math/features.h"
 
 namespace ketstream::kernels {
-
-class JobRunner;
-struct Measure;
 
 // Addresses in the backend's own memory, each aligned to its elements. After a fault the output is
 // unspecified.
@@ -23,8 +22,14 @@ struct Arrays {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   std::byte* scratch = nullptr;
-  // Only where JobRunner::MeasuresOnChip. WriteStates then measures, and leaves the output alone.
+  // Only where Backend::MeasuresOnChip. WriteStates then measures, and leaves the output alone.
   const Measure* measure = nullptr;
+};
+
+// What one of a job's indices takes, from which a backend estimates its time.
+struct Effort {
+  double bytes = 0;
+  double flops = 0;
 };
 
 // Making a loop reads no array. Loops must not outlive their backend. Thread-safe.
@@ -35,12 +40,15 @@ class Backend {
     Space space;
     // The most work in one tile of a Gram matrix. Smaller tiles reach the client sooner.
     double tile_flops;
+    // Measure and BackwardPass give one partial sum for each 2^this of a row's amplitudes.
+    int summed_qubits;
+    // The scratch with which a group of rows runs best.
+    uint64_t group_bytes;
   };
 
   virtual ~Backend() = default;
 
   virtual Traits traits() const = 0;
-  virtual const JobRunner& jobs() const = 0;
 
   // The scratch that WriteStates needs.
   virtual uint64_t ScratchBytes(const Plan& plan) const = 0;
@@ -57,6 +65,24 @@ class Backend {
   virtual Loops WriteFeatures(const Plan& plan, const Features& features,
                               const Arrays& arrays) const = 0;
   virtual Loops WriteTile(const MatrixTile& tile) const = 0;
+
+  // Copies host memory, which `owner` keeps alive, to the backend's.
+  virtual Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+                      std::byte* to) const = 0;
+
+  // Returns where kernels find some of a program's `tables`, and adds to `loops` any copy that they
+  // need. A backend keeps the tables for as long as the program lives, if it has room. Otherwise
+  // they go to `spare`, in the scratch.
+  virtual const std::byte* Prepare(const std::shared_ptr<const Program>& program,
+                                   std::span<const std::byte> tables, std::byte* spare,
+                                   Loops& loops) const = 0;
+
+  virtual Loop Run(Job job, int64_t indices, Effort effort) const = 0;
+  virtual Loop Run(const Measure& measure, int64_t shares, Effort effort) const = 0;
+  virtual Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const = 0;
+
+  // Whether WriteStates can do a Measure itself, while the plan's states are on the chip.
+  virtual bool MeasuresOnChip(const Plan& plan) const = 0;
 };
 
 // The cheapest features for a plan, with no moduli, on a backend where a chain's flops take

@@ -47,7 +47,7 @@ struct OnStates {
 };
 
 // Measures the terms. Output k is the observable k after that of the first term. A backend adds up
-// the shares of 2^summed_qubits() amplitudes into each partial sum.
+// the shares of 2^summed_qubits amplitudes into each partial sum.
 struct Measure {
   OnStates on;
   PartialSums partial_sums;

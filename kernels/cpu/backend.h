@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "common/thread_pool.h"
-#include "kernels/backend/job_runner.h"
+#include "kernels/backend/backend.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -13,7 +13,7 @@ struct Context : kernels::Context {
 };
 
 // A stretch of a loop has finished when its `run` returns.
-class Backend : public kernels::Backend, private JobRunner {
+class Backend : public kernels::Backend {
  public:
   explicit Backend(int threads) : pool_(threads) {}
 
@@ -25,12 +25,9 @@ class Backend : public kernels::Backend, private JobRunner {
   Loops WriteFeatures(const Plan& plan, const Features& features,
                       const Arrays& arrays) const override;
   Loops WriteTile(const MatrixTile& tile) const override;
-  Traits traits() const override { return {Space::kHost, 0x1p36}; }
-  const JobRunner& jobs() const override { return *this; }
-
- private:
-  int summed_qubits() const override { return circuit::kTileBits; }
-  uint64_t group_bytes() const override { return pool_.threads() * (uint64_t{2} << 20U); }
+  Traits traits() const override {
+    return {Space::kHost, 0x1p36, circuit::kTileBits, pool_.threads() * (uint64_t{2} << 20U)};
+  }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
   // The CPU reads the program's own tables.
@@ -44,6 +41,7 @@ class Backend : public kernels::Backend, private JobRunner {
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   bool MeasuresOnChip(const Plan& /*plan*/) const override { return false; }
 
+ private:
   mutable ThreadPool pool_;
 };
 

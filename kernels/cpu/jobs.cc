@@ -1,4 +1,4 @@
-// The JobRunner on the CPU.
+// Shares jobs, uploads and the primitives among the CPU's threads.
 #include <algorithm>
 
 #include "kernels/cpu/circuit_tiles.h"

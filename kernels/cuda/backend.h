@@ -2,9 +2,9 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "kernels/backend/job_runner.h"
+#include "kernels/backend/backend.h"
 #include "kernels/cuda/blas.h"
-#include "kernels/cuda/encode.h"
+#include "kernels/cuda/jobs.h"
 #include "kernels/cuda/table_store.h"
 
 namespace ketstream::kernels::cuda {
@@ -22,7 +22,7 @@ struct Context : kernels::Context {
 // first batch, once. A unit is a whole launch. Unlike on the CPU, that is short enough: a pass over
 // the longest row takes about 12 ms on an H100, and a stream of higher priority gets in between its
 // blocks.
-class Backend : public kernels::Backend, private JobRunner {
+class Backend : public kernels::Backend {
  public:
   // The card's peak speeds, for each second.
   struct Speeds {
@@ -50,12 +50,9 @@ class Backend : public kernels::Backend, private JobRunner {
                       const Arrays& arrays) const override;
   Loops WriteTile(const MatrixTile& tile) const override;
   // The flops are those of a full tile of 16-qubit states.
-  Traits traits() const override { return {Space::kDevice, 0x1p39}; }
-  const JobRunner& jobs() const override { return *this; }
-
- private:
-  int summed_qubits() const override;
-  uint64_t group_bytes() const override { return uint64_t{768} << 20U; }
+  Traits traits() const override {
+    return {Space::kDevice, 0x1p39, kSummedQubits, uint64_t{768} << 20U};
+  }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
   const std::byte* Prepare(const std::shared_ptr<const Program>& program,
@@ -66,6 +63,7 @@ class Backend : public kernels::Backend, private JobRunner {
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   bool MeasuresOnChip(const Plan& plan) const override;
 
+ private:
   Backend(DeviceLimits limits, Speeds speeds, double launch_seconds,
           std::shared_ptr<TableStore> tables)
       : limits_(limits),

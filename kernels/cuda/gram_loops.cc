@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "absl/status/status_macros.h"
+#include "kernels/backend/sequence.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/gram.h"
 #include "kernels/cuda/status.h"

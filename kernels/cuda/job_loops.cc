@@ -1,15 +1,12 @@
-// The JobRunner on a GPU: it cuts jobs and uploads into launches.
+// Cuts jobs and uploads into launches on a GPU.
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
 #include "kernels/compiler/compiled.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/cuda/jobs.h"
 #include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
-
-int Backend::summed_qubits() const { return kSummedQubits; }
 
 bool Backend::MeasuresOnChip(const Plan& plan) const {
   const auto* family = std::get_if<Interpreted>(&plan.family());

@@ -75,7 +75,29 @@ class FailingDevice : public server::Device, private kernels::Backend {
                                const kernels::Arrays& arrays) const override {
     return Sabotaged(plan, real_->backend().WriteFeatures(plan, features, arrays));
   }
-  const kernels::JobRunner& jobs() const override { return real_->backend().jobs(); }
+  kernels::Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
+                       std::byte* to) const override {
+    return real_->backend().Upload(std::move(owner), bytes, to);
+  }
+  const std::byte* Prepare(const std::shared_ptr<const kernels::Program>& program,
+                           std::span<const std::byte> tables, std::byte* spare,
+                           kernels::Loops& loops) const override {
+    return real_->backend().Prepare(program, tables, spare, loops);
+  }
+  kernels::Loop Run(kernels::Job job, int64_t indices, kernels::Effort effort) const override {
+    return real_->backend().Run(std::move(job), indices, effort);
+  }
+  kernels::Loop Run(const kernels::Measure& measure, int64_t shares,
+                    kernels::Effort effort) const override {
+    return real_->backend().Run(measure, shares, effort);
+  }
+  kernels::Loop Run(const kernels::BackwardPass& pass, int64_t tiles,
+                    kernels::Effort effort) const override {
+    return real_->backend().Run(pass, tiles, effort);
+  }
+  bool MeasuresOnChip(const kernels::Plan& plan) const override {
+    return real_->backend().MeasuresOnChip(plan);
+  }
   kernels::Loops WriteTile(const kernels::MatrixTile& tile) const override {
     return real_->backend().WriteTile(tile);
   }

@@ -48,7 +48,7 @@ class ChainExpectations : public Procedure {
     const ChainTerms& terms = *observables_->in_chain;
     std::byte* const scratch = arrays.scratch;
     const Arrays own = {arrays.input + first_row * shape.row_bytes(), scratch + at_.sites, scratch};
-    Sequence sequence(backend_.jobs());
+    Sequence sequence(backend_);
     if (first_row == 0) {
       sequence.Upload(observables_, terms.terms, scratch + at_.terms);
       sequence.Upload(observables_, terms.letters, scratch + at_.letters);
@@ -56,7 +56,7 @@ class ChainExpectations : public Procedure {
       sequence.Upload(observables_, observables_->bounds, scratch + at_.bounds);
     }
     // So that an encoding's bad value has the same error as it has for states.
-    sequence.Add(CheckValues(backend_.jobs(), plan, own));
+    sequence.Add(CheckValues(backend_, plan, own));
     basis_ != nullptr ? MeasureInBasis(plan, own, sequence) : MeasureInChain(plan, own, sequence);
 
     const int64_t count = observables_->count;
@@ -83,7 +83,7 @@ class ChainExpectations : public Procedure {
     const auto numbers = [&](uint64_t offset) {
       return reinterpret_cast<Complex<double>*>(scratch + offset);
     };
-    sequence.Add(chain::WriteSites(backend_.jobs(), plan, arrays));
+    sequence.Add(chain::WriteSites(backend_, plan, arrays));
     const chain::Environments all = {{numbers(at_.sites), shape.qubits, bond_},
                                      numbers(at_.environments)};
     const Effort effort = {64.0 * bond_, 100 + 64.0 * bond_ * bond_};

@@ -14,8 +14,8 @@ class Expectations : public Procedure {
       : backend_(backend),
         task_(std::move(task)),
         observables_(std::any_cast<std::shared_ptr<const Observables>>(task_.checked)),
-        on_chip_(observables_->chunks.size() == 1 && backend.jobs().MeasuresOnChip(task_.plan)),
-        sums_in_row_(SumsInRow(backend.jobs(), task_.plan.shape.qubits)) {
+        on_chip_(observables_->chunks.size() == 1 && backend.MeasuresOnChip(task_.plan)),
+        sums_in_row_(SumsInRow(backend, task_.plan.shape.qubits)) {
     const Shape& shape = task_.plan.shape;
     const uint64_t state_bytes = on_chip_ ? 0 : shape.state_bytes();
     const uint64_t sum_bytes = sizeof(double) * sums_in_row_ *
@@ -38,7 +38,7 @@ class Expectations : public Procedure {
     const Observables& observables = *observables_;
     Arrays own = {arrays.input + first_row * shape.row_bytes(), arrays.scratch + states_,
                   arrays.scratch};
-    Sequence sequence(backend_.jobs());
+    Sequence sequence(backend_);
     if (first_row == 0) {
       sequence.Upload(observables_, observables.terms, arrays.scratch + terms_);
       sequence.Upload(observables_, observables.bounds, arrays.scratch + bounds_);

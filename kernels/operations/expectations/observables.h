@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/backend/job_runner.h"
 #include "kernels/backend/paulis.h"
+#include "kernels/backend/sequence.h"
 #include "kernels/operations/expectations/chain_jobs.h"
 #include "kernels/operations/operation.h"
 #include "kernels/operations/shared/total_jobs.h"

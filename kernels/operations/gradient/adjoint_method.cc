@@ -29,7 +29,6 @@ class Gradient : public Procedure {
  public:
   Gradient(const Backend& backend, Task task, uint64_t group_bytes)
       : backend_(backend),
-        jobs_(backend.jobs()),
         task_(std::move(task)),
         pullback_(std::any_cast<const Pullback&>(task_.checked)),
         adjoint_(*task_.plan.program->adjoint),
@@ -52,7 +51,7 @@ class Gradient : public Procedure {
       return reinterpret_cast<double*>(scratch + offset);
     };
     const std::byte* rows = arrays.input + first_row * shape.row_bytes();
-    Sequence sequence(jobs_);
+    Sequence sequence(backend_);
     const std::byte* code = sequence.Prepare(plan, adjoint_.inverse().tables(), scratch + at_.code);
     const std::byte* adjoint = sequence.Prepare(plan, adjoint_.tables(), scratch + at_.adjoint);
     const GradientGroup group = {{.shape = shape,
@@ -109,7 +108,7 @@ class Gradient : public Procedure {
     }
     const int64_t tiles = circuit::TilesInRow(shape.qubits);
     const uint64_t tile_bytes =
-        sizeof(double) * pass_probes * SumsInRow(jobs_, shape.qubits) / tiles;
+        sizeof(double) * pass_probes * SumsInRow(backend_, shape.qubits) / tiles;
     piece_tiles_ = std::min(tiles, static_cast<int64_t>(std::bit_floor(kPieceBytes / tile_bytes)));
     const uint64_t projected = start_ != nullptr ? 2 * sizeof(double) * ProjectionSums() : 0;
 
@@ -207,16 +206,16 @@ class Gradient : public Procedure {
         .coefficients = scratch + at_.coefficients,
         .partial_sums = {
             reinterpret_cast<double*>(scratch + at_.partial_sums),
-            SumsInRow(jobs_, shape.qubits) * piece_tiles_ / circuit::TilesInRow(shape.qubits),
+            SumsInRow(backend_, shape.qubits) * piece_tiles_ / circuit::TilesInRow(shape.qubits),
             outputs}};
     const auto amplitudes =
         static_cast<double>(1 << std::min(circuit::PaddedQubits(shape.qubits), circuit::kTileBits));
-    Sequence sequence(jobs_);
+    Sequence sequence(backend_);
     sequence.Add(backward, shape.rows * piece_tiles_,
                  {4 * amplitudes * static_cast<double>(SizeOf(shape.output)),
                   72 * amplitudes * size_.pass_gates +
                       200 * size_.pass_factors / static_cast<double>(piece_tiles_)});
-    Sequence totals(jobs_);
+    Sequence totals(backend_);
     AddTotals(totals,
               {backward.partial_sums,
                {group.elements + probes.begin * shape.rows, ScalarType::kFloat64},
@@ -245,7 +244,6 @@ class Gradient : public Procedure {
   }
 
   const Backend& backend_;
-  const JobRunner& jobs_;
   const Task task_;
   const Pullback& pullback_;
   const circuit::Adjoint& adjoint_;

@@ -7,7 +7,7 @@
 
 #include <functional>
 
-#include "kernels/backend/job_runner.h"
+#include "kernels/backend/sequence.h"
 #include "kernels/operations/gradient/jobs.h"
 #include "kernels/operations/operation.h"
 

@@ -213,7 +213,7 @@ void GramWork::PlanCheck(Agenda& agenda) {
   const Plan strip = plan().WithRows(std::min(unchecked_, chosen_.strip_rows));
   unchecked_ -= strip.shape.rows;
   const Arrays arrays = {Stage(own_, *checking_, strip, agenda), nullptr, At(chosen_.scratch)};
-  if (is_placed_) agenda.Run(CheckValues(backend_.jobs(), strip, arrays));
+  if (is_placed_) agenda.Run(CheckValues(backend_, strip, arrays));
   if (std::holds_alternative<Interpreted>(strip.family()))
     agenda.Run(backend_.CheckAngles(strip, arrays));
 }
@@ -230,7 +230,7 @@ void GramWork::PlanStrip(const Operand& side, int64_t first, int count, std::byt
                          Agenda& agenda) const {
   const Plan strip = side.plan.WithRows(count);
   const Arrays arrays = {Stage(side, first, strip, agenda), features, At(chosen_.scratch)};
-  agenda.Run(own_.features.bond > 0 ? chain::WriteSites(backend_.jobs(), strip, arrays)
+  agenda.Run(own_.features.bond > 0 ? chain::WriteSites(backend_, strip, arrays)
                                     : backend_.WriteFeatures(strip, own_.features, arrays));
 }
 

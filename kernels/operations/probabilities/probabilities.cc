@@ -76,7 +76,7 @@ class Probabilities : public Procedure {
     job.states = {arrays.scratch + states_, shape.output};
     job.partial_sums.first = reinterpret_cast<double*>(arrays.scratch + partial_sums_);
     job.out = {task_.outputs.RowAt(arrays.output, 0, first_row), EntryType(shape)};
-    Sequence sequence(backend_.jobs());
+    Sequence sequence(backend_);
     sequence.Add(backend_.WriteStates(plan, {task_.inputs.RowAt(arrays.input, 0, first_row),
                                              arrays.scratch + states_, arrays.scratch}));
     const auto summed = static_cast<double>(1 << (shape.qubits - job.other_qubits));

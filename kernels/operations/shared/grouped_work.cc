@@ -3,7 +3,7 @@
 #include <format>
 
 #include "absl/strings/str_join.h"
-#include "kernels/backend/job_runner.h"
+#include "kernels/backend/sequence.h"
 #include "kernels/encodings/fault.h"
 
 namespace ketstream::kernels {
@@ -21,7 +21,7 @@ GroupedWork::GroupedWork(const Backend& backend, const Task& task, Places places
   AddHeld(task.checked_bytes, layout_);
   // Groups that take less than this are slow, and save too little.
   constexpr uint64_t kSmallBytes = uint64_t{256} << 10U;
-  for (uint64_t bytes = backend.jobs().group_bytes();; bytes /= 4) {
+  for (uint64_t bytes = backend.traits().group_bytes;; bytes /= 4) {
     std::unique_ptr<Procedure> procedure = plan(backend, task, bytes);
     const uint64_t scratch = procedure->scratch_bytes();
     const bool is_least = !procedure->can_shrink() || std::min(scratch, bytes) <= kSmallBytes;

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/backend/job_runner.h"
+#include "kernels/backend/sequence.h"
 #include "kernels/operations/operation.h"
 #include "kernels/operations/shared/total_jobs.h"
 
@@ -18,8 +18,8 @@ inline int64_t RowsInGroup(const Shape& shape, uint64_t group_bytes, uint64_t ro
                             : CeilDiv(shape.rows, CeilDiv(shape.rows, most));
 }
 
-inline int64_t SumsInRow(const JobRunner& jobs, int qubits) {
-  return int64_t{1} << std::max(qubits - jobs.summed_qubits(), 0);
+inline int64_t SumsInRow(const Backend& backend, int qubits) {
+  return int64_t{1} << std::max(qubits - backend.traits().summed_qubits, 0);
 }
 
 // Folds partial sums until one thread can add up what is left of each output, and returns those.

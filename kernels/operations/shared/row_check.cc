@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/backend/job_runner.h"
+#include "kernels/backend/sequence.h"
 #include "kernels/operations/shared/row_check_jobs.h"
 
 namespace ketstream::kernels {
@@ -22,9 +22,9 @@ void VisitCheck(const Plan& plan, const void* input, Visit visit) {
 
 }  // namespace
 
-Loops CheckValues(const JobRunner& jobs, const Plan& plan, const Arrays& arrays) {
+Loops CheckValues(const Backend& backend, const Plan& plan, const Arrays& arrays) {
   const Shape& shape = plan.shape;
-  Sequence sequence(jobs);
+  Sequence sequence(backend);
   VisitCheck(plan, arrays.input, [&](const auto& check) {
     sequence.Add(check, shape.rows * check.in_row(), {8, 500});
   });

@@ -9,7 +9,7 @@ namespace ketstream::kernels {
 
 // Checks rows that are in a region, as loops for an engine. It leaves out a circuit's angles, and
 // needs a byte of scratch for each row.
-Loops CheckValues(const JobRunner& jobs, const Plan& plan, const Arrays& arrays);
+Loops CheckValues(const Backend& backend, const Plan& plan, const Arrays& arrays);
 
 class RowCheck {
  public:

@@ -25,13 +25,13 @@ struct Layout {
 
 uint64_t ScratchBytes(const Plan& plan) { return Layout(plan).offsets.end(); }
 
-Loops WriteSites(const JobRunner& jobs, const Plan& plan, const Arrays& arrays) {
+Loops WriteSites(const Backend& backend, const Plan& plan, const Arrays& arrays) {
   const Shape& shape = plan.shape;
   const Chain& chain = *plan.program->chain;
   const circuit::Compiled& compiled = *chain.angles();
   const Layout at(plan);
   std::byte* const scratch = arrays.scratch;
-  Sequence sequence(jobs);
+  Sequence sequence(backend);
   const std::byte* tables = sequence.Prepare(plan, chain.tables(), scratch);
   const std::byte* code = sequence.Prepare(plan, compiled.tables(), scratch + at.code);
   sequence.Upload(plan.weights, plan.weight_values(), scratch + at.weights);
