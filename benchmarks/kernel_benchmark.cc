@@ -10,8 +10,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
 #include "benchmarks/floors.h"
-#include "kernels/operations/operation.h"
 #include "kernels/operations/registry.h"
+#include "kernels/operations/shared/procedure.h"
 #include "tests/support/circuits.h"
 #include "tests/support/cuda_batch.h"
 

@@ -99,24 +99,11 @@ struct Task {
   uint64_t checked_bytes = 0;
 };
 
-// A way to do a task within some scratch. It takes the rows in groups, one after another.
-class Procedure {
- public:
-  virtual ~Procedure() = default;
-
-  virtual uint64_t scratch_bytes() const = 0;
-  virtual int64_t group_rows() const = 0;
-  // Whether smaller groups would need less scratch.
-  virtual bool can_shrink() const { return group_rows() > 1; }
-
-  // `arrays` are the whole task's. Faults count their rows from `first_row`. A task with no rows
-  // has one group.
-  virtual Loops GroupAt(int64_t first_row, const Arrays& arrays) const = 0;
-};
+class Procedure;
 
 struct Operation {
-  // Most operations treat each row by itself, and only say how a group of rows is done. A group
-  // gets about `group_bytes` of scratch, and at least one row.
+  // Most operations treat each row by itself, and only say how a group of rows is done, as
+  // shared/procedure.h explains. A group gets about `group_bytes` of scratch, and at least one row.
   using PlanGroups = std::unique_ptr<Procedure> (*)(const Backend& backend, const Task& task,
                                                     uint64_t group_bytes);
   // The others lay out their own memory and parts.
@@ -128,9 +115,5 @@ struct Operation {
   absl::StatusOr<Task> (*check)(Plan plan, const Arguments& arguments);
   std::variant<PlanGroups, PlanWhole> plan;
 };
-
-// `task` is from the operation's check.
-std::shared_ptr<Work> PlanWork(const Operation& operation, const Backend& backend, const Task& task,
-                               Places places);
 
 }  // namespace ketstream::kernels

@@ -2,6 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
+#include "kernels/operations/shared/grouped_work.h"
 
 namespace ketstream::server {
 namespace {
@@ -42,7 +43,11 @@ absl::StatusOr<std::shared_ptr<Work>> Runtime::Prepare(Request request, FindArra
       auto plan, kernels::Bind(std::move(request.program), request.batch, programs_.plan_limits()));
   ABSL_ASSIGN_OR_RETURN(auto task, operation.check(std::move(plan), request.arguments));
   ABSL_ASSIGN_OR_RETURN(auto places, arrays(task));
-  return PlanWork(operation, request.engine->device().backend(), task, std::move(places));
+  const kernels::Backend& backend = request.engine->device().backend();
+  if (const auto* whole = std::get_if<kernels::Operation::PlanWhole>(&operation.plan))
+    return (*whole)(backend, task, std::move(places));
+  return std::make_shared<kernels::GroupedWork>(
+      backend, task, std::move(places), std::get<kernels::Operation::PlanGroups>(operation.plan));
 }
 
 absl::StatusOr<std::shared_ptr<Work>> Runtime::Submit(Request request, FindArrays arrays,

@@ -8,6 +8,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/encodings/fault.h"
 #include "kernels/math/norm.h"
+#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::testing {
 namespace {

@@ -58,6 +58,11 @@ struct Observables {
   std::vector<Chunk> chunks;
 };
 
+// For a task of the operation `expectations`.
+inline std::shared_ptr<const Observables> ObservablesOf(const Task& task) {
+  return std::any_cast<std::shared_ptr<const Observables>>(task.checked);
+}
+
 // What a chunk takes for one share of a state.
 inline Effort EffortOf(const Observables::Chunk& chunk, ScalarType states) {
   return {16.0 * static_cast<double>(SizeOf(states)) * (1 + chunk.moves),

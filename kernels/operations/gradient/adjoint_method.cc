@@ -5,15 +5,14 @@
 
 #include "common/error.h"
 #include "kernels/compiler/adjoint.h"
-#include "kernels/operations/shared/groups.h"
 
 namespace ketstream::kernels {
 namespace {
 
 using What = RowArithmetic::What;
 
-// A longer row's pass goes in pieces, so that its partial sums take no more than this.
-constexpr uint64_t kPieceBytes = uint64_t{32} << 20U;
+// A longer row's pass goes in pieces, so that it has no more partial sums than this.
+constexpr int64_t kPieceSums = 1 << 22;
 // The weights' partial sums are about this many in all, and at most kMostWeightSums for each.
 constexpr int64_t kWeightSums = 1 << 18;
 constexpr int64_t kMostWeightSums = Fold::kWidth * Fold::kWidth;
@@ -27,158 +26,101 @@ const Normalise* NormaliseOf(const Plan& plan) {
 
 class Gradient : public Procedure {
  public:
-  Gradient(const Backend& backend, Task task, uint64_t group_bytes)
-      : backend_(backend),
-        task_(std::move(task)),
-        pullback_(std::any_cast<const Pullback&>(task_.checked)),
-        adjoint_(*task_.plan.program->adjoint),
-        size_(adjoint_.inverse().size()),
-        start_(has_row_gradient() ? NormaliseOf(task_.plan) : nullptr),
-        weights_(static_cast<int64_t>(size_.weights)),
-        weight_sums_(
-            std::min({task_.plan.shape.rows, kMostWeightSums, kWeightSums / (weights_ + 1)})) {
-    LayOut(group_bytes);
-  }
-
-  uint64_t scratch_bytes() const override { return offsets_.end(); }
-  int64_t group_rows() const override { return rows_; }
-
-  Loops GroupAt(int64_t first_row, const Arrays& arrays) const override {
-    const Plan plan = task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row));
-    const Shape& shape = plan.shape;
-    std::byte* const scratch = arrays.scratch;
-    const auto numbers = [&](uint64_t offset) {
-      return reinterpret_cast<double*>(scratch + offset);
-    };
-    const std::byte* rows = arrays.input + first_row * shape.row_bytes();
-    Sequence sequence(backend_);
-    const std::byte* code = sequence.Prepare(plan, adjoint_.inverse().tables(), scratch + at_.code);
-    const std::byte* adjoint = sequence.Prepare(plan, adjoint_.tables(), scratch + at_.adjoint);
-    const GradientGroup group = {{.shape = shape,
-                                  .code = adjoint_.inverse().At(code, numbers(at_.weights)),
-                                  .adjoint = adjoint_.At(adjoint),
-                                  .states = {scratch + at_.states, shape.output},
-                                  .cotangents = {scratch + at_.cotangents, shape.output},
-                                  .values = numbers(at_.values)},
-                                 {const_cast<std::byte*>(rows), shape.input},
-                                 {numbers(at_.sizes)},
-                                 numbers(at_.elements),
-                                 numbers(at_.gradients)};
-    const PartialSums weight_sums = {numbers(at_.weight_sums), weight_sums_, weights_};
-    if (first_row == 0) {
-      sequence.Upload(plan.weights, plan.weight_values(), scratch + at_.weights);
-      if (pullback_.terms) sequence.Upload(pullback_.terms, *pullback_.terms, scratch + at_.terms);
-    }
-    if (shape.rows > 0) {
-      sequence.Add(backend_.WriteStates(plan, {rows, scratch + at_.states, scratch}));
-      const std::byte* given = task_.inputs.RowAt(arrays.input, 1, first_row);
-      const auto* terms =
-          pullback_.terms ? reinterpret_cast<const PauliTerm*>(scratch + at_.terms) : nullptr;
-      AddSizes(shape, given, terms, scratch, sequence);
-      pullback_.apply(group, given, terms, sequence);
-      AddGradients(group, scratch, sequence);
-      const int64_t reached = std::min(weight_sums_, shape.rows);
-      const auto each = static_cast<double>(CeilDiv(shape.rows, reached));
-      sequence.Add(AddUpWeights{group, first_row, weight_sums}, reached * weights_,
-                   {16 + 8 * each, 100 + 4 * each});
-    }
-    if (has_row_gradient())
-      AddRowGradient(group, task_.outputs.RowAt(arrays.output, 1, first_row), scratch, sequence);
-    if (first_row + shape.rows == task_.plan.shape.rows) {
-      AddTotals(sequence, {weight_sums, {arrays.output, ScalarType::kFloat64}, 0, 1}, 1);
-      // The padding would otherwise hold whatever the memory had before.
-      if (has_row_gradient() && weights_ % 2 != 0) {
-        const AnyArray padding = {arrays.output + sizeof(double) * weights_, ScalarType::kFloat64};
-        AddTotals(sequence, {{.outputs = 1}, padding}, 1);
-      }
-    }
-    return std::move(sequence).Finish();
+  Gradient(const Backend& backend, const Task& task, uint64_t group_bytes)
+      : Procedure(backend, task) {
+    const bool is_in_pieces = piece_tiles_ < circuit::TilesInRow(whole().qubits);
+    LayOut(is_in_pieces ? 1 : RowsWithin(group_bytes, whole().qubits));
   }
 
  private:
-  bool has_row_gradient() const { return task_.outputs.arrays.size() > 1; }
-
-  void LayOut(uint64_t group_bytes) {
-    const Shape& shape = task_.plan.shape;
-    uint64_t probes = 0;
-    uint64_t pass_probes = 1;
-    for (const auto [begin, end] : adjoint_.probes()) {
-      probes = end;
-      pass_probes = std::max<uint64_t>(pass_probes, end - begin);
+  void AddLoops(Group& group) const override {
+    const Shape& shape = group.plan.shape;
+    const std::byte* code = group.Prepare(group.plan, adjoint_.inverse().tables(), group[code_]);
+    const std::byte* adjoint = group.Prepare(group.plan, adjoint_.tables(), group[adjoint_code_]);
+    const GradientGroup rows = {{.shape = shape,
+                                 .code = adjoint_.inverse().At(code, group[weight_values_]),
+                                 .adjoint = adjoint_.At(adjoint),
+                                 .states = {group[states_], shape.output},
+                                 .cotangents = {group[cotangents_], shape.output},
+                                 .values = group[values_]},
+                                {const_cast<std::byte*>(group.Input(0)), shape.input},
+                                {group[sizes_]},
+                                group[elements_],
+                                group[gradients_]};
+    const PartialSums weight_sums = {group[weight_partial_sums_], weight_sums_, weights_};
+    if (shape.rows > 0) {
+      group.WriteStates(group[states_]);
+      const PauliTerm* terms = pullback_.terms.empty() ? nullptr : group[terms_];
+      AddSizes(group, terms);
+      pullback_.apply(rows, group.Input(1), terms, group);
+      AddGradients(group, rows);
+      const int64_t reached = std::min(weight_sums_, shape.rows);
+      const auto each = static_cast<double>(CeilDiv(shape.rows, reached));
+      group.Add(AddUpWeights{rows, group.first_row, weight_sums}, reached * weights_,
+                {16 + 8 * each, 100 + 4 * each});
     }
-    const int64_t tiles = circuit::TilesInRow(shape.qubits);
-    const uint64_t tile_bytes =
-        sizeof(double) * pass_probes * SumsInRow(backend_, shape.qubits) / tiles;
-    piece_tiles_ = std::min(tiles, static_cast<int64_t>(std::bit_floor(kPieceBytes / tile_bytes)));
-    const uint64_t projected = start_ != nullptr ? 2 * sizeof(double) * ProjectionSums() : 0;
-
-    const std::array<std::pair<uint64_t*, uint64_t>, 9> of_row = {
-        {{&at_.states, shape.state_bytes()},
-         {&at_.cotangents, shape.state_bytes()},
-         {&at_.values, sizeof(double) * size_.values},
-         {&at_.coefficients, SizeOf(shape.output) / 2 * size_.pass_coefficients},
-         {&at_.partial_sums,
-          std::max({piece_tiles_ * tile_bytes, projected, sizeof(double) * SizeSums()})},
-         {&at_.sizes, sizeof(double)},
-         {&at_.elements, sizeof(double) * probes},
-         {&at_.gradients, sizeof(double) * adjoint_.gradients().end},
-         {&at_.projections, 2 * sizeof(double)}}};
-    uint64_t row_bytes = 0;
-    for (const auto& [offset, bytes] : of_row) row_bytes += bytes;
-    rows_ = piece_tiles_ < tiles ? 1 : RowsInGroup(shape, group_bytes, row_bytes);
-
-    offsets_.Add(backend_.ScratchBytes(task_.plan.WithRows(rows_)));
-    at_.code = offsets_.Add(adjoint_.inverse().tables().size());
-    at_.adjoint = offsets_.Add(adjoint_.tables().size());
-    at_.weights = offsets_.Add(sizeof(double) * weights_);
-    if (pullback_.terms) at_.terms = offsets_.Add(sizeof(PauliTerm) * pullback_.terms->size());
-    at_.weight_sums = offsets_.Add(sizeof(double) * weight_sums_ * weights_);
-    for (const auto& [offset, bytes] : of_row) *offset = offsets_.Add(rows_ * bytes);
+    if (has_row_gradient()) AddRowGradient(group, rows);
+    if (group.first_row + shape.rows < whole().rows) return;
+    const AnyArray out = {group.arrays.output, ScalarType::kFloat64};
+    AddTotals(group, {weight_sums, out, 0, 1}, 1);
+    // The padding would otherwise hold whatever the memory had before.
+    if (has_row_gradient() && weights_ % 2 != 0)
+      AddTotals(group, {{.outputs = 1}, out.From(weights_)}, 1);
   }
 
-  int64_t ProjectionSums() const { return CeilDiv<int64_t>(task_.plan.shape.amplitudes(), 32); }
+  bool has_row_gradient() const { return task().outputs.arrays.size() > 1; }
+
+  // The most partial sums that one tile gives in any pass.
+  int64_t TileSums() const {
+    int64_t probes = 1;
+    for (const auto [begin, end] : adjoint_.probes())
+      probes = std::max<int64_t>(probes, end - begin);
+    return probes * SumsInRow() / circuit::TilesInRow(whole().qubits);
+  }
+
+  int64_t ProjectionSums() const { return CeilDiv<int64_t>(whole().amplitudes(), 32); }
 
   // The real numbers in one row's cotangents, as the client gives them.
   int64_t GivenReals() const {
-    const NamedArray& given = task_.inputs.arrays[1];
+    const NamedArray& given = task().inputs.arrays[1];
     return given.columns * (IsComplex(given.type) ? 2 : 1);
   }
 
   // How many numbers a row's SumCotangentSizes adds up, and into how many partial sums.
   int64_t SizeSummands() const {
-    return pullback_.terms ? std::ssize(*pullback_.terms) : GivenReals();
+    return pullback_.terms.empty() ? GivenReals() : std::ssize(pullback_.terms);
   }
   int64_t SizeSums() const { return CeilDiv<int64_t>(SizeSummands(), 64); }
 
-  void AddSizes(const Shape& shape, const std::byte* given, const PauliTerm* terms,
-                std::byte* scratch, Sequence& sequence) const {
-    const ScalarType real = EntryType(shape);
+  void AddSizes(Group& group, const PauliTerm* terms) const {
+    const int64_t rows = group.plan.shape.rows;
+    const ScalarType real = EntryType(whole());
     // A row's only partial sum is its total, which saves a launch.
     const bool is_one_sum = SizeSums() == 1;
-    const PartialSums partial_sums = {
-        reinterpret_cast<double*>(scratch + (is_one_sum ? at_.sizes : at_.partial_sums)),
-        SizeSums(), 1};
-    sequence.Add(
-        SumCotangentSizes{{given, real}, GivenReals(), terms, SizeSummands(), partial_sums},
-        shape.rows * partial_sums.in_row, {64.0 * static_cast<double>(SizeOf(real)), 400});
+    const PartialSums partial_sums = {group[is_one_sum ? sizes_ : partial_sums_], SizeSums(), 1};
+    group.Add(
+        SumCotangentSizes{
+            {group.Input(1), real}, GivenReals(), terms, SizeSummands(), partial_sums},
+        rows * partial_sums.in_row, {64.0 * static_cast<double>(SizeOf(real)), 400});
     if (!is_one_sum)
-      AddTotals(sequence, {partial_sums, {scratch + at_.sizes, ScalarType::kFloat64}, 1, 1},
-                shape.rows);
+      AddTotals(group, {partial_sums, {group[sizes_], ScalarType::kFloat64}, 1, 1}, rows);
   }
 
-  void AddGradients(const GradientGroup& group, std::byte* scratch, Sequence& sequence) const {
+  void AddGradients(Group& group, const GradientGroup& rows) const {
     const auto add_stage = [&](What what, uint32_t begin, uint32_t end, double flops) {
-      sequence.Add(RowArithmetic{group, what, begin}, group.shape.rows * (end - begin),
-                   {32, flops});
+      group.Add(RowArithmetic{rows, what, begin}, rows.shape.rows * (end - begin), {32, flops});
     };
     const circuit::Compiled& inverse = adjoint_.inverse();
     const uint32_t* levels = inverse.At(inverse.tables().data(), nullptr).levels;
     for (uint32_t i = 0; i < size_.levels; ++i)
       add_stage(What::kValues, i == 0 ? 0 : levels[i - 1], levels[i], 100);
 
-    const int64_t pieces = circuit::TilesInRow(group.shape.qubits) / piece_tiles_;
-    sequence.Add(Repeat(std::ssize(inverse.passes()) * pieces, [=, this](int64_t i) {
-      return BackwardPiece(group, i / pieces, i % pieces, scratch);
+    const int64_t pieces = circuit::TilesInRow(whole().qubits) / piece_tiles_;
+    const BackwardPass arrays = {.group = rows,
+                                 .coefficients = group[coefficients_],
+                                 .partial_sums = {group[partial_sums_], SumsInRow() / pieces}};
+    group.Add(Repeat(std::ssize(inverse.passes()) * pieces, [=, this](int64_t i) {
+      return BackwardPiece(arrays, rows.elements, i / pieces, i % pieces);
     }));
 
     const circuit::GradientOffsets& gradients = adjoint_.gradients();
@@ -192,76 +134,72 @@ class Gradient : public Procedure {
   }
 
   // One piece of one pass. Repeat needs as many units of each, however many probes it has.
-  Loops BackwardPiece(const GradientGroup& group, int64_t pass, int64_t piece,
-                      std::byte* scratch) const {
-    const Shape& shape = group.shape;
-    const circuit::ProbeRange probes = adjoint_.probes()[pass];
-    const int64_t outputs = probes.end - probes.begin;
-    const BackwardPass backward = {
-        .group = group,
-        .pass = adjoint_.inverse().passes()[pass],
-        .probes = probes,
-        .first_tile = piece * piece_tiles_,
-        .stores = start_ != nullptr || pass + 1 < std::ssize(adjoint_.probes()),
-        .coefficients = scratch + at_.coefficients,
-        .partial_sums = {
-            reinterpret_cast<double*>(scratch + at_.partial_sums),
-            SumsInRow(backend_, shape.qubits) * piece_tiles_ / circuit::TilesInRow(shape.qubits),
-            outputs}};
+  Loops BackwardPiece(BackwardPass backward, double* elements, int64_t pass, int64_t piece) const {
+    const Shape& shape = backward.group.shape;
+    const circuit::ProbeRange probes = backward.probes = adjoint_.probes()[pass];
+    const int64_t outputs = backward.partial_sums.outputs = probes.end - probes.begin;
+    backward.pass = adjoint_.inverse().passes()[pass];
+    backward.first_tile = piece * piece_tiles_;
+    backward.stores = start_ != nullptr || pass + 1 < std::ssize(adjoint_.probes());
     const auto amplitudes =
         static_cast<double>(1 << std::min(circuit::PaddedQubits(shape.qubits), circuit::kTileBits));
-    Sequence sequence(backend_);
+    Sequence sequence(backend());
     sequence.Add(backward, shape.rows * piece_tiles_,
                  {4 * amplitudes * static_cast<double>(SizeOf(shape.output)),
                   72 * amplitudes * size_.pass_gates +
                       200 * size_.pass_factors / static_cast<double>(piece_tiles_)});
-    Sequence totals(backend_);
-    AddTotals(totals,
-              {backward.partial_sums,
-               {group.elements + probes.begin * shape.rows, ScalarType::kFloat64},
-               1,
-               shape.rows,
-               piece > 0 ? outputs : 0},
+    Sequence totals(backend());
+    const AnyArray out = {elements + probes.begin * shape.rows, ScalarType::kFloat64};
+    AddTotals(totals, {backward.partial_sums, out, 1, shape.rows, piece > 0 ? outputs : 0},
               shape.rows);
     sequence.Add(InOneUnit(std::move(totals).Finish()));
     return std::move(sequence).Finish();
   }
 
-  void AddRowGradient(const GradientGroup& group, std::byte* out, std::byte* scratch,
-                      Sequence& sequence) const {
-    const Shape& shape = group.shape;
-    const bool divides = start_ != nullptr && !start_->unit_rows;
-    auto* projections = divides ? reinterpret_cast<double*>(scratch + at_.projections) : nullptr;
-    if (divides) {
-      const PartialSums partial_sums = {reinterpret_cast<double*>(scratch + at_.partial_sums),
-                                        ProjectionSums(), 2};
-      sequence.Add(Project{group, start_->pad, partial_sums}, shape.rows * partial_sums.in_row,
-                   {1500, 600});
-      AddTotals(sequence, {partial_sums, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
+  void AddRowGradient(Group& group, const GradientGroup& rows) const {
+    const Shape& shape = rows.shape;
+    double* projections = start_ != nullptr && !start_->unit_rows ? group[projections_] : nullptr;
+    if (projections != nullptr) {
+      const PartialSums partial_sums = {group[partial_sums_], ProjectionSums(), 2};
+      group.Add(Project{rows, start_->pad, partial_sums}, shape.rows * partial_sums.in_row,
+                {1500, 600});
+      AddTotals(group, {partial_sums, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
     }
-    sequence.Add(WriteRowGradient{group, start_ != nullptr, projections, {out, shape.input}},
-                 shape.rows * shape.columns, {48, 50});
+    group.Add(
+        WriteRowGradient{rows, start_ != nullptr, projections, {group.Output(1), shape.input}},
+        shape.rows * shape.columns, {48, 50});
   }
 
-  const Backend& backend_;
-  const Task task_;
-  const Pullback& pullback_;
-  const circuit::Adjoint& adjoint_;
-  const circuit::Size& size_;
+  const Pullback& pullback_ = std::any_cast<const Pullback&>(task().checked);
+  const circuit::Adjoint& adjoint_ = *task().plan.program->adjoint;
+  const circuit::Size& size_ = adjoint_.inverse().size();
   // The amplitude start, or null unless the rows' gradient has to go through one.
-  const Normalise* const start_;
-  const int64_t weights_;
-  const int64_t weight_sums_;
-  int64_t rows_ = 1;
+  const Normalise* const start_ = has_row_gradient() ? NormaliseOf(task().plan) : nullptr;
+  const int64_t weights_ = static_cast<int64_t>(size_.weights);
+  const int64_t weight_sums_ =
+      std::min({whole().rows, kMostWeightSums, kWeightSums / (weights_ + 1)});
   // The tiles of one row that a piece of a pass takes.
-  int64_t piece_tiles_ = 1;
-  // The scratch starts with that of WriteStates.
-  Offsets offsets_;
-  struct {
-    uint64_t code, adjoint, weights, terms, weight_sums;
-    uint64_t states, cotangents, values, coefficients, partial_sums, sizes, elements, gradients,
-        projections;
-  } at_ = {};
+  const int64_t piece_tiles_ = std::min<int64_t>(circuit::TilesInRow(whole().qubits),
+                                                 std::bit_floor<uint32_t>(kPieceSums / TileSums()));
+
+  const Room<std::byte> code_ = ForTask(adjoint_.inverse().tables().size());
+  const Room<std::byte> adjoint_code_ = ForTask(adjoint_.tables().size());
+  const Room<const double> weight_values_ =
+      CopyOf(task().plan.weights, task().plan.weight_values());
+  const Room<const PauliTerm> terms_ = CopyOf(pullback_.owner, pullback_.terms);
+  const Room<double> weight_partial_sums_ = ForTask<double>(weight_sums_ * weights_);
+  const Room<std::byte> states_ = ForEachRow(whole().state_bytes());
+  const Room<std::byte> cotangents_ = ForEachRow(whole().state_bytes());
+  const Room<double> values_ = ForEachRow<double>(size_.values);
+  const Room<std::byte> coefficients_ =
+      ForEachRow(SizeOf(whole().output) / 2 * size_.pass_coefficients);
+  const Room<double> partial_sums_ = ForEachRow<double>(std::max(
+      {piece_tiles_ * TileSums(), start_ != nullptr ? 2 * ProjectionSums() : 0, SizeSums()}));
+  const Room<double> sizes_ = ForEachRow<double>(1);
+  const Room<double> elements_ =
+      ForEachRow<double>(adjoint_.probes().empty() ? 0 : adjoint_.probes().back().end);
+  const Room<double> gradients_ = ForEachRow<double>(adjoint_.gradients().end);
+  const Room<double> projections_ = ForEachRow<double>(2);
 };
 
 }  // namespace
@@ -290,7 +228,7 @@ Task GradientTask(Plan plan, const Arguments& arguments, ScalarType type, int64_
       {{"weight gradient", ScalarType::kFloat64, 1, std::ssize(plan.weight_values())}}};
   if (arguments.row_gradient)
     outputs.arrays.push_back({"row gradient", shape.input, shape.rows, shape.columns});
-  const uint64_t bytes = pullback.terms ? std::span(*pullback.terms).size_bytes() : 0;
+  const uint64_t bytes = pullback.terms.size_bytes();
   return {std::move(plan),
           {{RowsOf(shape), {"cotangents", type, shape.rows, columns}}},
           outputs,

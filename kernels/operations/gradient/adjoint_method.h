@@ -7,9 +7,8 @@
 
 #include <functional>
 
-#include "kernels/backend/sequence.h"
 #include "kernels/operations/gradient/jobs.h"
-#include "kernels/operations/operation.h"
+#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 
@@ -19,8 +18,10 @@ struct Pullback {
   std::function<void(const GradientGroup& group, const std::byte* given, const PauliTerm* terms,
                      Sequence& sequence)>
       apply;
-  // For expectations, the observables' terms. Their coefficients count towards the scales.
-  std::shared_ptr<const std::vector<PauliTerm>> terms;
+  // For expectations, the observables' terms and what keeps them alive. Their coefficients count
+  // towards the scales.
+  std::span<const PauliTerm> terms;
+  std::shared_ptr<const void> owner;
 };
 
 // Refuses a plan that has no gradient.

@@ -39,7 +39,7 @@ absl::StatusOr<Task> CheckGradient(Plan plan, const Arguments& arguments) {
                         Observables::From(arguments.observables, *plan.program, true));
   return GradientTask(
       std::move(plan), arguments, EntryType(shape), observables->count,
-      {std::bind_front(PullBackExpectations, observables), {observables, &observables->terms}});
+      {std::bind_front(PullBackExpectations, observables), observables->terms, observables});
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "kernels/operations/gradient/adjoint_method.h"
 #include "kernels/operations/probabilities/jobs.h"
 #include "kernels/operations/registry.h"
-#include "kernels/operations/shared/groups.h"
+#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -49,80 +49,60 @@ absl::StatusOr<Marginal> MarginalOf(const Program& program, const Arguments& arg
 
 class Probabilities : public Procedure {
  public:
-  static std::unique_ptr<Procedure> For(const Backend& backend, const Task& task,
-                                        uint64_t group_bytes) {
-    return std::make_unique<Probabilities>(backend, task, group_bytes);
-  }
-
-  Probabilities(const Backend& backend, Task task, uint64_t group_bytes)
-      : backend_(backend), task_(std::move(task)) {
-    const Shape& shape = task_.plan.shape;
-    ShareOutBits(std::any_cast<const Marginal&>(task_.checked));
-    const PartialSums& sums = job_.partial_sums;
-    const uint64_t sum_bytes = sums.in_row == 1 ? 0 : sizeof(double) * sums.in_row * sums.outputs;
-    rows_ = RowsInGroup(shape, group_bytes, shape.state_bytes() + sum_bytes);
-    offsets_.Add(backend.ScratchBytes(task_.plan.WithRows(rows_)));
-    states_ = offsets_.Add(rows_ * shape.state_bytes());
-    partial_sums_ = offsets_.Add(rows_ * sum_bytes);
-  }
-
-  uint64_t scratch_bytes() const override { return offsets_.end(); }
-  int64_t group_rows() const override { return rows_; }
-
-  Loops GroupAt(int64_t first_row, const Arrays& arrays) const override {
-    const Plan plan = task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row));
-    const Shape& shape = plan.shape;
-    SumSquares job = job_;
-    job.states = {arrays.scratch + states_, shape.output};
-    job.partial_sums.first = reinterpret_cast<double*>(arrays.scratch + partial_sums_);
-    job.out = {task_.outputs.RowAt(arrays.output, 0, first_row), EntryType(shape)};
-    Sequence sequence(backend_);
-    sequence.Add(backend_.WriteStates(plan, {task_.inputs.RowAt(arrays.input, 0, first_row),
-                                             arrays.scratch + states_, arrays.scratch}));
-    const auto summed = static_cast<double>(1 << (shape.qubits - job.other_qubits));
-    sequence.Add(job, shape.rows << job.other_qubits,
-                 {summed * static_cast<double>(SizeOf(shape.output)) + 8, 30 + 10 * summed});
-    if (job.partial_sums.in_row > 1) {
-      const PartialSums folded = AddFolds(sequence, job.partial_sums, shape.rows);
-      sequence.Add(CollectProbabilities{folded, job.out}, shape.rows * folded.outputs,
-                   {8.0 * static_cast<double>(folded.left() + 1), 100});
-    }
-    return std::move(sequence).Finish();
+  Probabilities(const Backend& backend, const Task& task, uint64_t group_bytes)
+      : Procedure(backend, task) {
+    LayOut(RowsWithin(group_bytes, whole().qubits));
   }
 
  private:
+  void AddLoops(Group& group) const override {
+    const Shape& shape = group.plan.shape;
+    SumSquares job = job_;
+    job.states = {group[states_], shape.output};
+    job.partial_sums.first = group[partial_sums_];
+    job.out = {group.Output(0), EntryType(shape)};
+    group.WriteStates(group[states_]);
+    const auto summed = static_cast<double>(1 << (shape.qubits - job.other_qubits));
+    group.Add(job, shape.rows << job.other_qubits,
+              {summed * static_cast<double>(SizeOf(shape.output)) + 8, 30 + 10 * summed});
+    if (job.partial_sums.in_row > 1) {
+      const PartialSums folded = AddFolds(group, job.partial_sums, shape.rows);
+      group.Add(CollectProbabilities{folded, job.out}, shape.rows * folded.outputs,
+                {8.0 * static_cast<double>(folded.left() + 1), 100});
+    }
+  }
+
   // A job sums over up to five unmeasured bits. The CPU takes the lowest, so that a job reads one
   // run of memory. A GPU takes the highest, so that neighbouring threads read one run together.
-  void ShareOutBits(const Marginal& marginal) {
-    const int qubits = task_.plan.shape.qubits;
+  SumSquares JobFor(const Marginal& marginal) const {
+    const int qubits = whole().qubits;
     const int unmeasured = qubits - std::popcount(marginal.measured);
     const int own = std::min(unmeasured, 5);
-    const int first_own = backend_.traits().space == Space::kHost ? 0 : unmeasured - own;
-    job_ = {.qubits = qubits,
-            .to_outcome = marginal.to_outcome,
-            .partial_sums = {nullptr, int64_t{1} << (unmeasured - own), marginal.outcomes()}};
+    const int first_own = backend().traits().space == Space::kHost ? 0 : unmeasured - own;
+    SumSquares job = {
+        .qubits = qubits,
+        .to_outcome = marginal.to_outcome,
+        .partial_sums = {nullptr, int64_t{1} << (unmeasured - own), marginal.outcomes()}};
     for (int bit = 0, rank = 0, sum_bits = 0; bit < qubits; ++bit) {
       if ((marginal.measured >> bit & 1U) == 0) {
         const int among_own = rank++ - first_own;
         if (among_own >= 0 && among_own < own) {
-          job_.own_bits |= 1U << bit;
+          job.own_bits |= 1U << bit;
           continue;
         }
-        job_.to_sum.Add(bit, sum_bits++);
+        job.to_sum.Add(bit, sum_bits++);
       }
-      job_.to_amplitude.Add(job_.other_qubits++, bit);
+      job.to_amplitude.Add(job.other_qubits++, bit);
     }
+    return job;
   }
 
-  const Backend& backend_;
-  const Task task_;
   // All of the job but its arrays.
-  SumSquares job_ = {};
-  int64_t rows_;
-  // The scratch starts with that of WriteStates.
-  Offsets offsets_;
-  uint64_t states_;
-  uint64_t partial_sums_;
+  const SumSquares job_ = JobFor(std::any_cast<const Marginal&>(task().checked));
+  const Room<std::byte> states_ = ForEachRow(whole().state_bytes());
+  // A row's only partial sum for an outcome goes straight to the output.
+  const Room<double> partial_sums_ = ForEachRow<double>(
+      job_.partial_sums.in_row == 1 ? 0 : job_.partial_sums.in_row * job_.partial_sums.outputs);
 };
 
 absl::StatusOr<Task> CheckProbabilities(Plan plan, const Arguments& arguments) {
@@ -156,7 +136,7 @@ absl::StatusOr<Task> CheckProbabilityGradient(Plan plan, const Arguments& argume
 }  // namespace
 
 const Operation operations::kProbabilities = {
-    "probabilities", {}, CheckProbabilities, Probabilities::For};
+    "probabilities", {}, CheckProbabilities, Procedure::Of<Probabilities>};
 const Operation operations::kProbabilityGradient = {
     "probability_gradient", {.gradient = true}, CheckProbabilityGradient, PlanGradient};
 

@@ -3,7 +3,6 @@
 #include <format>
 
 #include "absl/strings/str_join.h"
-#include "kernels/backend/sequence.h"
 #include "kernels/encodings/fault.h"
 
 namespace ketstream::kernels {

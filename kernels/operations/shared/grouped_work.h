@@ -2,7 +2,7 @@
 // copies the inputs in, and the last copies the outputs out.
 #pragma once
 
-#include "kernels/operations/operation.h"
+#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 

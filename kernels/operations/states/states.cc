@@ -1,6 +1,7 @@
 // The operation that gives each row's state vector.
 #include "common/error.h"
 #include "kernels/operations/registry.h"
+#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -17,26 +18,17 @@ absl::StatusOr<Task> CheckStates(Plan plan, const Arguments& arguments) {
 // The states are written straight to the output, so all rows make one group.
 class States : public Procedure {
  public:
-  static std::unique_ptr<Procedure> For(const Backend& backend, const Task& task,
-                                        uint64_t /*group_bytes*/) {
-    return std::make_unique<States>(backend, task.plan);
-  }
-  States(const Backend& backend, Plan plan) : backend_(backend), plan_(std::move(plan)) {}
-
-  uint64_t scratch_bytes() const override { return backend_.ScratchBytes(plan_); }
-  int64_t group_rows() const override { return std::max<int64_t>(plan_.shape.rows, 1); }
-  bool can_shrink() const override { return false; }
-  Loops GroupAt(int64_t /*first_row*/, const Arrays& arrays) const override {
-    return backend_.WriteStates(plan_, arrays);
+  States(const Backend& backend, const Task& task, uint64_t /*group_bytes*/)
+      : Procedure(backend, task) {
+    LayOut(std::max<int64_t>(whole().rows, 1), backend.ScratchBytes(task.plan));
   }
 
  private:
-  const Backend& backend_;
-  const Plan plan_;
+  void AddLoops(Group& group) const override { group.WriteStates(group.Output(0)); }
 };
 
 }  // namespace
 
-const Operation operations::kStates = {"states", {}, CheckStates, States::For};
+const Operation operations::kStates = {"states", {}, CheckStates, Procedure::Of<States>};
 
 }  // namespace ketstream::kernels
