@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "common/error.h"
+#include "kernels/encodings/fault.h"
+
 namespace ketstream::kernels {
 
 void Work::AddHeld(uint64_t bytes, Layout& layout) {
@@ -28,12 +31,26 @@ void Work::FinishStep(double group_seconds, absl::Duration queue_time) {
   slowness_ = std::clamp(std::max(taken / std::max(group_seconds, 1e-6), slowness_ / 2), 1.0, 32.0);
 
   if (!step_.status.ok()) return Fail(step_.status);
-  if (step_.fault != kNoFault) {
-    fault_ = step_.fault;
-    agenda_.Clear();
-    PlanForFault(fault_, agenda_);
-  }
-  if (fault_ != kNoFault && agenda_.empty()) Fail(Blame(fault_));
+  if (step_.fault != kNoFault) PlanForFault(step_.fault);
+  if (fault_ != kNoFault && agenda_.empty()) Fail(Blame(fault_, evidence_.data()));
+}
+
+void Work::PlanForFault(Fault fault) {
+  const std::optional<RowsInUse> rows = rows_in_use();
+  if (!rows)
+    return Fail(Error(Cause::kNotFinite,
+                      "a row has changed since it was checked, or makes an angle infinite"));
+  fault_ = fault + MakeFault(rows->first, 0, FaultKind{});
+  const auto [offset, bytes] = EvidenceOf(fault_, plan_);
+  evidence_.resize(bytes);
+  agenda_.Clear();
+  if (rows->space == Space::kDevice)
+    return agenda_.CopyOut({evidence_.data(), rows->all + offset, bytes});
+  std::copy_n(rows->all + offset, bytes, evidence_.data());
+}
+
+absl::Status Work::Blame(Fault fault, const std::byte* evidence) const {
+  return FaultStatus(fault, plan_, evidence, first_row_);
 }
 
 void Work::Fail(absl::Status status) {

@@ -89,7 +89,18 @@ class Work {
   const Tally& tally() const { return tally_; }
 
  protected:
-  explicit Work(Plan plan) : plan_(std::move(plan)) {}
+  // The batch's rows as the running kernels read them. Those count rows from `first`.
+  struct RowsInUse {
+    const std::byte* all;
+    Space space;
+    int64_t first;
+  };
+
+  // Errors count rows from `first_row`.
+  Work(Plan plan, uint64_t first_row) : plan_(std::move(plan)), first_row_(first_row) {}
+
+  // The error for a bad value in the batch. `evidence` is a copy of what EvidenceOf names.
+  absl::Status Blame(Fault fault, const std::byte* evidence) const;
 
   // Makes what the work holds on the heap, such as many weights, count towards its memory.
   static void AddHeld(uint64_t bytes, Layout& layout);
@@ -99,12 +110,13 @@ class Work {
 
  private:
   virtual void PlanPart(Agenda& agenda) = 0;
-  // A kernel has met a bad value, and the rest of the part is dropped. This may plan what it takes
-  // to describe the value, and Blame is called after that.
-  virtual void PlanForFault(Fault /*fault*/, Agenda& /*agenda*/) {}
-  virtual absl::Status Blame(Fault fault) const = 0;
+  // Where to find a bad value that a kernel has met. Empty if the rows have passed a check before.
+  virtual std::optional<RowsInUse> rows_in_use() const { return std::nullopt; }
+  // Drops the rest of the part, and fetches the bad value for the error's message.
+  void PlanForFault(Fault fault);
 
   const Plan plan_;
+  const uint64_t first_row_;
   Need need_;
   int64_t parts_ = 0;
   Agenda agenda_;
@@ -112,6 +124,7 @@ class Work {
   // How many times longer than estimated the work's steps take.
   double slowness_ = 1;
   Fault fault_ = kNoFault;
+  std::vector<std::byte> evidence_;
   std::atomic<bool> cancelled_ = false;
   absl::Status status_;
   Tally tally_;

@@ -30,7 +30,8 @@ class Explanation : public Work {
     return std::make_shared<Explanation>(task.plan, std::any_cast<bool>(task.checked));
   }
 
-  Explanation(Plan plan, bool disassembles) : Work(std::move(plan)), disassembles_(disassembles) {
+  Explanation(Plan plan, bool disassembles)
+      : Work(std::move(plan), 0), disassembles_(disassembles) {
     Layout layout;
     layout.Add(Space::kHost, most_bytes());
     AddWeights(layout);
@@ -59,10 +60,6 @@ class Explanation : public Work {
               Disassemble(*std::get<Interpreted>(plan().family()).compiled, kMostDisassemblyBytes);
     text_.bytes = std::min<uint64_t>(text.size(), most_bytes());
     std::ranges::copy(std::as_bytes(std::span(text)).first(text_.bytes), text_.data.get());
-  }
-
-  absl::Status Blame(Fault /*fault*/) const override {
-    return Error(Cause::kInternal, "an explanation reads no value");
   }
 
   const bool disassembles_;

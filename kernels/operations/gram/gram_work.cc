@@ -4,7 +4,6 @@
 #include <format>
 
 #include "absl/memory/memory.h"
-#include "common/error.h"
 #include "kernels/compiler/compiled.h"
 #include "kernels/encodings/fault.h"
 #include "kernels/operations/shared/sites.h"
@@ -31,10 +30,9 @@ bool HasAnglesToCheck(const Plan& plan) {
 
 GramWork::GramWork(const Backend& backend, const Plan& plan, Places places,
                    std::shared_ptr<const Operand> reference)
-    : Work(plan),
+    : Work(plan, places.first_row),
       backend_(backend),
       space_(backend.traits().space),
-      first_row_(places.first_row),
       is_placed_(places.input.has_value()),
       own_{plan, std::move(places.input).value_or(Buffer())},
       reference_(std::move(reference)),
@@ -166,28 +164,7 @@ std::span<std::byte> GramWork::InlineInput(uint64_t offset) {
 absl::Status GramWork::Inspect(uint64_t bytes) {
   const Fault fault = check_.UpTo(plan(), own_.rows.data.get(), bytes);
   if (fault == kNoFault) return absl::OkStatus();
-  return FaultStatus(fault, plan(), own_.rows.data.get() + EvidenceOf(fault, plan()).offset,
-                     first_row_);
-}
-
-void GramWork::PlanForFault(Fault fault, Agenda& agenda) {
-  if (!checking_) return;
-  const auto [offset, bytes] = EvidenceOf(fault + MakeFault(*checking_, 0, FaultKind{}), plan());
-  const std::byte* const evidence = own_.rows.data.get() + offset;
-  evidence_.resize(bytes);
-  if (own_.rows.space == Space::kHost) {
-    std::copy_n(evidence, bytes, evidence_.data());
-  } else {
-    agenda.CopyOut({evidence_.data(), evidence, bytes});
-  }
-}
-
-absl::Status GramWork::Blame(Fault fault) const {
-  if (!checking_)
-    return Error(Cause::kNotFinite,
-                 "a row has changed since it was checked, or makes an angle infinite");
-  return FaultStatus(fault + MakeFault(*checking_, 0, FaultKind{}), plan(), evidence_.data(),
-                     first_row_);
+  return Blame(fault, own_.rows.data.get() + EvidenceOf(fault, plan()).offset);
 }
 
 std::byte* GramWork::InPanel(int64_t row) const {
@@ -209,10 +186,11 @@ void GramWork::PlanPart(Agenda& agenda) {
 }
 
 void GramWork::PlanCheck(Agenda& agenda) {
-  checking_ = plan().shape.rows - unchecked_;
+  checking_ = {own_.rows.data.get(), own_.rows.space, plan().shape.rows - unchecked_};
   const Plan strip = plan().WithRows(std::min(unchecked_, chosen_.strip_rows));
   unchecked_ -= strip.shape.rows;
-  const Arrays arrays = {Stage(own_, *checking_, strip, agenda), nullptr, At(chosen_.scratch)};
+  const Arrays arrays = {Stage(own_, checking_->first, strip, agenda), nullptr,
+                         At(chosen_.scratch)};
   if (is_placed_) agenda.Run(CheckValues(backend_, strip, arrays));
   if (std::holds_alternative<Interpreted>(strip.family()))
     agenda.Run(backend_.CheckAngles(strip, arrays));

@@ -77,8 +77,7 @@ class GramWork : public Work {
   void Offer(Arrangement arrangement, int64_t strip_rows, Layout layout);
 
   void PlanPart(Agenda& agenda) override;
-  void PlanForFault(Fault fault, Agenda& agenda) override;
-  absl::Status Blame(Fault fault) const override;
+  std::optional<RowsInUse> rows_in_use() const override { return checking_; }
   void PlanCheck(Agenda& agenda);
   // Where kernels find the rows of `strip`, which start at `first`.
   const std::byte* Stage(const Operand& side, int64_t first, const Plan& strip,
@@ -91,17 +90,14 @@ class GramWork : public Work {
 
   const Backend& backend_;
   const Space space_;
-  const uint64_t first_row_;
   const bool is_placed_;
   Operand own_;
   std::shared_ptr<const Operand> reference_;
   RowCheck check_;
   // A circuit's angles, and rows in a place, are checked a strip at a time, in parts that come
-  // before any tile. These are the rows that remain, and the first of the strip that is being
-  // checked.
+  // before any tile. These are the rows that remain, and the strip that is being checked.
   int64_t unchecked_;
-  std::optional<int64_t> checking_;
-  std::vector<std::byte> evidence_;
+  std::optional<RowsInUse> checking_;
   // What every arrangement starts with.
   Layout common_;
   // The whole matrix, if it has a place. Otherwise its tiles go inline.

@@ -3,15 +3,13 @@
 #include <format>
 
 #include "absl/strings/str_join.h"
-#include "kernels/encodings/fault.h"
 
 namespace ketstream::kernels {
 
 GroupedWork::GroupedWork(const Backend& backend, const Task& task, Places places,
                          Operation::PlanGroups plan)
-    : Work(task.plan),
+    : Work(task.plan, places.first_row),
       space_(backend.traits().space),
-      first_row_(places.first_row),
       inputs_(task.inputs),
       outputs_(task.outputs),
       input_(inputs_.bytes(), std::move(places.input), space_, layout_),
@@ -62,20 +60,6 @@ void GroupedWork::PlanPart(Agenda& agenda) {
       procedure.GroupAt(next_row_, {input_.for_kernels(), output_.for_kernels(), scratch_.get()}));
   next_row_ += procedure.group_rows();
   if (done()) output_.CopyOut(agenda);
-}
-
-Fault GroupedWork::InBatch(Fault fault) const {
-  return fault + MakeFault(next_row_ - procedures_.front()->group_rows(), 0, FaultKind{});
-}
-
-void GroupedWork::PlanForFault(Fault fault, Agenda& agenda) {
-  const auto [offset, bytes] = EvidenceOf(InBatch(fault), plan());
-  evidence_.resize(bytes);
-  agenda.CopyOut({evidence_.data(), input_.for_kernels() + offset, bytes});
-}
-
-absl::Status GroupedWork::Blame(Fault fault) const {
-  return FaultStatus(InBatch(fault), plan(), evidence_.data(), first_row_);
 }
 
 Output GroupedWork::FinishPart() {

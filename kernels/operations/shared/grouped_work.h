@@ -20,13 +20,11 @@ class GroupedWork : public Work {
 
  private:
   void PlanPart(Agenda& agenda) override;
-  void PlanForFault(Fault fault, Agenda& agenda) override;
-  absl::Status Blame(Fault fault) const override;
-  // Kernels count rows from their group's first, and this counts them from the batch's.
-  Fault InBatch(Fault fault) const;
+  std::optional<RowsInUse> rows_in_use() const override {
+    return RowsInUse{input_.for_kernels(), space_, next_row_ - procedures_.front()->group_rows()};
+  }
 
   const Space space_;
-  const uint64_t first_row_;
   const PackedArrays inputs_;
   const PackedArrays outputs_;
   // The layout of all but the scratch, which comes last.
@@ -38,8 +36,6 @@ class GroupedWork : public Work {
   // One for each choice of memory, and after Attach only the chosen one.
   absl::InlinedVector<std::unique_ptr<Procedure>, 1> procedures_;
   int64_t next_row_ = 0;
-  // A copy of the bad value, for the error's message.
-  std::vector<std::byte> evidence_;
 };
 
 }  // namespace ketstream::kernels
