@@ -8,6 +8,8 @@
 namespace ketstream::server {
 
 struct ByteSize {
+  explicit operator uint64_t() const { return bytes; }
+
   uint64_t bytes = 0;
 };
 

@@ -17,83 +17,104 @@
 #include "server/telemetry/logs.h"
 
 namespace {
-const ketstream::server::ServerOptions
-    kDefaults;  // NOLINT(bugprone-throwing-static-initialization)
-}
+using ketstream::server::ByteSize;
+using ketstream::server::ServerOptions;
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
+// The two budgets that are zero here are chosen from the machine's memory.
+const ServerOptions kDefaults = {.limits = {.plan = {.compile_bytes = 0}, .circuit_bytes = 0}};
+ServerOptions parsed;
+// NOLINTEND(bugprone-throwing-static-initialization)
+}  // namespace
 
-ABSL_FLAG(std::vector<std::string>, listen, kDefaults.listen,
-          "Addresses to serve gRPC on, each host:port or unix:path.");
-ABSL_FLAG(std::string, metrics_listen, kDefaults.metrics_listen,
-          "Address to serve /metrics on, or empty for none.");
+// A flag that sets one member of ServerOptions, and has that member's default.
+#define KETSTREAM_OPTION(Type, name, member, help)                                     \
+  ABSL_FLAG(Type, name, static_cast<Type>(kDefaults.member), help).OnUpdate([] {       \
+    parsed.member = static_cast<decltype(parsed.member)>(absl::GetFlag(FLAGS_##name)); \
+  })
+
+KETSTREAM_OPTION(std::vector<std::string>, listen, listen,
+                 "Addresses to serve gRPC on, each host:port or unix:path.");
+KETSTREAM_OPTION(std::string, metrics_listen, metrics_listen,
+                 "Address to serve /metrics on, or empty for none.");
 ABSL_FLAG(std::string, socket_mode, "",
           "The Unix sockets' permissions, such as 660. By default the umask decides.");
-ABSL_FLAG(std::string, health_listen, "",
-          "An address that serves only health, in plain text, for probes that can't speak TLS.");
-ABSL_FLAG(std::string, tls_cert, "", "A PEM certificate chain, which turns on TLS for TCP.");
-ABSL_FLAG(std::string, tls_key, "", "Its PEM key.");
-ABSL_FLAG(std::string, tls_client_ca, "", "Clients need a certificate from these PEM authorities.");
-ABSL_FLAG(std::string, token_file, "", "Calls need one of this file's bearer tokens, one a line.");
-ABSL_FLAG(absl::Duration, credentials_refresh, kDefaults.access.refresh,
-          "How soon a change to those four files takes effect.");
-ABSL_FLAG(bool, allow_anonymous, false,
-          "Listen beyond loopback even without --token_file or --tls_client_ca.");
-ABSL_FLAG(absl::Duration, max_connection_age, kDefaults.limits.max_connection_age,
-          "How often clients connect again, and so find new replicas. No call is cut.");
-ABSL_FLAG(std::vector<std::string>, devices, kDefaults.fleet.devices,
-          "auto, or a list of cpu and GPU numbers. Each entry gets an engine.");
-ABSL_FLAG(uint32_t, cpu_threads, 0, "Threads for each CPU engine. 0 shares out the cores.");
-ABSL_FLAG(ketstream::server::ByteSize, host_memory, {},
-          "Host memory for all engines. 0 is half of the machine's, or less if that is small.");
-ABSL_FLAG(ketstream::server::ByteSize, device_memory, {},
-          "Memory on each GPU. 0 is 90% of what is free at the start.");
-ABSL_FLAG(double, device_share, kDefaults.fleet.device_share,
-          "This server's part of each GPU, such as 0.5 for one of two that share it. It lowers the "
-          "default of --device_memory to 90% of that part.");
-ABSL_FLAG(
-    ketstream::server::ByteSize, batch_memory, {},
+KETSTREAM_OPTION(
+    std::string, health_listen, health_listen,
+    "An address that serves only health, in plain text, for probes that can't speak TLS.");
+KETSTREAM_OPTION(std::string, tls_cert, access.tls_cert,
+                 "A PEM certificate chain, which turns on TLS for TCP.");
+KETSTREAM_OPTION(std::string, tls_key, access.tls_key, "Its PEM key.");
+KETSTREAM_OPTION(std::string, tls_client_ca, access.tls_client_ca,
+                 "Clients need a certificate from these PEM authorities.");
+KETSTREAM_OPTION(std::string, token_file, access.token_file,
+                 "Calls need one of this file's bearer tokens, one a line.");
+KETSTREAM_OPTION(absl::Duration, credentials_refresh, access.refresh,
+                 "How soon a change to those four files takes effect.");
+KETSTREAM_OPTION(bool, allow_anonymous, access.allow_anonymous,
+                 "Listen beyond loopback even without --token_file or --tls_client_ca.");
+KETSTREAM_OPTION(absl::Duration, max_connection_age, limits.max_connection_age,
+                 "How often clients connect again, and so find new replicas. No call is cut.");
+KETSTREAM_OPTION(std::vector<std::string>, devices, fleet.devices,
+                 "auto, or a list of cpu and GPU numbers. Each entry gets an engine.");
+KETSTREAM_OPTION(uint32_t, cpu_threads, fleet.cpu_threads,
+                 "Threads for each CPU engine. 0 shares out the cores.");
+KETSTREAM_OPTION(
+    ByteSize, host_memory, fleet.host_memory,
+    "Host memory for all engines. 0 is half of the machine's, or less if that is small.");
+KETSTREAM_OPTION(ByteSize, device_memory, fleet.device_memory,
+                 "Memory on each GPU. 0 is 90% of what is free at the start.");
+KETSTREAM_OPTION(
+    double, device_share, fleet.device_share,
+    "This server's part of each GPU, such as 0.5 for one of two that share it. It lowers the "
+    "default of --device_memory to 90% of that part.");
+KETSTREAM_OPTION(
+    ByteSize, batch_memory, fleet.batch_memory,
     "The most host memory, and the most GPU memory, for one batch. 0 is half of an engine's.");
-ABSL_FLAG(ketstream::server::ByteSize, workspace_memory, {},
-          "The same for one workspace's regions.");
-ABSL_FLAG(absl::Duration, keep_idle_memory, kDefaults.fleet.keep_idle_memory,
-          "How long a batch's memory, or a client's region, is kept for reuse.");
-ABSL_FLAG(ketstream::server::ByteSize, stream_memory, {kDefaults.limits.stream_bytes},
-          "A stream isn't read while its unanswered batches hold this much.");
-ABSL_FLAG(uint64_t, stream_batches, kDefaults.limits.stream_batches,
-          "A stream isn't read while it has this many unanswered batches.");
-ABSL_FLAG(
-    absl::Duration, stall_timeout, kDefaults.limits.stall_timeout,
+KETSTREAM_OPTION(ByteSize, workspace_memory, fleet.workspace_memory,
+                 "The same for one workspace's regions.");
+KETSTREAM_OPTION(absl::Duration, keep_idle_memory, fleet.keep_idle_memory,
+                 "How long a batch's memory, or a client's region, is kept for reuse.");
+KETSTREAM_OPTION(ByteSize, stream_memory, limits.stream_bytes,
+                 "A stream isn't read while its unanswered batches hold this much.");
+KETSTREAM_OPTION(uint64_t, stream_batches, limits.stream_batches,
+                 "A stream isn't read while it has this many unanswered batches.");
+KETSTREAM_OPTION(
+    absl::Duration, stall_timeout, limits.stall_timeout,
     "A stream ends if its client reads nothing, or leaves a batch unfinished, for this long.");
-ABSL_FLAG(absl::Duration, reference_timeout, kDefaults.limits.reference_timeout,
-          "A Gram stream that holds reference rows ends if it gets no batch for this long.");
-ABSL_FLAG(ketstream::server::ByteSize, max_message_size, {kDefaults.limits.max_message_bytes},
-          "The largest request message.");
-ABSL_FLAG(
-    ketstream::server::ByteSize, stream_window, {},
+KETSTREAM_OPTION(absl::Duration, reference_timeout, limits.reference_timeout,
+                 "A Gram stream that holds reference rows ends if it gets no batch for this long.");
+KETSTREAM_OPTION(ByteSize, max_message_size, limits.max_message_bytes,
+                 "The largest request message.");
+KETSTREAM_OPTION(
+    ByteSize, stream_window, stream_window,
     "How much of a stream's requests gRPC reads ahead. 0 is 4MiB, or less with small buffers.");
-ABSL_FLAG(
-    ketstream::server::ByteSize, buffer_memory, {},
+KETSTREAM_OPTION(
+    ByteSize, buffer_memory, buffer_memory,
     "Beyond this much in gRPC's buffers, calls are cut. 0 takes what the other budgets leave.");
-ABSL_FLAG(ketstream::server::ByteSize, circuit_memory, {},
-          "Host memory for the circuits that are in use or kept. 0 is 256MiB, or less on a small "
-          "machine.");
-ABSL_FLAG(ketstream::server::ByteSize, compile_memory, {},
-          "Host memory for compiling one circuit. 0 is 1GiB, which is enough for any, or less on a "
-          "small machine.");
-ABSL_FLAG(uint64_t, max_streams, kDefaults.limits.max_streams, "The most open streams.");
-ABSL_FLAG(uint64_t, max_idle_calls, kDefaults.limits.max_idle_calls,
-          "The most calls that clients may keep open between uses.");
-ABSL_FLAG(uint64_t, max_workspaces, kDefaults.limits.max_workspaces, "The most open workspaces.");
-ABSL_FLAG(uint64_t, max_regions, kDefaults.limits.max_regions, "The most regions in a workspace.");
-ABSL_FLAG(uint64_t, max_rows, kDefaults.limits.plan.max_rows, "The most rows in a batch.");
-ABSL_FLAG(uint32_t, max_reps, kDefaults.limits.plan.max_reps, "The largest reps option.");
-ABSL_FLAG(uint64_t, max_pairs, kDefaults.limits.plan.max_pairs, "The most entanglement pairs.");
+KETSTREAM_OPTION(
+    ByteSize, circuit_memory, limits.circuit_bytes,
+    "Host memory for the circuits that are in use or kept. 0 is 256MiB, or less on a small "
+    "machine.");
+KETSTREAM_OPTION(
+    ByteSize, compile_memory, limits.plan.compile_bytes,
+    "Host memory for compiling one circuit. 0 is 1GiB, which is enough for any, or less on a "
+    "small machine.");
+KETSTREAM_OPTION(uint64_t, max_streams, limits.max_streams, "The most open streams.");
+KETSTREAM_OPTION(uint64_t, max_idle_calls, limits.max_idle_calls,
+                 "The most calls that clients may keep open between uses.");
+KETSTREAM_OPTION(uint64_t, max_workspaces, limits.max_workspaces, "The most open workspaces.");
+KETSTREAM_OPTION(uint64_t, max_regions, limits.max_regions, "The most regions in a workspace.");
+KETSTREAM_OPTION(uint64_t, max_rows, limits.plan.max_rows, "The most rows in a batch.");
+KETSTREAM_OPTION(uint32_t, max_reps, limits.plan.max_reps, "The largest reps option.");
+KETSTREAM_OPTION(uint64_t, max_pairs, limits.plan.max_pairs, "The most entanglement pairs.");
 ABSL_FLAG(std::string, share_memory_with, "local",
           "Who may open a workspace: local (a Unix socket or loopback) or any.");
-ABSL_FLAG(absl::Duration, shutdown_grace, kDefaults.shutdown_grace,
-          "How long accepted batches have to finish after SIGTERM.");
-ABSL_FLAG(int, parent, 0,
-          "The process that started this one. When it ends, so does the server, which removes its "
-          "sockets, and their folder if that is then empty.");
+KETSTREAM_OPTION(absl::Duration, shutdown_grace, shutdown_grace,
+                 "How long accepted batches have to finish after SIGTERM.");
+KETSTREAM_OPTION(
+    int, parent, parent,
+    "The process that started this one. When it ends, so does the server, which removes its "
+    "sockets, and their folder if that is then empty.");
 ABSL_FLAG(std::string, log_level, "info", "debug, info, warning, error or off.");
 ABSL_FLAG(std::string, log_format, "text", "text, or json for one object a line.");
 
@@ -185,46 +206,9 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   ABSL_RETURN_IF_ERROR(
       Require(sharing == "local" || sharing == "any", "--share_memory_with must be local or any"));
 
-  ServerOptions options = {
-      .listen = absl::GetFlag(FLAGS_listen),
-      .metrics_listen = absl::GetFlag(FLAGS_metrics_listen),
-      .health_listen = absl::GetFlag(FLAGS_health_listen),
-      .access = {.tls_cert = absl::GetFlag(FLAGS_tls_cert),
-                 .tls_key = absl::GetFlag(FLAGS_tls_key),
-                 .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
-                 .token_file = absl::GetFlag(FLAGS_token_file),
-                 .refresh = absl::GetFlag(FLAGS_credentials_refresh),
-                 .allow_anonymous = absl::GetFlag(FLAGS_allow_anonymous)},
-      .shutdown_grace = absl::GetFlag(FLAGS_shutdown_grace),
-      .stream_window = absl::GetFlag(FLAGS_stream_window).bytes,
-      .buffer_memory = absl::GetFlag(FLAGS_buffer_memory).bytes,
-      .parent = absl::GetFlag(FLAGS_parent),
-      .fleet = {.devices = absl::GetFlag(FLAGS_devices),
-                .cpu_threads = static_cast<int>(absl::GetFlag(FLAGS_cpu_threads)),
-                .host_memory = absl::GetFlag(FLAGS_host_memory).bytes,
-                .device_memory = absl::GetFlag(FLAGS_device_memory).bytes,
-                .device_share = absl::GetFlag(FLAGS_device_share),
-                .batch_memory = absl::GetFlag(FLAGS_batch_memory).bytes,
-                .workspace_memory = absl::GetFlag(FLAGS_workspace_memory).bytes,
-                .keep_idle_memory = absl::GetFlag(FLAGS_keep_idle_memory)},
-      .limits = {.plan = {.max_rows = absl::GetFlag(FLAGS_max_rows),
-                          .max_reps = absl::GetFlag(FLAGS_max_reps),
-                          .max_pairs = absl::GetFlag(FLAGS_max_pairs),
-                          .compile_bytes = absl::GetFlag(FLAGS_compile_memory).bytes},
-                 .max_message_bytes = absl::GetFlag(FLAGS_max_message_size).bytes,
-                 .circuit_bytes = absl::GetFlag(FLAGS_circuit_memory).bytes,
-                 .max_streams = absl::GetFlag(FLAGS_max_streams),
-                 .max_idle_calls = absl::GetFlag(FLAGS_max_idle_calls),
-                 .stream_batches = absl::GetFlag(FLAGS_stream_batches),
-                 .stream_bytes = absl::GetFlag(FLAGS_stream_memory).bytes,
-                 .stall_timeout = absl::GetFlag(FLAGS_stall_timeout),
-                 .reference_timeout = absl::GetFlag(FLAGS_reference_timeout),
-                 .max_connection_age = absl::GetFlag(FLAGS_max_connection_age),
-                 .max_workspaces = absl::GetFlag(FLAGS_max_workspaces),
-                 .max_regions = absl::GetFlag(FLAGS_max_regions),
-                 .share_memory_with_any = sharing == "any"}};
-  ABSL_RETURN_IF_ERROR(Check(options));
-  return options;
+  parsed.limits.share_memory_with_any = sharing == "any";
+  ABSL_RETURN_IF_ERROR(Check(parsed));
+  return parsed;
 }
 
 }  // namespace ketstream::server
