@@ -14,22 +14,12 @@ namespace {
 using kernels::ScalarType;
 
 absl::StatusOr<ScalarType> TypeOf(v1::DataType type, ScalarType unspecified) {
-  switch (type) {
-    case v1::DATA_TYPE_UNSPECIFIED:
-      return unspecified;
-    case v1::DATA_TYPE_FLOAT32:
-      return ScalarType::kFloat32;
-    case v1::DATA_TYPE_FLOAT64:
-      return ScalarType::kFloat64;
-    case v1::DATA_TYPE_INT64:
-      return ScalarType::kInt64;
-    case v1::DATA_TYPE_COMPLEX64:
-      return ScalarType::kComplex64;
-    case v1::DATA_TYPE_COMPLEX128:
-      return ScalarType::kComplex128;
-    default:
-      return Error(Cause::kBadShape, absl::StrCat("unknown data type ", type));
-  }
+  // In the order of the protocol's numbers.
+  const std::array types = {unspecified,        ScalarType::kFloat32,   ScalarType::kFloat64,
+                            ScalarType::kInt64, ScalarType::kComplex64, ScalarType::kComplex128};
+  static_assert(v1::DataType_ARRAYSIZE == types.size());
+  if (v1::DataType_IsValid(type)) return types.at(type);
+  return Error(Cause::kBadShape, absl::StrCat("unknown data type ", type));
 }
 
 void Set(const Bytes& bytes, v1::Memory* memory) {

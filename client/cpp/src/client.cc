@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
-#include "client/cpp/src/encode.h"
 #include "client/cpp/src/fork.h"
 #include "client/cpp/src/gram_call.h"
 #include "client/cpp/src/stream_state.h"
@@ -67,11 +66,6 @@ absl::StatusOr<Stream> Client::OpenStream(const Encoding& encoding,
   ABSL_ASSIGN_OR_RETURN(auto state, client::StreamState::Open(session_, std::move(operation),
                                                               options, absl::InfiniteFuture()));
   return Stream(std::move(state));
-}
-
-absl::StatusOr<Array> Client::Encode(const Rows& rows, const Encoding& encoding,
-                                     const StreamOptions& options) const {
-  return client::EncodeWhole(session_, rows, encoding, options);
 }
 
 absl::StatusOr<Array> Client::Expect(const Rows& rows, const Encoding& encoding,

@@ -1,10 +1,10 @@
-#include "client/cpp/src/encode.h"
-
+// Client::Encode: it cuts rows into batches that the server takes.
 #include "absl/status/status_macros.h"
 #include "client/cpp/src/headers.h"
 #include "client/cpp/src/stream_state.h"
 
-namespace ketstream::client {
+namespace ketstream {
+namespace client {
 namespace {
 
 // Enough that a batch's fixed costs are small, and within the server's limits.
@@ -55,18 +55,19 @@ absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const 
 }
 
 }  // namespace
+}  // namespace client
 
-absl::StatusOr<Array> EncodeWhole(const std::shared_ptr<Session>& session, const Rows& rows,
-                                  const Encoding& encoding, const StreamOptions& options) {
+absl::StatusOr<Array> Client::Encode(const Rows& rows, const Encoding& encoding,
+                                     const StreamOptions& options) const {
   const absl::Time deadline = absl::Now() + options.timeout;
-  const auto once = [&] { return EncodeOnce(session, rows, encoding, options, deadline); };
+  const auto once = [&] { return client::EncodeOnce(session_, rows, encoding, options, deadline); };
   for (int restarts = 0;; ++restarts) {
-    absl::StatusOr<Array> states = session->OnCurrentServer(deadline, once);
+    absl::StatusOr<Array> states = session_->OnCurrentServer(deadline, once);
     if (!absl::IsAborted(states.status())) return states;
-    if (restarts >= session->endpoint()->options().retries) {
+    if (restarts >= session_->endpoint()->options().retries) {
       return absl::UnavailableError(states.status().message());
     }
   }
 }
 
-}  // namespace ketstream::client
+}  // namespace ketstream
