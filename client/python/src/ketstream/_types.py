@@ -17,7 +17,6 @@ DATA_TYPES: dict[DType, pb.DataType] = {
     np.dtype("<c8"): pb.DATA_TYPE_COMPLEX64,
     np.dtype("<c16"): pb.DATA_TYPE_COMPLEX128,
 }
-NUMPY_TYPES = {code: dtype for dtype, code in DATA_TYPES.items()}
 
 
 def wire_type(dtype: DType) -> DType:

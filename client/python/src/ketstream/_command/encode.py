@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
-from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._files.source import Source
 from ketstream._operations.catalogue import index_bits
@@ -27,10 +26,11 @@ def _description(arguments: argparse.Namespace, qubits: int) -> dict[str, object
 def run(client: Client, arguments: argparse.Namespace) -> None:
     output = Output(arguments.output, shared.inputs_of(arguments))
 
-    def write(parts: Iterator[Array], qubits: int) -> None:
+    def write(parts: Iterator[Array], qubits: int) -> str:
         output.write(parts, _description(arguments, qubits))
+        return f"{arguments.dtype} states of {qubits} qubits"
 
-    read, about, qubits = rowwise.run(
+    rowwise.run(
         client,
         arguments,
         MAX_QUBITS,
@@ -38,6 +38,3 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         write,
         lambda parts: index_bits(parts, MAX_QUBITS),
     )
-    if not arguments.quiet:
-        summary = f"{read}, as {arguments.dtype} states of {qubits} qubits"
-        say(f"{arguments.output}: {summary}; {about}")

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
-from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._operations.observables import on_each_qubit
 from ketstream._operations.template import MAX_WIDE_QUBITS, basis_qubits_to_measure
@@ -29,10 +28,11 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     def chosen(qubits: int) -> Sequence[str]:
         return arguments.observables or on_each_qubit("Z", qubits)
 
-    def write(parts: Iterator[Array], qubits: int) -> None:
+    def write(parts: Iterator[Array], qubits: int) -> str:
         output.write(parts, names=chosen(qubits))
+        return f"{len(chosen(qubits))} expectations on {qubits} qubits"
 
-    read, about, qubits = rowwise.run(
+    rowwise.run(
         client,
         arguments,
         MAX_WIDE_QUBITS,
@@ -40,6 +40,3 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         write,
         lambda parts: basis_qubits_to_measure(parts, arguments.observables or "Z0"),
     )
-    if not arguments.quiet:
-        summary = f"{read}, as {len(chosen(qubits))} expectations on {qubits} qubits"
-        say(f"{arguments.output}: {summary}; {about}")

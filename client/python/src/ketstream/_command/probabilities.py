@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
-from ketstream._command.report import say
 from ketstream._files.output import Output
 from ketstream._operations.measured import basis_qubits_for, measured_qubits
 from ketstream._operations.template import MAX_QUBITS, state_type
@@ -28,12 +27,13 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     listed = measured_qubits(arguments.of, MAX_QUBITS)
     arguments.dtype = state_type(arguments.dtype, for_reals=True)
 
-    def write(parts: Iterator[Array], qubits: int) -> None:
+    def write(parts: Iterator[Array], qubits: int) -> str:
         # A spreadsheet would turn a bare 01 into 1.
         bits = len(listed) or qubits
         output.write(parts, names=(f"|{outcome:0{bits}b}>" for outcome in range(1 << bits)))
+        return f"the probabilities of {len(listed) or qubits} of {qubits} qubits"
 
-    read, about, qubits = rowwise.run(
+    rowwise.run(
         client,
         arguments,
         MAX_QUBITS,
@@ -41,6 +41,3 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         write,
         lambda parts: basis_qubits_for(parts, listed, MAX_QUBITS),
     )
-    if not arguments.quiet:
-        summary = f"{read}, as the probabilities of {len(listed) or qubits} of {qubits} qubits"
-        say(f"{arguments.output}: {summary}; {about}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from ketstream._client import Client
 from ketstream._command import shared
+from ketstream._command.report import say
 from ketstream._errors import Error
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
@@ -19,12 +20,12 @@ def run(
     arguments: argparse.Namespace,
     max_qubits: int,
     adapt: Callable[[Template], Template],
-    write: Callable[[Iterator[Array], int], None],
+    write: Callable[[Iterator[Array], int], str],
     basis_qubits: Callable[[Iterator[Array]], int],
-) -> tuple[str, str, int]:
-    """Returns what was read, how, and the qubits.
+) -> None:
+    """`write` takes the results and the qubits, and says what it wrote.
 
-    `write` takes the results and the qubits. `basis_qubits` finds the qubits from rows of `basis`.
+    `basis_qubits` finds the qubits from rows of `basis`.
     """
     file_options, qubits = shared.file_options(arguments), arguments.qubits
     chosen = shared.chosen_encoding(client, arguments)
@@ -55,8 +56,10 @@ def run(
 
         try:
             with stream:
-                write(counted(), qubits)
+                written = write(counted(), qubits)
         except Error as error:
             shared.name_file(error, r"batch \d+", source, table, arguments)
             raise
-    return f"{rows} rows of {width} values", table.about + chosen.about, qubits
+    if not arguments.quiet:
+        about = table.about + chosen.about
+        say(f"{arguments.output}: {rows} rows of {width} values, as {written}; {about}")

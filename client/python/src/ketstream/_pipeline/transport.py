@@ -52,14 +52,14 @@ class Transport(ABC):
     def close(self) -> None:
         """Discards the batches in flight."""
 
+    @abstractmethod
     def is_full(self) -> bool:
         """Whether a result should be collected before another batch is sent."""
-        return False
 
+    @abstractmethod
     def persist(self, action: Callable[[Deadline], T], deadline: Deadline) -> T:
         """Runs the action, and again for as long as its failure may pass."""
-        return action(deadline)
 
+    @abstractmethod
     def deliver(self, result: Result) -> Result:
         """Brings a complete result to the caller's GPU, if the engine couldn't write it there."""
-        return result

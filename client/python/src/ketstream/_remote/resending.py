@@ -36,9 +36,6 @@ class Resending(Transport):
         self._links: dict[Hashable, Link] = {}
         self._retired: list[Link] = []
 
-    def is_full(self) -> bool:
-        return self._bytes_in_flight >= self._limit
-
     def is_done(self, batch: Batch) -> bool:
         if not batch.done and batch.link:
             batch.link.poll()

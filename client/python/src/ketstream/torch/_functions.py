@@ -42,6 +42,11 @@ def _optional(values: Any, name: str) -> Any:
     return None if values is None else _as_tensor(values, name)
 
 
+def _values(call: Arguments, rows: Any, weights: Any) -> Any:
+    check_forward(rows, weights)
+    return Values.run(call, _as_tensor(rows, "rows"), _optional(weights, "weights"))
+
+
 @never_compiled
 def encode(
     client: Client,
@@ -58,10 +63,7 @@ def encode(
     The result is on the rows' device, and has their precision unless `dtype` is given. States
     have at least single precision.
     """
-    check_forward(rows, weights)
-    rows = _as_tensor(rows, "rows")
-    call = Arguments(client, "encode", encoding, qubits, dtype, options)
-    return Values.run(call, rows, _optional(weights, "weights"))
+    return _values(Arguments(client, "encode", encoding, qubits, dtype, options), rows, weights)
 
 
 @never_compiled
@@ -77,11 +79,8 @@ def expect(
     **options: Any,
 ) -> Any:
     """Client.expect, in the same way as `encode`."""
-    check_forward(rows, weights)
-    rows = _as_tensor(rows, "rows")
     options["observables"] = as_list(observables)
-    call = Arguments(client, "expect", encoding, qubits, dtype, options)
-    return Values.run(call, rows, _optional(weights, "weights"))
+    return _values(Arguments(client, "expect", encoding, qubits, dtype, options), rows, weights)
 
 
 @never_compiled
@@ -97,11 +96,10 @@ def probabilities(
     **options: Any,
 ) -> Any:
     """Client.probabilities, in the same way as `encode`."""
-    check_forward(rows, weights)
-    rows = _as_tensor(rows, "rows")
     options["of"] = measured_qubits(of, MAX_QUBITS) or None  # A trace reads it again.
-    call = Arguments(client, "probabilities", encoding, qubits, dtype, options)
-    return Values.run(call, rows, _optional(weights, "weights"))
+    return _values(
+        Arguments(client, "probabilities", encoding, qubits, dtype, options), rows, weights
+    )
 
 
 @never_compiled
