@@ -4,17 +4,12 @@
 
 #include "absl/status/status_macros.h"
 #include "kernels/cuda/gram.h"
-#include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
 namespace {
 
 // A sine and a cosine, in float64.
 constexpr double kSinCosFlops = 150;
-
-absl::Status Launched(cudaError_t error) { return CudaStatus(error, "kernel launch"); }
-
-Context& Own(kernels::Context& context) { return static_cast<Context&>(context); }
 
 double FactorFlops(const Plan& plan) {
   const auto* product = std::get_if<Product>(&plan.family());

@@ -5,6 +5,7 @@
 #include "kernels/backend/backend.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/jobs.h"
+#include "kernels/cuda/status.h"
 #include "kernels/cuda/table_store.h"
 
 namespace ketstream::kernels::cuda {
@@ -17,6 +18,9 @@ struct Context : kernels::Context {
   FaultSink faults;
   Blas blas;
 };
+
+// A GPU's workers give its loops no other kind of context.
+inline Context& Own(kernels::Context& context) { return static_cast<Context&>(context); }
 
 // A stretch of a loop is queued on the context's stream, and nothing synchronises but a program's
 // first batch, once. A unit is a whole launch. Unlike on the CPU, that is short enough: a pass over

@@ -5,7 +5,6 @@
 #include "kernels/backend/stages.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/circuit.h"
-#include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -90,8 +89,8 @@ Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arr
       plan.shape, writes ? compiled.passes() : std::span<const circuit::Pass>(), layout.grouping,
       layout.unit_seconds,
       [launch, owner = plan](kernels::Context& context, const circuit::Stage& stage) {
-        const auto& own = static_cast<Context&>(context);
-        return CudaStatus(RunStage(launch, stage, own.faults, own.stream), "kernel launch");
+        const auto& own = Own(context);
+        return Launched(RunStage(launch, stage, own.faults, own.stream));
       }));
   return loops;
 }

@@ -6,7 +6,6 @@
 #include "kernels/backend/sequence.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/gram.h"
-#include "kernels/cuda/status.h"
 #include "kernels/math/residues.h"
 
 namespace ketstream::kernels::cuda {
@@ -19,8 +18,6 @@ constexpr double kInt8Speedup = 14;
 // A row of planes is counted in 31 bits, and has at most 128 slices.
 constexpr int64_t kLongestForResidues = 128 * kMostResiduesInSum;
 
-absl::Status Launched(cudaError_t error) { return CudaStatus(error, "kernel launch"); }
-
 // A loop over `depth` features in rounds, for `run(context, first, count)`.
 template <typename Run>
 Loop InRounds(int64_t depth, int64_t round, double feature_seconds, Run run) {
@@ -28,7 +25,7 @@ Loop InRounds(int64_t depth, int64_t round, double feature_seconds, Run run) {
   return {(depth - 1) / round + 1, kLaunchSeconds + feature_seconds * static_cast<double>(round),
           [=](kernels::Context& context, int64_t begin, int64_t end) -> absl::Status {
             for (int64_t done = begin * round; done < end * round; done += round) {
-              ABSL_RETURN_IF_ERROR(run(static_cast<Context&>(context), static_cast<int>(done),
+              ABSL_RETURN_IF_ERROR(run(Own(context), static_cast<int>(done),
                                        static_cast<int>(std::min(round, depth - done))));
             }
             return absl::OkStatus();

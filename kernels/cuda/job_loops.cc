@@ -4,7 +4,6 @@
 #include "absl/status/status_macros.h"
 #include "kernels/compiler/compiled.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/cuda/status.h"
 
 namespace ketstream::kernels::cuda {
 
@@ -20,15 +19,15 @@ Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
   constexpr int64_t kPiece = 4 << 20;
   constexpr double kBytesInSecond = 8e9;
   const int64_t size = std::ssize(bytes);
-  return {
-      CeilDiv(size, kPiece), 5e-6 + static_cast<double>(std::min(size, kPiece)) / kBytesInSecond,
-      [=, owner = std::move(owner)](kernels::Context& context, int64_t begin, int64_t end) {
-        const int64_t first = begin * kPiece;
-        return CudaStatus(
-            cudaMemcpyAsync(to + first, bytes.data() + first, std::min(end * kPiece, size) - first,
-                            cudaMemcpyHostToDevice, static_cast<Context&>(context).stream),
-            "cudaMemcpyAsync");
-      }};
+  return {CeilDiv(size, kPiece),
+          5e-6 + static_cast<double>(std::min(size, kPiece)) / kBytesInSecond,
+          [=, owner = std::move(owner)](kernels::Context& context, int64_t begin, int64_t end) {
+            const int64_t first = begin * kPiece;
+            return CudaStatus(cudaMemcpyAsync(to + first, bytes.data() + first,
+                                              std::min(end * kPiece, size) - first,
+                                              cudaMemcpyHostToDevice, Own(context).stream),
+                              "cudaMemcpyAsync");
+          }};
 }
 
 const std::byte* Backend::Prepare(const std::shared_ptr<const Program>& program,
@@ -45,8 +44,8 @@ const std::byte* Backend::Prepare(const std::shared_ptr<const Program>& program,
                                                      int64_t end) -> absl::Status {
     if (entry->is_filled) return absl::OkStatus();
     ABSL_RETURN_IF_ERROR(copy(context, begin, end));
-    ABSL_RETURN_IF_ERROR(CudaStatus(cudaStreamSynchronize(static_cast<Context&>(context).stream),
-                                    "a kernel or copy"));
+    ABSL_RETURN_IF_ERROR(
+        CudaStatus(cudaStreamSynchronize(Own(context).stream), "a kernel or copy"));
     entry->is_filled = true;
     return absl::OkStatus();
   };
@@ -62,9 +61,9 @@ Loop Backend::Run(Job job, int64_t indices, Effort effort) const {
       CeilDiv(indices, in_launch),
       kLaunchSeconds + each * static_cast<double>(std::min(indices, in_launch)),
       [=, launch = std::move(job.on_gpu)](kernels::Context& context, int64_t begin, int64_t end) {
-        const auto& own = static_cast<Context&>(context);
+        const auto& own = Own(context);
         launch({begin * in_launch, std::min(end * in_launch, indices), own.faults, own.stream});
-        return CudaStatus(cudaGetLastError(), "kernel launch");
+        return Launched(cudaGetLastError());
       }};
 }
 

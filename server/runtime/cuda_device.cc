@@ -156,7 +156,6 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
                      .uuid = uuid,
                      .free_device_bytes = free,
                      .total_device_bytes = total,
-                     .space = Space::kDevice,
                      .short_seconds = 5e-4,
                      .group_seconds = 2.5e-4,
                      // One worker each can be copying in, computing and copying out.

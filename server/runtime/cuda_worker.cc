@@ -98,9 +98,10 @@ class CudaWorker : public Worker {
     ABSL_RETURN_IF_ERROR(stage("copy in", events_[0], &Step::copies_in, [&](const Copy& copy) {
       return Transfer(copy.to, copy.from, copy.bytes, cudaMemcpyHostToDevice);
     }));
-    ABSL_RETURN_IF_ERROR(stage("kernels", events_[1], &Step::kernels, [&](const Stretch& stretch) {
-      return stretch.loop->run(context_, stretch.begin, stretch.end);
-    }));
+    ABSL_RETURN_IF_ERROR(
+        stage("kernels", events_[1], &Step::kernels, [&](const kernels::Stretch& stretch) {
+          return stretch.loop->run(context_, stretch.begin, stretch.end);
+        }));
     return stage("copy out", events_[2], &Step::copies_out, [&](const Copy& copy) {
       return Transfer(copy.to, copy.from, copy.bytes, cudaMemcpyDeviceToHost);
     });

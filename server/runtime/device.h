@@ -45,8 +45,6 @@ struct DeviceInfo {
   // What was free when the device was opened.
   uint64_t free_device_bytes = 0;
   uint64_t total_device_bytes = 0;
-  // The memory that its kernels use.
-  Space space = Space::kHost;
   // Work that takes no longer than this is short. It has workers of its own.
   double short_seconds = 0;
   // Steps that are already queued run together, up to this long in all.

@@ -75,8 +75,9 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, 
   const auto part = static_cast<uint64_t>(options.device_share * info.total_device_bytes);
   const uint64_t on_device =
       Or(options.device_memory, std::min(info.free_device_bytes, part) / 10 * 9);
-  const Bytes budget = {.host = options.host_memory / share.engines,
-                        .device = info.space == Space::kHost ? 0 : on_device / share.sharers};
+  const Bytes budget = {
+      .host = options.host_memory / share.engines,
+      .device = device->backend().traits().space == Space::kHost ? 0 : on_device / share.sharers};
   const Budget::Limits limits = LimitsOf(options, budget);
   const Bytes workspace = Limit(options.workspace_memory, budget);
   EngineOptions own = {

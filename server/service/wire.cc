@@ -142,7 +142,7 @@ absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind) {
   }
 }
 
-v1::Tile TileOf(const Rectangle& place) {
+v1::Tile TileOf(const kernels::Rectangle& place) {
   v1::Tile tile;
   tile.set_row(place.row);
   tile.set_column(place.column);

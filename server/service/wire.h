@@ -36,7 +36,7 @@ kernels::Arguments ArgumentsOf(const v1::Batch& batch);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
 
-v1::Tile TileOf(const Rectangle& place);
+v1::Tile TileOf(const kernels::Rectangle& place);
 
 v1::Error ErrorOf(const absl::Status& status);
 

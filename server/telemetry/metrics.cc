@@ -204,7 +204,7 @@ void Metrics::PartEnded(const Engine& engine, const Work& work, const Output& ou
   const Series::OfEncoding& counters = series.encodings.at(plan.program->encoding);
   if (output.tile) counters.gram_entries->Increment(output.tile->rows * output.tile->columns);
   if (!work.done()) return;
-  const Tally& tally = work.tally();
+  const kernels::Tally& tally = work.tally();
   counters.vectors->Increment(static_cast<double>(plan.shape.rows));
   counters.batches->Increment();
   counters.input_bytes->Increment(static_cast<double>(plan.shape.input_bytes()));
