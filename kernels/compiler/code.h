@@ -290,7 +290,8 @@ struct Size {
   // Angles read no column from this one on.
   uint32_t columns_read = 0;
   uint32_t pass_coefficients = 0;
-  // As in PassCost.
+  // Estimates of the work: for each amplitude, in units of one dense gate; and for each row, the
+  // factors and summands of its recipes.
   double pass_gates = 0;
   double pass_factors = 0;
 };

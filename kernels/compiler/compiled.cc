@@ -16,22 +16,6 @@ namespace {
 // One character more than a message shows, so that it still knows that a label was cut.
 constexpr size_t kLongestLabel = 65;
 
-Size SizeFrom(const Circuit& circuit, const Expressions& expressions, const Tables& tables) {
-  Size size = {.inputs = circuit.inputs,
-               .weights = circuit.weights,
-               .values = static_cast<uint32_t>(expressions.instructions.size()),
-               .levels = static_cast<uint32_t>(expressions.levels.size())};
-  for (const Instruction& read : std::span(expressions.instructions).first(expressions.levels[0])) {
-    size.columns_read = std::max(size.columns_read, read.a.index() + 1);
-  }
-  for (size_t i = 0; i < tables.passes.size(); ++i) {
-    size.pass_coefficients = std::max(size.pass_coefficients, tables.passes[i].coefficients);
-    size.pass_gates = std::max(size.pass_gates, tables.costs[i].gates);
-    size.pass_factors = std::max(size.pass_factors, tables.costs[i].factors);
-  }
-  return size;
-}
-
 }  // namespace
 
 absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction,
@@ -55,7 +39,13 @@ Compiled Compiled::OfAngles(const Circuit& circuit, Expressions expressions) {
 Compiled Compiled::Of(const Circuit& circuit, Expressions expressions, Tables tables,
                       Direction direction) {
   Compiled out;
-  out.size_ = SizeFrom(circuit, expressions, tables);
+  Size& size = out.size_ = tables.size;
+  size.inputs = circuit.inputs;
+  size.weights = circuit.weights;
+  size.values = expressions.instructions.size();
+  size.levels = expressions.levels.size();
+  for (const Instruction& read : std::span(expressions.instructions).first(expressions.levels[0]))
+    size.columns_read = std::max(size.columns_read, read.a.index() + 1);
   out.tables_ = Packed::Of(expressions.instructions, expressions.levels, expressions.constants,
                            tables.summands, tables.matrices, tables.factors, tables.recipes,
                            tables.groups, tables.ops, tables.rounds);

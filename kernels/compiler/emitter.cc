@@ -65,9 +65,12 @@ class PassEmitter {
     pass.end_group = tables_.groups.size();
     pass.coefficients = coefficients_;
     tables_.passes.push_back(pass);
-    tables_.costs.push_back(
-        {gates_ + static_cast<double>(layouts.size()),
-         static_cast<double>(tables_.factors.size() + tables_.summands.size() - factors)});
+    Size& most = tables_.size;
+    most.pass_coefficients = std::max(most.pass_coefficients, tables_.passes.back().coefficients);
+    most.pass_gates = std::max(most.pass_gates, gates_ + static_cast<double>(layouts.size()));
+    most.pass_factors =
+        std::max(most.pass_factors,
+                 static_cast<double>(tables_.factors.size() + tables_.summands.size() - factors));
   }
 
  private:

@@ -8,14 +8,6 @@
 
 namespace ketstream::kernels::circuit {
 
-// An estimate of the work in one pass.
-struct PassCost {
-  // For each amplitude, in units of one dense gate.
-  double gates = 0;
-  // For each row: the factors and summands of its recipes.
-  double factors = 0;
-};
-
 struct Tables {
   std::vector<Summand> summands;
   std::vector<Matrix> matrices;
@@ -25,7 +17,8 @@ struct Tables {
   std::vector<Op> ops;
   std::vector<Round> rounds;
   std::vector<Pass> passes;
-  std::vector<PassCost> costs;
+  // The emitter sets only its figures for a pass.
+  Size size;
 };
 
 // Appends one pass to the tables. A pass that doesn't load makes its product state from `start`.

@@ -1,6 +1,4 @@
 // The overlaps of chains on the CPU. Each lane of a vector has a column of the tile.
-#include <vector>
-
 #include "kernels/compiler/chain_code.h"
 #include "kernels/cpu/families.h"
 
@@ -12,13 +10,6 @@ using Lanes = double __attribute__((vector_size(kColumns * sizeof(double))));
 
 // Fewer for a wide bond, so that a piece's overlaps stay in the cache.
 constexpr int RowsInPiece(int bond) { return bond > 4 ? 4 : 16; }
-
-struct Piece {
-  int row;
-  int column;
-  int rows;
-  int columns;
-};
 
 // Takes a piece's overlaps from qubit `begin` up to `end`. Meanwhile they are in the tile's sums.
 template <int kBond>
@@ -69,14 +60,7 @@ void Contract(const MatrixTile& tile, const Piece& piece, int begin, int end) {
 Loop SumChains(const MatrixTile& tile, ThreadPool& pool) {
   const int bond = tile.features.bond;
   const auto qubits = static_cast<int>(tile.features.length / (2 * bond * bond));
-  const int height = RowsInPiece(bond);
-  auto pieces = std::make_shared<std::vector<Piece>>();
-  for (int row = 0; row < tile.rows; row += height) {
-    for (int column = tile.diagonal ? row / kColumns * kColumns : 0; column < tile.columns;
-         column += kColumns)
-      pieces->push_back({row, column, std::min(height, tile.rows - row),
-                         std::min(kColumns, tile.columns - column)});
-  }
+  auto pieces = std::make_shared<std::vector<Piece>>(PiecesOf(tile, RowsInPiece(bond), kColumns));
   constexpr double kFlopsInNanosecond = 20;
   const double each =
       (pieces->front().rows + 1) * kColumns * 32.0 * bond * bond * bond / kFlopsInNanosecond;

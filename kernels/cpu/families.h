@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "kernels/cpu/backend.h"
 
@@ -28,6 +29,26 @@ Loop LoopOf(const Launch& launch, const Basis& family);
 Loop LoopOf(const Launch& launch, const Layered& family);
 // With no output, it only checks the rows' angles.
 Loop LoopOf(const Launch& launch, const Interpreted& family);
+
+// The part of a Gram tile that one thread takes at a time.
+struct Piece {
+  int row;
+  int column;
+  int rows;
+  int columns;
+};
+
+// Cuts a tile into pieces. A diagonal tile needs none below its diagonal.
+inline std::vector<Piece> PiecesOf(const MatrixTile& tile, int height, int width) {
+  std::vector<Piece> pieces;
+  for (int row = 0; row < tile.rows; row += height) {
+    for (int column = tile.diagonal ? row / width * width : 0; column < tile.columns;
+         column += width)
+      pieces.push_back(
+          {row, column, std::min(height, tile.rows - row), std::min(width, tile.columns - column)});
+  }
+  return pieces;
+}
 
 // Contracts the chains of a Gram tile into its sums.
 Loop SumChains(const MatrixTile& tile, ThreadPool& pool);

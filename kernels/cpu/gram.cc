@@ -5,7 +5,6 @@
 #include <cblas.h>
 
 #include <mutex>
-#include <vector>
 
 #include "kernels/cpu/long_row.h"
 
@@ -13,25 +12,6 @@ namespace ketstream::kernels::cpu {
 namespace {
 
 using Form = Features::Form;
-
-struct Piece {
-  int row;
-  int column;
-  int rows;
-  int columns;
-};
-
-// A diagonal tile needs none below its diagonal.
-std::vector<Piece> PiecesOf(const MatrixTile& tile, int edge) {
-  std::vector<Piece> pieces;
-  for (int row = 0; row < tile.rows; row += edge) {
-    for (int column = tile.diagonal ? row : 0; column < tile.columns; column += edge) {
-      pieces.push_back(
-          {row, column, std::min(edge, tile.rows - row), std::min(edge, tile.columns - column)});
-    }
-  }
-  return pieces;
-}
 
 // Adds the products of `depth` features from the slice's `done`th on. In BLAS's column-major terms
 // the sums are right^H left, and their upper half is the lower one.
@@ -136,7 +116,7 @@ Loop WriteUnitRows(const Launch& launch, int64_t length, const In* input, Featur
 }
 
 Loop SumOverlaps(const MatrixTile& tile, ThreadPool& pool) {
-  const std::vector<Piece> pieces = PiecesOf(tile, kBlochEdge);
+  const std::vector<Piece> pieces = PiecesOf(tile, kBlochEdge, kBlochEdge);
   // A qubit's three features take a row of a piece about 25 ns.
   const auto nanoseconds = static_cast<double>(8 * pieces[0].rows * (tile.features.length + 8));
   return Parallel(pool, std::ssize(pieces), nanoseconds,
@@ -149,7 +129,8 @@ Loop SumProducts(const MatrixTile& tile, Feature* sums, ThreadPool& pool) {
   static std::once_flag once;
   std::call_once(once, openblas_set_num_threads, 1);
   // Larger pieces are more efficient, but there must be enough for many threads.
-  const std::vector<Piece> pieces = PiecesOf(tile, pool.threads() > 4 ? 128 : 256);
+  const int edge = pool.threads() > 4 ? 128 : 256;
+  const std::vector<Piece> pieces = PiecesOf(tile, edge, edge);
   // A thin piece waits for memory instead, as if it had 16 more rows and columns.
   const int64_t entries = int64_t{pieces[0].rows + 16} * (pieces[0].columns + 16);
   constexpr double kFlopsInNanosecond = 40;

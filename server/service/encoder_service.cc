@@ -47,6 +47,11 @@ class Call {
     return Outcome(ErrorOf(status));
   }
 
+  // Replies with the action's status, or without running it if the caller has no access.
+  grpc::ServerUnaryReactor* Answer(absl::FunctionRef<absl::Status()> action) const {
+    return Reply(access_.ok() ? action() : access_);
+  }
+
   grpc::ServerUnaryReactor* Reply(const absl::Status& status) const {
     grpc::ServerUnaryReactor* reactor = context_.DefaultReactor();
     reactor->Finish(Outcome(status));
@@ -277,34 +282,29 @@ class EncoderService : public Service {
 
   grpc::ServerUnaryReactor* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                                           v1::ReleaseRegionResponse* /*response*/) override {
-    const Call call = CallOf(context);
-    return call.Reply([&]() -> absl::Status {
-      ABSL_RETURN_IF_ERROR(call.access());
+    return CallOf(context).Answer([&]() -> absl::Status {
       ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(request->workspace_id()));
       return workspace->ReleaseRegion(request->region_id());
-    }());
+    });
   }
 
   grpc::ServerUnaryReactor* OpenDoorbell(Context* context, const v1::OpenDoorbellRequest* request,
                                          v1::OpenDoorbellResponse* response) override {
     const Call call = CallOf(context);
-    return call.Reply([&]() -> absl::Status {
-      ABSL_RETURN_IF_ERROR(call.access());
+    return call.Answer([&]() -> absl::Status {
       const std::string& id = request->workspace_id();
       ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(id));
       ABSL_ASSIGN_OR_RETURN(auto socket, doorbells_.Open(id, call.caller(Method::kEncode)));
       ABSL_ASSIGN_OR_RETURN(auto token, workspace->Offer(std::move(socket)));
       response->set_descriptor_token(token);
       return absl::OkStatus();
-    }());
+    });
   }
 
   grpc::ServerUnaryReactor* CloseWorkspace(Context* context,
                                            const v1::CloseWorkspaceRequest* request,
                                            v1::CloseWorkspaceResponse* /*response*/) override {
-    const Call call = CallOf(context);
-    return call.Reply(call.access().ok() ? workspaces_.Close(request->workspace_id())
-                                         : call.access());
+    return CallOf(context).Answer([&] { return workspaces_.Close(request->workspace_id()); });
   }
 
  private:

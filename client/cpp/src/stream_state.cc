@@ -157,11 +157,7 @@ absl::StatusOr<Array> StreamState::CopyOf(const Rows& rows) {
 }
 
 absl::StatusOr<Array> StreamState::Download(const Array& rows) {
-  const Layout layout = {rows.rows(), rows.columns(), rows.type()};
-  Array copy = HostSlot(layout);
-  if (WorkspaceOf(copy) == nullptr) {
-    ABSL_ASSIGN_OR_RETURN(copy, Storage::OnHeap(session_->heap(), layout));
-  }
+  ABSL_ASSIGN_OR_RETURN(auto copy, Borrow({rows.rows(), rows.columns(), rows.type()}, false));
   ABSL_RETURN_IF_ERROR(workspace_->gpu()->Copy(copy.data(), rows.data(), rows.bytes(), nullptr));
   return copy;
 }
