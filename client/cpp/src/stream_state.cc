@@ -67,8 +67,7 @@ absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<S
   }
   auto state = absl::WrapUnique(
       new StreamState(std::move(session), std::move(operation), options, deadline));
-  if (const absl::Status status = state->Attach(); !status.ok() && !IsUnreached(status))
-    return status;
+  if (absl::Status status = state->Attach(); !status.ok() && !IsUnreached(status)) return status;
   return state;
 }
 

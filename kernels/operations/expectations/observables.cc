@@ -165,7 +165,7 @@ absl::StatusOr<std::shared_ptr<const Observables>> Observables::From(
     return Error(Cause::kTooLarge, std::format("the observables have {} Paulis and the limit is {}",
                                                paulis, kMaxPaulis));
   }
-  const auto checked = std::make_shared<Observables>(Observables{.count = std::ssize(given)});
+  auto checked = std::make_shared<Observables>(Observables{.count = std::ssize(given)});
   Observables& out = *checked;
   if (!needs_states) std::ranges::transform(given, std::back_inserter(out.bounds), BoundsOf);
   if (std::holds_alternative<Basis>(program.family)) {

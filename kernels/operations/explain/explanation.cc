@@ -54,7 +54,7 @@ uint64_t AngleBytes(const circuit::Size& size, const Shape& shape) {
 std::string StatesText(const Plan& plan, const circuit::Compiled& compiled) {
   const Program& program = *plan.program;
   const Shape& shape = plan.shape;
-  std::string text = std::format(
+  const std::string text = std::format(
       "States: {} over each state\n{}  memory for each row: {} for its state, and {} for its "
       "angles\n",
       Counted(compiled.passes().size(), "pass", "es"), PassesText(compiled, program),

@@ -26,7 +26,7 @@ class BitMove {
   void Add(int from, int to) {
     const int rotation = (to - from + 32) % 32;
     int step = 0;
-    while (step < steps_ && rotations_[step] != rotation) ++step;
+    while (step < steps_ && int{rotations_[step]} != rotation) ++step;
     steps_ += step == steps_ ? 1 : 0;
     rotations_[step] = rotation;
     masks_[step] |= 1U << from;

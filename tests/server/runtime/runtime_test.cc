@@ -21,8 +21,9 @@ using ::testing::HasSubstr;
 class Gatherer : public Observer {
  public:
   void PartEnded(const Engine& /*engine*/, const Work& work, const Output& output) override {
-    const auto* first = reinterpret_cast<const double*>(output.data.get());
-    numbers.insert(numbers.end(), first, first + output.bytes / sizeof(double));
+    const std::span own(reinterpret_cast<const double*>(output.data.get()),
+                        output.bytes / sizeof(double));
+    numbers.insert(numbers.end(), own.begin(), own.end());
     if (!work.status().ok() || work.done()) status.set_value(work.status());
   }
 
