@@ -28,9 +28,16 @@ def driver(monkeypatch):
     pytest.importorskip("cuda.bindings")
     from tests.support.mock_cuda import MockDriver
 
+    before = set(threading.enumerate())
     yield MockDriver(monkeypatch)
-    gc.collect()  # What is left must go while the mock is in place.
-    assert eventually(lambda: all(t.name != "ketstream-errand" for t in threading.enumerate()))
+
+    def workspaces_have_closed():
+        gc.collect()
+        names = {each.name for each in set(threading.enumerate()) - before}
+        return not names & {"ketstream-errand", "ketstream-regions"}
+
+    # What is left must go while the mock is in place, or the real driver would get its handles.
+    assert eventually(workspaces_have_closed)
 
 
 def regions(server):
