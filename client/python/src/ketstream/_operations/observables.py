@@ -216,10 +216,10 @@ def as_list(given: Any) -> tuple[object, ...]:
     """One observable counts as a list of one."""
     if isinstance(given, np.ndarray):
         given = np.atleast_1d(given)
-    elif is_a(given, "qiskit.quantum_info", "PauliList"):
+    elif not isinstance(given, (list, tuple, Iterator)):
+        if not is_a(given, "qiskit.quantum_info", "PauliList"):
+            return (given,)
         _check_counts(len(given))
-    elif not isinstance(given, list | tuple | Iterator):
-        return (given,)
     each = tuple(itertools.islice(given, _MAX_TERMS + 1))
     _check_counts(len(each))
     return each

@@ -4,6 +4,7 @@ Each has its counterpart in the server's kernels/operations/. All that sends bat
 description, and knows no operation by name.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Operation(NamedTuple):
     backward: tuple[str, pb.Role] = "gradient", pb.ROLE_GRADIENT
 
 
+@functools.cache
 def real_type(states: DType) -> DType:
     return np.dtype("<f4" if states.itemsize == 8 else "<f8")
 
@@ -66,6 +68,7 @@ def probabilities(of: object, qubits: int, dtype: DType) -> Operation:
     return Operation("probabilities", fields, Arrays((values,)), backward)
 
 
+@functools.lru_cache(maxsize=16)
 def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
     """From the cotangents of `forward`'s result, the weights' gradient and perhaps the rows'."""
     # The later role replaces the earlier one, and the other arguments stay.
@@ -82,6 +85,7 @@ def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
     return Operation(name, fields, arrays)
 
 
+@functools.lru_cache(maxsize=64)
 def gram(role: pb.Role, columns: int, dtype: DType) -> Operation:
     matrix = NamedArray("matrix", real_type(dtype), columns)
     return Operation("gram", pb.Batch(role=role).SerializeToString(), Arrays((matrix,)))

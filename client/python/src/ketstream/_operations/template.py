@@ -245,7 +245,7 @@ def _new_template(
 
 _known_template = functools.lru_cache(maxsize=256, typed=True)(_new_template)
 # Arguments of these types can't change between two calls, as a list or a tensor can.
-_CONSTANT = frozenset(
+CONSTANT_TYPES = frozenset(
     [str, int, float, complex, type, type(None), np.int64, np.float64]
     + [type(np.dtype(each)) for each in ("f4", "f8", "c8", "c16")]
 )
@@ -259,6 +259,6 @@ def template_for(
     max_qubits: int = MAX_QUBITS,
 ) -> Template:
     """Checks what the client itself depends on. The server checks the rest."""
-    constant = _CONSTANT.issuperset(map(type, (name, qubits, dtype, *options.values())))
+    constant = CONSTANT_TYPES.issuperset(map(type, (name, qubits, dtype, *options.values())))
     make: Callable[..., Template] = _known_template if constant else _new_template
     return make(name, qubits, dtype, max_qubits, **options)

@@ -90,7 +90,9 @@ def _gradients(
 
 
 def _like(tensor: Any, gradient: Any) -> Any:
-    return None if gradient is None else gradient.to(tensor).reshape(tensor.shape)
+    if gradient is not None and gradient.shape != tensor.shape:
+        gradient = gradient.reshape(tensor.shape)
+    return None if gradient is None else gradient.to(tensor)
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
