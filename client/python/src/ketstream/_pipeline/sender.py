@@ -7,7 +7,7 @@ from typing import Any
 from ketstream._deadline import Deadline
 from ketstream._inputs.rows import Rows
 from ketstream._operations.form import form_of
-from ketstream._pipeline.transport import Result, Transport
+from ketstream._pipeline.transport import MAX_COPIED_BYTES, Result, Transport
 from ketstream._pipeline.window import Window
 from ketstream._rpc.batch import Batch
 
@@ -53,9 +53,9 @@ def run(transport: Transport, inputs: Sequence[Rows], deadline: Deadline) -> Res
     try:
         rows = inputs[0]
         step = transport.rows_per_batch(rows)
-        if transport.gpu is not None and len(rows) <= step:
-            return _outputs(transport, inputs, None, step, deadline)[0]
         output = form_of(transport.template.operation.arrays, rows.shape, rows.dtype).output
+        if len(rows) <= step and (transport.gpu is not None or output.nbytes <= MAX_COPIED_BYTES):
+            return run_alone(transport, Batch(0, rows, inputs[1:]), None, deadline)
         new = functools.partial(transport.new_result, output.shape, output.dtype)
         result = transport.persist(new, deadline)
         _outputs(transport, inputs, result, step, deadline)

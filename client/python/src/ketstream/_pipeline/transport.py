@@ -14,6 +14,9 @@ from ketstream._types import Array, DType
 T = TypeVar("T")
 Result = Array | CudaArray
 
+# A host result of up to this size is a copy, so that keeping it keeps no shared memory.
+MAX_COPIED_BYTES = 64 << 10
+
 
 class Transport(ABC):
     """Takes one call's batches to an engine, and brings their results back in order."""

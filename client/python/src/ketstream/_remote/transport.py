@@ -14,7 +14,7 @@ from ketstream._inputs.rows import Rows
 from ketstream._memory import array_at, new_array
 from ketstream._operations.form import Form, form_of
 from ketstream._operations.template import Template
-from ketstream._pipeline.transport import Result
+from ketstream._pipeline.transport import MAX_COPIED_BYTES, Result
 from ketstream._remote.resending import Resending
 from ketstream._remote.session import Moved, Session
 from ketstream._rpc import doorbell, framing
@@ -41,9 +41,6 @@ _MAX_COPYING_SECONDS = 1e-3
 # Rows of this size are copied much faster into a slot that is still in the cache. So before another
 # slot is taken for them, the replies that may free one are read.
 _MIN_CACHED_BYTES = 64 << 10
-
-# A result of up to this size is copied out of its slot, so that keeping it keeps no region.
-_MAX_COPIED_BYTES = 64 << 10
 
 
 def _pack(batch: Batch, form: Form) -> None:
@@ -167,7 +164,7 @@ class RemoteTransport(Resending):
         if destination is None:
             allowed = self.session.settings.shared_host_bytes // 2 + self._bytes_in_flight
             # A caller that keeps its results would use up the regions, and slow every later batch.
-            if slot.size > _MAX_COPIED_BYTES and not slot.workspace.host.holds_over(allowed):
+            if slot.size > MAX_COPIED_BYTES and not slot.workspace.host.holds_over(allowed):
                 slot.hand_out()
                 return result
             destination = new_array(result.shape, result.dtype)
@@ -248,20 +245,21 @@ class RemoteTransport(Resending):
             batch.rows, batch.protected = batch.protected.as_sent(batch.rows), None
         if batch.others:
             _pack(batch, form)
-        rows, workspace, dtype = batch.rows, self._workspace, form.input.dtype
+        rows, workspace = batch.rows, self._workspace
+        dtype, size = form.input.dtype, form.input.nbytes
         batch.staging = staging = None
-        if workspace and self._shares_host and form.input.nbytes >= self._min_shared_bytes:
+        if workspace and self._shares_host and size >= self._min_shared_bytes:
             lies_ready = workspace.lasting and rows.dtype == dtype and rows.flags.c_contiguous
             if lies_ready and (place := self._place_where_they_lie(batch, workspace)):
                 return place
             if form is not self._form:
                 self._form, self._spares = form, []
-            elif form.input.nbytes >= _MIN_CACHED_BYTES and (bell := self._doorbell):
+            elif size >= _MIN_CACHED_BYTES and (bell := self._doorbell):
                 while not self._spares and bell.unanswered and bell.receive():
                     pass
             if self._spares:
                 staging = self._spares.pop()
-            elif slot := workspace.host_slot(form.input.nbytes, deadline):
+            elif slot := workspace.host_slot(size, deadline):
                 array = array_at(slot, slot.pointer, rows.shape, dtype)
                 staging = Staging(array, slot.place("input", slot.pointer))
         if staging:
