@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <future>
+#include <semaphore>
 
 #include "tests/server/service/stream_harness.h"
 #include "tests/support/batches.h"
@@ -183,7 +184,14 @@ TEST(BatchStreamTest, DrainingFinishesTheBatchThatHasStarted) {
 }
 
 TEST(BatchStreamTest, RepliesThatMayWaitShareAMessageUntilTheirTimeIsUp) {
-  Harness harness;
+  // No batch ends before both of its pair are admitted. A reply with none behind it would go at
+  // once.
+  std::counting_semaphore<> may_end(0);
+  const auto await_pair = [&](const kernels::Plan& /*plan*/) {
+    may_end.acquire();
+    return absl::OkStatus();
+  };
+  Harness harness({}, std::make_unique<testing::FailingDevice>(OpenCpu(2), await_pair));
   const auto place = harness.OpenWorkspaceWithRegion();
   TestClient client;
   client.Start(harness.streams());
@@ -198,6 +206,8 @@ TEST(BatchStreamTest, RepliesThatMayWaitShareAMessageUntilTheirTimeIsUp) {
     first.mutable_output()->set_offset(64);
     *request.add_batches() = Header(id + 1).batches(0);
     client.Send(request);
+    while (!client.is_read()) std::this_thread::yield();
+    may_end.release(2);
   };
   const auto replies = [&] {
     return client.Receive().value_or(v1::EncodeResponse()).replies_size();
@@ -216,7 +226,7 @@ TEST(BatchStreamTest, RepliesThatMayWaitShareAMessageUntilTheirTimeIsUp) {
   EXPECT_TRUE(harness.workspaces().Close(place.first).ok());
 }
 
-TEST(BatchStreamTest, LanesAndThePoolCopyNoRows) {
+TEST(BatchStreamTest, WorkersAndThePoolCopyNoRows) {
   std::atomic<int> copies = 0;
   std::atomic<int> copies_elsewhere = 0;
   Harness harness({.stream_batches = 1});
