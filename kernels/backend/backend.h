@@ -80,6 +80,10 @@ class Backend {
   virtual Loop Run(Job job, int64_t indices, Effort effort) const = 0;
   virtual Loop Run(const Measure& measure, int64_t shares, Effort effort) const = 0;
   virtual Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const = 0;
+  // Empty unless the backend has an executor for small circuits, and chooses it for this plan.
+  virtual std::optional<Loop> RunSmall(const Plan& /*plan*/, const SmallBackward& /*job*/) const {
+    return std::nullopt;
+  }
 
   // Whether WriteStates can do a Measure itself, while the plan's states are on the chip.
   virtual bool MeasuresOnChip(const Plan& plan) const = 0;

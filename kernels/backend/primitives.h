@@ -1,6 +1,8 @@
-// The two kernels on states that each backend writes in its own way: measuring Pauli strings, and a
-// pass of the backward sweep.
+// The kernels on states that each backend writes in its own way: measuring Pauli strings, and the
+// backward sweep, a pass at a time or for a small circuit all at once.
 #pragma once
+
+#include <span>
 
 #include "common/sizes.h"
 #include "kernels/backend/paulis.h"
@@ -77,6 +79,28 @@ struct BackwardPass {
   bool stores;
   void* coefficients;
   PartialSums partial_sums;
+};
+
+// The whole way back through a small circuit, from the states and their cotangents to each row's
+// gradients of the weights and of its columns.
+struct SmallBackward {
+  // With any terms, the executor makes the states itself, and their cotangents from these of the
+  // expectations. Neither is then in memory.
+  struct Observed {
+    std::span<const PauliTerm> terms;
+    RealInput cotangents;
+    int64_t observables;
+    // For each row's CotangentScales. They are set to zero, since no cotangent is scaled.
+    double* sizes;
+  };
+
+  BackwardGroup group;
+  const void* rows;
+  // As [number][row], numbered by `group.adjoint.gradients`.
+  double* gradients;
+  // Whether the states and the cotangents are needed as they were before the first gate.
+  bool stores;
+  Observed observed;
 };
 
 }  // namespace ketstream::kernels

@@ -6,11 +6,16 @@ namespace ketstream::kernels::cpu {
 
 uint64_t Backend::ScratchBytes(const Plan& plan) const {
   const auto* family = std::get_if<Interpreted>(&plan.family());
-  return family != nullptr ? CircuitScratchBytes(plan.shape, *family, pool_.threads()) : 0;
+  return family != nullptr && !IsSmall(plan)
+             ? CircuitScratchBytes(plan.shape, *family, pool_.threads())
+             : 0;
 }
 
 uint64_t Backend::FeatureScratchBytes(const Plan& plan, const Features& features) const {
-  return std::max(ScratchBytes(plan.ForAngles()), features.bond > 0 ? 0 : ScratchBytes(plan));
+  const auto* family = std::get_if<Interpreted>(&plan.family());
+  if (family == nullptr) return 0;
+  return std::max(CircuitScratchBytes(plan.ForAngles().shape, *family, pool_.threads()),
+                  features.bond > 0 ? 0 : ScratchBytes(plan));
 }
 
 Loops Backend::CheckAngles(const Plan& plan, const Arrays& arrays) const {
@@ -26,7 +31,11 @@ Loops Backend::WriteStates(const Plan& plan, const Arrays& arrays) const {
         std::visit([&](const auto& family) { return LoopOf(launch, family); }, each.family()));
   };
   if (const std::optional<Plan> start = plan.Start()) add(*start);
-  add(plan);
+  if (std::holds_alternative<Interpreted>(plan.family()) && IsSmall(plan)) {
+    loops.push_back(SmallForward(plan, arrays));
+  } else {
+    add(plan);
+  }
   return loops;
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/thread_pool.h"
 #include "kernels/backend/backend.h"
+#include "kernels/compiler/small.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -15,7 +16,9 @@ struct Context : kernels::Context {
 // A stretch of a loop has finished when its `run` returns.
 class Backend : public kernels::Backend {
  public:
-  explicit Backend(int threads) : pool_(threads) {}
+  // Circuits of up to `most_small_qubits` go to the small executor, and the others to the tiles.
+  explicit Backend(int threads, int most_small_qubits = circuit::kMostSmallQubits)
+      : pool_(threads), most_small_qubits_(most_small_qubits) {}
 
   uint64_t ScratchBytes(const Plan& plan) const override;
   Features FeaturesFor(const Plan& plan) const override { return FeaturesOf(plan, 2); }
@@ -39,10 +42,15 @@ class Backend : public kernels::Backend {
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
-  bool MeasuresOnChip(const Plan& /*plan*/) const override { return false; }
+  std::optional<Loop> RunSmall(const Plan& plan, const SmallBackward& job) const override;
+  bool MeasuresOnChip(const Plan& plan) const override;
 
  private:
+  bool IsSmall(const Plan& plan) const;
+  Loop SmallForward(const Plan& plan, const Arrays& arrays) const;
+
   mutable ThreadPool pool_;
+  const int most_small_qubits_;
 };
 
 }  // namespace ketstream::kernels::cpu

@@ -10,6 +10,7 @@
 #include "kernels/circuit/check.h"
 #include "kernels/compiler/adjoint.h"
 #include "kernels/compiler/chain.h"
+#include "kernels/compiler/small.h"
 #include "kernels/encodings/circuit_of.h"
 
 namespace ketstream::kernels {
@@ -83,11 +84,17 @@ absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
                             " qubits, not ", request.qubits));
 }
 
-// Null if the inverse is beyond a limit, which then fails only gradients.
-std::shared_ptr<const circuit::Adjoint> AdjointOf(const circuit::Circuit& source,
-                                                  const PlanLimits& limits) {
-  absl::StatusOr<circuit::Adjoint> adjoint = circuit::Adjoint::From(source, limits.compile_bytes);
-  return adjoint.ok() ? std::make_shared<const circuit::Adjoint>(*std::move(adjoint)) : nullptr;
+// Gives the program its backward pass and its small form. Either is left null if it is beyond a
+// limit, which for the first fails only gradients.
+void AddAdjointAndSmall(const circuit::Circuit& source, const PlanLimits& limits,
+                        Program& program) {
+  if (absl::StatusOr<circuit::Adjoint> adjoint =
+          circuit::Adjoint::From(source, limits.compile_bytes);
+      adjoint.ok())
+    program.adjoint = std::make_shared<const circuit::Adjoint>(*std::move(adjoint));
+  if (std::optional<circuit::SmallCircuit> small =
+          circuit::SmallCircuit::From(source, limits.compile_bytes))
+    program.small = std::make_shared<const circuit::SmallCircuit>(*std::move(small));
 }
 
 // Gives the program the circuit's chain. A circuit that has none is an error only if it is too wide
@@ -127,7 +134,7 @@ absl::Status AddFromCircuit(const Request& request, const Options& options,
   // Bind refuses columns that are out of range.
   const auto source = CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
   if (source && wants_chain) return AddChain(*source, limits, program);
-  if (source) program.adjoint = AdjointOf(*source, limits);
+  if (source) AddAdjointAndSmall(*source, limits, program);
   if (program.qubits <= kMaxQubits) return absl::OkStatus();
   return Error(Cause::kTooLarge, absl::StrCat("this ", program.encoding, " has more than the ",
                                               circuit::kMaxGates, " gates that a chain may have"));
@@ -152,7 +159,7 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
   program.family = family;
-  program.adjoint = AdjointOf(source, limits);
+  AddAdjointAndSmall(source, limits, program);
   ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }
@@ -224,6 +231,7 @@ uint64_t BytesOf(const Program& program) {
   return sizeof(program) + program.why_no_chain.size() +
          (gates != nullptr ? sizeof(program) + gates->compiled->bytes() : 0) +
          (program.adjoint != nullptr ? program.adjoint->bytes() : 0) +
+         (program.small != nullptr ? program.small->bytes() : 0) +
          (program.chain != nullptr ? program.chain->bytes() : 0);
 }
 

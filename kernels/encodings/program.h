@@ -18,6 +18,7 @@ namespace ketstream::kernels {
 namespace circuit {
 class Adjoint;
 class Compiled;
+struct SmallCircuit;
 }  // namespace circuit
 namespace chain {
 class Chain;
@@ -51,6 +52,9 @@ struct Program {
   // The backward pass. A built-in encoding has it only if it was compiled for a gradient, and then
   // for one length of row.
   std::shared_ptr<const circuit::Adjoint> adjoint;
+  // The gates again, for an executor of small circuits, or null. A built-in encoding has them only
+  // beside its backward pass.
+  std::shared_ptr<const circuit::SmallCircuit> small;
   // The state as a matrix product state, or null. A built-in encoding has it only if it was
   // compiled for a use that can read one.
   std::shared_ptr<const chain::Chain> chain;

@@ -15,6 +15,8 @@ namespace {
 
 class CpuBackend : public Backend {
  public:
+  explicit CpuBackend(int most_small_qubits) : backend_(3, most_small_qubits) {}
+
   uint64_t FreeBytes() override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2; }
 
   double SquaredNorm(uint64_t row) override {
@@ -41,7 +43,7 @@ class CpuBackend : public Backend {
     std::copy_n(output_.data() + offset, bytes.size(), bytes.begin());
   }
 
-  kernels::cpu::Backend backend_{3};
+  kernels::cpu::Backend backend_;
   std::vector<std::byte> output_;
 };
 
@@ -106,7 +108,8 @@ std::vector<Value> Backend::State(uint64_t row) {
 }
 
 std::unique_ptr<Backend> MakeBackend(std::string_view name) {
-  if (name == "cpu") return std::make_unique<CpuBackend>();
+  if (name == "cpu") return std::make_unique<CpuBackend>(kernels::circuit::kMostSmallQubits);
+  if (name == "cpu_tiles") return std::make_unique<CpuBackend>(0);
 #if KETSTREAM_CUDA
   return MakeCudaBackend(name == "cuda_48k" ? 48 << 10 : 0);
 #else

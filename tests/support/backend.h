@@ -52,8 +52,9 @@ class Backend {
   Random cuts_{1};
 };
 
-// "cpu", "cuda", or "cuda_48k", which has only the shared memory that every GPU offers, and
-// launches few rows at a time. Null if there is no GPU.
+// "cpu"; "cpu_tiles", which runs even small circuits in tiles; "cuda"; or "cuda_48k", which has
+// only the shared memory that every GPU offers, and launches few rows at a time. Null if there is
+// no GPU.
 std::unique_ptr<Backend> MakeBackend(std::string_view name);
 
 // Null if there is no GPU. A `shared_memory_bytes` of zero means all that the device has.

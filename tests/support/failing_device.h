@@ -95,6 +95,10 @@ class FailingDevice : public server::Device, private kernels::Backend {
                     kernels::Effort effort) const override {
     return real_->backend().Run(pass, tiles, effort);
   }
+  std::optional<kernels::Loop> RunSmall(const kernels::Plan& plan,
+                                        const kernels::SmallBackward& job) const override {
+    return real_->backend().RunSmall(plan, job);
+  }
   bool MeasuresOnChip(const kernels::Plan& plan) const override {
     return real_->backend().MeasuresOnChip(plan);
   }

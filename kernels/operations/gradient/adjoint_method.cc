@@ -16,6 +16,10 @@ constexpr int64_t kPieceSums = 1 << 22;
 // The weights' partial sums are about this many in all, and at most kMostWeightSums for each.
 constexpr int64_t kWeightSums = 1 << 18;
 constexpr int64_t kMostWeightSums = Fold::kWidth * Fold::kWidth;
+// The CPU has few threads to fill, and a longer sum costs it less for each row.
+constexpr int64_t kMostWeightSumsOnCpu = 4;
+// With more terms, a small circuit's four rows would take over some milliseconds.
+constexpr size_t kMostObservedTerms = 1024;
 
 // The encoding that normalises the rows, if the states start from that.
 const Normalise* NormaliseOf(const Plan& plan) {
@@ -49,11 +53,7 @@ class Gradient : public Procedure {
                                 group[gradients_]};
     const PartialSums weight_sums = {group[weight_partial_sums_], weight_sums_, weights_};
     if (shape.rows > 0) {
-      group.WriteStates(group[states_]);
-      const PauliTerm* terms = pullback_.terms.empty() ? nullptr : group[terms_];
-      AddSizes(group, terms);
-      pullback_.apply(rows, group.Input(1), terms, group);
-      AddGradients(group, rows);
+      AddBackward(group, rows);
       const int64_t reached = std::min(weight_sums_, shape.rows);
       const auto each = static_cast<double>(CeilDiv(shape.rows, reached));
       group.Add(AddUpWeights{rows, group.first_row, weight_sums}, reached * weights_,
@@ -66,6 +66,28 @@ class Gradient : public Procedure {
     // The padding would otherwise hold whatever the memory had before.
     if (has_row_gradient() && weights_ % 2 != 0)
       AddTotals(group, {{.outputs = 1}, out.From(weights_)}, 1);
+  }
+
+  // Leaves each row's gradients of the weights and of its columns in the scratch.
+  void AddBackward(Group& group, const GradientGroup& rows) const {
+    const PauliTerm* terms = pullback_.terms.empty() ? nullptr : group[terms_];
+    SmallBackward small = {rows, group.Input(0), rows.gradients, start_ != nullptr};
+    // A built-in encoding or an amplitude start has a kernel of its own, which checks the rows.
+    const auto* circuit = std::get_if<Interpreted>(&group.plan.family());
+    if (circuit != nullptr && circuit->start == nullptr &&
+        pullback_.terms.size() <= kMostObservedTerms) {
+      small.observed = {{terms, pullback_.terms.size()},
+                        {group.Input(1), EntryType(whole())},
+                        GivenReals(),
+                        group[sizes_]};
+    }
+    std::optional<Loop> at_once = backend().RunSmall(group.plan, small);
+    if (!at_once || small.observed.terms.empty()) {
+      group.WriteStates(group[states_]);
+      AddSizes(group, terms);
+      pullback_.apply(rows, group.Input(1), terms, group);
+    }
+    at_once ? group.Add(*std::move(at_once)) : AddGradients(group, rows);
   }
 
   bool has_row_gradient() const { return task().outputs.arrays.size() > 1; }
@@ -177,7 +199,9 @@ class Gradient : public Procedure {
   const Normalise* const start_ = has_row_gradient() ? NormaliseOf(task().plan) : nullptr;
   const int64_t weights_ = static_cast<int64_t>(size_.weights);
   const int64_t weight_sums_ =
-      std::min({whole().rows, kMostWeightSums, kWeightSums / (weights_ + 1)});
+      std::min({whole().rows,
+                backend().traits().space == Space::kHost ? kMostWeightSumsOnCpu : kMostWeightSums,
+                kWeightSums / (weights_ + 1)});
   // The tiles of one row that a piece of a pass takes.
   const int64_t piece_tiles_ = std::min<int64_t>(circuit::TilesInRow(whole().qubits),
                                                  std::bit_floor<uint32_t>(kPieceSums / TileSums()));

@@ -18,7 +18,7 @@ class CircuitTest : public KernelTest {
     }
   }
 };
-KETSTREAM_ON_BACKENDS(CircuitTest, "cpu", "cuda", "cuda_48k");
+KETSTREAM_ON_BACKENDS(CircuitTest, "cpu", "cpu_tiles", "cuda", "cuda_48k");
 
 TEST_P(CircuitTest, RandomCircuitsWithinATile) {
   for (int qubits = 1; qubits <= 12; ++qubits) {

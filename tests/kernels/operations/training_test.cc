@@ -206,7 +206,7 @@ class TrainingTest : public KernelTest {
     Check(ProblemOf(BatchFor(circuit, {.rows = rows, .output = output}, random()), observables));
   }
 };
-KETSTREAM_ON_BACKENDS(TrainingTest, "cpu", "cuda", "cuda_48k");
+KETSTREAM_ON_BACKENDS(TrainingTest, "cpu", "cpu_tiles", "cuda", "cuda_48k");
 
 TEST_P(TrainingTest, RandomCircuits) {
   for (int qubits = 1; qubits <= 15; ++qubits) {
