@@ -7,6 +7,7 @@
 #include "kernels/compiler/adjoint.h"
 #include "kernels/compiler/chain.h"
 #include "kernels/compiler/print.h"
+#include "kernels/compiler/small.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -72,6 +73,13 @@ std::string StatesText(const Plan& plan, const circuit::Compiled& compiled) {
                               sizeof(double) * (probes + adjoint.gradients().end)));
 }
 
+std::string SmallText(const Program& program) {
+  if (program.small == nullptr) return "";
+  return std::format(
+      "Small: yes, so the CPU runs its {} on four rows at a time, and needs no passes\n",
+      Counted(program.small->gates.size(), "fused gate"));
+}
+
 std::string ChainText(const Program& program) {
   if (program.chain == nullptr) return std::format("Chain: no, since {}\n", program.why_no_chain);
   const chain::Sites sites = {nullptr, program.qubits, program.chain->bond()};
@@ -87,14 +95,14 @@ std::string ExplanationOf(const Plan& plan) {
   const Program& program = *plan.program;
   const circuit::Compiled& compiled = *std::get<Interpreted>(program.family).compiled;
   return std::format(
-      "{}, {} and {}, in {}\n{}{}", Counted(program.qubits, "qubit"),
+      "{}, {} and {}, in {}\n{}{}{}", Counted(program.qubits, "qubit"),
       Counted(compiled.size().inputs, "input"), Counted(compiled.size().weights, "weight"),
       NameOf(plan.shape.output),
       program.qubits <= kMaxQubits
           ? StatesText(plan, compiled)
           : std::format("States and gradients: none, since they take up to {} qubits\n",
                         kMaxQubits),
-      ChainText(program));
+      SmallText(program), ChainText(program));
 }
 
 }  // namespace ketstream::kernels
