@@ -25,7 +25,7 @@ function(ketstream_test name)
 endfunction()
 
 ketstream_test(ketstream-kernel-tests SOURCES
-  kernels/compiler/compiler_test.cc kernels/compiler/stages_test.cc
+  kernels/compiler/compiler_test.cc kernels/compiler/small_test.cc kernels/compiler/stages_test.cc
   kernels/cuda/blas_version_test.cc kernels/cuda/layered_passes_test.cc kernels/cuda/table_store_test.cc
   kernels/encodings/encodings_test.cc kernels/encodings/faults_test.cc kernels/encodings/large_test.cc
   kernels/encodings/values_test.cc

@@ -218,6 +218,28 @@ TEST_P(TrainingTest, RandomCircuits) {
   }
 }
 
+// Finite differences hold each executor only to 1e-7, and this holds the two to each other.
+TEST_P(TrainingTest, ResultsEqualThoseOfTheCpusTiles) {
+  const std::unique_ptr<Backend> tiles = MakeBackend("cpu_tiles");
+  for (int i = 0; i < 120; ++i) {
+    const auto circuit =
+        RandomCircuit(1 + i % 10, static_cast<int>(Between(random(), 0, 60)), random());
+    const Problem problem = ProblemOf(
+        BatchFor(circuit, {.rows = static_cast<uint64_t>(Between(random(), 1, 14))}, random()),
+        Between(random(), 0, 3));
+    for (const Operation* operation : {&kExpectations, &kGradient}) {
+      if (operation == &kExpectations && problem.is_of_states()) continue;
+      const Task task = problem.TaskFor(*operation);
+      const auto results_of = [&](Backend& each) {
+        std::vector<std::byte> output = each.Train(*operation, task, problem.Input(), kLargeGroups);
+        return ValuesIn(output, ScalarType::kFloat64);
+      };
+      EXPECT_LE(Distance(results_of(backend()), results_of(*tiles)), 1e-11)
+          << operation->name << " of circuit " << i;
+    }
+  }
+}
+
 TEST_P(TrainingTest, ProbabilitiesOfAnyQubitsInAnyOrder) {
   for (int qubits = 1; qubits <= 16; ++qubits) {
     for (int i = 0; i < (qubits > 9 ? 2 : 8); ++i) {

@@ -1,0 +1,43 @@
+#include "kernels/compiler/small.h"
+
+#include <gmock/gmock.h>
+
+#include "kernels/compiler/footprint.h"
+#include "tests/support/circuits.h"
+
+namespace ketstream::testing {
+namespace {
+
+using kernels::circuit::SmallCircuit;
+
+std::optional<SmallCircuit> SmallOf(const kernels::circuit::Circuit& circuit) {
+  return SmallCircuit::From(circuit, kernels::circuit::kMostCompileBytes);
+}
+
+TEST(SmallCircuitTest, KnowsWhichGatesDependOnTheRow) {
+  CircuitBuilder builder(2);
+  builder.Rotate("Y", {0},
+                 builder.Of(Function::kMultiply, {builder.NewWeight(), builder.Input(0)}));
+  builder.Add(Gate::Kind::kH, {1});
+  builder.Cx(0, 1);
+  builder.Rotate("X", {1}, builder.Of(Function::kSin, {builder.NewWeight()}));
+  const SmallCircuit small = SmallOf(builder.circuit).value_or(SmallCircuit());
+
+  std::vector<std::string> reads;
+  for (const SmallCircuit::Gate& gate : small.gates) {
+    const char* trained = gate.has_gradient ? "weights" : "nothing";
+    reads.emplace_back(gate.depends_on_row ? "row" : trained);
+  }
+  EXPECT_THAT(reads, ::testing::ElementsAre("row", "nothing", "nothing", "weights"));
+  EXPECT_EQ(small.start_gates, 2);
+}
+
+TEST(SmallCircuitTest, WideOrDeepCircuitIsLeftToTheTiles) {
+  EXPECT_TRUE(SmallOf(LayersCircuit(8, 20)));
+  EXPECT_FALSE(SmallOf(LayersCircuit(9, 1)));
+  EXPECT_TRUE(SmallOf(LayersCircuit(2, 300)));
+  EXPECT_FALSE(SmallOf(LayersCircuit(2, 600)));
+}
+
+}  // namespace
+}  // namespace ketstream::testing
