@@ -73,7 +73,8 @@ def main():
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     print(f"{model}, {len(os.sched_getaffinity(0))} cores; rows a second")
     print(f"{'':18}{'C++ client':>12}{'Python':>12}{'lightning':>12}{'Statevector':>12}")
-    theirs = [alone(rates_of, peer) for peer in (lightning, statevector)]
+    # Statevector's products are too small for threads, which only slow it down.
+    theirs = [alone(rates_of, lightning), alone(rates_of, statevector, OMP_NUM_THREADS="1")]
     with LocalServer("--devices=cpu") as server, ketstream.Client(server.tcp) as client:
         for encoding, qubits in CASES:
             flags = [f"--encoding={encoding}", f"--qubits={qubits}", "--duration=1s"]
