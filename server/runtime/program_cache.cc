@@ -8,6 +8,9 @@
 namespace ketstream::server {
 namespace {
 
+// Each value of an option such as alpha makes another, and they are quickly made again.
+constexpr size_t kMostQuickPrograms = 256;
+
 absl::Status BeyondBudget(uint64_t bytes, uint64_t budget) {
   return Error({.cause = Cause::kTooLarge, .bytes_needed = bytes, .bytes_limit = budget},
                std::format("the circuit needs {} bytes and the limit is {} (--circuit_memory)",
@@ -76,7 +79,7 @@ ProgramCache::Result ProgramCache::CompileNow(std::string_view key,
   const uint64_t bytes = BytesOf(*program) + key.size();
   const absl::MutexLock lock(mutex_);
   MakeRoom(bytes);
-  return Keep({std::string(key), std::move(program), bytes});
+  return Keep({std::string(key), std::move(program), bytes, true});
 }
 
 void ProgramCache::CompileLater(Order order) {
@@ -119,6 +122,7 @@ std::shared_ptr<const kernels::Program> ProgramCache::Keep(Entry entry) {
   if (const auto found = by_key_.find(entry.key); found != by_key_.end())
     return found->second->program;
   program_bytes_ += entry.bytes;
+  quick_programs_ += entry.is_quick ? 1 : 0;
   const auto added = entries_.insert(entries_.end(), std::move(entry));
   by_key_.emplace(added->key, added);
   return added->program;
@@ -143,12 +147,14 @@ absl::Status ProgramCache::AwaitRoom(uint64_t bytes, const Order& order) {
 }
 
 bool ProgramCache::MakeRoom(uint64_t bytes) {
-  for (auto entry = entries_.begin();
-       entry != entries_.end() && program_bytes_ + bytes > limits_.bytes;) {
-    if (entry->program.use_count() > 1) {
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    const bool lacks_room = program_bytes_ + bytes > limits_.bytes;
+    if (!lacks_room && quick_programs_ < kMostQuickPrograms) break;
+    if (entry->program.use_count() > 1 || !(lacks_room || entry->is_quick)) {
       ++entry;
       continue;
     }
+    quick_programs_ -= entry->is_quick ? 1 : 0;
     program_bytes_ -= entry->bytes;
     by_key_.erase(entry->key);
     entry = entries_.erase(entry);

@@ -73,7 +73,8 @@ class ProgramCache {
   std::shared_ptr<const kernels::Program> Find(std::string_view key);
 
   // For a built-in encoding that compiles in microseconds. It is compiled on the caller's thread,
-  // and never waits for room. `key` must be longer than a digest, so that it equals none.
+  // and never waits for room. Only a few hundred such programs are kept. `key` must be longer than
+  // a digest, so that it equals none.
   Result CompileNow(std::string_view key, const kernels::Request& request);
 
   void CompileLater(Order order);
@@ -83,13 +84,16 @@ class ProgramCache {
     std::string key;
     std::shared_ptr<const kernels::Program> program;
     uint64_t bytes;
+    // Whether it is from CompileNow.
+    bool is_quick = false;
   };
 
   absl::Status CheckSize(uint64_t bytes) const;
   void Serve(std::deque<Order>& queue);
   Result FindOrCompile(Order& order);
   absl::Status AwaitRoom(uint64_t bytes, const Order& order) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Drops the programs that nobody else holds, the oldest first, until `bytes` more fit.
+  // Drops the programs that nobody else holds, the oldest first, until `bytes` more fit. It also
+  // drops quick ones while there are too many of those.
   bool MakeRoom(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns the program that is kept under the key, which another thread may have added first.
   std::shared_ptr<const kernels::Program> Keep(Entry entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -99,6 +103,7 @@ class ProgramCache {
 
   mutable absl::Mutex mutex_;
   uint64_t program_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t quick_programs_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t orders_compiled_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time last_order_kept_ ABSL_GUARDED_BY(mutex_);
   // The entry that was asked for last comes last.

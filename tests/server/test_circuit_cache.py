@@ -112,6 +112,18 @@ def test_circuit_that_gets_no_room_fails_by_name():
             assert raised.value.cause == "out_of_memory"
 
 
+def test_few_programs_of_built_in_encodings_are_kept():
+    """A search over an option makes a new one for each value."""
+    with LocalServer("--devices=cpu") as server, ketstream.Client(server.unix) as client:
+        sizes = []
+        for alphas in np.linspace(1, 2, 900).reshape(3, -1):
+            for alpha in alphas:
+                state = client.encode([1], "qiskit-z", alpha=float(alpha), reps=1)
+                assert np.angle(state[0, 1]) == pytest.approx(alpha)
+            sizes.append(server.metric("circuit_memory_bytes"))
+        assert sizes[0] == sizes[1] == sizes[2]
+
+
 def test_long_circuit_arrives_once_a_stalled_one_is_dropped():
     circuit = layers(3, 600)
     flags = "--devices=cpu", "--circuit_memory=2MiB", "--stall_timeout=2s"
