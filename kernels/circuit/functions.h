@@ -36,7 +36,7 @@ enum class Function : uint8_t {
 };
 
 struct FunctionRow {
-  // As in the protocol. Null for a number that is no function.
+  // The function's name in the protocol. Null for a number that is no function.
   const char* name = nullptr;
   int operands = 0;
   // The operator that stands between two operands.

@@ -39,7 +39,7 @@ enum class GateForm : uint8_t {
 };
 
 struct GateRow {
-  // As in the protocol. Null for a number that is no kind.
+  // The kind's name in the protocol. Null for a number that is no kind.
   const char* name = nullptr;
   GateForm form = GateForm::kFixedMatrix;
   // How many qubits it acts on, unless its Paulis or its matrix say.

@@ -125,7 +125,7 @@ struct Recipe {
   uint8_t sums;
   // Where its coefficients start, among those of the pass.
   uint32_t offset;
-  // Its factors, the earliest first.
+  // The range of the recipe's factors, the earliest first.
   uint32_t begin;
   uint32_t end;
 };

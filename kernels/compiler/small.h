@@ -27,10 +27,10 @@ inline constexpr int kMostSmallQubits = 8;
 struct SmallCircuit {
   struct Gate {
     Primitive::Kind kind;
-    // As in Primitive.
+    // The target qubit's bit, and the controls or a gadget's qubits, as a Primitive has them.
     uint32_t target;
     Controls controls;
-    // Its factors. A gadget has one, for its angle, and a flip has none.
+    // The range of the gate's factors. A gadget has one, for its angle, and a flip has none.
     uint32_t begin;
     uint32_t end;
     bool depends_on_row = false;

@@ -30,7 +30,7 @@ class Executor {
         values_count_(circuit.value_depends_on_row.size()) {
     const auto size = static_cast<uint32_t>(shape.amplitudes());
     gradients_count_ = values_count_ + weights;
-    // It is kept, so that a small batch allocates nothing.
+    // Each thread keeps this memory, so that a small batch allocates nothing.
     thread_local std::vector<Amplitude> memory;
     const size_t complex = 3 * size_t{size} + circuit.factors.size() + 4 * circuit.gates.size();
     memory.resize(std::max(memory.size(), complex + (values_count_ + gradients_count_) / 2 + 1));
@@ -294,7 +294,7 @@ class Executor {
   Amplitude* phasors_;
   LaneMatrix* matrices_;
   LaneArray values_;
-  // Those of the values, and then those of the weights.
+  // The values' gradients, and then the weights'.
   LaneArray gradients_;
 };
 

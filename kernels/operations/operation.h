@@ -35,7 +35,7 @@ struct Arguments {
   std::vector<Observable> observables;
   // Whether a gradient is wanted for the rows, as well as for the weights.
   bool row_gradient = false;
-  // Those whose probabilities are wanted, or none for all qubits.
+  // The qubits whose probabilities are wanted, or none for all qubits.
   std::vector<uint32_t> measured_qubits;
   // Whether an explanation lists the compiled program too.
   bool disassemble = false;

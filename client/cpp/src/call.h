@@ -63,7 +63,7 @@ class Call : public Link {
   absl::Mutex mutex_;
   std::vector<std::shared_ptr<Pending>> unsent_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::shared_ptr<Pending>> unanswered_ ABSL_GUARDED_BY(mutex_);
-  // Those that Wait has yet to hand over. A Gram call has one matrix in flight at a time.
+  // The tiles that Wait has yet to hand over. A Gram call has one matrix in flight at a time.
   std::deque<GramTile> tiles_ ABSL_GUARDED_BY(mutex_);
   // Whether the server is being told that the stream is over.
   bool idle_ ABSL_GUARDED_BY(mutex_) = false;

@@ -18,7 +18,7 @@ class StreamState {
     // Where its states belong, unless this is empty.
     Array into;
     bool last = false;
-    // As in Pending.
+    // For a Gram matrix, what to call with each tile. See Pending::take_tile.
     std::function<bool(GramTile tile)> take_tile;
   };
 

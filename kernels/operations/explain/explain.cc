@@ -68,7 +68,7 @@ class Explanation : public Work {
 
 }  // namespace
 
-// It takes any circuit that expectations do, so also a chain that is too wide for states.
+// Explain takes any circuit that expectations do, so also a chain that is too wide for states.
 const Operation operations::kExplain = {
     "explain", {CompileFor::Reads::kPauliStrings}, CheckExplain, Explanation::For};
 

@@ -22,7 +22,7 @@ class RowCheck {
   int64_t values_ = 0;
   // Whether the row that has partly arrived has a value that isn't zero.
   bool has_norm_ = false;
-  // That row's sum of squares so far, if its norm must be 1.
+  // The sum of squares so far of the row that has partly arrived, if its norm must be 1.
   double squares_ = 0;
 };
 

@@ -38,7 +38,7 @@ class Part(NamedTuple):
 
 
 class Run:
-    """It travels as one array of this `shape` and `dtype`: its only part, or a column of bytes."""
+    """A run travels as an array of `shape` and `dtype`: its only part, or a column of bytes."""
 
     def __init__(
         self, arrays: tuple[NamedArray, ...], shape: tuple[int, int], dtype: DType

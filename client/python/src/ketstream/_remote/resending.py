@@ -32,7 +32,7 @@ class Resending(Transport):
     def __init__(self, session: Session) -> None:
         self.session = session
         self._pool = session.links
-        # Those that take new batches, and those that only have some to answer.
+        # The links that take new batches, and the links that only have some to answer.
         self._links: dict[Hashable, Link] = {}
         self._retired: list[Link] = []
 

@@ -23,7 +23,7 @@ from ketstream.v1 import encoder_pb2 as pb
 # After a server has refused a workspace, it isn't asked again for this long.
 _REFUSAL_SECONDS = 1.0
 _REPLICA_SECONDS = 10.0
-# Those of a server that lists none.
+# The operations of a server whose description lists none.
 _FIRST_OPERATIONS = frozenset(["states", "expectations", "gradient", "gram"])
 
 T = TypeVar("T")
