@@ -220,7 +220,9 @@ class Executor {
   // Gives each factor of a dense gate its gradient, from the probes at the gate's end. That of
   // exp(iaP) is P's probe. Going back through a factor rotates the probes as a Bloch vector.
   void AddToFactors(const SmallCircuit::Gate& gate, Probes probes) const {
-    auto& [x, y, z] = probes.paulis;
+    Lanes& x = probes.paulis[0];
+    Lanes& y = probes.paulis[1];
+    Lanes& z = probes.paulis[2];
     const auto rotate = [](Lanes& u, Lanes& v, Amplitude by) {
       const Amplitude turned = Amplitude{u, v} * by;
       u = turned.re;
