@@ -150,7 +150,7 @@ def test_array_that_a_source_wrote_to_is_read_in_place_again_afterwards(server):
                 yield array
         assert [each[-1].argmax() for each in client.stream(source(), "basis", 2)] == [0, 1, 2, 3]
         array[5] = 1
-        threads, copied = client._session().threads, []
+        threads, copied = client._host().threads, []
         threads.copy = lambda to, of, copy=threads.copy: copied.append(of.dtype) or copy(to, of)
         (states,) = client.stream(iter([array]), "basis", 2)
         assert states.argmax(1).tolist() == array[:, 0].tolist() == [3] * 5 + [1] + [3] * 2042

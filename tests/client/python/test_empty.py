@@ -17,7 +17,7 @@ def on_host(states):
 
 def is_read_in_place(client, rows, device="cpu", source=iter):
     """Whether a stream copies none of the rows, and yet gives their states."""
-    threads = client._session().threads
+    threads = client._host().threads
     with mock.patch.object(threads, "copy", wraps=threads.copy) as copy:
         found = list(client.stream(source([rows] * 3), "amplitude", 10, device=device))
     rows = np.asarray(rows)

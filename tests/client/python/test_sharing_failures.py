@@ -105,7 +105,7 @@ def test_gpu_arrays_go_through_the_host_if_they_cannot_be_mapped(
             assert np.allclose(found.numpy(), matrix[:5, :7])
         # The adapters for PyTorch and JAX ask this, and then move their arrays themselves.
         deadline = ketstream._deadline.Deadline(None, "")
-        assert not client._session().shares_gpu(0, "", deadline)
+        assert not client._host().shares_gpu(0, "", deadline)
         assert eventually(lambda: regions(server) == 0)
 
 

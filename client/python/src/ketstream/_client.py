@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import itertools
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
@@ -16,7 +15,7 @@ from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput, Unauthenticated, bad_circuit, prefixed
 from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, is_basis, layout_of
-from ketstream._memory import array_at, new_array
+from ketstream._memory import own_copy
 from ketstream._operations import operation
 from ketstream._operations.catalogue import (
     CallOptions,
@@ -39,13 +38,13 @@ from ketstream._operations.template import (
     template_for,
 )
 from ketstream._pipeline import sender
+from ketstream._pipeline.host import Host
+from ketstream._pipeline.matrix import Matrix, check_out
+from ketstream._pipeline.placement import check_engine, gpu_of
 from ketstream._pipeline.stream import LateStream, Stream
 from ketstream._pipeline.transport import Result, Transport
 from ketstream._pipeline.window import batches_of
-from ketstream._remote.gram_transport import GramTransport, Target, own_copy
-from ketstream._remote.matrix import Matrix, check_out
-from ketstream._remote.session import Session, check_engine, gpu_of
-from ketstream._remote.transport import RemoteTransport
+from ketstream._remote.host import RemoteHost
 from ketstream._rpc import credentials
 from ketstream._rpc.batch import Batch
 from ketstream._settings import File, Settings, check_count, default_address
@@ -123,7 +122,7 @@ class Client:
             token_file,
         )
         # By process, so that a forked child never touches or drops what it has inherited.
-        self._sessions: dict[int, Session] = {}
+        self._hosts: dict[int, Host] = {}
 
     @overload
     def encode(
@@ -310,11 +309,7 @@ class Client:
         """
         deadline = Deadline(timeout, self._settings.address)
         sizes, kind = layout_of(shape, dtype)
-        workspace = self._ready(engine, deadline).workspace(None, engine, deadline)
-        if workspace is None or workspace.no_descriptors:
-            return new_array(sizes, kind)
-        slot = workspace.lasting_slot(math.prod(sizes) * kind.itemsize, deadline)
-        return array_at(slot, slot.pointer, sizes, kind)
+        return self._ready(engine, deadline).empty(sizes, kind, engine, deadline)
 
     @lists_encodings
     def gram(
@@ -364,9 +359,9 @@ class Client:
             if progress:
                 progress(entries, shape[0] * shape[1])
 
-        session = self._ready(engine, deadline)
-        matrix = Matrix(session, template, table, reference, deadline, report)
-        return session.on_current_server(lambda: matrix.compute(engine, gpu, out), deadline)
+        host = self._ready(engine, deadline)
+        matrix = Matrix(host, template, table, reference, deadline, report)
+        return host.on_current_server(lambda: matrix.compute(engine, gpu, out), deadline)
 
     @lists_encodings
     def gram_stream(
@@ -394,10 +389,7 @@ class Client:
         if qubits is None and isinstance(encoding, str):
             qubits = fewest_qubits(encoding, reference.shape[1], MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
-        session = self._ready(engine, deadline)
-        transport = GramTransport(
-            session, Target(engine, gpu, session.wants_host_regions), template
-        )
+        transport = self._ready(engine, deadline).matrix_transport(template, gpu, engine)
         transport.refer_to(reference)
         source = batches_of(batches, encoding, gpu, names_of(against))
         return Stream(transport, source, prefetch, deadline)
@@ -429,14 +421,14 @@ class Client:
         """The server's version, devices, encodings and limits."""
         try:
             deadline = Deadline(timeout, self._settings.address)
-            return copy.copy(self._session().describe(deadline, retries=True))
+            return copy.copy(self._host().describe(deadline, retries=True))
         except Unauthenticated as error:
             credentials.explain_refusal(error, self._settings)
             raise
 
     def close(self) -> None:
         """Cancels any open streams. Results that were handed out stay valid."""
-        self._session().close()
+        self._host().close()
 
     def __enter__(self) -> "Client":
         return self
@@ -474,19 +466,17 @@ class Client:
         deadline: Deadline,
     ) -> T:
         """`send` is one of the sender's functions."""
-        session = self._ready(engine, deadline)
+        host = self._ready(engine, deadline)
 
         def attempt() -> T:
-            transport = RemoteTransport(session, template, gpu, engine).attached(deadline)
-            return send(transport, inputs, deadline)
+            return send(host.transport(template, gpu, engine, deadline), inputs, deadline)
 
-        return session.on_current_server(attempt, deadline)
+        return host.on_current_server(attempt, deadline)
 
     def _transport(
         self, template: Template, gpu: int | None, engine: str, deadline: Deadline
     ) -> Transport:
-        session = self._ready(engine, deadline)
-        return RemoteTransport(session, template, gpu, engine).attached(deadline)
+        return self._ready(engine, deadline).transport(template, gpu, engine, deadline)
 
     def _stream_parts(
         self, parts: Iterable[Array], template: Template, engine: str, timeout: float | None
@@ -507,18 +497,18 @@ class Client:
 
         return Stream(transport, batches(), 4, deadline)
 
-    def _session(self) -> Session:
+    def _host(self) -> Host:
         process = os.getpid()
-        sessions = self._sessions
-        return sessions.get(process) or sessions.setdefault(process, Session(self._settings))
+        hosts = self._hosts
+        return hosts.get(process) or hosts.setdefault(process, RemoteHost(self._settings))
 
-    def _ready(self, engine: str, deadline: Deadline) -> Session:
+    def _ready(self, engine: str, deadline: Deadline) -> Host:
         if type(engine) is not str or engine:
             check_engine(engine)
-        session = self._session()
+        host = self._host()
         try:
-            session.prepare(deadline)
+            host.prepare(deadline)
         except Unauthenticated as error:
             credentials.explain_refusal(error, self._settings)
             raise
-        return session
+        return host

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ketstream._errors import TooLarge
-from ketstream._types import Array, DType
+from ketstream._types import Array, DType, wire_type
 
 
 @functools.lru_cache(maxsize=256)
@@ -43,3 +43,9 @@ def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
 def bytes_of(array: Array) -> memoryview:
     """For a dense array that isn't empty."""
     return array.data.cast("B")
+
+
+def own_copy(rows: Array) -> Array:
+    copy = new_array(rows.shape, wire_type(rows.dtype))
+    copy[...] = rows
+    return copy

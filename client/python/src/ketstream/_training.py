@@ -25,8 +25,8 @@ from ketstream._operations.template import (
     with_weights,
 )
 from ketstream._pipeline import sender
+from ketstream._pipeline.placement import check_engine
 from ketstream._pipeline.transport import Result
-from ketstream._remote.session import check_engine
 
 Method = Literal["encode", "expect", "probabilities", "gram"]
 
@@ -155,8 +155,8 @@ class Function:
     def _shared(self, gpu: int | None, deadline: Deadline) -> int | None:
         if gpu is None:
             return None
-        session = self.client._ready(self._engine, deadline)
-        return gpu if session.shares_gpu(gpu, self._engine, deadline) else None
+        host = self.client._ready(self._engine, deadline)
+        return gpu if host.shares_gpu(gpu, self._engine, deadline) else None
 
 
 def _template(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ketstream
-from ketstream._remote.blocks import Blocks
+from ketstream._pipeline.blocks import Blocks
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers, weights_for
 from tests.support.replicas import Replicas

@@ -17,6 +17,7 @@ from ketstream._operations import operation
 from ketstream._operations.catalogue import OPTIONS, Encoding, index_bits
 from ketstream._operations.observables import as_list, observables_of
 from ketstream._operations.operation import Operation
+from ketstream._rpc import framing
 from ketstream._rpc.definition import Definition
 from ketstream._settings import is_text
 from ketstream._types import DATA_TYPES, Array, DType
@@ -89,15 +90,18 @@ class Template:
         self.name = header.encoding.name
         self.circuit = circuit
         self.qubits = header.encoding.qubits
-        self.weights = len(header.weights)
+        # How many weights there are, and their values in float64.
+        self.weights, self.weight_bytes = 0, b""
         self.state_type = dtype
         self.operation = operation.states(self.qubits, dtype)
         header.output_type = DATA_TYPES[dtype]
-        # The serialized header without the operation's fields, and with them.
-        self._encoding = self.header = header.SerializeToString()
+        # The serialized header: only its encoding, with the operation's fields too, and whole.
+        self._encoding = self.unweighted_header = self.header = header.SerializeToString()
 
     def computing(self, own: Operation) -> "Template":
-        return self._with(operation=own, header=self._encoding + own.fields)
+        fields = self._encoding + own.fields
+        header = fields + framing.weights(self.weight_bytes)
+        return self._with(operation=own, unweighted_header=fields, header=header)
 
     def measuring(self, observables: object) -> "Template":
         return self.computing(
@@ -107,11 +111,11 @@ class Template:
     def probabilities(self, of: object) -> "Template":
         return self.computing(operation.probabilities(of, self.qubits, self.state_type))
 
-    def weighted(self, values: list[float]) -> "Template":
+    def weighted(self, values: bytes) -> "Template":
+        """`values` are float64."""
         # Protocol buffers merge the messages that they find one after another.
-        encoding = self._encoding + pb.Batch(weights=values).SerializeToString()
-        header = encoding + self.operation.fields
-        return self._with(_encoding=encoding, header=header, weights=len(values))
+        header = self.unweighted_header + framing.weights(values)
+        return self._with(header=header, weights=len(values) // 8, weight_bytes=values)
 
     def _with(self, **changes: object) -> "Template":
         """This takes a fraction of copy.copy's time."""
@@ -155,7 +159,7 @@ def check_weight_shape(circuit: Circuit, given: tuple[int, ...]) -> None:
         raise bad_rows(f"the circuit takes {wanted}, not an array of shape {given}")
 
 
-def _weights(circuit: Circuit, given: object) -> list[float]:
+def _weights(circuit: Circuit, given: object) -> bytes:
     shape = circuit.weight_shape
     if given is None and shape != (0,):
         raise bad_rows(f"the circuit needs weights, of shape {shape}")
@@ -164,11 +168,11 @@ def _weights(circuit: Circuit, given: object) -> list[float]:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InvalidInput("weights: a value is missing", cause="missing_value")
     try:
-        weights = np.asarray(values).astype(np.float64, casting="same_kind")
+        weights = np.asarray(values).astype("<f8", casting="same_kind", copy=False)
     except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise bad_rows(f"the weights must be an array of real numbers: {error}") from None
     check_weight_shape(circuit, weights.shape)
-    return list(weights.ravel().tolist())
+    return weights.tobytes()
 
 
 def _circuit_template(
@@ -185,8 +189,8 @@ def _circuit_template(
         raise _invalid(f"the circuit has {circuit.qubits} qubits, not {qubits!r}")
     definition = circuit._definition
     named = pb.Encoding(name="circuit", qubits=circuit.qubits, circuit_number=definition.number)
-    values = [] if weights is WEIGHTS_LATER else _weights(circuit, weights)
-    return Template(pb.Batch(encoding=named, weights=values), dtype, definition)
+    template = Template(pb.Batch(encoding=named), dtype, definition)
+    return template if weights is WEIGHTS_LATER else template.weighted(_weights(circuit, weights))
 
 
 def _only_circuits_have_weights(name: Encoding) -> InvalidInput:

@@ -66,3 +66,15 @@ class Transport(ABC):
     @abstractmethod
     def deliver(self, result: Result) -> Result:
         """Brings a complete result to the caller's GPU, if the engine couldn't write it there."""
+
+
+class MatrixTransport(Transport):
+    """Its batches' results are their Gram matrices."""
+
+    @abstractmethod
+    def refer_to(self, rows: Rows | None, first_row: int = 0, prefix: str = "against: ") -> None:
+        """Sets the rows for the matrices' columns. With None, each batch is compared with itself.
+
+        No batch may be in flight, and the rows must stay as they are. Their errors start with
+        `prefix`.
+        """

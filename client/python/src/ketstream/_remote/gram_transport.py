@@ -13,7 +13,7 @@ from ketstream._memory import new_array
 from ketstream._operations import operation
 from ketstream._operations.form import form_of
 from ketstream._operations.template import Template
-from ketstream._pipeline.transport import Result
+from ketstream._pipeline.transport import MatrixTransport, Result
 from ketstream._remote.session import Session
 from ketstream._remote.transport import RemoteTransport
 from ketstream._rpc.batch import Batch
@@ -22,7 +22,7 @@ from ketstream._rpc.gram_call import GramCall
 from ketstream._shared.gpu_rows import GpuRows
 from ketstream._shared.slot import Slot
 from ketstream._shared.through_host import download
-from ketstream._types import Array, wire_type
+from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
 
 # A smaller array is as quick inline, since a Gram call has no doorbell.
@@ -40,13 +40,7 @@ class Target(NamedTuple):
     takes_turn: bool = False
 
 
-def own_copy(rows: Array) -> Array:
-    copy = new_array(rows.shape, wire_type(rows.dtype))
-    copy[...] = rows
-    return copy
-
-
-class GramTransport(RemoteTransport):
+class GramTransport(RemoteTransport, MatrixTransport):
     """`progress` is told, on the transport's thread, how many entries are done."""
 
     _min_shared_bytes = MIN_SHARED_BYTES
@@ -70,10 +64,6 @@ class GramTransport(RemoteTransport):
         self._entries_collected = self._entries_reported = 0
 
     def refer_to(self, rows: Rows | None, first_row: int = 0, prefix: str = "against: ") -> None:
-        """With None, each batch is compared with itself. No batch may be in flight.
-
-        The rows must stay as they are. Their errors start with `prefix`.
-        """
         self._reference, self._reference_start, self._reference_prefix = rows, first_row, prefix
         self._sent_reference, self._held = None, []
 

@@ -1,9 +1,6 @@
-"""What a client holds in one process."""
+"""A client's connection to a server, what it knows of the server, and its workspaces there."""
 
 import contextlib
-import functools
-import re
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +12,7 @@ from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailabl
 from ketstream._rpc.backoff import Backoff
 from ketstream._rpc.connection import Connection
 from ketstream._rpc.link import OpenLinks, Pool
-from ketstream._settings import Settings, is_text
+from ketstream._settings import Settings
 from ketstream._shared.workspace import Workspace
 from ketstream._threads import Threads
 from ketstream.v1 import encoder_pb2 as pb
@@ -27,30 +24,6 @@ _REPLICA_SECONDS = 10.0
 _FIRST_OPERATIONS = frozenset(["states", "expectations", "gradient", "gram"])
 
 T = TypeVar("T")
-
-
-@functools.lru_cache(maxsize=64)
-def _ordinal_in(name: str) -> int | None:
-    if name == "cpu":
-        return None
-    if not (match := re.fullmatch(r"cuda(?::(\d{1,9}))?", name)):
-        raise InvalidInput(f'device must be "cpu", "cuda" or "cuda:N", not {name!r}')
-    return int(match[1] or -1)
-
-
-def gpu_of(device: object) -> int | None:
-    """The ordinal that a `device` argument names, or None for the host."""
-    ordinal = None if device is None else _ordinal_in(str(device))
-    if ordinal != -1:
-        return ordinal
-    # A process of a distributed job has chosen its GPU with torch.cuda.set_device.
-    torch_cuda = sys.modules.get("torch.cuda")
-    return torch_cuda.current_device() if torch_cuda and torch_cuda.is_initialized() else 0
-
-
-def check_engine(engine: object) -> None:
-    if not (engine is None or is_text(engine)):
-        raise InvalidInput(f'engine must be a name such as "cuda:0", or a UUID, not {engine!r}')
 
 
 class Moved(Error):

@@ -18,6 +18,7 @@ def _key(field: int) -> int:
 
 _BATCHES = bytes([_key(pb.EncodeRequest.BATCHES_FIELD_NUMBER)])
 _REQUEST_DATA = bytes([_key(pb.EncodeRequest.DATA_FIELD_NUMBER)])
+_WEIGHTS = bytes([_key(pb.Batch.WEIGHTS_FIELD_NUMBER)])
 _ID = bytes([pb.Batch.ID_FIELD_NUMBER << 3])
 _FIRST_ROW = bytes([pb.Batch.FIRST_ROW_FIELD_NUMBER << 3])
 _REPLIES = _key(pb.EncodeResponse.REPLIES_FIELD_NUMBER)
@@ -39,6 +40,11 @@ def route(device: str = "", workspace_id: str = "") -> bytes:
 
 def shape(rows: int, columns: int, dtype: DType) -> bytes:
     return pb.Batch(rows=rows, columns=columns, input_type=DATA_TYPES[dtype]).SerializeToString()
+
+
+def weights(values: bytes) -> bytes:
+    """The field of a batch's header for weights in float64."""
+    return values and _WEIGHTS + _varint(len(values)) + values
 
 
 @functools.lru_cache(maxsize=4096)

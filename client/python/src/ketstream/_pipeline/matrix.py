@@ -14,19 +14,12 @@ from ketstream._errors import InvalidInput
 from ketstream._inputs.rows import Rows
 from ketstream._operations.operation import real_type
 from ketstream._operations.template import Template
-from ketstream._pipeline.transport import Result
-from ketstream._remote.blocks import Blocks
-from ketstream._remote.gram_transport import MIN_SHARED_BYTES, GramTransport, Target
-from ketstream._remote.session import Session
+from ketstream._pipeline.blocks import Blocks
+from ketstream._pipeline.host import Host, MatrixRequest
+from ketstream._pipeline.transport import MatrixTransport, Result
 from ketstream._rpc.batch import Batch
 from ketstream._threads import start_safely
-from ketstream._types import Array, wire_type
-
-# Products of two amplitudes in the smallest block that is worth a call of its own.
-_LEAST_WORK = 1 << 26
-# With so many for each engine, the last ones leave little of any engine's time unused.
-_BLOCKS_FOR_ENGINE = 4
-_MOST_SHARED_ENTRIES = 4096**2
+from ketstream._types import Array
 
 
 def check_out(out: object, shape: tuple[int, int], gpu: int | None) -> None:
@@ -42,7 +35,7 @@ def check_out(out: object, shape: tuple[int, int], gpu: int | None) -> None:
 class Matrix:
     """With no `against`, it is symmetric. `progress` is called on the caller's thread."""
 
-    session: Session
+    host: Host
     template: Template
     rows: Rows
     against: Rows | None
@@ -51,16 +44,13 @@ class Matrix:
 
     def compute(self, engine: str, gpu: int | None, out: Array | None) -> Result:
         shape = len(self.rows), len(self.rows if self.against is None else self.against)
-        targets, blocks = self._plan(shape, engine, gpu)
-        done = [0] * len(targets)
+        symmetric = self.against is None
+        request = MatrixRequest(self.template, self.rows, shape, symmetric, gpu, engine, out)
+        openers, blocks = self.host.plan_matrix(request, self.deadline)
+        done = [0] * len(openers)
         transports = [
-            GramTransport(
-                self.session,
-                target,
-                self.template,
-                functools.partial(done.__setitem__, number) if len(targets) > 1 else self.progress,
-            )
-            for number, target in enumerate(targets)
+            each(functools.partial(done.__setitem__, number) if len(done) > 1 else self.progress)
+            for number, each in enumerate(openers)
         ]
         try:
             new = functools.partial(
@@ -76,38 +66,7 @@ class Matrix:
                 transport.close()
         return transports[0].deliver(matrix)
 
-    def _plan(
-        self, shape: tuple[int, int], engine: str, gpu: int | None
-    ) -> tuple[list[Target], Blocks]:
-        session, devices = self.session, self.session.description.devices
-        entries, entry_bytes = shape[0] * shape[1], real_type(self.template.state_type).itemsize
-        row_bytes = max(self.rows.shape[1], 1) * wire_type(self.rows.dtype).itemsize
-        is_large = max(entries * entry_bytes, max(shape) * row_bytes) >= MIN_SHARED_BYTES
-        shares = is_large and session.wants_host_regions
-        targets, most_entries = [Target(engine, gpu, shares)], entries
-        # Beyond states, an entry takes about this many products.
-        qubits = self.template.qubits
-        worth = entries * (1 << qubits if qubits <= 30 else 64 * qubits) // _LEAST_WORK
-        if gpu is None and worth > 1:
-            replicas = 1 if session.wants_host_regions else session.replicas(self.deadline)
-            if replicas > 1:
-                targets = (
-                    [Target(engine, takes_turn=True)] * replicas * (1 if engine else len(devices))
-                )
-            elif len(devices) > 1 and not engine:
-                targets = [Target(each.name, None, shares) for each in devices]
-        wanted = min(_BLOCKS_FOR_ENGINE * len(targets), worth) if len(targets) > 1 else 1
-        if shares and gpu is None:
-            room = min(session.max_bytes, session.settings.shared_host_bytes // len(targets)) // 4
-            most_entries = min(max(room, MIN_SHARED_BYTES) // entry_bytes, _MOST_SHARED_ENTRIES)
-            if devices[0].uuid:  # A GPU goes on with one block while another is copied.
-                targets *= 2
-        # The rest of a batch's memory is for its tiles.
-        most_rows = min(min(session.max_host_bytes // 4, 256 << 20) // row_bytes, session.max_rows)
-        blocks = Blocks(shape, self.against is None, wanted, most_entries, max(most_rows, 1))
-        return targets[: blocks.count], blocks
-
-    def _work(self, transport: GramTransport, blocks: Blocks, matrix: Any) -> None:
+    def _work(self, transport: MatrixTransport, blocks: Blocks, matrix: Any) -> None:
         held: range | None = None
         while block := blocks.take(held):
             rows, columns = (slice(each.start, each.stop) for each in block)
@@ -131,11 +90,11 @@ class Matrix:
             transport.collect(batch)
 
     def _work_together(
-        self, transports: list[GramTransport], blocks: Blocks, matrix: Result, done: list[int]
+        self, transports: list[MatrixTransport], blocks: Blocks, matrix: Result, done: list[int]
     ) -> None:
         outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
-        def work(transport: GramTransport) -> None:
+        def work(transport: MatrixTransport) -> None:
             try:
                 self._work(transport, blocks, matrix)
             except Exception as error:

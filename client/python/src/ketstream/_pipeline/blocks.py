@@ -5,6 +5,18 @@ from typing import NamedTuple
 
 # A block is no thinner than this, unless a limit of the server's makes it so.
 _LEAST_EDGE = 4
+# Products of two amplitudes in the smallest block that is worth a call of its own.
+_LEAST_WORK = 1 << 26
+# With so many for each engine, the last ones leave little of any engine's time unused.
+BLOCKS_FOR_ENGINE = 4
+# The most entries in a block that has to be copied to its place in the matrix.
+MOST_COPIED_ENTRIES = 4096**2
+
+
+def blocks_worth(shape: tuple[int, int], qubits: int) -> int:
+    """How many calls a matrix's work is worth."""
+    # Beyond states, an entry takes about 64 products for each qubit.
+    return shape[0] * shape[1] * (1 << qubits if qubits <= 30 else 64 * qubits) // _LEAST_WORK
 
 
 class Block(NamedTuple):
