@@ -1,7 +1,9 @@
 #include "common/thread_pool.h"
 
 #include <algorithm>
+#include <new>
 #include <ranges>
+#include <system_error>
 
 #include "common/spin.h"
 
@@ -18,14 +20,23 @@ struct ThreadPool::Loop {
   absl::FunctionRef<void(int64_t)> body;
   std::atomic<int64_t> next = 0;
   std::atomic<int> helpers = 0;
+  std::atomic<bool> lacks_memory = false;
 
   void Drain() {
-    for (int64_t index = next++; index < count; index = next++) body(index);
+    try {
+      for (int64_t index = next++; index < count; index = next++) body(index);
+    } catch (const std::bad_alloc&) {
+      lacks_memory = true;
+    }
   }
 };
 
-ThreadPool::ThreadPool(int threads) {
-  for (int i = 1; i < threads; ++i) helpers_.emplace_back(&ThreadPool::Help, this);
+void ThreadPool::StartHelpers(int64_t count) {
+  try {
+    while (std::ssize(helpers_) < count) helpers_.emplace_back(&ThreadPool::Help, this);
+  } catch (const std::system_error&) {
+    return;  // No result depends on the number of threads.
+  }
 }
 
 ThreadPool::~ThreadPool() {
@@ -35,13 +46,14 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::ForEach(int64_t count, absl::FunctionRef<void(int64_t)> body) {
-  Loop loop = {.count = count, .body = body};
-  if (count <= 1 || helpers_.empty()) {
-    loop.Drain();
+  if (count <= 1 || threads_ == 1) {
+    for (int64_t index = 0; index < count; ++index) body(index);
     return;
   }
+  Loop loop = {.count = count, .body = body};
   {
     const absl::MutexLock lock(mutex_);
+    StartHelpers(std::min<int64_t>(count, threads_) - 1);
     loops_.push_back(&loop);
     for (int64_t i = std::min<int64_t>(count, threads()) - watching_; i > 1; --i) work_.Signal();
   }
@@ -52,6 +64,7 @@ void ThreadPool::ForEach(int64_t count, absl::FunctionRef<void(int64_t)> body) {
   const absl::MutexLock lock(mutex_);
   std::erase(loops_, &loop);
   mutex_.Await(absl::Condition(&deserted));
+  if (loop.lacks_memory) throw std::bad_alloc();
 }
 
 ThreadPool::Loop* ThreadPool::Join() {
