@@ -70,6 +70,11 @@ class Backend {
   virtual Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
                       std::byte* to) const = 0;
 
+  // Copies the plan's weights to the backend's memory, as float64.
+  virtual Loop UploadWeights(const Plan& plan, std::byte* to) const {
+    return Upload(plan.weights, std::as_bytes(plan.weight_values()), to);
+  }
+
   // Returns where kernels find some of a program's `tables`, and adds to `loops` any copy that they
   // need. A backend keeps the tables for as long as the program lives, if it has room. Otherwise
   // they go to `spare`, in the scratch.

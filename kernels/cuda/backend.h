@@ -59,6 +59,7 @@ class Backend : public kernels::Backend {
   }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
+  Loop UploadWeights(const Plan& plan, std::byte* to) const override;
   const std::byte* Prepare(const std::shared_ptr<const Program>& program,
                            std::span<const std::byte> tables, std::byte* spare,
                            Loops& loops) const override;

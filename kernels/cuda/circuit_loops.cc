@@ -74,8 +74,7 @@ Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arr
   const CircuitLayout layout = LayOut(plan, compiled);
   std::byte* const scratch = arrays.scratch;
   const std::byte* tables = Prepare(plan.program, compiled.tables(), scratch, loops);
-  loops.push_back(
-      Upload(plan.weights, std::as_bytes(plan.weight_values()), scratch + layout.weights));
+  loops.push_back(UploadWeights(plan, scratch + layout.weights));
   const CircuitLaunch launch = {
       .shape = plan.shape,
       .size = compiled.size(),

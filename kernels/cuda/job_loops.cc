@@ -30,6 +30,13 @@ Loop Backend::Upload(std::shared_ptr<const void> owner, std::span<const std::byt
           }};
 }
 
+Loop Backend::UploadWeights(const Plan& plan, std::byte* to) const {
+  if (plan.weights_on_gpu.data == nullptr) return kernels::Backend::UploadWeights(plan, to);
+  return Run(Job{.on_gpu = std::bind_front(LaunchWeights, plan.weights_on_gpu,
+                                           reinterpret_cast<double*>(to))},
+             std::ssize(plan.weight_values()), {16, 1});
+}
+
 const std::byte* Backend::Prepare(const std::shared_ptr<const Program>& program,
                                   std::span<const std::byte> tables, std::byte* spare,
                                   Loops& loops) const {

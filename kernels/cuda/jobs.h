@@ -24,6 +24,8 @@ struct JobLaunch {
 
 cudaError_t PrepareBackwardPass();
 
+// Copies weights to `to`. One that isn't finite is reported as a fault of the first row.
+void LaunchWeights(RealInput weights, double* to, const JobLaunch& launch);
 void LaunchMeasure(const Measure& measure, const JobLaunch& launch);
 void LaunchBackwardPass(const BackwardPass& job, const JobLaunch& launch);
 

@@ -273,6 +273,7 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
                        .output = request.output};
   Plan plan = {std::move(program), shape};
   if (size.weights > 0) plan.weights = std::make_shared<const std::vector<double>>(request.weights);
+  plan.weights_on_gpu = request.weights_on_gpu;
   return plan;
 }
 

@@ -42,6 +42,8 @@ struct Request {
   // If set, the circuit takes the place of the encoding, its qubits and its options.
   std::shared_ptr<const circuit::Circuit> circuit;
   std::vector<double> weights;
+  // As in Plan.
+  RealInput weights_on_gpu = {};
 };
 
 struct PlanLimits {

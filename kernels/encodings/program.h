@@ -83,6 +83,8 @@ struct Plan {
   Shape shape;
   // The circuit's weights, or null if it has none.
   std::shared_ptr<const std::vector<double>> weights;
+  // If this has data, the weights are there in a GPU's memory, unchecked, and `weights` are zeros.
+  RealInput weights_on_gpu = {};
 
   const Family& family() const { return program->family; }
   std::span<const double> weight_values() const {

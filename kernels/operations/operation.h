@@ -74,10 +74,12 @@ struct PackedArrays {
     for (size_t i = 0; i < index; ++i) offset = RoundUp(offset + arrays[i].bytes(), kAlignment);
     return offset;
   }
-  // The address of one of an array's rows, if the whole run starts at `first`.
+  // The address of one of an array's rows, if the first array starts at `first`. The others follow
+  // it, unless `further` has their addresses.
   template <typename Byte>
-  Byte* RowAt(Byte* first, size_t index, int64_t row) const {
-    return first + OffsetOf(index) + row * arrays[index].row_bytes();
+  Byte* RowAt(Byte* first, std::span<std::byte* const> further, size_t index, int64_t row) const {
+    Byte* start = index == 0 || further.empty() ? first + OffsetOf(index) : further[index - 1];
+    return start + row * arrays[index].row_bytes();
   }
   uint64_t bytes() const {
     return arrays.empty() ? 0 : OffsetOf(arrays.size() - 1) + arrays.back().bytes();

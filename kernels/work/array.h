@@ -16,6 +16,10 @@ struct Places {
   uint64_t first_row;
   Place input;
   Place output;
+  // A client of the service packs a task's inputs into one run of bytes, and likewise its outputs.
+  // A caller in this process has each array somewhere else, and lists those after the first here.
+  absl::InlinedVector<Buffer, 1> further_inputs;
+  absl::InlinedVector<Buffer, 1> further_outputs;
 };
 
 // An array has a home, where the client's bytes are. If kernels can't use it there, it also has a

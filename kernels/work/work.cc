@@ -13,6 +13,11 @@ void Work::AddHeld(uint64_t bytes, Layout& layout) {
   if (bytes > kUncountedBytes) layout.Add(Space::kHost, bytes);
 }
 
+std::byte* Work::Nowhere() {
+  alignas(256) static std::byte nowhere;
+  return &nowhere;
+}
+
 int64_t Work::StartPart() {
   agenda_.Clear();
   PlanPart(agenda_);

@@ -56,6 +56,8 @@ class Work {
   virtual std::string Purpose() const = 0;
   // The sizes of its inline inputs added up, in the order in which they arrive.
   virtual uint64_t inline_bytes() const = 0;
+  // The kernels' time with the preferred memory, and without any copies. Only before Attach.
+  virtual double EstimateSeconds() const { return 0; }
   // How many parts' outputs may be unsent when another part ends, that one's included.
   virtual int slots() const { return 1; }
 
@@ -101,6 +103,9 @@ class Work {
 
   // The error for a bad value in the batch. `evidence` is a copy of what EvidenceOf names.
   absl::Status Blame(Fault fault, const std::byte* evidence) const;
+
+  // An address for the arrays of loops that are made only for their estimates, and never run.
+  static std::byte* Nowhere();
 
   // Makes what the work holds on the heap, such as many weights, count towards its memory.
   static void AddHeld(uint64_t bytes, Layout& layout);

@@ -39,6 +39,9 @@ class Gradient : public Procedure {
  private:
   void AddLoops(Group& group) const override {
     const Shape& shape = group.plan.shape;
+    if (group.first_row == 0)
+      group.Add(
+          backend().UploadWeights(group.plan, reinterpret_cast<std::byte*>(group[weight_values_])));
     const std::byte* code = group.Prepare(group.plan, adjoint_.inverse().tables(), group[code_]);
     const std::byte* adjoint = group.Prepare(group.plan, adjoint_.tables(), group[adjoint_code_]);
     const GradientGroup rows = {{.shape = shape,
@@ -64,7 +67,7 @@ class Gradient : public Procedure {
     const AnyArray out = {group.arrays.output, ScalarType::kFloat64};
     AddTotals(group, {weight_sums, out, 0, 1}, 1);
     // The padding would otherwise hold whatever the memory had before.
-    if (has_row_gradient() && weights_ % 2 != 0)
+    if (has_row_gradient() && group.further.outputs.empty() && weights_ % 2 != 0)
       AddTotals(group, {{.outputs = 1}, out.From(weights_)}, 1);
   }
 
@@ -208,8 +211,7 @@ class Gradient : public Procedure {
 
   const Room<std::byte> code_ = ForTask(adjoint_.inverse().tables().size());
   const Room<std::byte> adjoint_code_ = ForTask(adjoint_.tables().size());
-  const Room<const double> weight_values_ =
-      CopyOf(task().plan.weights, task().plan.weight_values());
+  const Room<double> weight_values_ = ForTask<double>(weights_);
   const Room<const PauliTerm> terms_ = CopyOf(pullback_.owner, pullback_.terms);
   const Room<double> weight_partial_sums_ = ForTask<double>(weight_sums_ * weights_);
   const Room<std::byte> states_ = ForEachRow(whole().state_bytes());

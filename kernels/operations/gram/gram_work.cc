@@ -143,6 +143,40 @@ void GramWork::Offer(Arrangement arrangement, int64_t strip_rows, Layout layout)
   arrangements_.push_back(arrangement);
 }
 
+double GramWork::EstimateSeconds() const {
+  const Arrangement& preferred = arrangements_.front();
+  const int64_t rows = plan().shape.rows;
+  const int64_t others = reference_ != nullptr ? reference_->plan.shape.rows : (rows + 1) / 2;
+  if (rows == 0 || others == 0) return 0;
+  const auto edge = [&](int64_t all) { return std::min<int64_t>(all, preferred.tiling.edge()); };
+  const Plan strip = plan().WithRows(edge(rows));
+  Agenda features;
+  features.Run(FeatureLoops(strip, preferred.features, {Nowhere(), Nowhere(), Nowhere()}));
+  Agenda tile;
+  if (!is_reference()) {
+    tile.Run(backend_.WriteTile({.features = preferred.features,
+                                 .left = Nowhere(),
+                                 .right = Nowhere(),
+                                 .rows = static_cast<int>(edge(rows)),
+                                 .columns = static_cast<int>(edge(others)),
+                                 .slices = preferred.slices,
+                                 .sums = Nowhere(),
+                                 .entries = Nowhere(),
+                                 .stride = edge(others),
+                                 .entry_type = EntryType(plan().shape)}));
+  }
+  const auto strips = [&](int64_t all) {
+    return static_cast<double>(all) / static_cast<double>(edge(all));
+  };
+  return strips(rows) * (features.seconds() + strips(others) * tile.seconds());
+}
+
+Loops GramWork::FeatureLoops(const Plan& strip, const Features& features,
+                             const Arrays& arrays) const {
+  return features.bond > 0 ? chain::WriteSites(backend_, strip, arrays)
+                           : backend_.WriteFeatures(strip, features, arrays);
+}
+
 std::string GramWork::Purpose() const {
   return std::format("{} bytes of rows{}", plan().shape.input_bytes(),
                      is_reference() ? "" : " and the smallest tile");
@@ -208,8 +242,7 @@ void GramWork::PlanStrip(const Operand& side, int64_t first, int count, std::byt
                          Agenda& agenda) const {
   const Plan strip = side.plan.WithRows(count);
   const Arrays arrays = {Stage(side, first, strip, agenda), features, At(chosen_.scratch)};
-  agenda.Run(own_.features.bond > 0 ? chain::WriteSites(backend_, strip, arrays)
-                                    : backend_.WriteFeatures(strip, own_.features, arrays));
+  agenda.Run(FeatureLoops(strip, own_.features, arrays));
 }
 
 void GramWork::PlanTile(const Rectangle& rectangle, Agenda& agenda) {

@@ -37,6 +37,7 @@ class GramWork : public Work {
 
   std::string Purpose() const override;
   uint64_t inline_bytes() const override { return is_placed_ ? 0 : plan().shape.input_bytes(); }
+  double EstimateSeconds() const override;
   int slots() const override { return chosen_.slots; }
   void Attach(Grant grant) override;
   std::span<std::byte> InlineInput(uint64_t offset) override;
@@ -82,6 +83,7 @@ class GramWork : public Work {
   // Where kernels find the rows of `strip`, which start at `first`.
   const std::byte* Stage(const Operand& side, int64_t first, const Plan& strip,
                          Agenda& agenda) const;
+  Loops FeatureLoops(const Plan& strip, const Features& features, const Arrays& arrays) const;
   void PlanStrip(const Operand& side, int64_t first, int count, std::byte* features,
                  Agenda& agenda) const;
   void PlanTile(const Rectangle& rectangle, Agenda& agenda);

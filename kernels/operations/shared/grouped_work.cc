@@ -12,8 +12,8 @@ GroupedWork::GroupedWork(const Backend& backend, const Task& task, Places places
       space_(backend.traits().space),
       inputs_(task.inputs),
       outputs_(task.outputs),
-      input_(inputs_.bytes(), std::move(places.input), space_, layout_),
-      output_(outputs_.bytes(), std::move(places.output), space_, layout_) {
+      input_runs_(RunsOf(inputs_, std::move(places.input), places.further_inputs)),
+      output_runs_(RunsOf(outputs_, std::move(places.output), places.further_outputs)) {
   AddWeights(layout_);
   AddHeld(task.checked_bytes, layout_);
   // Groups that take less than this are slow, and save too little.
@@ -32,44 +32,69 @@ GroupedWork::GroupedWork(const Backend& backend, const Task& task, Places places
   }
 }
 
+GroupedWork::Runs GroupedWork::RunsOf(const PackedArrays& arrays, Place first,
+                                      std::span<const Buffer> further) {
+  Runs runs;
+  runs.emplace_back(further.empty() ? arrays.bytes() : arrays.arrays.front().bytes(),
+                    std::move(first), space_, layout_);
+  for (const Buffer& each : further)
+    runs.emplace_back(arrays.arrays[runs.size()].bytes(), each, space_, layout_);
+  return runs;
+}
+
+double GroupedWork::EstimateSeconds() const {
+  const Procedure& procedure = *procedures_.front();
+  Agenda group;
+  group.Run(procedure.GroupAt(0, {Nowhere(), Nowhere(), Nowhere()}));
+  return group.seconds() * static_cast<double>(CeilDiv(plan().shape.rows, procedure.group_rows()));
+}
+
 std::string GroupedWork::Purpose() const {
   const auto names = [](const PackedArrays& packed) {
     return absl::StrJoin(packed.arrays, " and ",
                          [](std::string* out, const NamedArray& each) { out->append(each.name); });
   };
-  return std::format("{} bytes of {} and {} of {}, and their scratch", input_.bytes(),
-                     names(inputs_), output_.bytes(), names(outputs_));
+  return std::format("{} bytes of {} and {} of {}, and their scratch", inputs_.bytes(),
+                     names(inputs_), outputs_.bytes(), names(outputs_));
 }
 
 void GroupedWork::Attach(Grant grant) {
   std::swap(procedures_.front(), procedures_[grant.choice]);
   procedures_.resize(1);
-  input_.Attach(grant.blocks);
-  output_.Attach(grant.blocks);
+  for (Array& each : input_runs_) each.Attach(grant.blocks);
+  for (Array& each : output_runs_) each.Attach(grant.blocks);
   scratch_ = Within(grant.blocks[space_], scratch_offset_);
 }
 
 std::span<std::byte> GroupedWork::InlineInput(uint64_t offset) {
-  return std::span(input_.home().get(), input_.inline_bytes()).subspan(offset);
+  return std::span(rows().home().get(), rows().inline_bytes()).subspan(offset);
 }
 
 void GroupedWork::PlanPart(Agenda& agenda) {
   const Procedure& procedure = *procedures_.front();
-  if (next_row_ == 0) input_.CopyIn(agenda);
-  agenda.Run(
-      procedure.GroupAt(next_row_, {input_.for_kernels(), output_.for_kernels(), scratch_.get()}));
+  FurtherArrays further;
+  for (const Array& each : input_runs_) {
+    if (next_row_ == 0) each.CopyIn(agenda);
+    if (&each != &rows()) further.inputs.push_back(each.for_kernels());
+  }
+  for (size_t i = 1; i < output_runs_.size(); ++i)
+    further.outputs.push_back(output_runs_[i].for_kernels());
+  agenda.Run(procedure.GroupAt(
+      next_row_, {rows().for_kernels(), output_runs_.front().for_kernels(), scratch_.get()},
+      further));
   next_row_ += procedure.group_rows();
-  if (done()) output_.CopyOut(agenda);
+  if (!done()) return;
+  for (const Array& each : output_runs_) each.CopyOut(agenda);
 }
 
 Output GroupedWork::FinishPart() {
   if (!done()) return {};
-  CountOutput(output_.bytes());
-  Output output = {.bytes = output_.inline_bytes()};
-  if (output.bytes > 0) output.data = output_.home();
+  CountOutput(outputs_.bytes());
+  Output output = {.bytes = output_runs_.front().inline_bytes()};
+  if (output.bytes > 0) output.data = output_runs_.front().home();
   // The reply may wait long for a slow reader, and needs no other memory.
-  input_.Detach();
-  output_.Detach();
+  for (Array& each : input_runs_) each.Detach();
+  for (Array& each : output_runs_) each.Detach();
   scratch_.reset();
   return output;
 }

@@ -12,16 +12,22 @@ class GroupedWork : public Work {
   GroupedWork(const Backend& backend, const Task& task, Places places, Operation::PlanGroups plan);
 
   std::string Purpose() const override;
-  uint64_t inline_bytes() const override { return input_.inline_bytes(); }
+  uint64_t inline_bytes() const override { return rows().inline_bytes(); }
+  double EstimateSeconds() const override;
   void Attach(Grant grant) override;
   std::span<std::byte> InlineInput(uint64_t offset) override;
   bool done() const override { return next_row_ > 0 && next_row_ >= plan().shape.rows; }
   Output FinishPart() override;
 
  private:
+  // One for a packed run, and otherwise one for each of the task's arrays.
+  using Runs = absl::InlinedVector<Array, 2>;
+
+  Runs RunsOf(const PackedArrays& arrays, Place first, std::span<const Buffer> further);
+  const Array& rows() const { return input_runs_.front(); }
   void PlanPart(Agenda& agenda) override;
   std::optional<RowsInUse> rows_in_use() const override {
-    return RowsInUse{input_.for_kernels(), space_, next_row_ - procedures_.front()->group_rows()};
+    return RowsInUse{rows().for_kernels(), space_, next_row_ - procedures_.front()->group_rows()};
   }
 
   const Space space_;
@@ -29,8 +35,8 @@ class GroupedWork : public Work {
   const PackedArrays outputs_;
   // The layout of all but the scratch, which comes last.
   Layout layout_;
-  Array input_;
-  Array output_;
+  Runs input_runs_;
+  Runs output_runs_;
   uint64_t scratch_offset_ = 0;
   Memory scratch_;
   // One for each choice of memory, and after Attach only the chosen one.

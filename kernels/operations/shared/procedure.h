@@ -14,6 +14,13 @@
 
 namespace ketstream::kernels {
 
+// The addresses of a task's arrays after its first input and its first output. Both lists are empty
+// if the arrays are packed.
+struct FurtherArrays {
+  absl::InlinedVector<std::byte*, 1> inputs;
+  absl::InlinedVector<std::byte*, 1> outputs;
+};
+
 class Procedure {
  public:
   // The Operation::PlanGroups of a subclass.
@@ -31,10 +38,13 @@ class Procedure {
 
   // `arrays` are the whole task's. Faults count their rows from `first_row`. A task with no rows
   // has one group.
-  Loops GroupAt(int64_t first_row, const Arrays& arrays) const {
-    Group group = {Sequence(backend_), *this,
+  Loops GroupAt(int64_t first_row, const Arrays& arrays, const FurtherArrays& further = {}) const {
+    Group group = {Sequence(backend_),
+                   *this,
                    task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row)),
-                   first_row, arrays};
+                   first_row,
+                   arrays,
+                   further};
     for (const Extent& room : rooms_) {
       if (first_row == 0 && !room.table.empty())
         group.Upload(room.owner, room.table, arrays.scratch + room.offset);
@@ -58,10 +68,10 @@ class Procedure {
     }
     // The group's own rows of one of the task's arrays.
     const std::byte* Input(size_t index) const {
-      return procedure.task_.inputs.RowAt(arrays.input, index, first_row);
+      return procedure.task_.inputs.RowAt(arrays.input, further.inputs, index, first_row);
     }
     std::byte* Output(size_t index) const {
-      return procedure.task_.outputs.RowAt(arrays.output, index, first_row);
+      return procedure.task_.outputs.RowAt(arrays.output, further.outputs, index, first_row);
     }
     void WriteStates(std::byte* states, const Measure* on_chip = nullptr) {
       Add(procedure.backend_.WriteStates(plan, {Input(0), states, arrays.scratch, on_chip}));
@@ -71,6 +81,7 @@ class Procedure {
     Plan plan;
     int64_t first_row;
     Arrays arrays;
+    const FurtherArrays& further;
   };
 
   Procedure(const Backend& backend, Task task) : backend_(backend), task_(std::move(task)) {}

@@ -34,7 +34,7 @@ Loops WriteSites(const Backend& backend, const Plan& plan, const Arrays& arrays)
   Sequence sequence(backend);
   const std::byte* tables = sequence.Prepare(plan, chain.tables(), scratch);
   const std::byte* code = sequence.Prepare(plan, compiled.tables(), scratch + at.code);
-  sequence.Upload(plan.weights, plan.weight_values(), scratch + at.weights);
+  sequence.Add(backend.UploadWeights(plan, scratch + at.weights));
   const Values values = {compiled.At(code, reinterpret_cast<double*>(scratch + at.weights)),
                          reinterpret_cast<double*>(scratch + at.values),
                          static_cast<uint32_t>(shape.rows)};
