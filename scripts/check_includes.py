@@ -12,7 +12,7 @@ _CALL = re.compile(r"ketstream_folder\((\w+) LINKS([^)]*)\)")
 _INCLUDE = re.compile(r'^#include [<"]([^>"]+)', re.MULTILINE)
 _OWN = ("common/", "kernels/", "server/", "client/", "tests/", "benchmarks/")
 # Headers from elsewhere that a folder may include only if it links this target.
-_TARGETS = {"grpc": "credentials", "ketstream/v1/": "proto"}
+_TARGETS = {"grpc": "credentials", "ketstream/v1/": "message_headers"}
 
 
 def violations(root: Path) -> Iterator[str]:

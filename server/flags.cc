@@ -13,7 +13,7 @@
 #include "absl/flags/usage_config.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "server/byte_size.h"
+#include "server/runtime/byte_size.h"
 #include "server/telemetry/logs.h"
 
 namespace {

@@ -6,13 +6,20 @@
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
+#include "kernels/operations/registry.h"
 #include "server/service/limits.h"
 #include "server/service/quota.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 
 // The RPC whose batches a call carries.
 enum class Method : uint8_t { kEncode, kGram };
+
+// The RPC that takes batches of this role.
+inline Method MethodOf(v1::Role role) {
+  return OperationOf(role) == &kernels::operations::kGram ? Method::kGram : Method::kEncode;
+}
 
 // What a transport knows about its call.
 struct Caller {

@@ -2,7 +2,8 @@
 
 #include <format>
 
-#include "server/service/wire.h"
+#include "server/service/admission.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 

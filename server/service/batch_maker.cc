@@ -5,7 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "common/error.h"
 #include "server/service/programs.h"
-#include "server/service/wire.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 

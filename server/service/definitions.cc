@@ -3,7 +3,8 @@
 #include <format>
 
 #include "absl/status/status_macros.h"
-#include "server/service/wire.h"
+#include "server/service/admission.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 namespace {

@@ -8,7 +8,7 @@
 #include <format>
 
 #include "absl/log/check.h"
-#include "server/service/wire.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 namespace {

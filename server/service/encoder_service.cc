@@ -3,9 +3,10 @@
 #include <atomic>
 
 #include "ketstream/v1/encoder.grpc.pb.h"
+#include "server/service/description.h"
 #include "server/service/messages.h"
 #include "server/service/plain_values.h"
-#include "server/service/wire.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 namespace {

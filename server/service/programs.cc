@@ -2,8 +2,8 @@
 
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
-#include "server/service/circuit_wire.h"
-#include "server/service/wire.h"
+#include "server/wire/circuit.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 namespace {
@@ -34,12 +34,8 @@ absl::StatusOr<kernels::Request> RequestIn(const ProgramText& text, uint64_t mem
 ProgramCache::Result ProgramOf(const v1::Batch& header, const Definitions& definitions,
                                ProgramCache& cache) {
   if (header.encoding().circuit_number() != 0) return definitions.Find(header.encoding());
-  // The key is what the encoding is compiled for, padded past a digest's length, and the encoding.
-  const std::array<uint64_t, 5> use = {static_cast<uint64_t>(UseOf(header).reads),
-                                       CompiledColumns(header)};
   thread_local std::string key;  // It saves an allocation for each batch.
-  key.assign(reinterpret_cast<const char*>(use.data()), sizeof(use));
-  CHECK(header.encoding().AppendToString(&key));
+  WriteProgramKey(header, key);
   if (std::shared_ptr<const kernels::Program> known = cache.Find(key)) return known;
   ABSL_ASSIGN_OR_RETURN(auto request, RequestOf(header));
   return cache.CompileNow(key, request);

@@ -4,7 +4,7 @@
 #include <format>
 
 #include "common/error.h"
-#include "server/service/wire.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 namespace {

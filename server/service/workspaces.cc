@@ -6,7 +6,7 @@
 #include <format>
 
 #include "absl/status/status_macros.h"
-#include "server/service/wire.h"
+#include "server/wire/conversions.h"
 
 namespace ketstream::server {
 namespace {
@@ -40,7 +40,7 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer
   ABSL_ASSIGN_OR_RETURN(auto engine, fleet_.Choose(device));
   v1::OpenWorkspaceResponse response;
   response.set_workspace_id(NewSecret());
-  *response.mutable_device() = DescriptionOf(*engine);
+  *response.mutable_device() = DescriptionOf(engine->info(), engine->options());
   response.set_server_pid(getpid());
   response.set_descriptor_socket(descriptors_.abstract_name());
   response.set_max_packet_bytes(kMaxPacketBytes);

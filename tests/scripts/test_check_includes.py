@@ -16,7 +16,7 @@ pytestmark = pytest.mark.checkout
         ("kernels/operations/gram/gram.cc", '"server/runtime/engine.h"'),
         ("server/runtime/engine.cc", "<grpcpp/grpcpp.h>"),
         ("server/runtime/engine.cc", '"ketstream/v1/encoder.pb.h"'),
-        ("server/service/wire.cc", '"server/flags.h"'),
+        ("server/wire/conversions.cc", '"server/flags.h"'),
         ("common/error.h", '"kernels/math/shape.h"'),
     ],
 )

@@ -51,7 +51,7 @@ PLANTED = {
         "build/proto/ketstream/v1/encoder.pb.h",
         "  ROLE_UNSPECIFIED = 0,\n",
         "  ROLE_UNSPECIFIED = 0,\n  ROLE_PLANTED = 99,\n",
-        "server/service/wire.cc",
+        "server/wire/conversions.cc",
         "'ROLE_PLANTED' not handled in switch",
     ),
 }

@@ -7,7 +7,7 @@
 #include "absl/log/check.h"
 #include "common/error.h"
 #include "ketstream/v1/encoder.pb.h"
-#include "server/service/circuit_wire.h"
+#include "server/wire/circuit.h"
 #include "tests/support/accuracy.h"
 #include "tests/support/backend.h"
 #include "tests/support/circuits.h"

@@ -1,4 +1,4 @@
-// Conversions between the protocol's messages and the server's own types.
+// Conversions between the protocol's messages and the runtime's own types.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -6,8 +6,7 @@
 #include "kernels/operations/operation.h"
 #include "ketstream/v1/encoder.pb.h"
 #include "server/runtime/fleet.h"
-#include "server/service/admission.h"
-#include "server/service/limits.h"
+#include "server/runtime/program_cache.h"
 
 namespace ketstream::server {
 
@@ -15,9 +14,6 @@ absl::StatusOr<kernels::Options> OptionsOf(const v1::Encoding& encoding);
 
 // Null for a number that is no role.
 const kernels::Operation* OperationOf(v1::Role role);
-
-// The RPC that takes batches of this role.
-Method MethodOf(v1::Role role);
 
 // What the batch's operation needs compiled. An unknown role needs only states.
 kernels::CompileFor UseOf(const v1::Batch& batch);
@@ -40,8 +36,12 @@ v1::Tile TileOf(const kernels::Rectangle& place);
 
 v1::Error ErrorOf(const absl::Status& status);
 
-v1::Device DescriptionOf(const Engine& engine);
+// The key under which the cache keeps the program of the batch's built-in encoding.
+void WriteProgramKey(const v1::Batch& batch, std::string& key);
 
-v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits);
+v1::Device DescriptionOf(const DeviceInfo& info, const EngineOptions& options);
+
+// What every host says of itself. It lacks the devices, and the limits of the service.
+v1::DescribeResponse DescriptionOf(const kernels::PlanLimits& limits);
 
 }  // namespace ketstream::server

@@ -1,7 +1,8 @@
-#include "server/service/wire.h"
+#include "server/wire/conversions.h"
 
 #include <random>
 
+#include "absl/log/check.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
@@ -78,10 +79,6 @@ const kernels::Operation* OperationOf(v1::Role role) {
       break;
   }
   return nullptr;
-}
-
-Method MethodOf(v1::Role role) {
-  return OperationOf(role) == &kernels::operations::kGram ? Method::kGram : Method::kEncode;
 }
 
 kernels::CompileFor UseOf(const v1::Batch& batch) {
@@ -164,23 +161,30 @@ v1::Error ErrorOf(const absl::Status& status) {
   return error;
 }
 
-v1::Device DescriptionOf(const Engine& engine) {
+void WriteProgramKey(const v1::Batch& batch, std::string& key) {
+  // What the encoding is compiled for, padded past a digest's length, and then the encoding.
+  const std::array<uint64_t, 5> use = {static_cast<uint64_t>(UseOf(batch).reads),
+                                       CompiledColumns(batch), UseOf(batch).gradient ? 1U : 0U};
+  key.assign(reinterpret_cast<const char*>(use.data()), sizeof(use));
+  CHECK(batch.encoding().AppendToString(&key));
+}
+
+v1::Device DescriptionOf(const DeviceInfo& info, const EngineOptions& options) {
   v1::Device device;
-  device.set_name(engine.options().name);
-  device.set_model(engine.info().model);
-  device.set_uuid(engine.info().uuid);
-  Set(engine.options().memory.total, device.mutable_budget());
-  Set(engine.options().memory.batch, device.mutable_batch_limit());
-  Set(engine.options().workspace_limit, device.mutable_workspace_limit());
+  device.set_name(options.name);
+  device.set_model(info.model);
+  device.set_uuid(info.uuid);
+  Set(options.memory.total, device.mutable_budget());
+  Set(options.memory.batch, device.mutable_batch_limit());
+  Set(options.workspace_limit, device.mutable_workspace_limit());
   return device;
 }
 
-v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
+v1::DescribeResponse DescriptionOf(const kernels::PlanLimits& limits) {
   v1::DescribeResponse response;
   static const uint64_t kInstance = uint64_t{std::random_device()()} << 1U | 1U;
   response.set_instance(kInstance);
   response.set_version(KETSTREAM_VERSION);
-  for (const auto& engine : fleet.engines()) *response.add_devices() = DescriptionOf(*engine);
   for (const kernels::Encoding& encoding : kernels::Encodings()) {
     v1::EncodingInfo& info = *response.add_encodings();
     info.set_name(encoding.name);
@@ -195,26 +199,14 @@ v1::DescribeResponse DescriptionOf(const Fleet& fleet, const Limits& limits) {
   for (const kernels::Operation* each : kernels::operations::kAll)
     response.add_operations(each->name);
   v1::Limits& stated = *response.mutable_limits();
-  stated.set_max_message_bytes(limits.max_message_bytes);
-  stated.set_max_rows(limits.plan.max_rows);
-  stated.set_max_reps(limits.plan.max_reps);
-  stated.set_max_pairs(limits.plan.max_pairs);
+  stated.set_max_rows(limits.max_rows);
+  stated.set_max_reps(limits.max_reps);
+  stated.set_max_pairs(limits.max_pairs);
   stated.set_max_gates(kernels::circuit::kMaxGates);
   stated.set_max_nodes(kernels::circuit::kMaxNodes);
   stated.set_max_weights(kernels::circuit::kMaxWeights);
   stated.set_max_circuit_bytes(kMaxCircuitBytes);
   stated.set_max_pauli_terms(kernels::kMaxPauliTerms);
-  stated.set_max_streams(limits.max_streams);
-  stated.set_max_idle_calls(limits.max_idle_calls);
-  stated.set_stream_batches(limits.stream_batches);
-  stated.set_stream_bytes(limits.stream_bytes);
-  stated.set_stall_timeout_seconds(absl::ToDoubleSeconds(limits.stall_timeout));
-  stated.set_max_plain_amplitudes(kMaxPlainAmplitudes);
-  stated.set_max_workspaces(limits.max_workspaces);
-  stated.set_max_regions(limits.max_regions);
-  if (limits.max_connection_age < absl::InfiniteDuration()) {
-    stated.set_max_connection_age_seconds(absl::ToDoubleSeconds(limits.max_connection_age));
-  }
   return response;
 }
 

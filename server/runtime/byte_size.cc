@@ -1,4 +1,4 @@
-#include "server/byte_size.h"
+#include "server/runtime/byte_size.h"
 
 #include <algorithm>
 #include <array>

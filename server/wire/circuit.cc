@@ -1,4 +1,4 @@
-#include "server/service/circuit_wire.h"
+#include "server/wire/circuit.h"
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
