@@ -1,8 +1,7 @@
 """A call as a function of rows and weights, for the frameworks that differentiate it."""
 
 import copy
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike
@@ -15,7 +14,6 @@ from ketstream._inputs.rows import as_rows, is_basis
 from ketstream._operations import operation
 from ketstream._operations.catalogue import Encoding, fewest_qubits, qubits_from_width
 from ketstream._operations.template import (
-    CONSTANT_TYPES,
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
     WEIGHTS_LATER,
@@ -79,11 +77,7 @@ class Function:
         is_gram = method == "gram"
         self._outlets = {name: own.pop(name, None) for name in ("out", "progress") if is_gram}
         observables = own.pop("observables") if method == "expect" else ()
-        # A training loop gives the same arguments in each step.
-        types = map(type, (qubits, dtype, *observables, *own.values()))
-        is_known = type(encoding) in (str, Circuit) and CONSTANT_TYPES.issuperset(types)
-        make: Callable[..., Template] = _known_template if is_known else _template
-        self.unweighted = make(method, encoding, qubits, columns, dtype, observables, **own)
+        self.unweighted = _template(method, encoding, qubits, columns, dtype, observables, **own)
         self._gram_options = copy.deepcopy(own) if is_gram and own else {}
 
     def __eq__(self, other: object) -> bool:
@@ -179,6 +173,3 @@ def _template(
     if method == "probabilities":
         return template.probabilities(of)
     return template.measuring(observables) if method == "expect" else template
-
-
-_known_template = functools.lru_cache(maxsize=16, typed=True)(_template)
