@@ -7,6 +7,7 @@ only on those, once, and each step then gives nothing but addresses.
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from ketstream._deadline import Deadline
 from ketstream._types import DType
 
 
@@ -45,3 +46,14 @@ class Direct(ABC):
         transport instead. That is so for a batch that is long or bad: a transport can be
         interrupted, and gives the error.
         """
+
+    def run_within(
+        self,
+        deadline: Deadline,
+        weights: int,
+        inputs: tuple[int, ...],
+        outputs: tuple[int, ...],
+        stream: int,
+    ) -> bool:
+        """`run` for a caller with a timeout. A host that may wait long overrides this."""
+        return bool(deadline.left()) and self.run(weights, inputs, outputs, stream)

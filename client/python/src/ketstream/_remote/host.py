@@ -11,6 +11,7 @@ from ketstream._pipeline.blocks import BLOCKS_FOR_ENGINE, MOST_COPIED_ENTRIES, B
 from ketstream._pipeline.direct import Direct, Signature
 from ketstream._pipeline.host import Host, MatrixRequest, OpenMatrix
 from ketstream._pipeline.transport import MatrixTransport, Transport
+from ketstream._remote.direct import direct_for
 from ketstream._remote.gram_transport import MIN_SHARED_BYTES, GramTransport, Target
 from ketstream._remote.session import Session
 from ketstream._remote.transport import RemoteTransport
@@ -24,7 +25,7 @@ class RemoteHost(Session, Host):
         return RemoteTransport(self, template, gpu, engine).attached(deadline)
 
     def direct(self, template: Template, signature: Signature) -> Direct | None:
-        return None
+        return direct_for(self, template, signature)
 
     def matrix_transport(self, template: Template, gpu: int | None, engine: str) -> MatrixTransport:
         return GramTransport(self, Target(engine, gpu, self.wants_host_regions), template)

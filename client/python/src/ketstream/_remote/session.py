@@ -1,6 +1,7 @@
 """A client's connection to a server, what it knows of the server, and its workspaces there."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -33,6 +34,7 @@ class Moved(Error):
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._process = os.getpid()
         self.connection = Connection(settings)
         self.threads = Threads(settings.copy_threads)
         self.wants_host_regions = bool(settings.shared_memory) or (
@@ -64,6 +66,14 @@ class Session:
         elif self.connection.interrupted:
             with contextlib.suppress(Unavailable):  # The batches will wait for it to come back.
                 self.describe(deadline)
+
+    def is_settled(self, operation: str) -> bool:
+        """Whether this process can send the operation with no need of `prepare` or `require`."""
+        return (
+            operation in self.operations
+            and not (self._everyone.closed or self.connection.interrupted)
+            and os.getpid() == self._process
+        )
 
     def describe(self, deadline: Deadline, retries: bool = False) -> pb.DescribeResponse:
         if self._everyone.closed:

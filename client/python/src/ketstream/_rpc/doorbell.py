@@ -64,6 +64,12 @@ class Doorbell(Link):
         batch.link, batch.error, batch.done, self._idle = self, None, False, batch.last
         return True
 
+    def exchange(self, batch: Batch, deadline: Deadline) -> bool:
+        """Sends the batch and waits until it is done. False if it needs another link."""
+        if is_sent := self.send(batch, deadline):
+            self.wait(batch, deadline, lambda: None)
+        return is_sent
+
     def poll(self) -> None:
         while self.unanswered and self.receive():
             pass

@@ -2,7 +2,7 @@
 
 import ctypes
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -76,6 +76,18 @@ class Gpu:
         """Queues a copy after the work that `stream` has."""
         if size:
             self._in_context("cuMemcpyAsync", target, source, size, stream)
+
+    def copy_all(self, copies: Iterable[tuple[int, int, int]], stream: int, waits: bool) -> None:
+        """`start_copy` for each target, source and size, and then `wait` if `waits`."""
+        driver.cuCtxPushCurrent(self._context)
+        try:
+            for target, source, size in copies:
+                if size:
+                    _call("cuMemcpyAsync", target, source, size, stream)
+            if waits:
+                _call("cuStreamSynchronize", stream)
+        finally:
+            driver.cuCtxPopCurrent()
 
     def hold_back_later_work(self, stream: int) -> None:
         """Makes later work on every stream follow what `stream` has now. The host doesn't wait."""
