@@ -49,6 +49,11 @@ def table_shape(encoding: Encoding, shape: tuple[int, ...]) -> tuple[tuple[int, 
     return shape[:-1], shape[-1]
 
 
+def gradient_of(template: Template, weights: int, of_rows: bool) -> Template:
+    """The template of the backward call, for a circuit with this many weights."""
+    return template.computing(operation.gradient(template.operation, weights, of_rows))
+
+
 class Function:
     """One of a client's methods, with all of its arguments but the rows and the weights.
 
@@ -86,35 +91,45 @@ class Function:
     def __hash__(self) -> int:
         return hash(self._key())
 
+    def deadline(self) -> Deadline:
+        """For a call that starts now."""
+        return Deadline(self._timeout, self.client._settings.address)
+
     def template(self, weights: object) -> Template:
         return with_weights(self.unweighted, self.encoding, weights)
 
-    def values(self, template: Template, rows: object, gpu: int | None) -> Result:
+    def values(
+        self, template: Template, rows: object, gpu: int | None, deadline: Deadline | None = None
+    ) -> Result:
         """The method's result for each row, which for `gram` is its state."""
-        deadline = self._deadline()
+        deadline = deadline or self.deadline()
         gpu = self._shared(gpu, deadline)
         table = as_rows(rows, template.name, gpu)
         return self.client._run(sender.run, template, [table], gpu, self._engine, deadline)
 
     def gradient(
-        self, template: Template, rows: object, cotangents: object, of_rows: bool, gpu: int | None
+        self,
+        template: Template,
+        rows: object,
+        cotangents: object,
+        of_rows: bool,
+        gpu: int | None,
+        deadline: Deadline | None = None,
     ) -> list[list[Result]]:
         """For each batch, its term of the weights' gradient and, if `of_rows`, its rows' gradient.
 
         The loss changes by Re(conj(g) dz) for a complex z, and that goes for both ends.
         """
-        deadline = self._deadline()
+        deadline = deadline or self.deadline()
         gpu = self._shared(gpu, deadline)
         arrays = [as_rows(each, "", gpu) for each in (rows, cotangents)]
         if type(arrays[0]) is not type(arrays[1]):
             arrays = [as_rows(each, "", None) for each in (rows, cotangents)]
-        backward = template.computing(
-            operation.gradient(template.operation, template.weights, of_rows)
-        )
+        backward = gradient_of(template, template.weights, of_rows)
         return self.client._run(sender.run_by_batch, backward, arrays, gpu, self._engine, deadline)
 
     def matrix(self, rows: object, against: object, weights: object, gpu: int | None) -> Result:
-        gpu = self._shared(gpu, self._deadline())
+        gpu = self._shared(gpu, self.deadline())
         matrix: Result = self.client.gram(
             rows,
             self.encoding,
@@ -142,9 +157,6 @@ class Function:
     def _key(self) -> tuple[object, ...]:
         call = self.client, self._engine, self._timeout, *map(id, self._outlets.values())
         return self.encoding, self.unweighted.header, *call
-
-    def _deadline(self) -> Deadline:
-        return Deadline(self._timeout, self.client._settings.address)
 
     def _shared(self, gpu: int | None, deadline: Deadline) -> int | None:
         if gpu is None:

@@ -214,6 +214,8 @@ _read_texts = functools.lru_cache(maxsize=64)(_read)
 
 def as_list(given: Any) -> tuple[object, ...]:
     """One observable counts as a list of one."""
+    if type(given) in (list, tuple) and len(given) <= _MAX_TERMS:
+        return tuple(given)
     if isinstance(given, np.ndarray):
         given = np.atleast_1d(given)
     elif not isinstance(given, (list, tuple, Iterator)):

@@ -16,8 +16,10 @@ from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import as_list
 from ketstream._operations.template import MAX_QUBITS
 from ketstream._types import wire_type
-from ketstream.torch._autograd import Arguments, Matrix, Values
-from ketstream.torch._transforms import check_forward, never_compiled
+from ketstream.torch._arguments import Arguments
+from ketstream.torch._autograd import Matrix, Values, ordinary_values
+from ketstream.torch._shortcut import PLAIN
+from ketstream.torch._transforms import check_forward, is_ordinary, never_compiled
 
 
 def _as_tensor(values: Any, name: str) -> Any:
@@ -42,12 +44,31 @@ def _optional(values: Any, name: str) -> Any:
     return None if values is None else _as_tensor(values, name)
 
 
+def _is_plain(tensor: Any) -> bool:
+    return (
+        type(tensor) in PLAIN
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_meta)
+    )
+
+
 def _values(call: Arguments, rows: Any, weights: Any) -> Any:
+    if (
+        not torch.compiler.is_dynamo_compiling()
+        and _is_plain(rows)
+        and (weights is None or _is_plain(weights))
+        and is_ordinary(rows)
+    ):
+        return ordinary_values(call, rows, weights)
+    return _checked_values(call, rows, weights)
+
+
+@never_compiled
+def _checked_values(call: Arguments, rows: Any, weights: Any) -> Any:
     check_forward(rows, weights)
     return Values.run(call, _as_tensor(rows, "rows"), _optional(weights, "weights"))
 
 
-@never_compiled
 def encode(
     client: Client,
     rows: Any,
@@ -66,7 +87,6 @@ def encode(
     return _values(Arguments(client, "encode", encoding, qubits, dtype, options), rows, weights)
 
 
-@never_compiled
 def expect(
     client: Client,
     rows: Any,
@@ -83,7 +103,6 @@ def expect(
     return _values(Arguments(client, "expect", encoding, qubits, dtype, options), rows, weights)
 
 
-@never_compiled
 def probabilities(
     client: Client,
     rows: Any,

@@ -31,6 +31,28 @@ def no_forward_mode(*_: Any) -> NoReturn:
     raise forward_mode("backward or torch.autograd.grad")
 
 
+_compiler_hook = torch._C._dynamo.eval_frame.get_eval_frame_callback
+dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._len_torch_function_stack
+_has_transform = torch._C._are_functorch_transforms_active
+_is_tracing = torch._C._is_tracing
+is_vectorized = torch._C._functorch.is_legacy_batchedtensor
+_forward_ad = torch.autograd.forward_ad
+
+
+def is_ordinary(tensor: Any) -> bool:
+    """Whether nothing watches this thread's operations, so that the checks below would pass."""
+    return not (
+        _compiler_hook()
+        or dispatch_modes()
+        or _function_modes()
+        or _has_transform()
+        or _is_tracing()
+        or _forward_ad._current_level >= 0
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
 def check_forward(*arguments: Any) -> None:
     if torch._C._are_functorch_transforms_active():
         raise _unsupported(
@@ -49,7 +71,7 @@ def check_forward(*arguments: Any) -> None:
 
 
 def check_backward(cotangents: Any) -> None:
-    if torch._C._functorch.is_legacy_batchedtensor(cotangents):
+    if is_vectorized(cotangents):
         raise _unsupported("is_grads_batched and vectorize=True", "leave that option out")
     check_forward(cotangents)
     if has_tangent(torch, cotangents):

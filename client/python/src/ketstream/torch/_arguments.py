@@ -1,0 +1,90 @@
+"""A call's arguments other than its tensors, and what is prepared from them only once."""
+
+import os
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import torch
+
+from ketstream._client import Client
+from ketstream._operations.catalogue import Encoding
+from ketstream._training import Function, Method, table_shape
+from ketstream.torch._keys import NoKey, key_of
+from ketstream.torch._shortcut import Shortcut
+
+# For each client. A model has one for each of its layers and shapes of batch.
+_MAX_PREPARED = 128
+
+
+class Prepared(NamedTuple):
+    """It refers to its client only weakly, so whoever uses it must keep the client."""
+
+    function: Function
+    shortcut: Shortcut | None
+
+
+_prepared: "weakref.WeakKeyDictionary[Client, dict[Hashable, Prepared]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+@dataclass(slots=True)
+class Arguments:
+    client: Client
+    method: Method
+    encoding: Encoding
+    qubits: int | None
+    dtype: Any
+    options: dict[str, Any]
+
+    def function_for(self, rows: Any) -> Function:
+        dtype = self.dtype
+        if dtype is None:
+            is_single = rows.dtype.is_floating_point or rows.dtype.is_complex
+            is_single = is_single and rows.dtype not in (torch.float64, torch.complex128)
+            dtype = "complex64" if is_single else "complex128"
+        elif isinstance(dtype, torch.dtype):
+            dtype = str(dtype).removeprefix("torch.")
+        columns = int(table_shape(self.encoding, tuple(rows.shape))[1])
+        return Function(
+            self.client, self.method, self.encoding, self.qubits, columns, dtype, self.options
+        )
+
+    def prepared_for(self, rows: Any, weights: Any) -> Prepared:
+        """For any method but `gram`."""
+        known = _prepared.get(self.client) if isinstance(self.client, Client) else None
+        function, options = None, self.options
+        try:
+            given: Hashable = (
+                self.method,
+                key_of(self.encoding),
+                self.qubits is None or key_of(self.qubits),
+                self.dtype is None or key_of(self.dtype),
+                *options,
+                *map(key_of, options.values()),
+            )
+        except (NoKey, RecursionError):
+            function = self.function_for(rows)
+            given = self.encoding, function.unweighted.header, function._engine, function._timeout
+        of_weights = None if weights is None else (weights.shape, weights.dtype, weights.device)
+        # A forked child has a host of its own.
+        key = given, rows.shape, rows.dtype, rows.device, of_weights, os.getpid()
+        if known is not None and (found := known.get(key)):
+            return found
+        function = function or self.function_for(rows)
+        function.client = cast(Client, weakref.proxy(self.client))
+        known = _prepared.setdefault(self.client, {})
+        if len(known) >= _MAX_PREPARED:
+            known.clear()
+        return known.setdefault(key, Prepared(function, Shortcut.of(function, rows, weights)))
+
+    def rounded(self, result: Any, rows: Any) -> Any:
+        """A real result in the precision of rows that have less than the server's least."""
+        is_narrow = self.dtype is None and rows.dtype in (torch.float16, torch.bfloat16)
+        return result.to(rows.dtype) if is_narrow and not result.is_complex() else result
+
+    def __repr__(self) -> str:
+        """torch.jit.trace compares two traces as text, so this holds no address in memory."""
+        return f"ketstream.torch.{self.method}"
