@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -56,6 +57,10 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 T = TypeVar("T")
+
+# A compiled graph holds only text, so it finds its client here by the client's `_name`.
+named_clients: "weakref.WeakValueDictionary[str, Client]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 def _qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) -> int | None:
@@ -123,6 +128,8 @@ class Client:
         )
         # By process, so that a forked child never touches or drops what it has inherited.
         self._hosts: dict[int, Host] = {}
+        self._name = f"{address} #{next(_numbers)}"
+        named_clients[self._name] = self
 
     @overload
     def encode(
