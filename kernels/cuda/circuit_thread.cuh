@@ -118,8 +118,6 @@ __device__ __forceinline__ uint32_t ThreadNumber() {
   return number;
 }
 
-// The barrier's number is a constant: with one in a register, a block takes all 16 of a
-// multiprocessor's barriers, and on sm_120 then runs alone.
 template <int kBarrier>
 __device__ __forceinline__ void AwaitBarrier(uint32_t threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(threads) : "memory");
@@ -134,8 +132,14 @@ __device__ __forceinline__ void AwaitTeam(int qubits) {
   // which another team may have reached already.
   static_assert(circuit::kTileBits - (circuit::kWarpQubits + 1) == 2);
   const uint32_t team = ThreadNumber() >> bits;
+#if __CUDA_ARCH__ >= 1200
+  // With the barrier's number in a register, a block takes all 16 of its barriers, and on sm_120
+  // then runs alone. Other cards have enough, and these branches would cost them 3 to 6%.
   if (team < 2) return team == 0 ? AwaitBarrier<1>(1U << bits) : AwaitBarrier<2>(1U << bits);
   team == 2 ? AwaitBarrier<3>(1U << bits) : AwaitBarrier<4>(1U << bits);
+#else
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "r"(1U << bits) : "memory");
+#endif
 }
 
 // Reads a row's first coefficients into the L1 cache all at once, or the ops would wait for them

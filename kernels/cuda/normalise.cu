@@ -66,6 +66,7 @@ template <int kCount, typename In, typename Real>
 __global__ void __launch_bounds__(kMaxThreads)
     ShortRowsKernel(Shape shape, Normalise family, const In* __restrict__ input,
                     Complex<Real>* __restrict__ output, int group_bits, Reporter report) {
+  family.unit_rows = false;  // Those go to UnitRowsKernel. Their check would spill registers here.
   const Group group = {1 << group_bits};
   const int64_t row = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> group_bits;
   if (row >= shape.rows) return;
@@ -92,7 +93,6 @@ __global__ void __launch_bounds__(kMaxThreads)
     }
     return;
   }
-  const double divided_by = JudgeSquares(family, squares, 1, row, report);
   const auto write = [&](Complex<Real> pad, auto divide) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -101,15 +101,34 @@ __global__ void __launch_bounds__(kMaxThreads)
   };
   if constexpr (std::is_same_v<In, float> && std::is_same_v<Real, float>) {
     // Converting to double and back would take longer than the memory does.
-    const double inverse = rsqrt(divided_by);
+    const double inverse = rsqrt(squares);
     const auto high = static_cast<float>(inverse);
     const auto low = static_cast<float>(inverse - high);
     write(Cast<float>(family.pad * inverse),
           [&](float value) { return Complex<float>{fmaf(value, high, value * low), 0}; });
   } else {
-    const Divisor divisor(divided_by, 1);
+    const Divisor divisor(squares, 1);
     write(divisor.Apply<Real>(family.pad),
           [&](In value) { return divisor.Apply<Real>(Widen(value)); });
+  }
+}
+
+// For short rows that must have a norm of 1 already. 2^`group_bits` threads share a row.
+template <typename In, typename Real>
+__global__ void __launch_bounds__(kMaxThreads)
+    UnitRowsKernel(Shape shape, Normalise family, const In* __restrict__ input,
+                   Complex<Real>* __restrict__ output, int group_bits, Reporter report) {
+  const Group group = {1 << group_bits};
+  const int64_t row = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> group_bits;
+  if (row >= shape.rows) return;
+  const In* own = input + row * shape.columns;
+  double sum = 0;
+  for (int i = group.lane(); i < shape.columns; i += group.size) sum += Square(Widen(own[i]));
+  const double squares = group.Sum(sum) + PadSquares(shape, family, 1);
+  const Divisor divisor = DivisorOf(shape, family, input, row, squares, group, report);
+  for (int i = group.lane(); i < shape.amplitudes(); i += group.size) {
+    output[(row << shape.qubits) + i] =
+        i < shape.columns ? divisor.Apply<Real>(Widen(own[i])) : divisor.Apply<Real>(family.pad);
   }
 }
 
@@ -273,9 +292,10 @@ void RunShortRows(const Launch& launch, const Normalise& family, const In* input
                   Complex<Real>* output) {
   const int group_bits = launch.shape.qubits - kCountBits;
   const int block_bits = 1 << group_bits > kWarp ? group_bits : 7;
-  ShortRowsKernel<1 << kCountBits>
-      <<<Tiles(launch.shape.rows << group_bits, block_bits), 1 << block_bits, 0, launch.stream>>>(
-          launch.shape, family, input, output, group_bits, {launch.buffers.faults});
+  const auto kernel =
+      family.unit_rows ? UnitRowsKernel<In, Real> : ShortRowsKernel<1 << kCountBits, In, Real>;
+  kernel<<<Tiles(launch.shape.rows << group_bits, block_bits), 1 << block_bits, 0, launch.stream>>>(
+      launch.shape, family, input, output, group_bits, {launch.buffers.faults});
 }
 
 template <typename In, typename Real>
