@@ -13,6 +13,8 @@ namespace ketstream {
 
 // cuda.h renames some of these to versioned symbols, both where they are declared and where used.
 #define KETSTREAM_CUDA_FUNCTIONS(F) \
+  F(cuCtxGetCurrent)                \
+  F(cuCtxSetCurrent)                \
   F(cuCtxPopCurrent)                \
   F(cuCtxPushCurrent)               \
   F(cuCtxRecordEvent)               \

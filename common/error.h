@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include "absl/status/status.h"
 
@@ -53,6 +55,19 @@ inline absl::Status Error(Cause cause, std::string_view message) {
 
 inline absl::Status ShuttingDown() {
   return Error(Cause::kUnavailable, "the server is shutting down");
+}
+
+// Returns what `action` does, or an error if it fails to get memory or a thread. The standard
+// library reports those two by exceptions, which would otherwise end the process.
+template <typename Action>
+auto CatchingFailures(Action action) -> decltype(action()) {
+  try {
+    return action();
+  } catch (const std::bad_alloc&) {
+    return Error(Cause::kOutOfMemory, "the process has run out of memory");
+  } catch (const std::system_error& error) {
+    return Error(Cause::kOutOfMemory, std::string("can't start a thread: ") + error.what());
+  }
 }
 
 // A status that `Error` did not make has the cause kInternal.

@@ -153,8 +153,6 @@ absl::Status ApplySocketMode(const std::string& mode) {
 absl::Status Check(const ServerOptions& options) {
   const Limits& limits = options.limits;
   ABSL_RETURN_IF_ERROR(Require(!options.listen.empty(), "--listen is empty"));
-  ABSL_RETURN_IF_ERROR(Require(options.fleet.device_share > 0 && options.fleet.device_share <= 1,
-                               "--device_share must be more than 0, and 1 at most"));
   ABSL_RETURN_IF_ERROR(Require(limits.stream_batches > 0 && limits.stream_bytes > 0,
                                "--stream_batches and --stream_memory must be more than 0"));
   ABSL_RETURN_IF_ERROR(
@@ -173,9 +171,7 @@ absl::Status Check(const ServerOptions& options) {
       options.buffer_memory == 0 ||
           options.buffer_memory >= 2 * (limits.max_message_bytes + options.stream_window),
       "--buffer_memory must be at least twice --max_message_size and --stream_window together"));
-  ABSL_RETURN_IF_ERROR(Require(limits.plan.max_rows <= kernels::kMaxRows,
-                               std::format("--max_rows can be {} at most", kernels::kMaxRows)));
-  return Require(limits.plan.max_pairs <= UINT16_MAX, "--max_pairs can be 65535 at most");
+  return CheckOptions(options.fleet, limits.plan);
 }
 
 }  // namespace

@@ -113,6 +113,12 @@ absl::Status Server::Assemble() {
   const bool only_paths = descriptor_paths.size() == options_.listen.size();
   ABSL_ASSIGN_OR_RETURN(descriptors_, DescriptorServer::Create(descriptor_paths, !only_paths));
   ABSL_ASSIGN_OR_RETURN(auto fleet, Fleet::Create(options_.fleet));
+  for (const auto& engine : fleet->engines()) {
+    const EngineOptions& own = engine->options();
+    spdlog::info("engine {}: {}, with {} MiB of host and {} MiB of device memory", own.name,
+                 engine->info().model, own.memory.total.host >> 20U,
+                 own.memory.total.device >> 20U);
+  }
   runtime_ = std::make_unique<Runtime>(std::move(fleet), options_.limits.OfPrograms());
   metrics_ = std::make_unique<Metrics>(*runtime_);
   if (!options_.metrics_listen.empty()) {

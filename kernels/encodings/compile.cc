@@ -235,6 +235,12 @@ uint64_t BytesOf(const Program& program) {
          (program.chain != nullptr ? program.chain->bytes() : 0);
 }
 
+absl::Status CheckRowCount(uint64_t rows, const PlanLimits& limits) {
+  if (rows <= limits.max_rows) return absl::OkStatus();
+  return Error(Cause::kTooLarge, absl::StrCat("the batch has ", rows, " rows and the limit is ",
+                                              limits.max_rows, " (--max_rows)"));
+}
+
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,
                           const PlanLimits& limits) {
   if (request.use.reads == Reads::kAmplitudes && program->qubits > kMaxQubits)
@@ -253,11 +259,7 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
     return Error(Cause::kBadShape,
                  absl::StrCat("states are complex64 or complex128, not ", NameOf(request.output)));
   }
-  if (request.rows > limits.max_rows) {
-    return Error(Cause::kTooLarge,
-                 absl::StrCat("the batch has ", request.rows, " rows and the limit is ",
-                              limits.max_rows, " (--max_rows)"));
-  }
+  ABSL_RETURN_IF_ERROR(CheckRowCount(request.rows, limits));
   // A circuit's rows may be complex if they are its start and no angle reads them.
   const bool takes_complex = gates != nullptr ? size.columns_read == 0
                                               : std::holds_alternative<Normalise>(program->family);

@@ -62,6 +62,8 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
 // The memory that a program holds.
 uint64_t BytesOf(const Program& program);
 
+absl::Status CheckRowCount(uint64_t rows, const PlanLimits& limits);
+
 // Checks the request's use, weights, rows, columns and types against the program. The rows' values
 // are checked later, by the kernels that read them.
 absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request& request,

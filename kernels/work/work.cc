@@ -20,7 +20,11 @@ std::byte* Work::Nowhere() {
 
 int64_t Work::StartPart() {
   agenda_.Clear();
-  PlanPart(agenda_);
+  const absl::Status planned = CatchingFailures([&] {
+    PlanPart(agenda_);
+    return absl::OkStatus();
+  });
+  if (!planned.ok()) Fail(planned);
   return parts_++;
 }
 

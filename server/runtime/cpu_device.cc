@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/error.h"
 #include "kernels/cpu/backend.h"
 #include "server/runtime/device.h"
 
@@ -22,7 +23,8 @@ class CpuWorker : public Worker {
       kernels::cpu::Context context;
       for (const Copy& copy : step->copies_in) std::copy_n(copy.from, copy.bytes, copy.to);
       for (const auto& [loop, begin, end] : step->kernels) {
-        if (step->status.ok()) step->status = loop->run(context, begin, end);
+        if (step->status.ok())
+          step->status = CatchingFailures([&] { return loop->run(context, begin, end); });
       }
       for (const Copy& copy : step->copies_out) std::copy_n(copy.from, copy.bytes, copy.to);
       step->fault = context.first_fault;
@@ -34,13 +36,12 @@ class CpuWorker : public Worker {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads)
+  CpuDevice(int threads, int workers)
       : info_{.name = "cpu",
               .model = absl::StrCat("CPU, ", threads, threads == 1 ? " thread" : " threads"),
               .short_seconds = 3e-3,
               .group_seconds = 5e-4,
-              // Each worker computes too, so more than the threads would only slow short work down.
-              .workers = std::min(threads, 3)},
+              .workers = workers},
         backend_(threads) {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -70,7 +71,19 @@ class CpuDevice : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> OpenCpu(int threads) { return std::make_unique<CpuDevice>(threads); }
+absl::Status Device::RunAsGuest(Step& step,
+                                Guest /*guest*/) {  // NOLINT(performance-unnecessary-value-param)
+  ABSL_ASSIGN_OR_RETURN(auto worker, OpenWorker(true));
+  ABSL_RETURN_IF_ERROR(worker->Run(std::array{&step}));
+  return step.status;
+}
+
+std::unique_ptr<Device> OpenCpuWith(int threads, int workers) {
+  return std::make_unique<CpuDevice>(threads, workers);
+}
+
+// More workers than threads would only slow short work down.
+std::unique_ptr<Device> OpenCpu(int threads) { return OpenCpuWith(threads, std::min(threads, 3)); }
 
 absl::StatusOr<Region> AllocateHostRegion(uint64_t bytes) {
   Descriptor file(memfd_create("ketstream-region", MFD_CLOEXEC | MFD_ALLOW_SEALING));

@@ -1,4 +1,7 @@
+#include <dlfcn.h>
 #include <spdlog/spdlog.h>
+
+#include <format>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -6,6 +9,8 @@
 #include "common/error.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/status.h"
+#include "server/runtime/cuda_guests.h"
+#include "server/runtime/cuda_scope.h"
 #include "server/runtime/cuda_worker.h"
 
 namespace ketstream::server {
@@ -14,13 +19,18 @@ namespace {
 class CudaDevice : public Device {
  public:
   CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info, kernels::cuda::Backend backend)
-      : driver_(driver), ordinal_(ordinal), info_(std::move(info)), backend_(std::move(backend)) {}
+      : driver_(driver),
+        ordinal_(ordinal),
+        info_(std::move(info)),
+        backend_(std::move(backend)),
+        guests_(ordinal) {}
 
   const DeviceInfo& info() const override { return info_; }
   const kernels::Backend& backend() const override { return backend_; }
 
   absl::StatusOr<Memory> Allocate(Space space, uint64_t bytes) override {
-    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    const CudaScope scope(ordinal_);
+    ABSL_RETURN_IF_ERROR(scope.status());
     void* data = nullptr;
     if (space == Space::kHost) {
       ABSL_RETURN_IF_ERROR(CudaStatus(cudaMallocHost(&data, bytes), "cudaMallocHost"));
@@ -45,14 +55,19 @@ class CudaDevice : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool urgent) override {
+    const CudaScope scope(ordinal_);
     return OpenCudaWorker(ordinal_, urgent);
+  }
+
+  absl::Status RunAsGuest(Step& step, Guest guest) override {
+    return guests_.Run(step, std::move(guest));
   }
 
  private:
   template <typename Free>
   Memory Own(void* data, const Free& free) const {
     return {static_cast<std::byte*>(data), [ordinal = ordinal_, free](std::byte* block) {
-              CudaWarn(cudaSetDevice(ordinal), "cudaSetDevice");
+              const CudaScope scope(ordinal);
               free(block);
             }};
   }
@@ -120,6 +135,7 @@ class CudaDevice : public Device {
   int ordinal_;
   DeviceInfo info_;
   kernels::cuda::Backend backend_;
+  CudaGuests guests_;
 };
 
 }  // namespace
@@ -131,35 +147,64 @@ absl::StatusOr<int> CountGpus() {
   return count;
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
+std::optional<absl::Status> CheckDriver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) return std::nullopt;
+  const auto get_version =
+      reinterpret_cast<decltype(&cuDriverGetVersion)>(dlsym(library, "cuDriverGetVersion"));
+  int version = 0;
+  // A toolkit's stub of the driver fails here.
+  if (get_version == nullptr || get_version(&version) != CUDA_SUCCESS) return std::nullopt;
+  if (version >= 13000) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      std::format("the NVIDIA driver is for CUDA {}.{}, and Ketstream needs driver 580 or later, "
+                  "for CUDA 13",
+                  version / 1000, version % 1000 / 10));
+}
+
+absl::StatusOr<int> GpuOf(void* stream) {
+  int ordinal = 0;
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaStreamGetDevice(static_cast<cudaStream_t>(stream), &ordinal),
+                                  "cudaStreamGetDevice"));
+  return ordinal;
+}
+
+absl::StatusOr<DeviceInfo> DescribeGpu(int ordinal) {
   ABSL_ASSIGN_OR_RETURN(auto count, CountGpus());
   if (ordinal >= count) {
     return absl::NotFoundError(absl::StrCat("this machine's GPUs are numbered 0 to ", count - 1));
   }
   ABSL_ASSIGN_OR_RETURN(auto driver, CudaDriver::Get());
-  ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal), "cudaSetDevice"));
   cudaDeviceProp properties = {};
   ABSL_RETURN_IF_ERROR(
       CudaStatus(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
+  ABSL_ASSIGN_OR_RETURN(auto uuid, driver->Uuid(ordinal));
+  return DeviceInfo{.name = absl::StrCat("cuda:", ordinal),
+                    .model = properties.name,
+                    .uuid = uuid,
+                    .free_device_bytes = properties.totalGlobalMem,
+                    .total_device_bytes = properties.totalGlobalMem,
+                    .short_seconds = 5e-4,
+                    .group_seconds = 2.5e-4,
+                    // One worker each can be copying in, computing and copying out.
+                    .workers = 3};
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
+  ABSL_ASSIGN_OR_RETURN(auto info, DescribeGpu(ordinal));
+  ABSL_ASSIGN_OR_RETURN(auto driver, CudaDriver::Get());
+  const CudaScope scope(ordinal);
+  ABSL_RETURN_IF_ERROR(scope.status());
   const absl::StatusOr<kernels::cuda::Backend> backend = kernels::cuda::Backend::Create({});
   if (!backend.ok()) {
+    cudaDeviceProp properties = {};
+    CudaWarn(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
     return absl::FailedPreconditionError(
         absl::StrCat(backend.status().message(), " (it is sm_", properties.major, properties.minor,
                      ", and the release build covers sm_75 and later)"));
   }
-  size_t free = 0;
-  size_t total = 0;
-  ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&free, &total), "cudaMemGetInfo"));
-  ABSL_ASSIGN_OR_RETURN(auto uuid, driver->Uuid(ordinal));
-  DeviceInfo info = {.name = absl::StrCat("cuda:", ordinal),
-                     .model = properties.name,
-                     .uuid = uuid,
-                     .free_device_bytes = free,
-                     .total_device_bytes = total,
-                     .short_seconds = 5e-4,
-                     .group_seconds = 2.5e-4,
-                     // One worker each can be copying in, computing and copying out.
-                     .workers = 3};
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&info.free_device_bytes, &info.total_device_bytes),
+                                  "cudaMemGetInfo"));
   return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *backend);
 }
 

@@ -1,15 +1,15 @@
 #include "server/runtime/cuda_worker.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <nvtx3/nvtx3.hpp>
 
+#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/spin.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/status.h"
+#include "server/runtime/cuda_scope.h"
 
 namespace ketstream::server {
 namespace {
@@ -59,6 +59,7 @@ class CudaWorker : public Worker {
 
   absl::Status Run(std::span<Step* const> steps) override {
     ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
+    AllowCaptures();
     const absl::Time start = absl::Now();
     ABSL_RETURN_IF_ERROR(Enqueue(steps));
     ABSL_RETURN_IF_ERROR(Wait());
@@ -154,7 +155,9 @@ class CudaWorker : public Worker {
 }  // namespace
 
 void CudaWarn(cudaError_t error, std::string_view call) {
-  if (error != cudaSuccess) spdlog::warn("{}", CudaStatus(error, call).message());
+  // A process that is exiting has already given everything back.
+  if (error != cudaSuccess && error != cudaErrorCudartUnloading)
+    LOG(WARNING) << CudaStatus(error, call).message();
 }
 
 absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent) {

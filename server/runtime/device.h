@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -38,6 +39,15 @@ class Worker {
 
 inline constexpr size_t kMaxStepsInGroup = 32;
 
+// A thread that isn't an engine's own, and runs short work itself.
+struct Guest {
+  // The CUDA stream on which the work is ordered. With none, the device takes one of its own.
+  std::optional<void*> stream;
+  // If set, the step may still be running on `stream` afterwards, and its faults go unseen. The
+  // device keeps this owner of the step's memory until then.
+  std::shared_ptr<void> left_running;
+};
+
 struct DeviceInfo {
   std::string name;
   std::string model;
@@ -66,14 +76,30 @@ class Device {
 
   // An `urgent` worker's kernels go ahead of the others'.
   virtual absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool urgent) = 0;
+
+  // Runs one step on the calling thread, and leaves that thread's CUDA state as it was. The status
+  // is the step's. If the step's fault isn't kNoFault afterwards, it met a bad value somewhere.
+  virtual absl::Status RunAsGuest(Step& step, Guest guest);
 };
 
+// Each worker computes beside the `threads` that share its loops. With one worker for each queue,
+// long work never takes more than `threads` cores.
+std::unique_ptr<Device> OpenCpuWith(int threads, int workers);
 std::unique_ptr<Device> OpenCpu(int threads);
 
-// CountGpus and OpenGpu fail, with the reason, if there is no usable driver or this build has no
-// CUDA.
+// CountGpus, DescribeGpu and OpenGpu fail, with the reason, if there is no usable driver or this
+// build has no CUDA.
 absl::StatusOr<int> CountGpus();
+// Makes no CUDA context, so all of the GPU's memory counts as free.
+absl::StatusOr<DeviceInfo> DescribeGpu(int ordinal);
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal);
+
+// Empty if the machine has no NVIDIA driver. Otherwise whether its version will do. This doesn't
+// start CUDA, so the process's forked children can still use a GPU.
+std::optional<absl::Status> CheckDriver();
+
+// The ordinal of the GPU that a CUDA stream belongs to.
+absl::StatusOr<int> GpuOf(void* stream);
 
 // A host region that is not pinned.
 absl::StatusOr<Region> AllocateHostRegion(uint64_t bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <limits>
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
@@ -52,6 +53,26 @@ void Engine::Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> li
   const bool has_started = work->StartPart() > 0;
   FairQueue& queue = work->part_seconds() <= info().short_seconds ? short_ : long_;
   Enqueue(queue, {std::move(work), std::move(listener)}, has_started);
+}
+
+bool Engine::RunAsGuest(Work& work, const Guest& guest) {
+  while (true) {
+    work.StartPart();
+    while (!work.part_is_over()) {
+      Step& step = work.NextStep(std::numeric_limits<double>::infinity());
+      const bool is_last = work.done() && work.part_is_over();
+      const Guest own = {guest.stream, is_last ? guest.left_running : nullptr};
+      if (!device_->RunAsGuest(step, own).ok() || step.fault != kernels::kNoFault) return false;
+    }
+    if (!work.status().ok() || work.done()) return work.status().ok();
+    work.FinishPart();
+  }
+}
+
+absl::Status Engine::Fetch(const Copy& copy, Guest guest) {
+  Step step;
+  if (copy.bytes > 0) step.copies_out.push_back(copy);
+  return device_->RunAsGuest(step, std::move(guest));
 }
 
 void Engine::Withdraw(const WorkListener& listener) {

@@ -43,6 +43,14 @@ class Engine {
   // Runs the work's next part.
   void Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener);
 
+  // Runs a whole work, which has its memory, on the calling thread. It is for work that is short,
+  // since nothing can stop it. False after any error or bad value, which Submit would explain. With
+  // `guest.left_running`, only the last step is left running.
+  bool RunAsGuest(Work& work, const Guest& guest);
+
+  // Copies from the device's memory, after the work that the guest's stream has.
+  absl::Status Fetch(const Copy& copy, Guest guest);
+
   // Drops what the listener has queued, of which it hears no more. The caller keeps it alive.
   void Withdraw(const WorkListener& listener);
 

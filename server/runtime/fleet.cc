@@ -17,26 +17,6 @@
 namespace ketstream::server {
 namespace {
 
-constexpr int kCpu = -1;
-
-absl::StatusOr<std::vector<int>> Ordinals(const std::vector<std::string>& devices) {
-  std::vector<int> ordinals;
-  for (const std::string& device : devices) {
-    int ordinal = kCpu;
-    if (device != "cpu" && !(absl::SimpleAtoi(device, &ordinal) && ordinal >= 0)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "--devices takes auto, or a list of cpu and GPU numbers, not ", Quoted(device)));
-    }
-    ordinals.push_back(ordinal);
-  }
-  if (ordinals.empty()) return absl::InvalidArgumentError("--devices is empty");
-  return ordinals;
-}
-
-bool IsAuto(const FleetOptions& options) {
-  return options.devices == std::vector<std::string>{"auto"};
-}
-
 uint64_t Or(uint64_t given, uint64_t otherwise) { return given > 0 ? given : otherwise; }
 
 Bytes Limit(uint64_t given, Bytes budget) {
@@ -58,34 +38,13 @@ Budget::Limits LimitsOf(const FleetOptions& options, Bytes budget) {
   return limits;
 }
 
-// `sharers` engines have the device, and this is the `number`th. `engines` share the host's memory.
-struct Share {
-  int number = 1;
-  int sharers = 1;
-  size_t engines = 1;
-};
-
 absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const FleetOptions& options, int ordinal,
                                                    Share share) {
   const int threads =
       options.cpu_threads > 0 ? options.cpu_threads : std::max(UsableCores() / share.sharers, 1);
   ABSL_ASSIGN_OR_RETURN(auto device, ordinal == kCpu ? options.hardware.open_cpu(threads)
                                                      : options.hardware.open_gpu(ordinal));
-  const DeviceInfo& info = device->info();
-  const auto part = static_cast<uint64_t>(options.device_share * info.total_device_bytes);
-  const uint64_t on_device =
-      Or(options.device_memory, std::min(info.free_device_bytes, part) / 10 * 9);
-  const Bytes budget = {
-      .host = options.host_memory / share.engines,
-      .device = device->backend().traits().space == Space::kHost ? 0 : on_device / share.sharers};
-  const Budget::Limits limits = LimitsOf(options, budget);
-  const Bytes workspace = Limit(options.workspace_memory, budget);
-  EngineOptions own = {
-      .name = share.number == 1 ? info.name : absl::StrCat(info.name, "/", share.number),
-      .memory = {limits, options.keep_idle_memory},
-      .workspace_limit = {std::min(workspace.host, limits.regions.host),
-                          std::min(workspace.device, limits.regions.device)},
-      .on_fatal = options.on_fatal};
+  EngineOptions own = EngineOptionsFor(options, device->info(), share);
   return Engine::Create(std::move(device), std::move(own));
 }
 
@@ -113,6 +72,39 @@ std::vector<int> UsableOrdinals(const FleetOptions& options) {
 
 }  // namespace
 
+absl::StatusOr<std::vector<int>> Ordinals(const std::vector<std::string>& devices) {
+  std::vector<int> ordinals;
+  for (const std::string& device : devices) {
+    int ordinal = kCpu;
+    if (device != "cpu" && !(absl::SimpleAtoi(device, &ordinal) && ordinal >= 0)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--devices takes auto, or a list of cpu and GPU numbers, not ", Quoted(device)));
+    }
+    ordinals.push_back(ordinal);
+  }
+  if (ordinals.empty()) return absl::InvalidArgumentError("--devices is empty");
+  return ordinals;
+}
+
+bool IsAuto(const FleetOptions& options) {
+  return options.devices == std::vector<std::string>{"auto"};
+}
+
+EngineOptions EngineOptionsFor(const FleetOptions& options, const DeviceInfo& info, Share share) {
+  const auto part = static_cast<uint64_t>(options.device_share * info.total_device_bytes);
+  const uint64_t on_device =
+      Or(options.device_memory, std::min(info.free_device_bytes, part) / 10 * 9);
+  const Bytes budget = {.host = options.host_memory / share.engines,
+                        .device = info.total_device_bytes == 0 ? 0 : on_device / share.sharers};
+  const Budget::Limits limits = LimitsOf(options, budget);
+  const Bytes workspace = Limit(options.workspace_memory, budget);
+  return {.name = share.number == 1 ? info.name : absl::StrCat(info.name, "/", share.number),
+          .memory = {limits, options.keep_idle_memory},
+          .workspace_limit = {std::min(workspace.host, limits.regions.host),
+                              std::min(workspace.device, limits.regions.device)},
+          .on_fatal = options.on_fatal};
+}
+
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options) {
   ABSL_ASSIGN_OR_RETURN(auto ordinals,
                         IsAuto(options) ? UsableOrdinals(options) : Ordinals(options.devices));
@@ -126,10 +118,6 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Create(const FleetOptions& options
       return absl::FailedPreconditionError(
           absl::StrCat("can't use GPU ", ordinal, ": ", engine.status().message()));
     }
-    const EngineOptions& own = (*engine)->options();
-    spdlog::info("engine {}: {}, with {} MiB of host and {} MiB of device memory", own.name,
-                 (*engine)->info().model, own.memory.total.host >> 20U,
-                 own.memory.total.device >> 20U);
     engines.push_back(*std::move(engine));
   }
   return std::make_unique<Fleet>(std::move(engines));

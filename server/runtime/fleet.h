@@ -31,6 +31,23 @@ struct FleetOptions {
   Hardware hardware;
 };
 
+// The CPU, among GPUs' ordinals.
+inline constexpr int kCpu = -1;
+
+bool IsAuto(const FleetOptions& options);
+// For any list of devices but "auto".
+absl::StatusOr<std::vector<int>> Ordinals(const std::vector<std::string>& devices);
+
+// `sharers` engines have a device, and this is the `number`th. `engines` share the host's memory.
+struct Share {
+  int number = 1;
+  int sharers = 1;
+  size_t engines = 1;
+};
+
+// An engine's name and limits.
+EngineOptions EngineOptionsFor(const FleetOptions& options, const DeviceInfo& info, Share share);
+
 class Fleet {
  public:
   // A stream's or a workspace's hold on an engine, which counts towards that engine's load.

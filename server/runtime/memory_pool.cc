@@ -4,6 +4,7 @@
 #include <format>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/error.h"
@@ -17,13 +18,16 @@ constexpr uint64_t kQuickBytes = uint64_t{4} << 20U;
 }  // namespace
 
 MemoryPool::MemoryPool(Device& device, const Limits& limits)
-    : device_(device),
-      limits_(limits),
-      budget_(limits),
-      slow_thread_([this] { Serve(slow_); }),
-      quick_thread_([this] { Serve(quick_); }) {}
+    : device_(device), limits_(limits), budget_(limits) {
+  absl::Cleanup unless_both_start = [this] { Stop(); };
+  slow_thread_ = std::jthread([this] { Serve(slow_); });
+  quick_thread_ = std::jthread([this] { Serve(quick_); });
+  std::move(unless_both_start).Cancel();
+}
 
-MemoryPool::~MemoryPool() {
+MemoryPool::~MemoryPool() { Stop(); }
+
+void MemoryPool::Stop() {
   // The quick thread ends first, since its last tasks may give the other one more.
   for (auto [allocator, thread] :
        {std::pair(&quick_, &quick_thread_), std::pair(&slow_, &slow_thread_)}) {
@@ -31,7 +35,7 @@ MemoryPool::~MemoryPool() {
     allocator->stopping = true;
     allocator->posted.Signal();
     lock.Release();
-    thread->join();
+    if (thread->joinable()) thread->join();
   }
 }
 
@@ -51,6 +55,24 @@ absl::StatusOr<MemoryPool::Answer> MemoryPool::Reserve(const Need& need,
   waiters_.push_back({claim.ticket, need, std::move(later)});
   Admit();
   return Answer{claim.ticket};
+}
+
+bool MemoryPool::CouldFit(const Need& need) const {
+  const absl::MutexLock lock(mutex_);
+  return budget_.CheckEver(need, [] { return std::string(); }).ok();
+}
+
+std::optional<Grant> MemoryPool::ReserveNow(const Need& need) {
+  absl::ReleasableMutexLock lock(mutex_);
+  const absl::StatusOr<size_t> choice = budget_.Choose(need);
+  if (!choice.ok()) return std::nullopt;
+  const Budget::Claim claim = {next_ticket_++, Budget::BlockSizes(need.choices[*choice])};
+  if (!budget_.IsFree(claim, first_)) return std::nullopt;
+  Grant charged = {*choice, Charge(claim, need.use)};
+  lock.Release();
+  absl::StatusOr<Grant> grant = Lend(claim, std::move(charged));
+  if (!grant.ok()) return std::nullopt;
+  return *std::move(grant);
 }
 
 void MemoryPool::Cancel(Ticket ticket) {

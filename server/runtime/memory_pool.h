@@ -17,9 +17,9 @@ namespace ketstream::server {
 // A batch reserves its host and device memory together, so no two batches wait on each other. One
 // that doesn't fit waits for other batches, but never for regions or references.
 //
-// Allocating, freeing and every callback run on the pool's two threads. One takes only small
-// blocks, so that none waits while gigabytes are pinned. The pool must outlive the memory that it
-// hands out.
+// Freeing, every callback, and allocating for all but ReserveNow run on the pool's two threads. One
+// takes only small blocks, so that none waits while gigabytes are pinned. The pool must outlive the
+// memory that it hands out.
 class MemoryPool {
  public:
   using OnGrant = absl::AnyInvocable<void(absl::StatusOr<Grant>) &&>;
@@ -52,6 +52,12 @@ class MemoryPool {
   absl::StatusOr<Answer> Reserve(const Need& need, absl::FunctionRef<std::string()> purpose,
                                  OnGrant later);
 
+  // Whether the need is within the limits, whatever holds memory now.
+  bool CouldFit(const Need& need) const;
+
+  // For a caller that may allocate on its own thread. Empty unless the memory is free at once.
+  std::optional<Grant> ReserveNow(const Need& need);
+
   // Drops a reservation's callback, unless it is already being served.
   void Cancel(Ticket ticket);
 
@@ -82,6 +88,7 @@ class MemoryPool {
     std::multimap<uint64_t, CachedBlock> blocks;
   };
 
+  void Stop();
   void Serve(Allocator& allocator);
   void Post(bool is_quick, Task task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Hands the waiters that fit now, or that no longer can, to the threads.

@@ -19,11 +19,7 @@ absl::Status BeyondBudget(uint64_t bytes, uint64_t budget) {
 
 }  // namespace
 
-ProgramCache::ProgramCache(const Limits& limits)
-    : limits_(limits),
-      texts_(limits.bytes / 4),
-      threads_{std::jthread(&ProgramCache::Serve, this, std::ref(short_orders_)),
-               std::jthread(&ProgramCache::Serve, this, std::ref(long_orders_))} {}
+ProgramCache::ProgramCache(const Limits& limits) : limits_(limits), texts_(limits.bytes / 4) {}
 
 ProgramCache::~ProgramCache() {
   const absl::MutexLock lock(mutex_);
@@ -77,6 +73,8 @@ ProgramCache::Result ProgramCache::CompileNow(std::string_view key,
                                               const kernels::Request& request) {
   ABSL_ASSIGN_OR_RETURN(auto program, kernels::Compile(request, limits_.plan));
   const uint64_t bytes = BytesOf(*program) + key.size();
+  if (request.circuit != nullptr && bytes > limits_.bytes)
+    return BeyondBudget(bytes, limits_.bytes);
   const absl::MutexLock lock(mutex_);
   MakeRoom(bytes);
   return Keep({std::string(key), std::move(program), bytes, true});
@@ -84,7 +82,10 @@ ProgramCache::Result ProgramCache::CompileNow(std::string_view key,
 
 void ProgramCache::CompileLater(Order order) {
   const absl::MutexLock lock(mutex_);
-  (order.is_short ? short_orders_ : long_orders_).push_back(std::move(order));
+  std::deque<Order>& queue = order.is_short ? short_orders_ : long_orders_;
+  std::jthread& thread = threads_.at(order.is_short ? 0 : 1);
+  if (!thread.joinable()) thread = std::jthread(&ProgramCache::Serve, this, std::ref(queue));
+  queue.push_back(std::move(order));
 }
 
 void ProgramCache::Serve(std::deque<Order>& queue) {

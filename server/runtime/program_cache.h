@@ -62,6 +62,9 @@ class ProgramCache {
   const kernels::PlanLimits& plan_limits() const { return limits_.plan; }
   Usage usage() const;
 
+  // Refuses a serialized circuit that is too long.
+  absl::Status CheckSize(uint64_t bytes) const;
+
   // An empty text, for a circuit of `bytes` that will arrive in pieces. It is null if a long one
   // has to wait for room, and `retry` is then called as TextBudget says.
   absl::StatusOr<Text> NewText(uint64_t bytes, absl::AnyInvocable<void()> retry);
@@ -72,9 +75,9 @@ class ProgramCache {
   // the compiler.
   std::shared_ptr<const kernels::Program> Find(std::string_view key);
 
-  // For a built-in encoding that compiles in microseconds. It is compiled on the caller's thread,
-  // and never waits for room. Only a few hundred such programs are kept. `key` must be longer than
-  // a digest, so that it equals none.
+  // For a built-in encoding that compiles in microseconds, or for a caller whose own thread may
+  // take the time. It never waits for room, and only a few hundred such programs are kept. `key`
+  // must be longer than a digest, so that it equals none.
   Result CompileNow(std::string_view key, const kernels::Request& request);
 
   void CompileLater(Order order);
@@ -88,7 +91,6 @@ class ProgramCache {
     bool is_quick = false;
   };
 
-  absl::Status CheckSize(uint64_t bytes) const;
   void Serve(std::deque<Order>& queue);
   Result FindOrCompile(Order& order);
   absl::Status AwaitRoom(uint64_t bytes, const Order& order) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -110,7 +112,7 @@ class ProgramCache {
   std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string_view, std::list<Entry>::iterator> by_key_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  // The queues are under the mutex too, and each has one of the threads.
+  // The queues are under the mutex too, and each has one of the threads from its first order on.
   std::deque<Order> short_orders_;
   std::deque<Order> long_orders_;
   std::array<std::jthread, 2> threads_;

@@ -1,5 +1,7 @@
 #include "server/runtime/runtime.h"
 
+#include <format>
+
 #include "absl/status/status_macros.h"
 #include "common/error.h"
 #include "kernels/operations/shared/grouped_work.h"
@@ -36,12 +38,32 @@ class Runner : public WorkListener, public std::enable_shared_from_this<Runner> 
 
 }  // namespace
 
+absl::Status CheckOptions(const FleetOptions& fleet, const kernels::PlanLimits& plan) {
+  if (!(fleet.device_share > 0 &&
+        fleet.device_share <= 1))  // NOLINT(readability-simplify-boolean-expr): for NaN.
+    return absl::InvalidArgumentError("--device_share must be more than 0, and 1 at most");
+  if (plan.max_rows > kernels::kMaxRows)
+    return absl::InvalidArgumentError(
+        std::format("--max_rows can be {} at most", kernels::kMaxRows));
+  if (plan.max_pairs > UINT16_MAX)
+    return absl::InvalidArgumentError("--max_pairs can be 65535 at most");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<kernels::Task> Runtime::Check(Request& request) const {
+  request.batch.use = request.operation->use;
+  ABSL_ASSIGN_OR_RETURN(auto plan,
+                        kernels::Bind(request.program, request.batch, programs_.plan_limits()));
+  if (request.checked == nullptr)
+    return request.operation->check(std::move(plan), request.arguments);
+  kernels::Task task = *request.checked;
+  task.plan = std::move(plan);
+  return task;
+}
+
 absl::StatusOr<std::shared_ptr<Work>> Runtime::Prepare(Request request, FindArrays arrays) const {
   const kernels::Operation& operation = *request.operation;
-  request.batch.use = operation.use;
-  ABSL_ASSIGN_OR_RETURN(
-      auto plan, kernels::Bind(std::move(request.program), request.batch, programs_.plan_limits()));
-  ABSL_ASSIGN_OR_RETURN(auto task, operation.check(std::move(plan), request.arguments));
+  ABSL_ASSIGN_OR_RETURN(auto task, Check(request));
   ABSL_ASSIGN_OR_RETURN(auto places, arrays(task));
   const kernels::Backend& backend = request.engine->device().backend();
   if (const auto* whole = std::get_if<kernels::Operation::PlanWhole>(&operation.plan))
@@ -50,8 +72,8 @@ absl::StatusOr<std::shared_ptr<Work>> Runtime::Prepare(Request request, FindArra
       backend, task, std::move(places), std::get<kernels::Operation::PlanGroups>(operation.plan));
 }
 
-absl::StatusOr<std::shared_ptr<Work>> Runtime::Submit(Request request, FindArrays arrays,
-                                                      std::shared_ptr<Observer> observer) const {
+absl::StatusOr<Submitted> Runtime::Submit(Request request, FindArrays arrays,
+                                          std::shared_ptr<Observer> observer) const {
   const Fleet::Hold engine = request.engine;
   ABSL_ASSIGN_OR_RETURN(auto work, Prepare(std::move(request), arrays));
   if (work->inline_bytes() > 0) return Error(Cause::kBadPlace, "its rows have no place");
@@ -60,7 +82,7 @@ absl::StatusOr<std::shared_ptr<Work>> Runtime::Submit(Request request, FindArray
                                          work->need(), [&] { return work->Purpose(); },
                                          std::bind_front(&Runner::Start, runner)));
   if (answer.grant) runner->Start(*std::move(answer.grant));
-  return work;
+  return Submitted{engine, std::move(work), answer.ticket};
 }
 
 }  // namespace ketstream::server

@@ -20,6 +20,9 @@ struct Request {
   // Only the rows, the columns, the types and the weights are read.
   kernels::Request batch;
   kernels::Arguments arguments;
+  // The task of an earlier request that differed only in its weights. If it is set, the operation
+  // doesn't check the arguments again, and they may be left out.
+  const kernels::Task* checked = nullptr;
 };
 
 // Says where a task's arrays are, now that their names, types and sizes are known.
@@ -34,6 +37,22 @@ class Observer {
   virtual void PartEnded(const Engine& engine, const Work& work, const Output& output) = 0;
 };
 
+// Names the flag of an option that is out of range.
+absl::Status CheckOptions(const FleetOptions& fleet, const kernels::PlanLimits& plan);
+
+struct Submitted {
+  // The work stops at the end of its step, or before it starts. In the second case its observer
+  // may be dropped without hearing of it.
+  void Cancel() const {
+    work->Cancel();
+    engine->memory().Cancel(ticket);
+  }
+
+  Fleet::Hold engine;
+  std::shared_ptr<Work> work;
+  Ticket ticket = 0;
+};
+
 // Thread-safe.
 class Runtime {
  public:
@@ -44,14 +63,17 @@ class Runtime {
   ProgramCache& programs() { return programs_; }
   const ProgramCache& programs() const { return programs_; }
 
+  // Binds a request's program, and has its operation check it. No engine is needed for that.
+  absl::StatusOr<kernels::Task> Check(Request& request) const;
+
   // Checks a request and plans its work, which has no memory yet. This is for a host that paces the
   // work itself, as a stream does while rows arrive and tiles leave.
   absl::StatusOr<std::shared_ptr<Work>> Prepare(Request request, FindArrays arrays) const;
 
   // Prepares a request whose inputs all have a place, waits for memory, and runs it to its end. It
-  // returns at once, and the work can then be cancelled. After an error the observer hears nothing.
-  absl::StatusOr<std::shared_ptr<Work>> Submit(Request request, FindArrays arrays,
-                                               std::shared_ptr<Observer> observer) const;
+  // returns at once. After an error the observer hears nothing.
+  absl::StatusOr<Submitted> Submit(Request request, FindArrays arrays,
+                                   std::shared_ptr<Observer> observer) const;
 
  private:
   std::unique_ptr<Fleet> fleet_;
