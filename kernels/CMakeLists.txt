@@ -5,7 +5,7 @@ ketstream_folder(compiler LINKS ketstream_circuit)
 ketstream_folder(encodings LINKS ketstream_compiler)
 ketstream_folder(backend LINKS ketstream_encodings)
 ketstream_folder(work LINKS ketstream_backend)
-ketstream_folder(cpu LINKS ketstream_backend ${OpenBLAS_LIBRARIES})
+ketstream_folder(cpu LINKS ketstream_backend)
 ketstream_folder(cuda LINKS ketstream_backend)
 ketstream_folder(operations LINKS ketstream_work ketstream_cuda)
 
@@ -15,6 +15,9 @@ foreach(folder math circuit compiler encodings backend cpu operations)
     $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno>)
 endforeach()
 
+# A program links the shared OpenBLAS. The library for callers' processes brings a copy of its own.
+target_link_libraries(ketstream_cpu INTERFACE
+  $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${OpenBLAS_LIBRARIES}>)
 target_include_directories(ketstream_cpu SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_compile_options(ketstream_cpu PRIVATE -O3)
 # The families use the same names for their own constants.
