@@ -27,7 +27,7 @@ struct ServerOptions {
   // memory are chosen by memory_defaults.h if they are zero.
   uint64_t stream_window = 0;
   uint64_t buffer_memory = 0;
-  // The process that a private server belongs to, or zero.
+  // The process with which the server ends, or zero.
   int parent = 0;
   FleetOptions fleet;
   Limits limits;

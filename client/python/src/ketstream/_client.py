@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._deadline import Deadline
+from ketstream._embedded.host import EmbeddedHost
 from ketstream._errors import InvalidInput, Unauthenticated, bad_circuit, prefixed
 from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import Rows, as_host_rows, as_rows, in_order, is_basis, layout_of
@@ -48,7 +49,7 @@ from ketstream._pipeline.window import batches_of
 from ketstream._remote.host import RemoteHost
 from ketstream._rpc import credentials
 from ketstream._rpc.batch import Batch
-from ketstream._settings import File, Settings, check_count, default_address
+from ketstream._settings import LOCAL, File, Settings, check_count, default_address
 from ketstream._token import Token
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
@@ -74,8 +75,8 @@ def _qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) 
 class Client:
     """Talks to the server at "host:port" or "unix:path", which it connects to on first use.
 
-    The address "local" starts a private server, which all of this process's clients share and
-    which ends with the process. The default is $KETSTREAM_SERVER, or else 127.0.0.1:50051.
+    The address "local" runs the server's engines inside this process, and all of its clients share
+    them. The default is $KETSTREAM_SERVER, or else 127.0.0.1:50051.
 
     It keeps its calls to the server open between uses. Threads may share a client.
     A copy of it in another process makes its own connections.
@@ -506,8 +507,10 @@ class Client:
 
     def _host(self) -> Host:
         process = os.getpid()
-        hosts = self._hosts
-        return hosts.get(process) or hosts.setdefault(process, RemoteHost(self._settings))
+        if (host := self._hosts.get(process)) is None:
+            kind = EmbeddedHost if self._settings.address == LOCAL else RemoteHost
+            host = self._hosts.setdefault(process, kind(self._settings))
+        return host
 
     def _ready(self, engine: str, deadline: Deadline) -> Host:
         if type(engine) is not str or engine:

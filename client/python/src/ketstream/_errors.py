@@ -146,7 +146,7 @@ def from_call(error: grpc.RpcError, address: str) -> Error:
     if re.search("Connection refused|No such file or directory", details):
         return Unavailable(
             f"no server is running at {address}; start one with `ketstream serve`, "
-            'or use the address "local" for a private one'
+            'or use the address "local", which needs none'
         )
     if _OVERSIZED.search(details):
         return TooLarge(f"{address}: {details}")

@@ -19,7 +19,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import grpc._channel  # noqa: F401
 import numpy.ma  # noqa: F401
@@ -29,10 +29,19 @@ from ketstream._threads import start_safely
 # A server that doesn't answer holds up a fork no longer than this.
 _PATIENCE_SECONDS = 5
 
-# It has a reference too many, so it outlasts the interpreter. An atexit handler couldn't do this
-# job, since a client may be first used in a handler that runs later.
-_guarded: set[object] = set()
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_guarded))
+T = TypeVar("T")
+
+
+def immortal(container: T) -> T:
+    """Gives it a reference too many, so that it and what it holds outlast the interpreter.
+
+    An atexit handler couldn't do this job, since a client may be first used in a later handler.
+    """
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(container))
+    return container
+
+
+_guarded: set[object] = immortal(set())
 
 
 def guard(thing: object, owner: object) -> None:

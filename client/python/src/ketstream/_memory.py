@@ -24,6 +24,14 @@ def array_at(owner: object, pointer: int, shape: tuple[int, ...], dtype: DType) 
     return np.ndarray(shape, dtype, memory)
 
 
+def address_of(array: Array) -> int:
+    """For a dense array."""
+    try:  # This takes a third of the time, but needs an array that has bytes and can be written.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
 def too_large(shape: tuple[int, ...], dtype: DType) -> TooLarge:
     needed = math.prod(shape) * dtype.itemsize
     return TooLarge(

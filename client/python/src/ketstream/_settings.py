@@ -62,7 +62,7 @@ class Settings:
 
     @property
     def is_unix(self) -> bool:
-        return self.address == LOCAL or self.address.startswith("unix:")
+        return self.address.startswith("unix:")
 
     @property
     def patience(self) -> float:

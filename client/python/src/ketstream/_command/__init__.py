@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
             "--server",
             default=default_address(),
             metavar="ADDRESS",
-            help="host:port, unix:path, or local for a private one; "
+            help="host:port, unix:path, or local to need no server; "
             f"by default $KETSTREAM_SERVER, or {DEFAULT_ADDRESS}",
         )
         server.add_argument(

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ketstream._rpc import local
+from ketstream._embedded import files
 
 
 def run(flags: Sequence[str]) -> NoReturn:
     """This process becomes the server, so signals and the exit status are the server's own."""
-    program = local.program()
+    program = files.program()
     os.execv(program, [program, *flags])

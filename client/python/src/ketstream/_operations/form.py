@@ -68,6 +68,10 @@ class Form:
         self.input = Run(arrays.inputs, shape, row_type)
         self.output = Run(arrays.outputs, shape, row_type)
         self.size = self.input.nbytes + self.output.nbytes
+        # The same without any padding.
+        self.array_bytes = sum(
+            part.end - part.offset for part in self.input.parts + self.output.parts
+        )
 
 
 form_of = functools.lru_cache(maxsize=256)(Form)

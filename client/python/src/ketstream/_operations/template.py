@@ -111,6 +111,9 @@ class Template:
     def probabilities(self, of: object) -> "Template":
         return self.computing(operation.probabilities(of, self.qubits, self.state_type))
 
+    def gram(self, role: pb.Role, columns: int) -> "Template":
+        return self.computing(operation.gram(role, columns, self.state_type))
+
     def weighted(self, values: bytes) -> "Template":
         """`values` are float64."""
         # Protocol buffers merge the messages that they find one after another.

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from ketstream._deadline import Deadline
 from ketstream._inputs.rows import Rows
+from ketstream._operations.form import form_of
 from ketstream._operations.template import Template
 from ketstream._rpc.batch import Batch
 from ketstream._shared.cuda_array import CudaArray
@@ -16,6 +17,9 @@ Result = Array | CudaArray
 
 # A host result of up to this size is a copy, so that keeping it keeps no shared memory.
 MAX_COPIED_BYTES = 64 << 10
+# The most that a stream's batches in flight take, with results on the host and on a GPU.
+MOST_HOST_BYTES_IN_FLIGHT = 1 << 30
+MOST_GPU_BYTES_IN_FLIGHT = 4 << 30
 
 
 class Transport(ABC):
@@ -66,6 +70,19 @@ class Transport(ABC):
     @abstractmethod
     def deliver(self, result: Result) -> Result:
         """Brings a complete result to the caller's GPU, if the engine couldn't write it there."""
+
+
+def rows_that_fit(transport: Transport, rows: Rows, max_rows: int, max_bytes: int) -> int:
+    """`rows_per_batch` for an engine with these limits.
+
+    Every host cuts a call alike, since the order of a gradient's sum depends on the batches.
+    """
+    form = form_of(transport.template.operation.arrays, (1, rows.shape[1]), rows.dtype)
+    size = form.input.row_bytes + form.output.row_bytes or 1
+    on_host = size if transport.gpu is None else form.input.parts[0].end or 1
+    # Half leaves room for the engine's rounding and scratch memory.
+    room = min(max_bytes // 2, 256 << 20)
+    return min((16 << 20) // on_host, room // size, max_rows) or 1
 
 
 class MatrixTransport(Transport):

@@ -74,9 +74,9 @@ class GramTransport(RemoteTransport, MatrixTransport):
             self._reference, self._sent_reference = reference.astype(np.complex128), None
         batch.symmetric = reference is None
         if reference is None:
-            self.template = self._template_of(pb.ROLE_SYMMETRIC, len(batch.rows))
+            self.template = self.template.gram(pb.ROLE_SYMMETRIC, len(batch.rows))
         else:
-            self.template = self._template_of(pb.ROLE_QUERY, len(reference))
+            self.template = self.template.gram(pb.ROLE_QUERY, len(reference))
         super().send(batch, deadline)
 
     def collect(self, batch: Batch) -> Result:
@@ -95,9 +95,6 @@ class GramTransport(RemoteTransport, MatrixTransport):
         self.in_use |= self._takes_turn
         super().close()
 
-    def _template_of(self, role: pb.Role, columns: int) -> Template:
-        return self.template.computing(operation.gram(role, columns, self.template.state_type))
-
     def _out_of_slot(self, slot: Slot, result: Array, batch: Batch) -> Array:
         matrix = new_array(result.shape, result.dtype) if batch.into is None else batch.into
         self.session.threads.place(result, matrix, batch.mirror)
@@ -108,7 +105,7 @@ class GramTransport(RemoteTransport, MatrixTransport):
         if self._reference is None or self._sent_reference:
             return []
         rows = download(self._uploads_to, self._reference) if self._uploads_to else self._reference
-        reference, template = Batch(0, rows), self._template_of(pb.ROLE_REFERENCE, 0)
+        reference, template = Batch(0, rows), self.template.gram(pb.ROLE_REFERENCE, 0)
         reference.first_row, reference.stable = self._reference_start, True
         form = form_of(template.operation.arrays, rows.shape, rows.dtype)
         self._describe(reference, template, form, b"", deadline)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, Timeout, Unavailable
-from ketstream._pipeline.transport import Transport
+from ketstream._pipeline.transport import MOST_HOST_BYTES_IN_FLIGHT, Transport
 from ketstream._remote.session import Session
 from ketstream._rpc.backoff import Backoff
 from ketstream._rpc.batch import Batch
@@ -23,7 +23,7 @@ def _backoff_of(batch: Batch) -> Backoff:
 
 class Resending(Transport):
     # The bytes that may be in flight.
-    _limit = 1 << 30
+    _limit = MOST_HOST_BYTES_IN_FLIGHT
     _bytes_in_flight = 0
     _closed = False
     # Set once the server has cut a batch for lack of room. The stream then takes one connection.

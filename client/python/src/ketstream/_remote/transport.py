@@ -14,7 +14,12 @@ from ketstream._inputs.rows import Rows
 from ketstream._memory import array_at, new_array
 from ketstream._operations.form import Form, form_of
 from ketstream._operations.template import Template
-from ketstream._pipeline.transport import MAX_COPIED_BYTES, Result
+from ketstream._pipeline.transport import (
+    MAX_COPIED_BYTES,
+    MOST_GPU_BYTES_IN_FLIGHT,
+    Result,
+    rows_that_fit,
+)
 from ketstream._remote.resending import Resending
 from ketstream._remote.session import Moved, Session
 from ketstream._rpc import doorbell, framing
@@ -78,7 +83,7 @@ class RemoteTransport(Resending):
         self._spares: list[Staging] = []
         self._copying: list[tuple[Batch, GpuRows, Sequence[GpuRows]]] = []
         if gpu is not None:
-            self._limit = 4 << 30
+            self._limit = MOST_GPU_BYTES_IN_FLIGHT
 
     def attached(self, deadline: Deadline) -> "RemoteTransport":
         """Finds its workspace now, so that `gpu` says where the results are written."""
@@ -90,12 +95,7 @@ class RemoteTransport(Resending):
         return self
 
     def rows_per_batch(self, rows: Rows) -> int:
-        form = form_of(self.template.operation.arrays, (1, rows.shape[1]), rows.dtype)
-        size = form.input.row_bytes + form.output.row_bytes or 1
-        on_host = size if self.gpu is None else form.input.parts[0].end or 1
-        # Half leaves room for the server's rounding and scratch memory.
-        room = min(self.session.max_bytes // 2, 256 << 20)
-        return min((16 << 20) // on_host, room // size, self.session.max_rows) or 1
+        return rows_that_fit(self, rows, self.session.max_rows, self.session.max_bytes)
 
     def new_result(self, shape: tuple[int, int], dtype: DType, deadline: Deadline) -> Result:
         if self.gpu is not None and not self._attached:

@@ -13,10 +13,10 @@ import grpc
 
 from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
-from ketstream._rpc import credentials, local
+from ketstream._rpc import credentials
 from ketstream._rpc.errand import Errand
 from ketstream._rpc.overload import turns_connections_away
-from ketstream._settings import LOCAL, Settings
+from ketstream._settings import Settings
 from ketstream.v1 import encoder_pb2 as pb
 
 _CHANNEL_OPTIONS = [
@@ -49,7 +49,7 @@ _SECOND_TRY = {
 }
 # Calls take turns among those of a name's addresses that are serving.
 _REPLICAS = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
-_ONE_ADDRESS = re.compile(r"local|unix:.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
+_ONE_ADDRESS = re.compile(r"unix:.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
 
 
 def _is_loopback(address: str) -> bool:
@@ -70,7 +70,7 @@ class Channel:
         self._settings = settings
         self.certificates = certificates
         self.made = time.monotonic()
-        address = self.address = local.address() if settings.address == LOCAL else settings.address
+        address = self.address = settings.address
         config = {
             "methodConfig": [_SECOND_TRY],
             **({} if settings.is_unix else _REPLICAS),

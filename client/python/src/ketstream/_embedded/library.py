@@ -1,0 +1,193 @@
+"""Loads libketstream_embedded.so, and opens this process's runtime in it.
+
+server/embedded/ketstream.h declares the structs and the functions, and says what each does. ctypes
+releases the interpreter's lock for every call.
+"""
+
+import ctypes
+import logging
+import os
+import struct
+import sys
+import threading
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_uint64, c_void_p
+
+from ketstream import _errors, _fork
+from ketstream._deadline import Deadline
+from ketstream._embedded import files
+from ketstream._errors import Error
+from ketstream._operations.form import Form
+from ketstream._operations.template import Template
+from ketstream.v1 import encoder_pb2 as pb
+
+DONE, FAILED, RUNNING = range(3)
+
+_LOG = logging.getLogger("ketstream")
+
+
+class Bytes(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("size", c_uint64))
+
+    def read(self) -> bytes:
+        return ctypes.string_at(self.data, self.size)
+
+    def error(self) -> Error:
+        return _errors.from_message(pb.Error.FromString(self.read()))
+
+
+class _Text(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("size", c_uint64))
+
+
+class Call(ctypes.Structure):
+    """KetstreamCall, with each KetstreamBytes as two fields, which are quicker to fill."""
+
+    _fields_ = (
+        *(
+            field
+            for name in ("header", "circuit", "digest", "engine")
+            for field in ((name, c_char_p), (f"{name}_size", c_uint64))
+        ),
+        ("array_bytes", c_uint64),
+        ("weights", c_uint64),
+        ("gpu", c_int32),
+        ("inputs_on_gpu", c_int32),
+        ("weights_on_gpu", c_int32),
+        ("weights_are_single", c_int32),
+        ("is_checked", c_int32),
+        ("is_whole", c_int32),
+    )
+
+
+def call_for(
+    template: Template, form: Form, engine: bytes, gpu: int | None, inputs_on_gpu: bool
+) -> Call:
+    """It takes the template's own number of weights, in float64 on the host."""
+    header, circuit = template.unweighted_header + form.header, template.circuit
+    serialized, digest = (circuit.serialized, circuit.digest) if circuit else (b"", b"")
+    return Call(
+        header,
+        len(header),
+        serialized,
+        len(serialized),
+        digest,
+        len(digest),
+        engine,
+        len(engine),
+        form.array_bytes,
+        template.weights,
+        -1 if gpu is None else gpu,
+        inputs_on_gpu,
+    )
+
+
+# KetstreamArrays as bytes, by the number of arrays. Each takes the addresses of the weights, the
+# stream and then the arrays.
+PACK_ARRAYS = [struct.Struct(f"{2 + count}P{8 * (4 - count)}x").pack for count in range(5)]
+
+
+class Route(ctypes.Structure):
+    _fields_ = (("engines", Bytes), ("is_on_gpu", c_int32), ("is_short", c_int32))
+
+
+class _Limits(ctypes.Structure):
+    _fields_ = (("keep_idle", c_double), ("max_rows", c_uint64), ("batch_bytes", c_uint64))
+
+
+_BYTES, _CALL = POINTER(Bytes), POINTER(Call)
+_ARGUMENTS = {
+    "open": (POINTER(_Limits), _BYTES),
+    "take_notice": (_BYTES,),
+    "describe": (_BYTES,),
+    "check_gpu": (c_int32, POINTER(_Text), _BYTES),
+    "prepare": (_CALL, POINTER(Route), _BYTES),
+    "run": (_CALL, c_char_p),
+    "start": (c_uint64, _CALL, c_char_p, c_uint64, c_uint64, _BYTES),
+    "wait": (c_uint64, c_double, POINTER(c_uint64), _BYTES),
+    "cancel": (c_uint64,),
+    "release": (c_uint64,),
+}
+
+
+def _load() -> ctypes.CDLL:
+    path = files.library()
+    try:
+        functions = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Error(f'"local" can\'t load its library: {error}', cause="cannot_start") from None
+    functions.ketstream_version.restype = c_char_p
+    theirs, ours = functions.ketstream_version().decode(), sys.modules["ketstream"].__version__
+    if theirs != ours:
+        raise Error(
+            f'"local" needs ketstream-server {ours}, as this client is, but {path} is {theirs}',
+            cause="cannot_start",
+        )
+    for name, types in _ARGUMENTS.items():
+        getattr(functions, f"ketstream_{name}").argtypes = types
+    return functions
+
+
+class Runtime:
+    """All of a process's clients share it. Threads may too."""
+
+    def __init__(self) -> None:
+        self.functions = _load()
+        limits, reply = _Limits(), Bytes()
+        if self.functions.ketstream_open(limits, reply) == FAILED:
+            raise Error(f'"local" can\'t start: {reply.error()}', cause="cannot_start")
+        self.keep_idle_seconds: float = limits.keep_idle
+        self.max_rows: int = limits.max_rows
+        self.batch_bytes: int = limits.batch_bytes
+
+    def check(self, outcome: int, reply: Bytes) -> None:
+        """Follows each call that may have looked for a GPU. It uses up `reply`."""
+        error = reply.error() if outcome == FAILED else None
+        self.log_notice()
+        if error:
+            try:
+                raise error
+            finally:
+                del error  # Its traceback holds this frame.
+
+    def log_notice(self) -> None:
+        notice = Bytes()
+        self.functions.ketstream_take_notice(notice)
+        if notice.size:
+            _LOG.warning("this machine's GPU can't be used: %s", notice.read().decode())
+
+    def describe(self) -> pb.DescribeResponse:
+        outcome = self.functions.ketstream_describe(reply := Bytes())
+        serialized = reply.read()
+        self.check(outcome, reply)
+        return pb.DescribeResponse.FromString(serialized)
+
+    def check_gpu(self, gpu: int, engine: str) -> None:
+        name = engine.encode()
+        outcome = self.functions.ketstream_check_gpu(gpu, _Text(name, len(name)), reply := Bytes())
+        self.check(outcome, reply)
+
+    def prepare(self, call: Call) -> tuple[list[str], Route]:
+        """Checks and compiles a call. Gives the names of the engines of the kind that it takes."""
+        outcome = self.functions.ketstream_prepare(call, route := Route(), reply := Bytes())
+        engines = route.engines.read().decode().split(",")
+        self.check(outcome, reply)
+        return engines, route
+
+
+# By process, since a forked child opens its own runtime, and another thread may hold the lock then.
+_runtimes: dict[int, Runtime] = {}
+_locks: "dict[int, threading.RLock]" = {}
+
+
+def runtime(deadline: Deadline) -> Runtime:
+    process = os.getpid()
+
+    def open_once() -> Runtime:
+        if process not in _runtimes:
+            with _fork.gate.briefly():
+                _runtimes[process] = Runtime()
+            _runtimes[process].log_notice()
+        return _runtimes[process]
+
+    lock = _locks.setdefault(process, threading.RLock())
+    return _runtimes.get(process) or deadline.run_locked(lock, open_once)

@@ -1,0 +1,194 @@
+"""Runs a call's batches on the arrays where they lie.
+
+A short batch runs on the caller's thread, within `send`. A long one goes to the engine's threads,
+and the caller waits for it a little at a time, so that Ctrl-C and a timeout can stop it.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ketstream import _errors
+from ketstream._deadline import Deadline
+from ketstream._embedded.gpu_memory import GpuMemory
+from ketstream._embedded.library import PACK_ARRAYS, Call, call_for
+from ketstream._embedded.running import Running, discard
+from ketstream._errors import Error
+from ketstream._inputs.rows import Rows
+from ketstream._memory import address_of, new_array, own_copy
+from ketstream._operations.form import Form, form_of
+from ketstream._operations.template import Template
+from ketstream._pipeline.transport import (
+    MOST_GPU_BYTES_IN_FLIGHT,
+    MOST_HOST_BYTES_IN_FLIGHT,
+    Result,
+    Transport,
+    rows_that_fit,
+)
+from ketstream._rpc.batch import Batch
+from ketstream._shared.gpu_rows import GpuRows
+from ketstream._types import DATA_TYPES, DType
+
+if TYPE_CHECKING:
+    from ketstream._embedded.host import EmbeddedHost
+
+T = TypeVar("T")
+
+# How long Ctrl-C may go unnoticed.
+POLL_SECONDS = 0.05
+
+
+def readable(array: Rows) -> Rows:
+    """The array if an engine can read it where it lies, and otherwise a copy that it can."""
+    if isinstance(array, GpuRows):
+        return array
+    flags = array.flags
+    is_ready = flags.c_contiguous and flags.aligned and array.dtype in DATA_TYPES
+    return array if is_ready else own_copy(array)
+
+
+def _address(array: Any) -> int:
+    return address_of(array) if isinstance(array, np.ndarray) else array.pointer  # type: ignore[no-any-return]
+
+
+class EmbeddedTransport(Transport):
+    _is_closed = False
+    # The batches that ran within `send` and haven't been collected, and the bytes of the others.
+    _ready = _bytes_in_flight = 0
+
+    def __init__(
+        self, host: "EmbeddedHost", template: Template, memory: GpuMemory | None, engine: str
+    ) -> None:
+        self._host, self._runtime = host, host.runtime
+        self.template = template
+        self._memory = memory
+        self.gpu = memory.gpu.ordinal if memory else None
+        self._engine = engine.encode() if engine else b""
+        self._running: dict[Batch, Running] = {}
+
+    def rows_per_batch(self, rows: Rows) -> int:
+        return rows_that_fit(self, rows, self._runtime.max_rows, self._runtime.batch_bytes)
+
+    def new_result(self, shape: tuple[int, int], dtype: DType, deadline: Deadline) -> Result:
+        if self._memory:
+            return self._memory.new_array(shape, dtype, deadline)
+        return new_array(shape, dtype)
+
+    def send(self, batch: Batch, deadline: Deadline) -> None:
+        if self._is_closed or self._host.is_closed:
+            raise _errors.closed()
+        deadline.check()
+        template, rows = self.template, readable(batch.rows)
+        form = form_of(template.operation.arrays, rows.shape, rows.dtype)
+        if batch.into is None:
+            batch.result = self.new_result(form.output.shape, form.output.dtype, deadline)
+        else:
+            batch.result = batch.into
+        inputs = [rows, *map(readable, batch.others)]
+        call = self._call_for(template, form, rows)
+        if self._runtime.functions.ketstream_run(call, self._arrays(inputs, form, batch.result)):
+            self._ready += 1
+            return batch.settle()
+        if not batch.stable and rows is batch.rows:
+            inputs[0] = self._copy_of(rows, deadline)
+        self._start(batch, call, inputs, form, None)
+
+    def is_done(self, batch: Batch) -> bool:
+        return batch.done or self._poll(batch, 0)
+
+    def wait(self, in_flight: Sequence[Batch], deadline: Deadline) -> None:
+        oldest = in_flight[0]
+        while not (oldest.done or self._poll(oldest, deadline.left(POLL_SECONDS))):
+            self._waiting(oldest)
+            deadline.check()
+
+    def collect(self, batch: Batch) -> Result:
+        if batch.size:
+            self._bytes_in_flight -= batch.size
+        elif batch.error is None:
+            self._ready -= 1
+        if batch.error is not None:
+            raise batch.take_error()
+        result: Result = batch.result
+        batch.result = None
+        return result
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._running:
+            discard(self._running.copy().values(), waits=False)
+
+    def is_full(self) -> bool:
+        """Nothing overlaps a short batch, so running another ahead would only delay this one."""
+        most = MOST_GPU_BYTES_IN_FLIGHT if self._memory else MOST_HOST_BYTES_IN_FLIGHT
+        return self._ready > 0 or self._bytes_in_flight >= most
+
+    def persist(self, action: Callable[[Deadline], T], deadline: Deadline) -> T:
+        return action(deadline)
+
+    def deliver(self, result: Result) -> Result:
+        return result
+
+    def _call_for(self, template: Template, form: Form, rows: Rows) -> Call:
+        return call_for(template, form, self._engine, self.gpu, type(rows) is GpuRows)
+
+    def _arrays(self, inputs: Sequence[Rows], form: Form, result: Result | None) -> bytes:
+        rows, weights = inputs[0], self.template.weight_bytes
+        start = 0 if result is None else _address(result)
+        addresses = [*map(_address, inputs), *[start + part.offset for part in form.output.parts]]
+        return PACK_ARRAYS[len(addresses)](
+            ctypes.cast(weights, ctypes.c_void_p).value if weights else 0,  # type: ignore[arg-type]
+            rows.stream or 0 if type(rows) is GpuRows else 0,
+            *addresses,
+        )
+
+    def _copy_of(self, rows: Rows, deadline: Deadline) -> Rows:
+        """Starting a batch waits for the rows' stream, so a copy on a GPU is complete by then."""
+        if not isinstance(rows, GpuRows):
+            return own_copy(rows)
+        assert self._memory
+        copy = self._memory.new_array((rows.shape[0], rows.shape[1]), rows.dtype, deadline)
+        self._memory.gpu.start_copy(copy.pointer, rows.pointer, rows.nbytes, rows.stream or 0)
+        return GpuRows(copy, copy.pointer, rows.shape, rows.dtype, rows.stream)
+
+    def _start(
+        self,
+        batch: Batch,
+        call: Call,
+        inputs: Sequence[Rows],
+        form: Form,
+        reference: Running | None,
+    ) -> None:
+        running = self._running[batch] = Running(self._runtime)
+        self._host.transports.add(self)
+        batch.size = form.size or 1
+        self._bytes_in_flight += batch.size
+        arrays = self._arrays(inputs, form, batch.result)
+        try:
+            running.start(call, arrays, (inputs, batch.result), batch.first_row, reference)
+        except Error as error:
+            self._finish(batch, error.with_traceback(None))
+        if self._is_closed or self._host.is_closed:  # Another thread has closed it meanwhile.
+            running.cancel()
+
+    def _poll(self, batch: Batch, seconds: float) -> bool:
+        progress = self._running[batch].wait(seconds)
+        batch.entries = progress.entries
+        if progress.text:
+            batch.result = np.frombuffer(progress.text, np.uint8)[:, None]
+        if progress.has_ended:
+            self._finish(batch, progress.error)
+        return progress.has_ended
+
+    def _finish(self, batch: Batch, error: Error | None) -> None:
+        self._running[batch].release()
+        del self._running[batch]
+        if error is not None:
+            error = _errors.closed() if error.cause == "cancelled" else error
+            error.args = (f"batch {batch.number}: {error}",)
+        batch.settle(error)
+
+    def _waiting(self, batch: Batch) -> None:
+        """Called now and then while a batch runs."""
