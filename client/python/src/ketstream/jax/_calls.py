@@ -53,19 +53,14 @@ def gradient(
 ) -> list[Any]:
     """The weights' gradient and, if `of_rows`, the rows'."""
     template = function.template(_given(weights))
-    # JAX's cotangents are the conjugates of the server's.
-    shares = function.gradient(template, rows, _conjugate(cotangents), of_rows, _gpu_of(rows))
+    shares = function.gradient(template, rows, cotangents, of_rows, _gpu_of(rows))
     first, *rest = [unwrap(share[0]) for share in shares]
     results = [beside(weights, sum(rest, first)[0].astype(weights.dtype))]
     if of_rows:
         join = np.concatenate if isinstance(rows, np.ndarray) else jnp.concatenate
         whole = join([beside(rows, share[1]) for share in shares])
-        results.append(_conjugate(whole).astype(rows.dtype))
+        results.append(whole.astype(rows.dtype))
     return results
-
-
-def _conjugate(array: Any) -> Any:
-    return array.conj() if array.dtype.kind == "c" else array
 
 
 def for_each_example(

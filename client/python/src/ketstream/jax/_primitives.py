@@ -18,8 +18,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ketstream._operations.operation import real_type
-from ketstream._training import Function, forward_mode, second_derivative
-from ketstream.jax import _callback, _calls, _meshes
+from ketstream._operations.template import Template
+from ketstream._training import Function, forward_mode, gradient_of, second_derivative
+from ketstream.jax import _callback, _calls, _custom, _meshes
+from ketstream.v1 import encoder_pb2 as pb
 
 values = Primitive("ketstream_values")
 # A third operand has the rows for the matrix's columns. Without it the matrix is symmetric.
@@ -64,7 +66,28 @@ def _gradient_types(rows: Any, weights: Any, cotangents: Any, *, of_rows: bool, 
     ]
 
 
-def _define(primitive: Primitive, run: Callable[..., Any], types: Callable[..., Any]) -> None:
+# What a custom call computes.
+
+
+def _values_template(*_: Any, function: Function) -> Template:
+    return function.unweighted
+
+
+def _matrix_template(rows: Any, _: Any, *against: Any, function: Function) -> Template:
+    role = pb.ROLE_QUERY if against else pb.ROLE_SYMMETRIC
+    return function.unweighted.gram(role, (against[0] if against else rows).shape[-2])
+
+
+def _gradient_template(_: Any, weights: Any, __: Any, *, function: Function, of_rows: bool) -> Any:
+    return gradient_of(function.unweighted, weights.shape[-1], of_rows)
+
+
+def _define(
+    primitive: Primitive,
+    run: Callable[..., Any],
+    types: Callable[..., Any],
+    template_of: Callable[..., Template],
+) -> None:
     def packed(results: Any) -> Any:
         return results if primitive.multiple_results else results[0]
 
@@ -78,6 +101,10 @@ def _define(primitive: Primitive, run: Callable[..., Any], types: Callable[..., 
         return packed(list(map(_calls.beside, homes, results)))
 
     def compiled(context: Any, *operands: Any, **parameters: Any) -> Any:
+        function = parameters["function"]
+        if runtime := _custom.runtime_for(context, function):
+            template = template_of(*context.avals_in, **parameters)
+            return _custom.emit(context, runtime, function, template, *operands)
         call, kinds = functools.partial(run, **parameters), context.avals_out
         return _callback.emit(
             context, operands, lambda *arrays: _calls.for_each_example(call, kinds, arrays)
@@ -146,12 +173,17 @@ def _matrix_tangent(primals: Any, tangents: Any, *, function: Function) -> tuple
 def _transpose(
     cotangents: Any, rows: Any, weights: Any, *_: Any, function: Function, moved: tuple[bool, bool]
 ) -> list[Any]:
-    cotangents = ad.instantiate_zeros(cotangents)
+    # JAX's cotangents are the conjugates of the engines'.
+    cotangents = _conjugate(ad.instantiate_zeros(cotangents))
     of_weights, *of_rows = bind(
         _gradient, rows, weights, cotangents, function=function, of_rows=moved[0]
     )
-    gradients = [(each, rows) for each in of_rows] + [(of_weights, weights)] * moved[1]
+    gradients = [(_conjugate(each), rows) for each in of_rows] + [(of_weights, weights)] * moved[1]
     return [None, None, *(_summed_to(each, operand.shape) for each, operand in gradients)]
+
+
+def _conjugate(array: Any) -> Any:
+    return array.conj() if jnp.iscomplexobj(array) else array
 
 
 def _summed_to(gradient: Any, shape: tuple[int, ...]) -> Any:
@@ -191,9 +223,9 @@ def _map_values(arrays: Any, axes: Any, *, function: Function) -> Any:
     return result.reshape(*result.shape[:depth], *rows.shape[depth:-1], result.shape[-1]), depth
 
 
-_define(values, _calls.values, _values_type)
-_define(matrix, _calls.matrix, _matrix_type)
-_define(_gradient, _calls.gradient, _gradient_types)
+_define(values, _calls.values, _values_type, _values_template)
+_define(matrix, _calls.matrix, _matrix_type, _matrix_template)
+_define(_gradient, _calls.gradient, _gradient_types, _gradient_template)
 _tangent.def_impl(_forward_mode)
 _tangent.def_abstract_eval(lambda *kinds, **parameters: _values_type(*kinds, **parameters)[0])
 mlir.register_lowering(_tangent, _forward_mode)
