@@ -94,10 +94,7 @@ REFUSED = {
         "torch.vmap",
     ),
     "vectorize": (lambda m: torch.autograd.functional.jacobian(m, X, vectorize=True), "vectorize"),
-    "export": (lambda m: torch.export.export(m, (X,)), "torch.export"),
     "symbolic_trace": (torch.fx.symbolic_trace, "torch.fx"),
-    "make_fx": (make_fx, "torch.fx"),
-    "pre_dispatch": (lambda m: make_fx(m, pre_dispatch=True), "torch.fx"),
     "forward mode": (lambda m: with_tangent(m, X), "reverse mode only"),
     "forward mode in no_grad": (lambda m: with_tangent(torch.no_grad()(m), X), "reverse mode only"),
     "forward over reverse": (lambda m: backward_with(m, with_tangent), "reverse mode only"),
@@ -113,6 +110,29 @@ def test_refused_by_name(client, method, name):
     transform, words = REFUSED[name]
     with pytest.raises(ketstream.InvalidInput, match=words):
         transform(Model(client, method, False))
+
+
+@pytest.mark.parametrize("name", [name for name in REFUSED if name != "symbolic_trace"])
+def test_exported_program_refuses_the_same(client, method, name):
+    transform, words = REFUSED[name]
+    program = make_fx(Model(client, method, False), pre_dispatch=True)
+    with pytest.raises(ketstream.InvalidInput, match=words):
+        transform(program)
+
+
+@pytest.mark.parametrize("name", ["vmap", "func.grad", "func.jvp", "forward mode"])
+def test_transform_inside_a_compiled_function_is_refused_too(client, name):
+    (transform, words), model = REFUSED[name], Model(client, "expect", False)
+    torch.compiler.reset()
+    with pytest.raises(ketstream.InvalidInput, match=words):
+        torch.compile(transform, backend="eager")(model)
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_fx_graph_follows_its_rows(client, method, pre_dispatch):
+    model = Model(client, method, False)
+    assert torch.equal(make_fx(model, pre_dispatch=pre_dispatch)(X + 1), model(X + 1))
 
 
 def test_clients_own_methods_are_never_frozen(client):

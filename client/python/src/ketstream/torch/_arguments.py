@@ -40,14 +40,16 @@ class Arguments:
     options: dict[str, Any]
 
     def function_for(self, rows: Any) -> Function:
+        return self.function_of(rows.dtype, int(table_shape(self.encoding, tuple(rows.shape))[1]))
+
+    def function_of(self, row_type: Any, columns: int) -> Function:
         dtype = self.dtype
         if dtype is None:
-            is_single = rows.dtype.is_floating_point or rows.dtype.is_complex
-            is_single = is_single and rows.dtype not in (torch.float64, torch.complex128)
+            is_single = row_type.is_floating_point or row_type.is_complex
+            is_single = is_single and row_type not in (torch.float64, torch.complex128)
             dtype = "complex64" if is_single else "complex128"
         elif isinstance(dtype, torch.dtype):
             dtype = str(dtype).removeprefix("torch.")
-        columns = int(table_shape(self.encoding, tuple(rows.shape))[1])
         return Function(
             self.client, self.method, self.encoding, self.qubits, columns, dtype, self.options
         )

@@ -16,10 +16,11 @@ from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import as_list
 from ketstream._operations.template import MAX_QUBITS
 from ketstream._types import wire_type
+from ketstream.torch import _graphs
 from ketstream.torch._arguments import Arguments
 from ketstream.torch._autograd import Matrix, Values, ordinary_values
 from ketstream.torch._shortcut import PLAIN
-from ketstream.torch._transforms import check_forward, is_ordinary, never_compiled
+from ketstream.torch._transforms import check_forward, is_ordinary, is_recorded, never_compiled
 
 
 def _as_tensor(values: Any, name: str) -> Any:
@@ -52,21 +53,34 @@ def _is_plain(tensor: Any) -> bool:
     )
 
 
-def _values(call: Arguments, rows: Any, weights: Any) -> Any:
-    if (
-        not torch.compiler.is_dynamo_compiling()
+def _result(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        result = _graphs.compiled(call, rows, against, weights)
+        if result is not None:
+            return result
+    elif (
+        call.method != "gram"
         and _is_plain(rows)
         and (weights is None or _is_plain(weights))
         and is_ordinary(rows)
     ):
         return ordinary_values(call, rows, weights)
-    return _checked_values(call, rows, weights)
+    return _checked_result(call, rows, against, weights)
 
 
 @never_compiled
-def _checked_values(call: Arguments, rows: Any, weights: Any) -> Any:
-    check_forward(rows, weights)
-    return Values.run(call, _as_tensor(rows, "rows"), _optional(weights, "weights"))
+def _checked_result(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
+    check_forward(rows, against, weights)
+    x = _as_tensor(rows if against is None else in_order(rows, names_of(against)), "rows")
+    y, weights = _optional(against, "against"), _optional(weights, "weights")
+    if is_recorded(x):
+        return _graphs.recorded(call, x, y, weights)
+    return (
+        Matrix.run(call, x, y, weights) if call.method == "gram" else Values.run(call, x, weights)
+    )
+
+
+_listed_qubits = never_compiled(measured_qubits)
 
 
 def encode(
@@ -84,7 +98,9 @@ def encode(
     The result is on the rows' device, and has their precision unless `dtype` is given. States
     have at least single precision.
     """
-    return _values(Arguments(client, "encode", encoding, qubits, dtype, options), rows, weights)
+    return _result(
+        Arguments(client, "encode", encoding, qubits, dtype, options), rows, None, weights
+    )
 
 
 def expect(
@@ -100,7 +116,9 @@ def expect(
 ) -> Any:
     """Client.expect, in the same way as `encode`."""
     options["observables"] = as_list(observables)
-    return _values(Arguments(client, "expect", encoding, qubits, dtype, options), rows, weights)
+    return _result(
+        Arguments(client, "expect", encoding, qubits, dtype, options), rows, None, weights
+    )
 
 
 def probabilities(
@@ -115,13 +133,17 @@ def probabilities(
     **options: Any,
 ) -> Any:
     """Client.probabilities, in the same way as `encode`."""
-    options["of"] = measured_qubits(of, MAX_QUBITS) or None  # A trace reads it again.
-    return _values(
-        Arguments(client, "probabilities", encoding, qubits, dtype, options), rows, weights
+    # A trace reads `of` again, so it gets a copy.
+    if isinstance(of, (list, tuple)):
+        of = list(of)
+    elif not (of is None or isinstance(of, (int, range))):
+        of = _listed_qubits(of, MAX_QUBITS)
+    options["of"] = of
+    return _result(
+        Arguments(client, "probabilities", encoding, qubits, dtype, options), rows, None, weights
     )
 
 
-@never_compiled
 def gram(
     client: Client,
     rows: Any,
@@ -137,8 +159,5 @@ def gram(
 
     In the backward pass, all of the states and their cotangents must fit on the rows' device.
     """
-    check_forward(rows, against, weights)
-    x = _as_tensor(in_order(rows, names_of(against)), "rows")
-    y = None if against is rows else _optional(against, "against")
     call = Arguments(client, "gram", encoding, qubits, dtype, options)
-    return Matrix.run(call, x, y, _optional(weights, "weights"))
+    return _result(call, rows, None if against is rows else against, weights)

@@ -1,7 +1,7 @@
 """What happens to a call under PyTorch's compilers, tracers and other kinds of derivative.
 
-None of them can see into a call, which leaves the process. So each either runs the call as it is,
-every time, or is refused by name. Otherwise it would keep the first result as a constant.
+None of them can see into a call. So each holds it as an operator, or runs it as it is, or is
+refused by name. Otherwise it would keep the first result as a constant.
 """
 
 import functools
@@ -18,10 +18,10 @@ from ketstream._training import forward_mode
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
 
-_NOT_IN_A_GRAPH = "ketstream.torch calls a server, which no graph can hold"
+_NOT_IN_A_GRAPH = "this part of ketstream.torch runs outside any graph"
 
 
-def _unsupported(transform: str, remedy: str) -> Error:
+def unsupported(transform: str, remedy: str) -> Error:
     return InvalidInput(
         f"ketstream.torch doesn't work under {transform}; {remedy}", cause="unsupported_transform"
     )
@@ -53,29 +53,56 @@ def is_ordinary(tensor: Any) -> bool:
     )
 
 
+def is_recorded(rows: Any) -> bool:
+    """Whether torch.export or make_fx is making a graph, or the rows have no values."""
+    return is_captured_by_fx(torch) or isinstance(rows, torch._subclasses.FakeTensor)
+
+
+def no_transform(*_: Any) -> NoReturn:
+    raise unsupported(
+        "torch.vmap and torch.func",
+        "give it all of the rows at once, and use backward or torch.autograd.grad",
+    )
+
+
+def check_no_transform() -> None:
+    if _has_transform():
+        no_transform()
+
+
+def check_no_onnx() -> None:
+    if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export():
+        raise unsupported("an export to ONNX", "export the layers around it separately")
+
+
+def check_no_capture(rows: Any) -> None:
+    if getattr(rows, "is_cuda", False) and torch.cuda.is_current_stream_capturing():
+        raise unsupported("a CUDA graph's capture", "call it outside the graph")
+
+
 def check_forward(*arguments: Any) -> None:
-    if torch._C._are_functorch_transforms_active():
-        raise _unsupported(
-            "torch.vmap and torch.func",
-            "give it all of the rows at once, and use backward or torch.autograd.grad",
+    check_no_transform()
+    if any(isinstance(each, torch.fx.Proxy) for each in arguments):
+        raise unsupported(
+            "torch.fx.symbolic_trace, which doesn't know the rows' type", "use torch.export"
         )
-    if is_captured_by_fx(torch) or any(isinstance(each, torch.fx.Proxy) for each in arguments):
-        raise _unsupported(
-            "torch.export and torch.fx, whose graphs can't hold a call to a server",
-            "use torch.compile without fullgraph, or torch.jit.trace",
-        )
-    if torch._C._is_tracing() and torch.onnx.is_in_onnx_export():
-        raise _unsupported("an export to ONNX", "export the layers around it separately")
-    if getattr(arguments[0], "is_cuda", False) and torch.cuda.is_current_stream_capturing():
-        raise _unsupported("a CUDA graph's capture", "call it outside the graph")
+    check_no_onnx()
+    check_no_capture(arguments[0])
 
 
-def check_backward(cotangents: Any) -> None:
+def check_cotangents(cotangents: Any) -> None:
     if is_vectorized(cotangents):
-        raise _unsupported("is_grads_batched and vectorize=True", "leave that option out")
+        raise unsupported("is_grads_batched and vectorize=True", "leave that option out")
     check_forward(cotangents)
     if has_tangent(torch, cotangents):
         no_forward_mode()
+
+
+def check_backward(cotangents: Any) -> None:
+    """For the backward call of an eager forward call."""
+    check_cotangents(cotangents)
+    if is_captured_by_fx(torch):
+        raise unsupported("torch.fx for only the backward call", "trace the forward call too")
 
 
 def never_compiled(function: Wrapped) -> Wrapped:
