@@ -8,7 +8,6 @@
 #include "kernels/compiler/coefficients.h"
 #include "kernels/compiler/emitter.h"
 #include "kernels/compiler/lower.h"
-#include "kernels/math/shape.h"
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -20,16 +19,18 @@ constexpr size_t kLongestLabel = 65;
 
 absl::StatusOr<Compiled> Compiled::From(const Circuit& circuit, Direction direction,
                                         uint64_t memory) {
-  ABSL_RETURN_IF_ERROR(Check(circuit));
-  ABSL_RETURN_IF_ERROR(Footprint::Of(circuit).Within(memory));
-  if (circuit.qubits > kMaxQubits) return TooWideForStates(circuit.qubits);
-  ABSL_ASSIGN_OR_RETURN(auto expressions, CompileExpressions(circuit));
-  ABSL_ASSIGN_OR_RETURN(auto lowered, Lower(circuit, expressions, direction, memory));
+  ABSL_ASSIGN_OR_RETURN(auto lowered, CheckAndLower(circuit, direction, memory));
+  return FromLowered(circuit, std::move(lowered), direction);
+}
+
+Compiled Compiled::FromLowered(const Circuit& circuit, LoweredCircuit lowered,
+                               Direction direction) {
   const auto qubits = static_cast<int>(circuit.qubits);
+  const std::vector<GateRun>& start = lowered.gates.start;
   Tables tables;
-  Schedule(std::move(lowered.primitives), qubits, lowered.start.empty(),
-           [&](const PassPlan& pass) { Emit(pass, qubits, lowered.start, tables); });
-  return Of(circuit, std::move(expressions), std::move(tables), direction);
+  Schedule(std::move(lowered.gates.primitives), qubits, start.empty(),
+           [&](const PassPlan& pass) { Emit(pass, qubits, start, tables); });
+  return Of(circuit, std::move(lowered.expressions), std::move(tables), direction);
 }
 
 Compiled Compiled::OfAngles(const Circuit& circuit, Expressions expressions) {

@@ -22,6 +22,7 @@
 
 namespace ketstream::kernels::circuit {
 
+struct LoweredCircuit;
 struct Tables;
 
 class Compiled {
@@ -30,6 +31,8 @@ class Compiled {
   static absl::StatusOr<Compiled> From(const Circuit& circuit,
                                        Direction direction = Direction::kForward,
                                        uint64_t memory = kMostCompileBytes);
+  // The later stages of From, for a circuit that was lowered in the same direction.
+  static Compiled FromLowered(const Circuit& circuit, LoweredCircuit lowered, Direction direction);
 
   // A program that only evaluates the angles, and has no passes.
   static Compiled OfAngles(const Circuit& circuit, Expressions expressions);

@@ -11,6 +11,7 @@
 #include "kernels/compiler/coefficients.h"
 #include "kernels/compiler/footprint.h"
 #include "kernels/compiler/fuser.h"
+#include "kernels/math/shape.h"
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -216,6 +217,16 @@ absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& express
     ABSL_RETURN_IF_ERROR(footprint.Within(memory));
   }
   return std::move(lowering.fuser()).Finish();
+}
+
+absl::StatusOr<LoweredCircuit> CheckAndLower(const Circuit& circuit, Direction direction,
+                                             uint64_t memory) {
+  ABSL_RETURN_IF_ERROR(Check(circuit));
+  ABSL_RETURN_IF_ERROR(Footprint::Of(circuit).Within(memory));
+  if (circuit.qubits > kMaxQubits) return TooWideForStates(circuit.qubits);
+  ABSL_ASSIGN_OR_RETURN(auto expressions, CompileExpressions(circuit));
+  ABSL_ASSIGN_OR_RETURN(auto gates, Lower(circuit, expressions, direction, memory));
+  return LoweredCircuit{std::move(expressions), std::move(gates)};
 }
 
 }  // namespace ketstream::kernels::circuit

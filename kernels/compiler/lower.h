@@ -11,4 +11,14 @@ namespace ketstream::kernels::circuit {
 absl::StatusOr<Lowered> Lower(const Circuit& circuit, const Expressions& expressions,
                               Direction direction, uint64_t memory);
 
+// What both executors' forms of a circuit are made from.
+struct LoweredCircuit {
+  Expressions expressions;
+  Lowered gates;
+};
+
+// Checks the circuit, compiles its expressions, and lowers its gates. An error names the gate.
+absl::StatusOr<LoweredCircuit> CheckAndLower(const Circuit& circuit, Direction direction,
+                                             uint64_t memory);
+
 }  // namespace ketstream::kernels::circuit

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "kernels/compiler/coefficients.h"
-#include "kernels/compiler/lower.h"
 
 namespace ketstream::kernels::circuit {
 namespace {
@@ -56,31 +55,28 @@ void AddGate(const Primitive& primitive, SmallCircuit& small) {
 
 }  // namespace
 
-std::optional<SmallCircuit> SmallCircuit::From(const Circuit& circuit, uint64_t memory) {
-  if (circuit.qubits > kMostSmallQubits || circuit.gates.size() > kMostSmallNumbers ||
-      circuit.nodes.size() > 4 * kMostSmallNumbers)
+std::optional<SmallCircuit> SmallCircuit::From(const Circuit& circuit,
+                                               const LoweredCircuit& lowered) {
+  const auto& [expressions, gates] = lowered;
+  if (circuit.qubits > kMostSmallQubits || gates.primitives.size() > kMostSmallNumbers ||
+      expressions.instructions.size() > kMostSmallNumbers)
     return std::nullopt;
-  const absl::StatusOr<Expressions> expressions = CompileExpressions(circuit);
-  if (!expressions.ok()) return std::nullopt;
-  const absl::StatusOr<Lowered> lowered = Lower(circuit, *expressions, Direction::kForward, memory);
-  if (!lowered.ok()) return std::nullopt;
-
   SmallCircuit small = {.start_gates =
-                            static_cast<uint32_t>(lowered->start.empty() ? 0 : circuit.qubits)};
-  for (const auto& [function, a, b] : expressions->instructions) {
+                            static_cast<uint32_t>(gates.start.empty() ? 0 : circuit.qubits)};
+  for (const auto& [function, a, b] : expressions.instructions) {
     const bool depends = function == Function::kInput || DependsOnRow(small, a) ||
                          (OperandsOf(function) == 2 && DependsOnRow(small, b));
     small.value_depends_on_row.push_back(depends ? 1 : 0);
   }
   for (uint32_t qubit = 0; qubit < small.start_gates; ++qubit)
-    AddGate({.kind = Primitive::Kind::kDense, .target = 1U << qubit, .run = lowered->start[qubit]},
+    AddGate({.kind = Primitive::Kind::kDense, .target = 1U << qubit, .run = gates.start[qubit]},
             small);
   small.work = 1;  // The start's gates together take as long as one.
-  for (const Primitive& primitive : lowered->primitives) AddGate(primitive, small);
+  for (const Primitive& primitive : gates.primitives) AddGate(primitive, small);
 
   // A matrix for each gate, a phasor for each factor, and each value with its gradient.
   const uint64_t numbers = 8 * small.gates.size() + 2 * small.factors.size() +
-                           2 * expressions->instructions.size() + circuit.weights;
+                           2 * expressions.instructions.size() + circuit.weights;
   if (numbers > kMostSmallNumbers) return std::nullopt;
   return small;
 }

@@ -16,8 +16,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/compiler/expressions.h"
-#include "kernels/compiler/primitive.h"
+#include "kernels/compiler/lower.h"
 
 namespace ketstream::kernels::circuit {
 
@@ -57,8 +56,7 @@ struct SmallCircuit {
   };
 
   // Empty if the circuit has too many qubits, or if its numbers for a few rows don't fit the cache.
-  // The circuit has passed its checks, and compiling it may take `memory` bytes.
-  static std::optional<SmallCircuit> From(const Circuit& circuit, uint64_t memory);
+  static std::optional<SmallCircuit> From(const Circuit& circuit, const LoweredCircuit& lowered);
 
   // The memory that this holds.
   uint64_t bytes() const;

@@ -84,16 +84,17 @@ absl::Status CheckQubits(const Encoding& encoding, const Request& request) {
                             " qubits, not ", request.qubits));
 }
 
-// Gives the program its backward pass and its small form. Either is left null if it is beyond a
-// limit, which for the first fails only gradients.
-void AddAdjointAndSmall(const circuit::Circuit& source, const PlanLimits& limits,
-                        Program& program) {
+// The backward pass is left null if it is beyond a limit, which fails only gradients.
+void AddAdjoint(const circuit::Circuit& source, const PlanLimits& limits, Program& program) {
   if (absl::StatusOr<circuit::Adjoint> adjoint =
           circuit::Adjoint::From(source, limits.compile_bytes);
       adjoint.ok())
     program.adjoint = std::make_shared<const circuit::Adjoint>(*std::move(adjoint));
-  if (std::optional<circuit::SmallCircuit> small =
-          circuit::SmallCircuit::From(source, limits.compile_bytes))
+}
+
+void AddSmall(const circuit::Circuit& source, const circuit::LoweredCircuit& lowered,
+              Program& program) {
+  if (std::optional<circuit::SmallCircuit> small = circuit::SmallCircuit::From(source, lowered))
     program.small = std::make_shared<const circuit::SmallCircuit>(*std::move(small));
 }
 
@@ -134,7 +135,12 @@ absl::Status AddFromCircuit(const Request& request, const Options& options,
   // Bind refuses columns that are out of range.
   const auto source = CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
   if (source && wants_chain) return AddChain(*source, limits, program);
-  if (source) AddAdjointAndSmall(*source, limits, program);
+  if (source) AddAdjoint(*source, limits, program);
+  if (source && program.qubits <= circuit::kMostSmallQubits) {
+    const absl::StatusOr<circuit::LoweredCircuit> lowered =
+        CheckAndLower(*source, circuit::Direction::kForward, limits.compile_bytes);
+    if (lowered.ok()) AddSmall(*source, *lowered, program);
+  }
   if (program.qubits <= kMaxQubits) return absl::OkStatus();
   return Error(Cause::kTooLarge, absl::StrCat("this ", program.encoding, " has more than the ",
                                               circuit::kMaxGates, " gates that a chain may have"));
@@ -148,10 +154,12 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
     ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
     return std::make_shared<const Program>(std::move(program));
   }
-  ABSL_ASSIGN_OR_RETURN(auto compiled, circuit::Compiled::From(source, circuit::Direction::kForward,
-                                                               limits.compile_bytes));
-  Interpreted family = {std::make_shared<const circuit::Compiled>(std::move(compiled)), nullptr,
-                        source.qubit0_is_high};
+  constexpr auto kForward = circuit::Direction::kForward;
+  ABSL_ASSIGN_OR_RETURN(auto lowered, CheckAndLower(source, kForward, limits.compile_bytes));
+  AddSmall(source, lowered, program);
+  Interpreted family = {std::make_shared<const circuit::Compiled>(
+                            circuit::Compiled::FromLowered(source, std::move(lowered), kForward)),
+                        nullptr, source.qubit0_is_high};
   if (source.amplitude_pad) {
     const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()},
                              source.unit_rows};
@@ -159,7 +167,7 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
   }
   program.family = family;
-  AddAdjointAndSmall(source, limits, program);
+  AddAdjoint(source, limits, program);
   ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
   return std::make_shared<const Program>(std::move(program));
 }

@@ -11,7 +11,8 @@ namespace {
 using kernels::circuit::SmallCircuit;
 
 std::optional<SmallCircuit> SmallOf(const kernels::circuit::Circuit& circuit) {
-  return SmallCircuit::From(circuit, kernels::circuit::kMostCompileBytes);
+  return SmallCircuit::From(circuit, *CheckAndLower(circuit, kernels::circuit::Direction::kForward,
+                                                    kernels::circuit::kMostCompileBytes));
 }
 
 TEST(SmallCircuitTest, KnowsWhichGatesDependOnTheRow) {
