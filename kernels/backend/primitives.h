@@ -2,6 +2,8 @@
 // backward sweep, a pass at a time or for a small circuit all at once.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <span>
 
 #include "common/sizes.h"
@@ -28,6 +30,35 @@ struct PartialSums {
     double sum = 0;
     for (int64_t sum_index = begin; sum_index < end; ++sum_index) sum += At(row, sum_index, output);
     return sum;
+  }
+};
+
+// The range that a result lies in. Rounding can take a sum just past it, as to <Z> = 1 + 2e-16,
+// whose arccos is NaN. So each result is brought back into its range.
+struct Bounds {
+  double least;
+  double most;
+
+  KETSTREAM_INLINE double Clamp(double value) const {
+    if (value < least) return least;
+    return value > most ? most : value;
+  }
+};
+
+// A layer of gates multiplies amplitudes by up to 2^104 or its inverse before it multiplies them
+// back, which single precision has room for only if they are of moderate size. So the backward pass
+// takes each row's cotangent times a power of two, and the gradient is divided by that. Both are
+// exact.
+struct CotangentScales {
+  // For each row, the total from SumCotangentSizes.
+  const double* sizes;
+
+  // Brings the row's size to between 2^15 and 2^16, or with `power` -1 takes that back.
+  KETSTREAM_INLINE double Of(int64_t row, int power = 1) const {
+    constexpr int kBias = 1023;
+    const auto biased = static_cast<int>(std::bit_cast<uint64_t>(sizes[row]) >> 52U) % 2048;
+    const int exponent = sizes[row] == 0 ? 0 : 15 - std::clamp(biased - kBias, -1000, 1000);
+    return std::bit_cast<double>(static_cast<uint64_t>(kBias + power * exponent) << 52U);
   }
 };
 

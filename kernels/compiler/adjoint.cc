@@ -79,6 +79,18 @@ void ForUses(const Code& code, const GradientOffsets& gradients, Visit visit) {
 
 }  // namespace
 
+UseTables UsesOf(const Code& code, const GradientOffsets& gradients) {
+  std::vector<uint32_t> first_uses(gradients.end - gradients.values + 1);
+  ForUses(code, gradients,
+          [&](uint32_t gradient, Use /*use*/) { ++first_uses[gradient - gradients.values]; });
+  std::partial_sum(first_uses.begin(), first_uses.end(), first_uses.begin());
+  std::vector<Use> uses(first_uses.back());
+  ForUses(code, gradients, [&](uint32_t gradient, Use use) {
+    uses[--first_uses[gradient - gradients.values]] = use;
+  });
+  return {std::move(first_uses), std::move(uses)};
+}
+
 absl::StatusOr<Adjoint> Adjoint::From(const Circuit& circuit, uint64_t memory) {
   ABSL_ASSIGN_OR_RETURN(auto inverse, Compiled::From(circuit, Direction::kBackward, memory));
   Adjoint out;
@@ -98,14 +110,8 @@ absl::StatusOr<Adjoint> Adjoint::From(const Circuit& circuit, uint64_t memory) {
   gradients.weights = gradients.values + size.values;
   gradients.columns = gradients.weights + size.weights;
   gradients.end = gradients.columns + size.columns_read;
-  std::vector<uint32_t> first_uses(gradients.end - gradients.values + 1);
-  ForUses(code, gradients,
-          [&](uint32_t gradient, Use /*use*/) { ++first_uses[gradient - gradients.values]; });
-  std::partial_sum(first_uses.begin(), first_uses.end(), first_uses.begin());
-  std::vector<Use> uses(out.uses_ = first_uses.back());
-  ForUses(code, gradients, [&](uint32_t gradient, Use use) {
-    uses[--first_uses[gradient - gradients.values]] = use;
-  });
+  const auto [first_uses, uses] = UsesOf(code, gradients);
+  out.uses_ = uses.size();
   out.tables_ =
       Packed::Of(probes.ops, probes.recipes, probes.groups, probes.masks, first_uses, uses);
   return out;

@@ -7,6 +7,15 @@
 
 namespace ketstream::kernels::circuit {
 
+// The two tables of AdjointCode that have these names.
+struct UseTables {
+  std::vector<uint32_t> first_uses;
+  std::vector<Use> uses;
+};
+
+// Reads the code's instructions, levels, factors and summands.
+UseTables UsesOf(const Code& code, const GradientOffsets& gradients);
+
 class Adjoint {
  public:
   static absl::StatusOr<Adjoint> From(const Circuit& circuit, uint64_t memory);

@@ -2,29 +2,10 @@
 // says what a job is.
 #pragma once
 
-#include <bit>
-
 #include "kernels/backend/primitives.h"
-#include "kernels/operations/gradient/row_gradients.h"
+#include "kernels/compiler/row_gradients.h"
 
 namespace ketstream::kernels {
-
-// A layer of gates multiplies amplitudes by up to 2^104 or its inverse before it multiplies them
-// back, which single precision has room for only if they are of moderate size. So the backward pass
-// takes each row's cotangent times a power of two, and the gradient is divided by that. Both are
-// exact.
-struct CotangentScales {
-  // For each row, the total from SumCotangentSizes.
-  const double* sizes;
-
-  // Brings the row's size to between 2^15 and 2^16, or with `power` -1 takes that back.
-  KETSTREAM_INLINE double Of(int64_t row, int power = 1) const {
-    constexpr int kBias = 1023;
-    const auto biased = static_cast<int>(std::bit_cast<uint64_t>(sizes[row]) >> 52U) % 2048;
-    const int exponent = sizes[row] == 0 ? 0 : 15 - std::clamp(biased - kBias, -1000, 1000);
-    return std::bit_cast<double>(static_cast<uint64_t>(kBias + power * exponent) << 52U);
-  }
-};
 
 // Bounds the norm of each row's cotangent from above, by the sum of the given numbers' magnitudes.
 // For expectations, each is multiplied by its terms' coefficients. An index is a row and a partial
@@ -113,7 +94,10 @@ struct RowArithmetic {
     const uint32_t number = first + i / group.shape.rows;
     const circuit::RowGradients own = group.Row(row);
     if (what == What::kGradientsOfRecipes) return own.OfRecipe(number);
-    if (what == What::kGradientsFromUses) return own.FromUses(number);
+    if (what == What::kGradientsFromUses) {
+      own.gradients[number] = own.FromUses(number);
+      return;
+    }
     // The forward pass has reported any fault.
     circuit::Evaluate(group.code, number, {group.rows.data, group.rows.type}, group.shape.columns,
                       row, own.values, [](Fault /*fault*/) {});

@@ -7,18 +7,6 @@
 
 namespace ketstream::kernels {
 
-// The range that a result lies in. Rounding can take a sum just past it, as to <Z> = 1 + 2e-16,
-// whose arccos is NaN. So each result is brought back into its range.
-struct Bounds {
-  double least;
-  double most;
-
-  KETSTREAM_INLINE double Clamp(double value) const {
-    if (value < least) return least;
-    return value > most ? most : value;
-  }
-};
-
 // Adds each run of kWidth partial sums into its first. An index is a row, a run and an output.
 struct Fold {
   static constexpr int64_t kWidth = 32;

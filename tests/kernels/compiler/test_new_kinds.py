@@ -37,7 +37,7 @@ PLANTED = {
         "kernels/circuit/functions.h",
         "  kSign,\n",
         "  kSign,\n  kPlanted,\n",
-        "kernels/operations/gradient/row_gradients.h",
+        "kernels/compiler/row_gradients.h",
         "'kPlanted' not handled in switch",
     ),
     "family": (

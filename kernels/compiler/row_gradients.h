@@ -33,8 +33,8 @@ struct RowGradients {
     }
   }
 
-  // Sets the gradient of a value, a weight or a column, by the chain rule over all of its uses.
-  KETSTREAM_INLINE void FromUses(uint32_t gradient) const {
+  // The gradient of a value, a weight or a column, by the chain rule over all of its uses.
+  KETSTREAM_INLINE double FromUses(uint32_t gradient) const {
     const uint32_t* first = adjoint.first_uses + (gradient - adjoint.gradients.values);
     double sum = 0;
     for (uint32_t i = first[0]; i < first[1]; ++i) {
@@ -50,7 +50,7 @@ struct RowGradients {
       if (derivative != 0 || !row.has_corner)
         sum += gradients[adjoint.gradients.values + use.reader] * derivative;
     }
-    gradients[gradient] = sum;
+    return sum;
   }
 
  private:
