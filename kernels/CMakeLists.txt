@@ -35,5 +35,6 @@ if(KETSTREAM_CUDA)
   target_link_libraries(ketstream_cuda PUBLIC CUDA::cudart_static)
 else()
   # These need no toolkit, and have tests of their own.
-  set_target_properties(ketstream_cuda PROPERTIES SOURCES "cuda/layered_passes.cc;cuda/table_store.cc")
+  set_target_properties(ketstream_cuda PROPERTIES SOURCES
+    "cuda/executor_costs.cc;cuda/layered_passes.cc;cuda/small_launch.cc;cuda/table_store.cc")
 endif()

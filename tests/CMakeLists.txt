@@ -3,7 +3,7 @@ include(GoogleTest)
 
 add_library(ketstream_test_support STATIC
   reference/circuit_oracle.cc reference/oracle.cc support/backend.cc support/batches.cc
-  support/circuits.cc)
+  support/circuits.cc support/emulated_blocks.cc)
 target_link_libraries(ketstream_test_support PUBLIC ketstream_cpu ketstream_operations absl::check)
 if(KETSTREAM_CUDA)
   target_sources(ketstream_test_support PRIVATE

@@ -44,6 +44,8 @@ class Backend {
     int summed_qubits;
     // The scratch with which a group of rows runs best.
     uint64_t group_bytes;
+    // The most partial sums that SumWeights has for each weight.
+    int64_t weight_sums;
   };
 
   virtual ~Backend() = default;
@@ -85,12 +87,21 @@ class Backend {
   virtual Loop Run(Job job, int64_t indices, Effort effort) const = 0;
   virtual Loop Run(const Measure& measure, int64_t shares, Effort effort) const = 0;
   virtual Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const = 0;
-  // Empty unless the backend has an executor for small circuits, and chooses it for this plan.
-  virtual std::optional<Loop> RunSmall(const Plan& /*plan*/, const SmallBackward& /*job*/) const {
-    return std::nullopt;
-  }
+  virtual Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const = 0;
 
-  // Whether WriteStates can do a Measure itself, while the plan's states are on the chip.
+  // Whether the executor for small circuits gives this result of the plan, rather than the tiles.
+  // The answer doesn't depend on the rows or the weights.
+  virtual bool IsSmall(const Plan& plan, SmallRun::Result result) const = 0;
+  // Whether WriteStates goes to that executor. A built-in encoding has kernels of its own.
+  bool WritesSmallStates(const Plan& plan) const {
+    return std::holds_alternative<Interpreted>(plan.family()) &&
+           IsSmall(plan, SmallRun::Result::kStates);
+  }
+  // These two are only for a run that IsSmall.
+  virtual uint64_t SmallScratchBytes(const Plan& plan, size_t terms) const = 0;
+  virtual Loops RunSmall(const Plan& plan, const SmallRun& run) const = 0;
+
+  // Whether WriteStates can do a Measure itself, while the plan's tiles are on the chip.
   virtual bool MeasuresOnChip(const Plan& plan) const = 0;
 };
 

@@ -1,5 +1,5 @@
-// The kernels on states that each backend writes in its own way: measuring Pauli strings, and the
-// backward sweep, a pass at a time or for a small circuit all at once.
+// The kernels that each backend writes in its own way: measuring Pauli strings, a backward pass,
+// the sum of the rows' gradients, and a whole small circuit.
 #pragma once
 
 #include <algorithm>
@@ -112,26 +112,76 @@ struct BackwardPass {
   PartialSums partial_sums;
 };
 
-// The whole way back through a small circuit, from the states and their cotangents to each row's
-// gradients of the weights and of its columns.
-struct SmallBackward {
-  // With any terms, the executor makes the states itself, and their cotangents from these of the
-  // expectations. Neither is then in memory.
-  struct Observed {
-    std::span<const PauliTerm> terms;
-    RealInput cotangents;
-    int64_t observables;
-    // For each row's CotangentScales. They are set to zero, since no cotangent is scaled.
-    double* sizes;
+// Adds up the rows' gradients of the weights. Row r of the whole task goes to partial sum
+// r % `in_row`, in the order of the rows, so the totals don't depend on how the rows are grouped. An
+// index is a weight, or one beyond them whose total is zero.
+struct SumWeights {
+  // The group's, as [weight][row], and still multiplied by the scales.
+  const double* gradients;
+  int64_t weights;
+  int64_t first_row;
+  int64_t rows;
+  CotangentScales scales;
+  // They last from one group to the next. `in_row` is a power of two, and at most the backend's
+  // Traits::weight_sums.
+  PartialSums partial_sums;
+  // Null unless this is the last group.
+  double* totals;
+};
+
+// Which of the two executors runs a circuit: the one of compiler/small_code.h, or the tiles of
+// compiler/code.h. A circuit that the first can't hold always goes to the tiles.
+enum class ExecutorChoice : uint8_t { kCheapest, kSmall, kTiles };
+
+constexpr bool PrefersSmall(ExecutorChoice choice, double small_cost, double tile_cost) {
+  switch (choice) {
+    case ExecutorChoice::kCheapest:
+      return small_cost <= tile_cost;
+    case ExecutorChoice::kSmall:
+      return true;
+    case ExecutorChoice::kTiles:
+      break;
+  }
+  return false;
+}
+
+// A small circuit's whole work on a group of rows.
+struct SmallRun {
+  enum class Result : uint8_t { kStates, kExpectations, kGradients };
+  // With more terms, a few rows would take over some milliseconds.
+  static constexpr size_t kMostTerms = 1024;
+
+  // The addresses, in the backend's memory. States and their cotangents have the plan's output type,
+  // and expectations and theirs its EntryType.
+  struct Arrays {
+    const void* rows = nullptr;
+    // A circuit with an amplitude start finds that start here. kStates leaves its result here, and
+    // kGradients with no terms starts from the final states that are here.
+    void* states = nullptr;
+    void* expectations = nullptr;
+
+    // The rest is for kGradients. With terms it reads the expectations' cotangents, and writes the
+    // sizes of its CotangentScales. Without, it reads the states' cotangents and those sizes.
+    const void* given = nullptr;
+    void* cotangents = nullptr;
+    double* sizes = nullptr;
+    // The gradients of the weights and then those of the columns that angles read, as
+    // [number][row], times the scales.
+    double* gradients = nullptr;
+    // If set, the columns' gradients go here instead, unscaled, and with the rows' shape and type.
+    void* row_gradient = nullptr;
+    // Whether the states and their cotangents are stored as they were before the first gate.
+    bool stores_start = false;
   };
 
-  BackwardGroup group;
-  const void* rows;
-  // As [number][row], numbered by `group.adjoint.gradients`.
-  double* gradients;
-  // Whether the states and the cotangents are needed as they were before the first gate.
-  bool stores;
-  Observed observed;
+  Result result = Result::kStates;
+  Arrays arrays;
+  // In host memory that outlasts the loops. Each observable has a term, and for kExpectations its
+  // bounds.
+  std::span<const PauliTerm> terms;
+  std::span<const Bounds> bounds;
+  // Backend::SmallScratchBytes of it.
+  std::byte* scratch = nullptr;
 };
 
 }  // namespace ketstream::kernels

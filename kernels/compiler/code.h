@@ -106,6 +106,8 @@ struct Factor {
   // A mask or a number of register qubits: in a layer, which of the four the factor acts on; in a
   // recipe of phases, the bits whose parity gives the angle its sign.
   uint8_t entry;
+  // Whether a summand does. Only a small circuit's tables say so.
+  bool depends_on_row;
 };
 
 // How to evaluate one op's coefficients for a row, from a list of factors. Each kind's comment ends

@@ -1,12 +1,20 @@
 #include "kernels/cpu/backend.h"
 
+#include "kernels/cpu/executor_costs.h"
 #include "kernels/cpu/families.h"
 
 namespace ketstream::kernels::cpu {
 
+bool Backend::IsSmall(const Plan& plan, SmallRun::Result result) const {
+  if (plan.program->small == nullptr) return false;
+  // A typical model measures one term for each qubit.
+  const size_t terms = result == SmallRun::Result::kStates ? 0 : plan.shape.qubits;
+  return PrefersSmall(choice_, SmallNanoseconds(plan, result, terms), TileNanoseconds(plan, result, terms));
+}
+
 uint64_t Backend::ScratchBytes(const Plan& plan) const {
   const auto* family = std::get_if<Interpreted>(&plan.family());
-  return family != nullptr && !IsSmall(plan)
+  return family != nullptr && !WritesSmallStates(plan)
              ? CircuitScratchBytes(plan.shape, *family, pool_.threads())
              : 0;
 }
@@ -31,8 +39,8 @@ Loops Backend::WriteStates(const Plan& plan, const Arrays& arrays) const {
         std::visit([&](const auto& family) { return LoopOf(launch, family); }, each.family()));
   };
   if (const std::optional<Plan> start = plan.Start()) add(*start);
-  if (std::holds_alternative<Interpreted>(plan.family()) && IsSmall(plan)) {
-    loops.push_back(SmallForward(plan, arrays));
+  if (WritesSmallStates(plan)) {
+    loops.push_back(std::move(RunSmall(plan, {.arrays = {arrays.input, arrays.output}}).front()));
   } else {
     add(plan);
   }

@@ -5,7 +5,6 @@
 
 #include "common/thread_pool.h"
 #include "kernels/backend/backend.h"
-#include "kernels/compiler/small.h"
 
 namespace ketstream::kernels::cpu {
 
@@ -16,9 +15,8 @@ struct Context : kernels::Context {
 // A stretch of a loop has finished when its `run` returns.
 class Backend : public kernels::Backend {
  public:
-  // Circuits of up to `most_small_qubits` go to the small executor, and the others to the tiles.
-  explicit Backend(int threads, int most_small_qubits = circuit::kMostSmallQubits)
-      : pool_(threads), most_small_qubits_(most_small_qubits) {}
+  explicit Backend(int threads, ExecutorChoice choice = ExecutorChoice::kCheapest)
+      : pool_(threads), choice_(choice) {}
 
   uint64_t ScratchBytes(const Plan& plan) const override;
   Features FeaturesFor(const Plan& plan) const override { return FeaturesOf(plan, 2); }
@@ -29,7 +27,7 @@ class Backend : public kernels::Backend {
                       const Arrays& arrays) const override;
   Loops WriteTile(const MatrixTile& tile) const override;
   Traits traits() const override {
-    return {Space::kHost, 0x1p36, circuit::kTileBits, pool_.threads() * (uint64_t{2} << 20U)};
+    return {Space::kHost, 0x1p36, circuit::kTileBits, pool_.threads() * (uint64_t{2} << 20U), kWeightSums};
   }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
@@ -42,15 +40,18 @@ class Backend : public kernels::Backend {
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
-  std::optional<Loop> RunSmall(const Plan& plan, const SmallBackward& job) const override;
-  bool MeasuresOnChip(const Plan& plan) const override;
+  Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const override;
+  bool IsSmall(const Plan& plan, SmallRun::Result result) const override;
+  uint64_t SmallScratchBytes(const Plan& /*plan*/, size_t /*terms*/) const override { return 0; }
+  Loops RunSmall(const Plan& plan, const SmallRun& run) const override;
+  bool MeasuresOnChip(const Plan& /*plan*/) const override { return false; }
 
  private:
-  bool IsSmall(const Plan& plan) const;
-  Loop SmallForward(const Plan& plan, const Arrays& arrays) const;
+  // So many sums keep one thread's additions from waiting for each other.
+  static constexpr int64_t kWeightSums = 8;
 
   mutable ThreadPool pool_;
-  const int most_small_qubits_;
+  const ExecutorChoice choice_;
 };
 
 }  // namespace ketstream::kernels::cpu

@@ -90,9 +90,11 @@ void Vectorised(Body body) {
 // machine's real speed.
 template <typename Body>
 Loop InShares(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
-  // A thread takes enough indices at a time to be worth its waking, and a unit gives it several
-  // such shares, so that the units of different loops take about as long.
-  const auto share = static_cast<int64_t>(25'000 / nanoseconds) + 1;
+  // Waking a thread takes about 50 microseconds, so work of under twice that stays with the caller.
+  // Otherwise a thread takes enough indices at a time to be worth asking for, and a unit gives it
+  // several such shares, so that the units of different loops take about as long.
+  const bool is_shared = pool.threads() > 1 && static_cast<double>(count) * nanoseconds > 100'000;
+  const int64_t share = is_shared ? static_cast<int64_t>(25'000 / nanoseconds) + 1 : std::max<int64_t>(count, 1);
   const auto per_thread = std::max<int64_t>(static_cast<int64_t>(250'000 / nanoseconds), 1);
   const int64_t per_unit = per_thread * pool.threads();
   auto run = [=, &pool, body = std::move(body)](kernels::Context& context, int64_t begin,
@@ -105,7 +107,7 @@ Loop InShares(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
     });
     return absl::OkStatus();
   };
-  const int64_t calls = std::min(per_thread, (count + pool.threads() - 1) / pool.threads());
+  const int64_t calls = std::min(per_thread, is_shared ? CeilDiv(count, pool.threads()) : count);
   return {(count + per_unit - 1) / per_unit, static_cast<double>(calls) * nanoseconds * 1e-9,
           std::move(run)};
 }

@@ -1,5 +1,6 @@
 // Shares jobs, uploads and the primitives among the CPU's threads.
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/cpu/circuit_tiles.h"
 #include "kernels/cpu/families.h"
@@ -20,6 +21,25 @@ void MeasureTile(const Measure& job, int64_t tile) {
           [&](uint32_t observable, double sum) { sums[observable - first] += sum; });
     }
   });
+}
+
+template <int64_t kMostSums>
+void SumWeight(const SumWeights& job, int64_t weight) {
+  const int64_t count = job.partial_sums.in_row;
+  std::array<double, kMostSums> sums = {};
+  const bool is_padding = weight == job.weights;
+  for (int64_t k = 0; k < count && job.first_row > 0 && !is_padding; ++k)
+    sums[k] = job.partial_sums.At(0, k, weight);
+  const double* own = job.gradients + weight * job.rows;
+  for (int64_t row = 0; row < job.rows && !is_padding; ++row) {
+    const double gradient = job.scales.sizes[row] == 0 ? own[row] : own[row] * job.scales.Of(row, -1);
+    sums[(job.first_row + row) & (count - 1)] += gradient;
+  }
+  if (job.totals != nullptr) {
+    job.totals[weight] = std::accumulate(sums.begin(), sums.end(), 0.0);
+    return;
+  }
+  for (int64_t k = 0; k < count; ++k) job.partial_sums.At(0, k, weight) = sums[k];
 }
 
 }  // namespace
@@ -43,6 +63,13 @@ Loop Backend::Run(const Measure& measure, int64_t shares, Effort effort) const {
     for (int64_t tile = begin; tile < end; ++tile) MeasureTile(measure, tile);
   };
   return Run(Job{on_cpu}, shares / in_tile, {effort.bytes * in_tile, effort.flops * in_tile});
+}
+
+Loop Backend::Run(const SumWeights& sum, int64_t indices, Effort effort) const {
+  const auto on_cpu = [sum](int64_t begin, int64_t end, Reporter /*report*/) {
+    for (int64_t weight = begin; weight < end; ++weight) SumWeight<kWeightSums>(sum, weight);
+  };
+  return Run(Job{on_cpu}, indices, effort);
 }
 
 Loop Backend::Run(const BackwardPass& pass, int64_t tiles, Effort effort) const {

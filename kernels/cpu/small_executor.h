@@ -1,303 +1,312 @@
-// Runs a small circuit on four rows at a time: their angles, their states, and the way back.
-// kernels/compiler/small.h has the gates' list, and adjoint_code.h the adjoint method.
+// Runs a small circuit on one vector of rows at a time: their angles, their states, and the way
+// back. kernels/compiler/small_code.h has the tables, and adjoint_code.h the adjoint method.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
 #include "kernels/backend/job.h"
-#include "kernels/compiler/small.h"
 #include "kernels/cpu/small_state.h"
 #include "kernels/math/shape.h"
 
 namespace ketstream::kernels::cpu::small {
 
-using circuit::Axis;
 using circuit::Function;
-using circuit::SmallCircuit;
+using circuit::SmallCode;
+using circuit::SmallGate;
+using circuit::SmallSweep;
 using circuit::Source;
-using Kind = circuit::Primitive::Kind;
+
+// Evaluates one value for one row. It is kept out of line, because it has every function's code.
+[[gnu::noinline]] inline void EvaluateOne(const circuit::Code& code, uint32_t number,
+                                          RealInput input, int64_t columns, int64_t row,
+                                          circuit::Strided values, const HostReporter* report) {
+  circuit::Evaluate(code, number, input, columns, row, values, [&](Fault fault) {
+    if (report != nullptr) (*report)(fault);
+  });
+}
+
+// Likewise, what a value's gradient adds to those of its two operands.
+[[gnu::noinline]] inline std::array<double, 2> PassBackOne(Function function, double a, double b,
+                                                           double value, double gradient) {
+  const circuit::FunctionRow row = TableRow(function, a, b, value);
+  return {row.by_a != 0 || !row.has_corner ? gradient * row.by_a : 0, gradient * row.by_b};
+}
 
 // One thread's, for some rows of one batch.
+template <typename Lanes>
 class Executor {
  public:
-  // `code` has the circuit's expressions and the batch's weights.
-  Executor(const SmallCircuit& circuit, const circuit::Code& code, const Shape& shape,
-           uint64_t weights)
-      : circuit_(circuit),
-        code_(code),
-        shape_(shape),
-        values_count_(circuit.value_depends_on_row.size()) {
+  using Amplitude = Complex<Lanes>;
+  static constexpr int kWidth = kLanes<Lanes>;
+
+  Executor(const SmallCode& small, const Shape& shape)
+      : small_(small), code_(small.code), counts_(small.counts), shape_(shape) {
     const auto size = static_cast<uint32_t>(shape.amplitudes());
-    gradients_count_ = values_count_ + weights;
+    // The gaps keep the three arrays from competing for the same sets of the cache.
+    const size_t stride = size + 11;
+    const size_t complex =
+        3 * stride + counts_.factors + counts_.shared_coefficients + counts_.row_coefficients;
     // Each thread keeps this memory, so that a small batch allocates nothing.
     thread_local std::vector<Amplitude> memory;
-    const size_t complex = 3 * size_t{size} + circuit.factors.size() + 4 * circuit.gates.size();
-    memory.resize(std::max(memory.size(), complex + (values_count_ + gradients_count_) / 2 + 1));
+    const size_t reals = 2 * counts_.values + counts_.weights + counts_.probes;
+    memory.resize(std::max(memory.size(), complex + reals / 2 + 1));
     state_ = {memory.data(), size};
-    cotangent_ = {state_.amplitudes + size, size};
-    spare_ = {reinterpret_cast<double*>(cotangent_.amplitudes + size)};
-    phasors_ = memory.data() + 3 * size_t{size};
-    matrices_ = reinterpret_cast<LaneMatrix*>(phasors_ + circuit.factors.size());
+    cotangent_ = {memory.data() + stride, size};
+    spare_ = {reinterpret_cast<double*>(memory.data() + 2 * stride)};
+    phasors_ = memory.data() + 3 * stride;
+    coefficients_ = phasors_ + counts_.factors;
     values_ = {reinterpret_cast<double*>(memory.data() + complex)};
-    gradients_ = {values_.first + values_count_ * kLanes};
+    gradients_ = values_.From(counts_.values);
+    probes_ = gradients_.From(counts_.values + counts_.weights);
   }
 
-  State state() const { return state_; }
-  State cotangent() const { return cotangent_; }
-  LaneArray spare() const { return spare_; }
+  State<Lanes> state() const { return state_; }
+  State<Lanes> cotangent() const { return cotangent_; }
+  LaneArray<Lanes> spare() const { return spare_; }
   // A lane past the batch's end repeats its last row.
   int64_t RowOf(int lane) const { return std::min(first_row_ + lane, shape_.rows - 1); }
   int used_lanes() const {
-    return static_cast<int>(std::min<int64_t>(kLanes, shape_.rows - first_row_));
+    return static_cast<int>(std::min<int64_t>(kWidth, shape_.rows - first_row_));
   }
 
-  // Evaluates the values, the phasors and the matrices of the four rows from `first_row` on.
-  void Take(RealInput input, int64_t first_row, HostReporter report) {
+  // One column of the rows, from a row-major array.
+  Lanes Gather(RealInput array, int64_t columns, int64_t column) const {
+    Lanes lanes = {};
+    const auto read = [&](ScalarType type) {
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kWidth; ++lane)
+        lanes[lane] = RealInput{array.data, type}[RowOf(lane) * columns + column];
+    };
+    array.type == ScalarType::kFloat64 ? read(ScalarType::kFloat64) : read(array.type);
+    return lanes;
+  }
+
+  // Evaluates the values, the phasors and the coefficients of the rows from `first_row` on. With no
+  // `report`, an earlier kernel has checked the rows.
+  void Take(RealInput input, int64_t first_row, const HostReporter* report) {
     const bool is_first = first_row_ < 0;
     first_row_ = first_row;
-    for (uint32_t i = 0; i < values_count_; ++i) {
-      if (is_first || circuit_.value_depends_on_row[i] != 0) EvaluateValue(i, input, report);
+    // Zero times a number is zero only if the number is finite.
+    Lanes zeros = {};
+    for (uint32_t i = 0; i < counts_.values; ++i) {
+      if (is_first || small_.value_depends_on_row[i] != 0) zeros += 0 * SetValue(i, input, report);
     }
-    for (size_t i = 0; i < circuit_.factors.size(); ++i) {
-      const SmallCircuit::Factor& factor = circuit_.factors[i];
-      if (factor.axis == Axis::kMatrix || !(is_first || factor.depends_on_row)) continue;
-      Lanes angle = Broadcast(factor.quarter_turns);
+    if (SumOfLanes(zeros) != 0) [[unlikely]] {
+      for (uint32_t i = 0; i < counts_.values; ++i) SetValueByLanes(i, input, report);
+    }
+    for (uint32_t i = 0; i < counts_.factors; ++i) {
+      const circuit::Factor& factor = code_.factors[i];
+      if (factor.axis == circuit::Axis::kMatrix || !(is_first || factor.depends_on_row)) continue;
+      auto angle = Broadcast<Lanes>(static_cast<double>(static_cast<int64_t>(factor.turns)) * 0x1p-62);
       for (const circuit::Summand& each : SummandsOf(factor))
         angle += QuarterTurns(double{each.scale} * Read(each.source));
       phasors_[i] = PhasorOf(angle);
     }
-    for (size_t i = 0; i < circuit_.gates.size(); ++i) {
-      const SmallCircuit::Gate& gate = circuit_.gates[i];
-      if (gate.kind == Kind::kDense && (is_first || gate.depends_on_row))
-        matrices_[i] = ProductOf(gate);
-    }
+    for (uint32_t i = 0; i < (is_first ? counts_.recipes : counts_.row_recipes); ++i)
+      SetCoefficients(small_.recipes[i]);
   }
 
   // Applies the gates, to the state that is there unless the circuit makes its own start.
   void Forward() const {
-    if (circuit_.start_gates > 0) state_[0] = Broadcast({1, 0});
-    for (uint32_t qubit = 0; qubit < circuit_.start_gates; ++qubit) {
-      const LaneMatrix m = matrices_[qubit];
-      for (uint32_t i = 0; i < 1U << qubit; ++i) {
-        state_[i | 1U << qubit] = state_[i] * m[2];
-        state_[i] = state_[i] * m[0];
-      }
-    }
-    for (size_t i = circuit_.start_gates; i < circuit_.gates.size(); ++i) Apply(i, false, state_);
+    if (counts_.start_gates > 0) Start();
+    for (uint32_t i = counts_.start_sweeps; i < counts_.sweeps; ++i)
+      Apply(small_.sweeps[i], false, state_);
   }
 
   // Takes the final state and its cotangent back through the gates, and sums the gradients of the
   // weights and of the values. If `to_start`, the two end as they were before the first gate.
   void Backward(bool to_start) const {
-    std::fill_n(gradients_.first, gradients_count_ * kLanes, 0);
-    const auto first = static_cast<size_t>(
-        std::ranges::find_if(circuit_.gates, &SmallCircuit::Gate::has_gradient) -
-        circuit_.gates.begin());
-    for (size_t i = circuit_.gates.size(); i-- > (to_start ? 0 : first);) {
-      const SmallCircuit::Gate& gate = circuit_.gates[i];
-      if (gate.has_gradient && gate.kind == Kind::kGadget) {
-        AddToSummands(circuit_.factors[gate.begin],
-                      state_.ProbeGadget(cotangent_, gate.controls.mask, spare_));
-      } else if (gate.has_gradient) {
-        AddToFactors(gate, state_.Probe(cotangent_, gate.target, gate.controls));
-      }
+    const uint32_t first = to_start ? 0 : counts_.first_probed_sweep;
+    for (uint32_t i = counts_.sweeps; i-- > first;) {
+      const SmallSweep& sweep = small_.sweeps[i];
+      if (sweep.has_probes) Probe(sweep);
       // The start's gates are on different qubits, so all are probed where the last one ends.
-      if (i < circuit_.start_gates || (i == first && !to_start)) continue;
-      for (const State each : {state_, cotangent_}) Apply(i, true, each);
+      if (i < counts_.start_sweeps || (i == first && !to_start)) continue;
+#pragma GCC unroll 1
+      for (const State<Lanes> each : {state_, cotangent_}) Apply(sweep, true, each);
     }
-    for (uint32_t i = values_count_; i-- > code_.levels[0];) AddToOperands(i);
+    std::fill_n(gradients_.first, (counts_.values + counts_.weights) * kWidth, 0);
+    for (uint32_t i = 0; i < counts_.recipes; ++i) AddToFactors(small_.recipes[i]);
+    for (uint32_t i = counts_.values; i-- > code_.levels[0];) AddToOperands(i);
   }
 
   // After Backward.
-  Lanes GradientOfWeight(uint32_t weight) const { return gradients_[values_count_ + weight]; }
+  Lanes GradientOfWeight(uint32_t weight) const { return gradients_[counts_.values + weight]; }
   Lanes GradientOfValue(uint32_t value) const { return gradients_[value]; }
 
  private:
-  std::span<const circuit::Summand> SummandsOf(const SmallCircuit::Factor& factor) const {
-    return {circuit_.summands.data() + factor.begin, factor.end - factor.begin};
+  std::span<const circuit::Summand> SummandsOf(const circuit::Factor& factor) const {
+    return {code_.summands + factor.first, factor.summands};
+  }
+  Amplitude* CoefficientsOf(SmallGate gate) const {
+    return coefficients_ + gate.coefficient + (gate.depends_on_row ? counts_.shared_coefficients : 0);
   }
 
   Lanes Read(Source source) const {
     if (source.table() == Source::Table::kValues) return values_[source.index()];
-    return Broadcast(circuit::Read(code_, {}, source));
+    return Broadcast<Lanes>(circuit::Read(code_, {}, source));
   }
 
-  // Calls `visit(row, lane)` with each lane's row of the functions' table. The commonest functions
-  // are given as constants, so that their lanes take no branch.
-  template <typename Visit>
-  void ForTableRows(uint32_t number, Visit visit) const {
-    const circuit::Instruction instruction = code_.instructions[number];
-    const Lanes a = Read(instruction.a);
-    const Lanes b = Read(instruction.b);
-    const Lanes value = values_[number];
-    const auto with = [&](Function function) {
-#pragma GCC unroll 4
-      for (int lane = 0; lane < kLanes; ++lane)
-        visit(TableRow(function, a[lane], b[lane], value[lane]), lane);
-    };
-    if (instruction.function == Function::kMultiply) return with(Function::kMultiply);
-    if (instruction.function == Function::kAdd) return with(Function::kAdd);
-    with(instruction.function);
-  }
-
-  void EvaluateValue(uint32_t number, RealInput input, HostReporter report) const {
-    const circuit::Instruction instruction = code_.instructions[number];
-    Lanes value = {};
-    if (instruction.function == Function::kInput) {
-#pragma GCC unroll 4
-      for (int lane = 0; lane < kLanes; ++lane)
-        value[lane] = input[RowOf(lane) * shape_.columns + instruction.a.index()];
+  // The commonest functions take whole vectors, and may leave a value that isn't finite.
+  Lanes SetValue(uint32_t number, RealInput input, const HostReporter* report) const {
+    const auto [function, a, b] = code_.instructions[number];
+    if (function == Function::kInput) {
+      values_.Set(number, Gather(input, shape_.columns, a.index()));
+    } else if (function == Function::kMultiply) {
+      values_.Set(number, Read(a) * Read(b));
+    } else if (function == Function::kAdd) {
+      values_.Set(number, Read(a) + Read(b));
+    } else if (function == Function::kSubtract) {
+      values_.Set(number, Read(a) - Read(b));
     } else {
-      ForTableRows(number,
-                   [&](const circuit::FunctionRow& row, int lane) { value[lane] = row.value; });
+      SetValueByLanes(number, input, report);
     }
-    values_.Set(number, value);
-    // Zero times a number is zero only if the number is finite.
-    const Lanes zeros = value * 0;
-    if (zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0) [[likely]]
-      return;
-    for (int lane = 0; lane < kLanes; ++lane)
-      circuit::Evaluate(code_, number, input, shape_.columns, RowOf(lane), values_.OfLane(lane),
-                        report);
+    return values_[number];
   }
 
-  // The product of a dense gate's factors. Each acts on the two columns of the product so far.
-  LaneMatrix ProductOf(const SmallCircuit::Gate& gate) const {
-    LaneMatrix m = {Broadcast({1, 0}), Amplitude{}, Amplitude{}, Broadcast({1, 0})};
-    for (uint32_t i = gate.begin; i < gate.end; ++i) {
-#pragma GCC unroll 2
-      for (int column = 0; column < 2; ++column) ApplyFactor(i, m[column], m[2 + column]);
-    }
-    return m;
+  void SetValueByLanes(uint32_t number, RealInput input, const HostReporter* report) const {
+    const int used = small_.value_depends_on_row[number] != 0 ? used_lanes() : 1;
+    for (int lane = 0; lane < used; ++lane)
+      EvaluateOne(code_, number, input, shape_.columns, RowOf(lane), values_.OfLane(lane), report);
+    for (int lane = used; lane < kWidth; ++lane)
+      values_.OfLane(lane)[number] = values_.OfLane(used - 1)[number];
   }
 
-  void ApplyFactor(uint32_t number, Amplitude& zero, Amplitude& one) const {
-    const SmallCircuit::Factor& factor = circuit_.factors[number];
-    const Amplitude& phasor = phasors_[number];
-    const Amplitude a = {zero.re, zero.im};
-    const Amplitude b = {one.re, one.im};
-    switch (factor.axis) {
-      case Axis::kX:
-        zero = a * phasor.re + TimesI(b) * phasor.im;
-        one = b * phasor.re + TimesI(a) * phasor.im;
-        break;
-      case Axis::kY:
-        zero = a * phasor.re + b * phasor.im;
-        one = b * phasor.re - a * phasor.im;
-        break;
-      case Axis::kZ:
-        zero = a * phasor;
-        one = b * Conjugate(phasor);
-        break;
-      case Axis::kPhase:
-        one = b * phasor;
-        break;
-      case Axis::kMatrix: {
-        const circuit::Matrix& m = circuit_.constants[factor.matrix].matrix;
-        zero = Broadcast(m[0]) * a + Broadcast(m[1]) * b;
-        one = Broadcast(m[2]) * a + Broadcast(m[3]) * b;
+  void SetCoefficients(const circuit::SmallRecipe& recipe) const {
+    // A gadget's one factor is about Z, so its phasor is this product's first entry.
+    circuit::FactorProduct<Lanes> product;
+    for (uint32_t i = recipe.begin; i < recipe.end; ++i)
+      product.Then(small_, code_.factors[i], phasors_[i]);
+    Amplitude* own = CoefficientsOf(recipe.gate);
+    own[0] = {product.zero.re, product.zero.im};
+    if (!recipe.is_gadget) own[1] = {product.one.re, product.one.im};
+    if (recipe.gate.has_determinant) own[2] = {product.determinant.re, product.determinant.im};
+  }
+
+  void Start() const {
+    const circuit::AddressTable& address = *small_.first_addresses;
+    state_[address(0)] = circuit::FactorProduct<Lanes>::Of({1, 0});
+    for (uint32_t qubit = 0; qubit < counts_.start_gates; ++qubit) {
+      const SmallGate gate = small_.gates[qubit];
+      const Amplitude* column = CoefficientsOf(gate);
+      for (uint32_t i = 0; i < 1U << qubit; ++i) {
+        const uint32_t at = address(i);
+        state_[at ^ gate.address_bits] = state_[at] * column[1];
+        state_[at] = state_[at] * column[0];
       }
     }
   }
 
-  void Apply(size_t number, bool inverts, State state) const {
-    const SmallCircuit::Gate& gate = circuit_.gates[number];
-    const LaneMatrix& m = matrices_[number];
-    switch (gate.kind) {
-      case Kind::kDense:
-        if (!inverts) return state.Apply(m, gate.target, gate.controls);
-        return state.Apply({Conjugate(m[0]), Conjugate(m[2]), Conjugate(m[1]), Conjugate(m[3])},
-                           gate.target, gate.controls);
-      case Kind::kFlip:
-        return state.Flip(gate.target, gate.controls);
-      case Kind::kGadget:
-        return state.ApplyGadget(inverts ? Conjugate(phasors_[gate.begin]) : phasors_[gate.begin],
-                                 gate.controls.mask);
-    }
-  }
-
-  // Gives each factor of a dense gate its gradient, from the probes at the gate's end. That of
-  // exp(iaP) is P's probe. Going back through a factor rotates the probes as a Bloch vector.
-  void AddToFactors(const SmallCircuit::Gate& gate, Probes probes) const {
-    Lanes& x = probes.paulis[0];
-    Lanes& y = probes.paulis[1];
-    Lanes& z = probes.paulis[2];
-    const auto rotate = [](Lanes& u, Lanes& v, Amplitude by) {
-      const Amplitude turned = Amplitude{u, v} * by;
-      u = turned.re;
-      v = turned.im;
+  void Apply(const SmallSweep& sweep, bool inverts, State<Lanes> state) const {
+    const auto matrix = [&](size_t i) {
+      const Amplitude* own = CoefficientsOf(sweep.matrices[i]);
+      return circuit::SmallMatrix<Lanes>::Of(
+          sweep.matrices[i], inverts, [&](int k) { return Amplitude{own[k].re, own[k].im}; });
     };
-    for (uint32_t i = gate.end; i-- > gate.begin;) {
-      const SmallCircuit::Factor& factor = circuit_.factors[i];
-      const Amplitude& phasor = phasors_[i];
-      switch (factor.axis) {
-        case Axis::kX:
-          AddToSummands(factor, x);
-          rotate(y, z, phasor * phasor);
-          break;
-        case Axis::kY:
-          AddToSummands(factor, y);
-          rotate(z, x, phasor * phasor);
-          break;
-        case Axis::kZ:
-          AddToSummands(factor, z);
-          rotate(x, y, phasor * phasor);
-          break;
-        case Axis::kPhase:
-          AddToSummands(factor, (probes.identity - z) / 2);
-          rotate(x, y, Conjugate(phasor));
-          break;
-        case Axis::kMatrix: {
-          const auto& r = circuit_.constants[factor.matrix].rotation;
-          const auto turned = [&](size_t p) { return r[p][0] * x + r[p][1] * y + r[p][2] * z; };
-          probes.paulis = {turned(0), turned(1), turned(2)};
+    switch (sweep.kind) {
+      case SmallSweep::Kind::kOneMatrix:
+        return state.Apply(sweep, std::array{matrix(0)});
+      case SmallSweep::Kind::kTwoMatrices:
+        return state.Apply(sweep, std::array{matrix(0), matrix(1)});
+      case SmallSweep::Kind::kGadgets:
+        for (uint32_t i = sweep.begin; i < sweep.end; ++i) {
+          const Amplitude& phasor = *CoefficientsOf(small_.gates[i]);
+          state.ApplyGadget({phasor.re, inverts ? -phasor.im : phasor.im},
+                            small_.gates[i].address_bits);
         }
-      }
     }
   }
 
-  void AddToSummands(const SmallCircuit::Factor& factor, Lanes gradient) const {
-    for (const circuit::Summand& each : SummandsOf(factor))
-      AddTo(each.source, double{each.scale} * gradient);
+  void Probe(const SmallSweep& sweep) const {
+    const auto keep = [&](const auto& probes) {
+#pragma GCC unroll 2
+      for (size_t i = 0; i < probes.size(); ++i) {
+        if (sweep.matrices[i].probe == SmallGate::kNoProbes) continue;
+#pragma GCC unroll 4
+        for (uint32_t k = 0; k < circuit::kProbesOfQubit; ++k)
+          probes_.Set(sweep.matrices[i].probe + k, probes[i].sums[k]);
+      }
+    };
+    switch (sweep.kind) {
+      case SmallSweep::Kind::kOneMatrix:
+        return keep(state_.template Probe<1>(sweep, cotangent_));
+      case SmallSweep::Kind::kTwoMatrices:
+        return keep(state_.template Probe<2>(sweep, cotangent_));
+      case SmallSweep::Kind::kGadgets:
+        // No gadget changes these products.
+        for (uint32_t i = 0; i < state_.size; ++i)
+          spare_.Set(i, circuit::Cross(cotangent_[i], state_[i]));
+        for (uint32_t i = sweep.begin; i < sweep.end; ++i)
+          probes_.Set(small_.gates[i].probe, state_.SignedSum(small_.gates[i].address_bits, spare_));
+    }
+  }
+
+  void AddToFactors(const circuit::SmallRecipe& recipe) const {
+    const uint32_t first = recipe.gate.probe;
+    if (first == SmallGate::kNoProbes) return;
+    const auto add = [&](uint32_t factor, Lanes gradient) {
+      for (const circuit::Summand& each : SummandsOf(code_.factors[factor]))
+        AddTo(each.source, double{each.scale} * gradient);
+    };
+    if (recipe.is_gadget) return add(recipe.begin, probes_[first]);
+    const circuit::SmallProbes<Lanes> probes = {
+        {probes_[first], probes_[first + 1], probes_[first + 2], probes_[first + 3]}};
+    const auto phasor_of = [&](uint32_t i, const circuit::Factor& /*factor*/) {
+      return Amplitude{phasors_[i].re, phasors_[i].im};
+    };
+    probes.ForGradients(small_, recipe, phasor_of, add);
   }
 
   // The chain rule, for one instruction.
   void AddToOperands(uint32_t number) const {
+    const auto [function, a, b] = code_.instructions[number];
     const Lanes gradient = gradients_[number];
-    Lanes of_a = {};
-    Lanes of_b = {};
-    ForTableRows(number, [&](const circuit::FunctionRow& row, int lane) {
-      if (row.by_a != 0 || !row.has_corner) of_a[lane] = gradient[lane] * row.by_a;
-      of_b[lane] = gradient[lane] * row.by_b;
-    });
-    const circuit::Instruction& instruction = code_.instructions[number];
-    AddTo(instruction.a, of_a);
-    if (OperandsOf(instruction.function) == 2) AddTo(instruction.b, of_b);
+    Lanes of_a = gradient;
+    Lanes of_b = function == Function::kSubtract ? -gradient : gradient;
+    if (function == Function::kMultiply) {
+      of_a = gradient * Read(b);
+      of_b = gradient * Read(a);
+    } else if (function != Function::kAdd && function != Function::kSubtract) {
+      for (int lane = 0; lane < used_lanes(); ++lane) {
+        const circuit::Strided values = values_.OfLane(lane);
+        const auto [to_a, to_b] =
+            PassBackOne(function, circuit::Read(code_, values, a), circuit::Read(code_, values, b),
+                        values[number], gradients_.OfLane(lane)[number]);
+        spare_.OfLane(lane)[0] = to_a;
+        spare_.OfLane(lane)[1] = to_b;
+      }
+      of_a = spare_[0];
+      of_b = spare_[1];
+    }
+    AddTo(a, of_a);
+    if (OperandsOf(function) == 2) AddTo(b, of_b);
   }
 
   void AddTo(Source source, Lanes gradient) const {
     if (source.table() == Source::Table::kValues) gradients_.Add(source.index(), gradient);
     if (source.table() == Source::Table::kWeights)
-      gradients_.Add(values_count_ + source.index(), gradient);
+      gradients_.Add(counts_.values + source.index(), gradient);
   }
 
-  const SmallCircuit& circuit_;
+  const SmallCode& small_;
   const circuit::Code& code_;
-  const Shape& shape_;
-  const uint32_t values_count_;
-  size_t gradients_count_;
-  // The first of the four rows, or -1 before any.
+  const circuit::SmallCounts counts_;
+  const Shape shape_;
+  // The first of the rows, or -1 before any.
   int64_t first_row_ = -1;
-  State state_;
-  State cotangent_;
-  LaneArray spare_;
-  // One for each factor, and one for each gate.
+  State<Lanes> state_;
+  State<Lanes> cotangent_;
+  // Two numbers for each amplitude.
+  LaneArray<Lanes> spare_;
+  // One for each factor.
   Amplitude* phasors_;
-  LaneMatrix* matrices_;
-  LaneArray values_;
+  // Those that all rows share, and then the rows' own.
+  Amplitude* coefficients_;
+  LaneArray<Lanes> values_;
   // The values' gradients, and then the weights'.
-  LaneArray gradients_;
+  LaneArray<Lanes> gradients_;
+  LaneArray<Lanes> probes_;
 };
 
 }  // namespace ketstream::kernels::cpu::small

@@ -1,98 +1,94 @@
-// The states of four rows of a small circuit, and what gates and observables do to them.
+// The states of a few rows of a small circuit, and what sweeps and observables do to them.
 #pragma once
 
 #include <span>
 
 #include "kernels/backend/paulis.h"
-#include "kernels/compiler/primitive.h"
+#include "kernels/backend/small_gates.h"
 #include "kernels/cpu/row_lanes.h"
 
 namespace ketstream::kernels::cpu::small {
 
-// Re <lambda|iP|psi> on one qubit, for the identity and for X, Y and Z.
-struct Probes {
-  Lanes identity;
-  std::array<Lanes, 3> paulis;
-};
-
+template <typename Lanes>
 struct State {
+  using Amplitude = Complex<Lanes>;
+  using Matrix = circuit::SmallMatrix<Lanes>;
+  using Probes = circuit::SmallProbes<Lanes>;
+
   Amplitude* amplitudes;
   uint32_t size;
 
-  Amplitude& operator[](uint32_t index) const { return amplitudes[index]; }
+  Amplitude& operator[](uint32_t address) const { return amplitudes[address]; }
 
-  // Calls `visit(zero, one)` with the indices of each pair of amplitudes that differ only in the
-  // target, and that meet the controls.
-  template <typename Visit>
-  void ForPairs(uint32_t target, circuit::Controls controls, Visit visit) const {
-    const uint32_t others = (size - 1) & ~(target | controls.mask);
-    uint32_t some = 0;
-    do {
-      visit(some | controls.values, some | controls.values | target);
-      some = (some - others) & others;
-    } while (some != 0);
-  }
-
-  // The matrix is taken by value, so that no store to the state makes it be read again.
-  void Apply(LaneMatrix m, uint32_t target, circuit::Controls controls) const {
-    ForPairs(target, controls, [&, a = amplitudes](uint32_t zero, uint32_t one) {
-      const Amplitude upper = a[zero];
-      const Amplitude lower = a[one];
-      a[zero] = m[0] * upper + m[1] * lower;
-      a[one] = m[2] * upper + m[3] * lower;
+  // The matrices are taken by value, so that no store to the state makes them be read again.
+  template <size_t kCount>
+  void Apply(const circuit::SmallSweep& sweep, std::array<Matrix, kCount> matrices) const {
+    ForGroups<kCount>(sweep, [&, a = amplitudes](const std::array<uint32_t, 1 << kCount>& at) {
+      if constexpr (kCount == 1) {
+        Amplitude a0 = Copy(a[at[0]]);
+        Amplitude a1 = Copy(a[at[1]]);
+        matrices[0].Apply(a0, a1);
+        a[at[0]] = Copy(a0);
+        a[at[1]] = Copy(a1);
+      } else {
+        Amplitude a0 = Copy(a[at[0]]);
+        Amplitude a1 = Copy(a[at[1]]);
+        Amplitude a2 = Copy(a[at[2]]);
+        Amplitude a3 = Copy(a[at[3]]);
+        matrices[0].Apply(a0, a1);
+        matrices[0].Apply(a2, a3);
+        matrices[1].Apply(a0, a2);
+        matrices[1].Apply(a1, a3);
+        a[at[0]] = Copy(a0);
+        a[at[1]] = Copy(a1);
+        a[at[2]] = Copy(a2);
+        a[at[3]] = Copy(a3);
+      }
     });
-  }
-
-  void Flip(uint32_t target, circuit::Controls controls) const {
-    ForPairs(target, controls, [a = amplitudes](uint32_t zero, uint32_t one) {
-      const Lanes re = a[zero].re;
-      const Lanes im = a[zero].im;
-      a[zero] = {a[one].re, a[one].im};
-      a[one] = {re, im};
-    });
-  }
-
-  // Multiplies by `phasor` where the qubits of `mask` have even parity, and else by its conjugate.
-  void ApplyGadget(const Amplitude& phasor, uint32_t mask) const {
-    const Lanes cosine = phasor.re;
-    const std::array<Amplitude, 2> by_parity = {phasor, Conjugate(phasor)};
-    for (uint32_t i = 0; i < size; ++i)
-      amplitudes[i] = amplitudes[i] * Amplitude{cosine, by_parity[std::popcount(i & mask) % 2].im};
   }
 
   // This state is psi.
-  Probes Probe(State lambda, uint32_t target, circuit::Controls controls) const {
-    Lanes zeros = {};
-    Lanes ones = {};
-    Lanes x = {};
-    Lanes y = {};
-    ForPairs(target, controls, [&](uint32_t zero, uint32_t one) {
-      zeros += Cross(lambda[zero], amplitudes[zero]);
-      ones += Cross(lambda[one], amplitudes[one]);
-      x += Cross(lambda[zero], amplitudes[one]) + Cross(lambda[one], amplitudes[zero]);
-      y += Dot(lambda[zero], amplitudes[one]) - Dot(lambda[one], amplitudes[zero]);
+  template <size_t kCount>
+  std::array<Probes, kCount> Probe(const circuit::SmallSweep& sweep, State lambda) const {
+    Probes first;
+    Probes second;
+    ForGroups<kCount>(sweep, [&](const std::array<uint32_t, 1 << kCount>& at) {
+      const auto add = [&](Probes& to, uint32_t zero, uint32_t one) {
+        to.Add(lambda[zero], lambda[one], amplitudes[zero], amplitudes[one]);
+      };
+      add(first, at[0], at[1]);
+      if constexpr (kCount == 2) {
+        add(first, at[2], at[3]);
+        add(second, at[0], at[2]);
+        add(second, at[1], at[3]);
+      }
     });
-    return {zeros + ones, {x, y, zeros - ones}};
+    if constexpr (kCount == 1) {
+      return {first};
+    } else {
+      return {first, second};
+    }
   }
 
-  // Re <lambda|i Z...Z|psi>. `spare` has room for a number for each amplitude.
-  Lanes ProbeGadget(State lambda, uint32_t mask, LaneArray spare) const {
-    return SignedSum([&](uint32_t i) { return Cross(lambda[i], amplitudes[i]); }, mask, spare);
+  // Multiplies by `phasor` where an address has even parity under `mask`, and else by its conjugate.
+  void ApplyGadget(const Amplitude& phasor, uint32_t mask) const {
+    const Lanes cosine = phasor.re;
+    const std::array<Amplitude, 2> by_parity = {Copy(phasor), circuit::Conjugate(phasor)};
+    for (uint32_t i = 0; i < size; ++i)
+      amplitudes[i] = amplitudes[i] * Amplitude{cosine, by_parity[std::popcount(i & mask) % 2].im};
   }
 
   // Calls `add(observable, sum)` with each observable's expectation. `spare` has room for two
   // numbers for each amplitude.
   template <typename Add>
-  void Measure(std::span<const PauliTerm> terms, LaneArray spare, Add add) const {
-    const LaneArray products = {spare.first + size_t{size} * kLanes};
+  void Measure(std::span<const PauliTerm> terms, LaneArray<Lanes> spare, Add add) const {
     Lanes sum = {};
     for (size_t t = 0; t < terms.size(); ++t) {
       const PauliTerm term = terms[t];
       if (t == 0 || !term.MovesAs(terms[t - 1])) {
-        for (uint32_t i = 0; i < size; ++i) products.Set(i, Dot(amplitudes[i], Moved(term, i)));
+        for (uint32_t i = 0; i < size; ++i) spare.Set(i, circuit::Dot(amplitudes[i], Moved(term, i)));
       }
-      sum +=
-          term.coefficient * SignedSum([&](uint32_t i) { return products[i]; }, term.signs, spare);
+      sum += term.coefficient * SignedSum(circuit::FinalMask(term.signs), spare);
       if (t + 1 < terms.size() && terms[t + 1].observable == term.observable) continue;
       add(term.observable, sum);
       sum = Lanes{};
@@ -102,38 +98,58 @@ struct State {
   // Sets `out` to the sum of the terms applied to this state, each times `weight(observable)`.
   // `spare` has room for a number for each amplitude.
   template <typename Weight>
-  void Observe(std::span<const PauliTerm> terms, Weight weight, LaneArray spare, State out) const {
-    std::fill_n(out.amplitudes, size, Amplitude{});
+  void Observe(std::span<const PauliTerm> terms, Weight weight, LaneArray<Lanes> spare,
+               State out) const {
+    bool adds = false;
     for (size_t t = 0; t < terms.size(); ++t) {
       const PauliTerm term = terms[t];
-      if (t == 0 || !term.MovesAs(terms[t - 1])) std::fill_n(spare.first, size * kLanes, 0);
+      const bool is_first = t == 0 || !term.MovesAs(terms[t - 1]);
       const Lanes own = term.coefficient * weight(term.observable);
-      const Amplitude both = {own, -own};
+      const std::array<Amplitude, 2> by_parity = {{{own}, {-own}}};
+      const uint32_t signs = circuit::FinalMask(term.signs);
       for (uint32_t i = 0; i < size; ++i)
-        spare.Add(i, circuit::IsOdd(i & term.signs) ? both.im : both.re);
+        spare.Set(i, (is_first ? Lanes{} : spare[i]) + by_parity[std::popcount(i & signs) % 2].re);
       if (t + 1 < terms.size() && term.MovesAs(terms[t + 1])) continue;
-      for (uint32_t i = 0; i < size; ++i) out[i] = out[i] + Moved(term, i) * spare[i];
+      for (uint32_t i = 0; i < size; ++i)
+        out[i] = (adds ? Copy(out[i]) : Amplitude{}) + Moved(term, i) * spare[i];
+      adds = true;
     }
   }
 
- private:
-  Amplitude Moved(const PauliTerm& term, uint32_t index) const {
-    const Amplitude& other = amplitudes[index ^ term.flips];
-    return term.imaginary ? TimesI(other) : other;
+  // The sum of the first numbers in `spare`, one for each amplitude, negated where i & signs has odd
+  // parity. It adds the upper half to the lower until one number is left, so no addition waits for
+  // the last. The halves go into the rest of `spare`.
+  Lanes SignedSum(uint32_t signs, LaneArray<Lanes> spare) const {
+    const LaneArray<Lanes> halves = spare.From(size);
+    for (uint32_t half = size / 2; half > 0; half /= 2, spare = halves) {
+      const double sign = (signs & half) != 0 ? -1 : 1;
+      for (uint32_t i = 0; i < half; ++i) halves.Set(i, spare[i] + sign * spare[i + half]);
+    }
+    return halves[0];
   }
 
-  // The sum of `summand(i)` over all amplitudes, negated where i & signs has odd parity. It adds
-  // the upper half to the lower until one number is left, so no addition waits for the last.
-  template <typename Summand>
-  Lanes SignedSum(Summand summand, uint32_t signs, LaneArray spare) const {
-    const auto fold = [&](auto read, uint32_t half) {
-      const double sign = (signs & half) != 0 ? -1 : 1;
-      for (uint32_t i = 0; i < half; ++i) spare.Set(i, read(i) + sign * read(i + half));
-    };
-    fold(summand, size / 2);
-    for (uint32_t half = size / 4; half > 0; half /= 2)
-      fold([&](uint32_t i) { return spare[i]; }, half);
-    return spare[0];
+ private:
+  // GCC copies a whole struct through memory, 16 bytes at a time.
+  static Amplitude Copy(const Amplitude& amplitude) { return {amplitude.re, amplitude.im}; }
+
+  // Calls `visit` with the addresses of each group. Bit k of their order is matrix k's target.
+  template <size_t kCount, typename Visit>
+  static void ForGroups(const circuit::SmallSweep& sweep, Visit visit) {
+    const uint32_t first = sweep.matrices[0].address_bits;
+    const uint32_t second = sweep.matrices[1].address_bits;
+    for (uint32_t k = 0, groups = sweep.groups; k < groups; ++k) {
+      const uint32_t at = sweep.addresses(k);
+      if constexpr (kCount == 1) {
+        visit({at, at ^ first});
+      } else {
+        visit({at, at ^ first, at ^ second, at ^ first ^ second});
+      }
+    }
+  }
+
+  Amplitude Moved(const PauliTerm& term, uint32_t address) const {
+    const Amplitude& other = amplitudes[address ^ circuit::FinalAddress(term.flips)];
+    return term.imaginary ? circuit::TimesI(other) : Copy(other);
   }
 };
 

@@ -39,7 +39,7 @@ absl::StatusOr<Backend> Backend::Create(const Options& options) {
       .float64_flops = flops / attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, 32)};
   void* memory = nullptr;
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaMalloc(&memory, TableStore::kBytes), "cudaMalloc"));
-  return Backend(limits, speeds, options.launch_seconds,
+  return Backend(limits, speeds, options,
                  std::make_shared<TableStore>(
                      std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), cudaFree)));
 }

@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend/backend.h"
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/executor_costs.h"
 #include "kernels/cuda/jobs.h"
 #include "kernels/cuda/status.h"
 #include "kernels/cuda/table_store.h"
@@ -28,18 +29,12 @@ inline Context& Own(kernels::Context& context) { return static_cast<Context&>(co
 // blocks.
 class Backend : public kernels::Backend {
  public:
-  // The card's peak speeds, for each second.
-  struct Speeds {
-    double bytes;
-    double float32_flops;
-    double float64_flops;
-  };
-
   struct Options {
     // The most that one block may use. Zero is all that the device has.
     int shared_memory_bytes = 0;
     // Rows are launched in groups that take about this long for a pass.
     double launch_seconds = 4e-3;
+    ExecutorChoice executor = ExecutorChoice::kCheapest;
   };
 
   // For the current device. Fails if this build has no code for it.
@@ -55,7 +50,7 @@ class Backend : public kernels::Backend {
   Loops WriteTile(const MatrixTile& tile) const override;
   // The flops are those of a full tile of 16-qubit states.
   Traits traits() const override {
-    return {Space::kDevice, 0x1p39, kSummedQubits, uint64_t{768} << 20U};
+    return {Space::kDevice, 0x1p39, kSummedQubits, uint64_t{768} << 20U, kMostWeightSums};
   }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
@@ -66,14 +61,18 @@ class Backend : public kernels::Backend {
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
+  Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const override;
+  bool IsSmall(const Plan& plan, SmallRun::Result result) const override;
+  uint64_t SmallScratchBytes(const Plan& plan, size_t terms) const override;
+  Loops RunSmall(const Plan& plan, const SmallRun& run) const override;
   bool MeasuresOnChip(const Plan& plan) const override;
 
  private:
-  Backend(DeviceLimits limits, Speeds speeds, double launch_seconds,
+  Backend(DeviceLimits limits, Speeds speeds, const Options& options,
           std::shared_ptr<TableStore> tables)
       : limits_(limits),
         speeds_(speeds),
-        launch_seconds_(launch_seconds),
+        launch_seconds_(options.launch_seconds), choice_(options.executor),
         tables_(std::move(tables)) {}
 
   double Seconds(uint64_t bytes, double flops, ScalarType type) const;
@@ -96,6 +95,7 @@ class Backend : public kernels::Backend {
   DeviceLimits limits_;
   Speeds speeds_;
   double launch_seconds_;
+  ExecutorChoice choice_;
   std::shared_ptr<TableStore> tables_;
 };
 

@@ -22,6 +22,7 @@ cudaError_t Prepare(DeviceLimits* limits) {
                                  cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (error == cudaSuccess) error = PrepareCircuits();
   if (error == cudaSuccess) error = PrepareBackwardPass();
+  if (error == cudaSuccess) error = PrepareSmallCircuits(*limits);
   if (error == cudaSuccess) error = PrepareLayered<float>(*limits);
   return error == cudaSuccess ? PrepareLayered<double>(*limits) : error;
 }

@@ -10,7 +10,7 @@ namespace ketstream::kernels::cuda {
 bool Backend::MeasuresOnChip(const Plan& plan) const {
   const auto* family = std::get_if<Interpreted>(&plan.family());
   return family != nullptr && family->start == nullptr && plan.shape.qubits <= circuit::kTileBits &&
-         family->compiled->passes().size() == 1;
+         family->compiled->passes().size() == 1 && !WritesSmallStates(plan);
 }
 
 // The bytes aren't pinned, so a copy has read them when it returns.
@@ -76,6 +76,10 @@ Loop Backend::Run(Job job, int64_t indices, Effort effort) const {
 
 Loop Backend::Run(const Measure& measure, int64_t shares, Effort effort) const {
   return Run(Job{.on_gpu = std::bind_front(LaunchMeasure, measure)}, shares, effort);
+}
+
+Loop Backend::Run(const SumWeights& sum, int64_t indices, Effort effort) const {
+  return Run(Job{.on_gpu = std::bind_front(LaunchSumWeights, sum)}, indices, effort);
 }
 
 Loop Backend::Run(const BackwardPass& pass, int64_t tiles, Effort effort) const {

@@ -9,13 +9,14 @@
 #include "kernels/encodings/fault.h"
 #include "kernels/math/norm.h"
 #include "kernels/operations/shared/procedure.h"
+#include "tests/support/emulated_blocks.h"
 
 namespace ketstream::testing {
 namespace {
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(int most_small_qubits) : backend_(3, most_small_qubits) {}
+  explicit CpuBackend(std::unique_ptr<kernels::Backend> backend) : backend_(std::move(backend)) {}
 
   uint64_t FreeBytes() override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2; }
 
@@ -28,7 +29,7 @@ class CpuBackend : public Backend {
   }
 
  private:
-  const kernels::Backend& device() const override { return backend_; }
+  const kernels::Backend& device() const override { return *backend_; }
 
   uint64_t Run(std::span<const std::byte> input, uint64_t output_bytes, uint64_t scratch_bytes,
                MakeLoops make) override {
@@ -43,7 +44,7 @@ class CpuBackend : public Backend {
     std::copy_n(output_.data() + offset, bytes.size(), bytes.begin());
   }
 
-  kernels::cpu::Backend backend_;
+  std::unique_ptr<kernels::Backend> backend_;
   std::vector<std::byte> output_;
 };
 
@@ -108,10 +109,16 @@ std::vector<Value> Backend::State(uint64_t row) {
 }
 
 std::unique_ptr<Backend> MakeBackend(std::string_view name) {
-  if (name == "cpu") return std::make_unique<CpuBackend>(kernels::circuit::kMostSmallQubits);
-  if (name == "cpu_tiles") return std::make_unique<CpuBackend>(0);
+  using kernels::ExecutorChoice;
+  if (name == "emulated_gpu")
+    return std::make_unique<CpuBackend>(std::make_unique<EmulatedBlocks>());
+  const ExecutorChoice executor = name.ends_with("_small")   ? ExecutorChoice::kSmall
+                                  : name.ends_with("_tiles") ? ExecutorChoice::kTiles
+                                                             : ExecutorChoice::kCheapest;
+  if (name.starts_with("cpu"))
+    return std::make_unique<CpuBackend>(std::make_unique<kernels::cpu::Backend>(3, executor));
 #if KETSTREAM_CUDA
-  return MakeCudaBackend(name == "cuda_48k" ? 48 << 10 : 0);
+  return MakeCudaBackend(name == "cuda_48k" ? 48 << 10 : 0, executor);
 #else
   return nullptr;
 #endif

@@ -52,12 +52,16 @@ class Backend {
   Random cuts_{1};
 };
 
-// "cpu"; "cpu_tiles", which runs even small circuits in tiles; "cuda"; or "cuda_48k", which has
-// only the shared memory that every GPU offers, and launches few rows at a time. Null if there is
-// no GPU.
+// Null if the backend needs a GPU, and there is none.
+//
+//   cpu, cuda                as an engine has them
+//   cpu_small, cuda_small    the executor for small circuits takes every circuit that it can
+//   cpu_tiles, cuda_tiles    it takes none
+//   cuda_48k                 only the shared memory that every GPU offers, and few rows in a launch
+//   emulated_gpu             as cpu_small, but with a GPU's kernel for those circuits
 std::unique_ptr<Backend> MakeBackend(std::string_view name);
 
 // Null if there is no GPU. A `shared_memory_bytes` of zero means all that the device has.
-std::unique_ptr<Backend> MakeCudaBackend(int shared_memory_bytes);
+std::unique_ptr<Backend> MakeCudaBackend(int shared_memory_bytes, kernels::ExecutorChoice executor);
 
 }  // namespace ketstream::testing

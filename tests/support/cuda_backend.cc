@@ -6,9 +6,9 @@ namespace {
 
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int shared_memory_bytes)
+  CudaBackend(int shared_memory_bytes, kernels::ExecutorChoice executor)
       : backend_(*kernels::cuda::Backend::Create(
-            {shared_memory_bytes, shared_memory_bytes > 0 ? 2e-7 : 4e-3})) {}
+            {shared_memory_bytes, shared_memory_bytes > 0 ? 2e-7 : 4e-3, executor})) {}
 
   uint64_t FreeBytes() override {
     batch_.reset();
@@ -46,8 +46,9 @@ class CudaBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeCudaBackend(int shared_memory_bytes) {
-  return HasGpu() ? std::make_unique<CudaBackend>(shared_memory_bytes) : nullptr;
+std::unique_ptr<Backend> MakeCudaBackend(int shared_memory_bytes,
+                                         kernels::ExecutorChoice executor) {
+  return HasGpu() ? std::make_unique<CudaBackend>(shared_memory_bytes, executor) : nullptr;
 }
 
 }  // namespace ketstream::testing

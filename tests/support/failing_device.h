@@ -95,9 +95,18 @@ class FailingDevice : public server::Device, private kernels::Backend {
                     kernels::Effort effort) const override {
     return real_->backend().Run(pass, tiles, effort);
   }
-  std::optional<kernels::Loop> RunSmall(const kernels::Plan& plan,
-                                        const kernels::SmallBackward& job) const override {
-    return real_->backend().RunSmall(plan, job);
+  kernels::Loop Run(const kernels::SumWeights& sum, int64_t indices,
+                    kernels::Effort effort) const override {
+    return real_->backend().Run(sum, indices, effort);
+  }
+  bool IsSmall(const kernels::Plan& plan, kernels::SmallRun::Result result) const override {
+    return real_->backend().IsSmall(plan, result);
+  }
+  uint64_t SmallScratchBytes(const kernels::Plan& plan, size_t terms) const override {
+    return real_->backend().SmallScratchBytes(plan, terms);
+  }
+  kernels::Loops RunSmall(const kernels::Plan& plan, const kernels::SmallRun& run) const override {
+    return Sabotaged(plan, real_->backend().RunSmall(plan, run));
   }
   bool MeasuresOnChip(const kernels::Plan& plan) const override {
     return real_->backend().MeasuresOnChip(plan);

@@ -1,5 +1,6 @@
 // The operation that gives each row's expectations of some observables. A group's states are
-// written to the scratch, or kept on the chip, and are measured a chunk of terms at a time.
+// written to the scratch, or kept on the chip, and are measured a chunk of terms at a time. A
+// small circuit's executor does all of that by itself.
 #include "absl/status/status_macros.h"
 #include "kernels/operations/expectations/chain_expectations.h"
 #include "kernels/operations/registry.h"
@@ -59,6 +60,35 @@ class Expectations : public Procedure {
       SumsInRow() * std::min<int64_t>(observables_->count, Observables::kMostInChunk));
 };
 
+class SmallExpectations : public Procedure {
+ public:
+  static bool Suits(const Backend& backend, const Task& task) {
+    // A built-in encoding has a kernel of its own, which checks the rows.
+    return std::holds_alternative<Interpreted>(task.plan.family()) &&
+           ObservablesOf(task)->terms.size() <= SmallRun::kMostTerms &&
+           backend.IsSmall(task.plan, SmallRun::Result::kExpectations);
+  }
+
+  SmallExpectations(const Backend& backend, const Task& task, uint64_t group_bytes)
+      : Procedure(backend, task) {
+    // Even where they take no memory, the states' size is a measure of the group's time.
+    LayOutSmall(RowsWithin(group_bytes, whole().qubits, has_start_ ? 0 : whole().state_bytes()),
+                observables_->terms.size());
+  }
+
+ private:
+  void AddLoops(Group& group) const override {
+    group.RunSmall({SmallRun::Result::kExpectations,
+                    {.states = group[starts_], .expectations = group.Output(0)},
+                    observables_->terms,
+                    observables_->bounds});
+  }
+
+  const std::shared_ptr<const Observables> observables_ = ObservablesOf(task());
+  const bool has_start_ = task().plan.Start().has_value();
+  const Room<std::byte> starts_ = ForEachRow(has_start_ ? whole().state_bytes() : 0);
+};
+
 absl::StatusOr<Task> CheckExpectations(Plan plan, const Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(auto observables,
                         Observables::From(arguments.observables, *plan.program, false));
@@ -71,8 +101,11 @@ absl::StatusOr<Task> CheckExpectations(Plan plan, const Arguments& arguments) {
 
 std::unique_ptr<Procedure> PlanExpectations(const Backend& backend, const Task& task,
                                             uint64_t group_bytes) {
-  return (ObservablesOf(task)->in_chain ? Procedure::Of<ChainExpectations>
-                                        : Procedure::Of<Expectations>)(backend, task, group_bytes);
+  if (ObservablesOf(task)->in_chain)
+    return Procedure::Of<ChainExpectations>(backend, task, group_bytes);
+  return (SmallExpectations::Suits(backend, task)
+              ? Procedure::Of<SmallExpectations>
+              : Procedure::Of<Expectations>)(backend, task, group_bytes);
 }
 
 }  // namespace

@@ -25,13 +25,13 @@ absl::StatusOr<Task> CheckExplain(Plan plan, const Arguments& arguments) {
 class Explanation : public Work {
  public:
   static std::shared_ptr<Work> For(
-      const Backend& /*backend*/, const Task& task,
+      const Backend& backend, const Task& task,
       Places /*places*/) {  // NOLINT(performance-unnecessary-value-param)
-    return std::make_shared<Explanation>(task.plan, std::any_cast<bool>(task.checked));
+    return std::make_shared<Explanation>(backend, task.plan, std::any_cast<bool>(task.checked));
   }
 
-  Explanation(Plan plan, bool disassembles)
-      : Work(std::move(plan), 0), disassembles_(disassembles) {
+  Explanation(const Backend& backend, Plan plan, bool disassembles)
+      : Work(std::move(plan), 0), backend_(backend), disassembles_(disassembles) {
     Layout layout;
     layout.Add(Space::kHost, most_bytes());
     AddWeights(layout);
@@ -54,7 +54,7 @@ class Explanation : public Work {
   }
 
   void PlanPart(Agenda& /*agenda*/) override {
-    std::string text = ExplanationOf(plan());
+    std::string text = ExplanationOf(plan(), backend_);
     if (disassembles_)
       text += "\n" +
               Disassemble(*std::get<Interpreted>(plan().family()).compiled, kMostDisassemblyBytes);
@@ -62,6 +62,7 @@ class Explanation : public Work {
     std::ranges::copy(std::as_bytes(std::span(text)).first(text_.bytes), text_.data.get());
   }
 
+  const Backend& backend_;
   const bool disassembles_;
   Output text_;
 };

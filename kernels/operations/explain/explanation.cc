@@ -4,6 +4,7 @@
 #include <array>
 #include <format>
 
+#include "absl/strings/str_join.h"
 #include "kernels/compiler/adjoint.h"
 #include "kernels/compiler/chain.h"
 #include "kernels/compiler/print.h"
@@ -73,11 +74,22 @@ std::string StatesText(const Plan& plan, const circuit::Compiled& compiled) {
                               sizeof(double) * (probes + adjoint.gradients().end)));
 }
 
-std::string SmallText(const Program& program) {
-  if (program.small == nullptr) return "";
+std::string SmallText(const Plan& plan, const Backend& backend) {
+  using Result = SmallRun::Result;
+  if (plan.program->small == nullptr) return "";
+  std::vector<std::string_view> results;
+  for (const auto& [result, name] : {std::pair(Result::kStates, "states"),
+                                     {Result::kExpectations, "expectations"},
+                                     {Result::kGradients, "gradients"}}) {
+    if (backend.IsSmall(plan, result)) results.emplace_back(name);
+  }
+  const char* engine = backend.traits().space == Space::kHost ? "the CPU" : "this GPU";
+  if (results.empty()) return std::format("Small: no, since the passes suit {} better\n", engine);
+  const circuit::SmallCounts& counts = plan.program->small->counts();
   return std::format(
-      "Small: yes, so the CPU runs its {} on four rows at a time, and needs no passes\n",
-      Counted(program.small->gates.size(), "fused gate"));
+      "Small: yes, so {} takes {} over a state that stays on the chip, in the place of passes\n"
+      "  for: {}\n",
+      engine, Counted(counts.sweeps - counts.start_sweeps, "sweep"), absl::StrJoin(results, ", "));
 }
 
 std::string ChainText(const Program& program) {
@@ -91,7 +103,7 @@ std::string ChainText(const Program& program) {
 
 }  // namespace
 
-std::string ExplanationOf(const Plan& plan) {
+std::string ExplanationOf(const Plan& plan, const Backend& backend) {
   const Program& program = *plan.program;
   const circuit::Compiled& compiled = *std::get<Interpreted>(program.family).compiled;
   return std::format(
@@ -102,7 +114,7 @@ std::string ExplanationOf(const Plan& plan) {
           ? StatesText(plan, compiled)
           : std::format("States and gradients: none, since they take up to {} qubits\n",
                         kMaxQubits),
-      SmallText(program), ChainText(program));
+      SmallText(plan, backend), ChainText(program));
 }
 
 }  // namespace ketstream::kernels

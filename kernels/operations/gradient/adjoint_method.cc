@@ -13,13 +13,8 @@ using What = RowArithmetic::What;
 
 // A longer row's pass goes in pieces, so that it has no more partial sums than this.
 constexpr int64_t kPieceSums = 1 << 22;
-// The weights' partial sums are about this many in all, and at most kMostWeightSums for each.
+// The weights' partial sums are at most about this many in all.
 constexpr int64_t kWeightSums = 1 << 18;
-constexpr int64_t kMostWeightSums = Fold::kWidth * Fold::kWidth;
-// The CPU has few threads to fill, and a longer sum costs it less for each row.
-constexpr int64_t kMostWeightSumsOnCpu = 4;
-// With more terms, a small circuit's four rows would take over some milliseconds.
-constexpr size_t kMostObservedTerms = 1024;
 
 // The encoding that normalises the rows, if the states start from that.
 const Normalise* NormaliseOf(const Plan& plan) {
@@ -33,65 +28,84 @@ class Gradient : public Procedure {
   Gradient(const Backend& backend, const Task& task, uint64_t group_bytes)
       : Procedure(backend, task) {
     const bool is_in_pieces = piece_tiles_ < circuit::TilesInRow(whole().qubits);
-    LayOut(is_in_pieces ? 1 : RowsWithin(group_bytes, whole().qubits));
+    // Even where they take no memory, the states' size is a measure of the group's time.
+    const int64_t rows =
+        is_in_pieces ? 1
+                     : RowsWithin(group_bytes, whole().qubits, whole().state_bytes() - state_bytes_);
+    is_small_ ? LayOutSmall(rows, observes_ ? pullback_.terms.size() : 0) : LayOut(rows);
   }
 
  private:
   void AddLoops(Group& group) const override {
     const Shape& shape = group.plan.shape;
+    GradientGroup rows = {{.shape = shape,
+                           .adjoint = {.gradients = offsets_},
+                           .states = {group[states_], shape.output},
+                           .cotangents = {group[cotangents_], shape.output},
+                           .values = group[values_]},
+                          {const_cast<std::byte*>(group.Input(0)), shape.input},
+                          {group[sizes_]},
+                          group[elements_],
+                          group[gradients_]};
+    if (shape.rows > 0) {
+      if (!observes_) AddStatesAndCotangents(group, rows);
+      is_small_ ? AddSmall(group) : AddGradients(group, WithTables(group, rows));
+    }
+    if (has_row_gradient() && !writes_row_gradient_) AddRowGradient(group, rows);
+    const bool is_last = group.first_row + shape.rows >= whole().rows;
+    // The padding would otherwise hold whatever the memory had before.
+    const bool pads =
+        is_last && has_row_gradient() && group.further.outputs.empty() && weights_ % 2 != 0;
+    const auto each = static_cast<double>(shape.rows + weight_sums_);
+    group.Add(SumWeights{rows.gradients + offsets_.weights * shape.rows,
+                         weights_,
+                         group.first_row,
+                         shape.rows,
+                         rows.scales,
+                         {group[weight_partial_sums_], weight_sums_, weights_},
+                         is_last ? reinterpret_cast<double*>(group.arrays.output) : nullptr},
+              weights_ + (pads ? 1 : 0), {8 * each, 2 * each});
+  }
+
+  void AddStatesAndCotangents(Group& group, const GradientGroup& rows) const {
+    const PauliTerm* terms = pullback_.terms.empty() ? nullptr : group[terms_];
+    group.WriteStates(group[states_]);
+    AddSizes(group, terms);
+    pullback_.apply(rows, group.Input(1), terms, group);
+  }
+
+  void AddSmall(Group& group) const {
+    group.RunSmall({SmallRun::Result::kGradients,
+                    {.states = group[states_],
+                     .given = group.Input(1),
+                     .cotangents = group[cotangents_],
+                     .sizes = group[sizes_],
+                     .gradients = group[gradients_],
+                     .row_gradient = writes_row_gradient_ ? group.Output(1) : nullptr,
+                     .stores_start = start_ != nullptr},
+                    observes_ ? pullback_.terms : std::span<const PauliTerm>()});
+  }
+
+  // Gives the group the tables of the tiles' backward pass.
+  GradientGroup WithTables(Group& group, GradientGroup rows) const {
     if (group.first_row == 0)
       group.Add(
           backend().UploadWeights(group.plan, reinterpret_cast<std::byte*>(group[weight_values_])));
-    const std::byte* code = group.Prepare(group.plan, adjoint_.inverse().tables(), group[code_]);
-    const std::byte* adjoint = group.Prepare(group.plan, adjoint_.tables(), group[adjoint_code_]);
-    const GradientGroup rows = {{.shape = shape,
-                                 .code = adjoint_.inverse().At(code, group[weight_values_]),
-                                 .adjoint = adjoint_.At(adjoint),
-                                 .states = {group[states_], shape.output},
-                                 .cotangents = {group[cotangents_], shape.output},
-                                 .values = group[values_]},
-                                {const_cast<std::byte*>(group.Input(0)), shape.input},
-                                {group[sizes_]},
-                                group[elements_],
-                                group[gradients_]};
-    const PartialSums weight_sums = {group[weight_partial_sums_], weight_sums_, weights_};
-    if (shape.rows > 0) {
-      AddBackward(group, rows);
-      const int64_t reached = std::min(weight_sums_, shape.rows);
-      const auto each = static_cast<double>(CeilDiv(shape.rows, reached));
-      group.Add(AddUpWeights{rows, group.first_row, weight_sums}, reached * weights_,
-                {16 + 8 * each, 100 + 4 * each});
-    }
-    if (has_row_gradient()) AddRowGradient(group, rows);
-    if (group.first_row + shape.rows < whole().rows) return;
-    const AnyArray out = {group.arrays.output, ScalarType::kFloat64};
-    AddTotals(group, {weight_sums, out, 0, 1}, 1);
-    // The padding would otherwise hold whatever the memory had before.
-    if (has_row_gradient() && group.further.outputs.empty() && weights_ % 2 != 0)
-      AddTotals(group, {{.outputs = 1}, out.From(weights_)}, 1);
+    const circuit::Compiled& inverse = adjoint_.inverse();
+    rows.code = inverse.At(group.Prepare(group.plan, inverse.tables(), group[code_]),
+                           group[weight_values_]);
+    rows.adjoint = adjoint_.At(group.Prepare(group.plan, adjoint_.tables(), group[adjoint_code_]));
+    return rows;
   }
 
-  // Leaves each row's gradients of the weights and of its columns in the scratch.
-  void AddBackward(Group& group, const GradientGroup& rows) const {
-    const PauliTerm* terms = pullback_.terms.empty() ? nullptr : group[terms_];
-    SmallBackward small = {rows, group.Input(0), rows.gradients, start_ != nullptr};
-    // A built-in encoding or an amplitude start has a kernel of its own, which checks the rows.
-    const auto* circuit = std::get_if<Interpreted>(&group.plan.family());
-    if (circuit != nullptr && circuit->start == nullptr &&
-        pullback_.terms.size() <= kMostObservedTerms) {
-      small.observed = {{terms, pullback_.terms.size()},
-                        {group.Input(1), EntryType(whole())},
-                        GivenReals(),
-                        group[sizes_]};
-    }
-    std::optional<Loop> at_once = backend().RunSmall(group.plan, small);
-    if (!at_once || small.observed.terms.empty()) {
-      group.WriteStates(group[states_]);
-      AddSizes(group, terms);
-      pullback_.apply(rows, group.Input(1), terms, group);
-    }
-    at_once ? group.Add(*std::move(at_once)) : AddGradients(group, rows);
+  // A small circuit's executor keeps the gradients of its factors and values to itself.
+  circuit::GradientOffsets OffsetsInScratch() const {
+    const circuit::GradientOffsets& all = adjoint_.gradients();
+    if (!is_small_) return all;
+    return {.columns = all.columns - all.weights, .end = all.end - all.weights};
   }
+
+  uint64_t OfTiles(uint64_t count) const { return is_small_ ? 0 : count; }
 
   bool has_row_gradient() const { return task().outputs.arrays.size() > 1; }
 
@@ -201,30 +215,38 @@ class Gradient : public Procedure {
   // The amplitude start, or null unless the rows' gradient has to go through one.
   const Normalise* const start_ = has_row_gradient() ? NormaliseOf(task().plan) : nullptr;
   const int64_t weights_ = static_cast<int64_t>(size_.weights);
-  const int64_t weight_sums_ =
-      std::min({whole().rows,
-                backend().traits().space == Space::kHost ? kMostWeightSumsOnCpu : kMostWeightSums,
-                kWeightSums / (weights_ + 1)});
+  const bool is_small_ = backend().IsSmall(task().plan, SmallRun::Result::kGradients);
+  // Whether the small circuit's executor makes the states and their cotangents itself. A built-in
+  // encoding's states come from a kernel of its own, which checks the rows.
+  const bool observes_ = is_small_ && std::holds_alternative<Interpreted>(task().plan.family()) &&
+                         !pullback_.terms.empty() && pullback_.terms.size() <= SmallRun::kMostTerms;
+  const bool writes_row_gradient_ = is_small_ && has_row_gradient() && start_ == nullptr;
+  // What a row's state, and likewise its cotangent, takes in the scratch.
+  const uint64_t state_bytes_ = observes_ && !task().plan.Start() ? 0 : whole().state_bytes();
+  const circuit::GradientOffsets offsets_ = OffsetsInScratch();
+  const int64_t weight_sums_ = std::bit_floor<uint32_t>(std::max<int64_t>(
+      std::min({whole().rows, backend().traits().weight_sums, kWeightSums / (weights_ + 1)}), 1));
   // The tiles of one row that a piece of a pass takes.
   const int64_t piece_tiles_ = std::min<int64_t>(circuit::TilesInRow(whole().qubits),
                                                  std::bit_floor<uint32_t>(kPieceSums / TileSums()));
 
-  const Room<std::byte> code_ = ForTask(adjoint_.inverse().tables().size());
-  const Room<std::byte> adjoint_code_ = ForTask(adjoint_.tables().size());
-  const Room<double> weight_values_ = ForTask<double>(weights_);
-  const Room<const PauliTerm> terms_ = CopyOf(pullback_.owner, pullback_.terms);
+  const Room<std::byte> code_ = ForTask(OfTiles(adjoint_.inverse().tables().size()));
+  const Room<std::byte> adjoint_code_ = ForTask(OfTiles(adjoint_.tables().size()));
+  const Room<double> weight_values_ = ForTask<double>(OfTiles(weights_));
+  const Room<const PauliTerm> terms_ =
+      CopyOf(pullback_.owner, observes_ ? std::span<const PauliTerm>() : pullback_.terms);
   const Room<double> weight_partial_sums_ = ForTask<double>(weight_sums_ * weights_);
-  const Room<std::byte> states_ = ForEachRow(whole().state_bytes());
-  const Room<std::byte> cotangents_ = ForEachRow(whole().state_bytes());
-  const Room<double> values_ = ForEachRow<double>(size_.values);
+  const Room<std::byte> states_ = ForEachRow(state_bytes_);
+  const Room<std::byte> cotangents_ = ForEachRow(state_bytes_);
+  const Room<double> values_ = ForEachRow<double>(OfTiles(size_.values));
   const Room<std::byte> coefficients_ =
-      ForEachRow(SizeOf(whole().output) / 2 * size_.pass_coefficients);
+      ForEachRow(OfTiles(SizeOf(whole().output) / 2 * size_.pass_coefficients));
   const Room<double> partial_sums_ = ForEachRow<double>(std::max(
-      {piece_tiles_ * TileSums(), start_ != nullptr ? 2 * ProjectionSums() : 0, SizeSums()}));
+      {is_small_ ? 0 : piece_tiles_ * TileSums(), start_ != nullptr ? 2 * ProjectionSums() : 0, SizeSums()}));
   const Room<double> sizes_ = ForEachRow<double>(1);
   const Room<double> elements_ =
-      ForEachRow<double>(adjoint_.probes().empty() ? 0 : adjoint_.probes().back().end);
-  const Room<double> gradients_ = ForEachRow<double>(adjoint_.gradients().end);
+      ForEachRow<double>(OfTiles(adjoint_.probes().empty() ? 0 : adjoint_.probes().back().end));
+  const Room<double> gradients_ = ForEachRow<double>(offsets_.end);
   const Room<double> projections_ = ForEachRow<double>(2);
 };
 

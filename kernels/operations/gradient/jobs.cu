@@ -8,7 +8,6 @@ KETSTREAM_GPU_JOB(SumCotangentSizes);
 KETSTREAM_GPU_JOB(ScaleCotangents);
 KETSTREAM_GPU_JOB(Observe);
 KETSTREAM_GPU_JOB(RowArithmetic);
-KETSTREAM_GPU_JOB(AddUpWeights);
 KETSTREAM_GPU_JOB(Project);
 KETSTREAM_GPU_JOB(WriteRowGradient);
 

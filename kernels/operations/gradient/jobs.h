@@ -104,25 +104,6 @@ struct RowArithmetic {
   }
 };
 
-// Adds row r's gradients of the weights to partial sum r % `in_row`, in the order of the rows. So
-// the totals don't depend on how the rows are grouped.
-struct AddUpWeights {
-  GradientGroup group;
-  int64_t first_row;
-  PartialSums partial_sums;
-
-  KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t reached = std::min(partial_sums.in_row, group.shape.rows);
-    const int64_t weight = i / reached;
-    double& total = partial_sums.At(0, (first_row + i % reached) % partial_sums.in_row, weight);
-    double sum = first_row + i % reached < partial_sums.in_row ? 0 : total;
-    for (int64_t row = i % reached; row < group.shape.rows; row += partial_sums.in_row)
-      sum += group.Row(row).gradients[group.adjoint.gradients.weights + weight] *
-             group.scales.Of(row, -1);
-    total = sum;
-  }
-};
-
 // The two sums that the derivative of psi = v / |v| needs, where v is a padded row. Output 0 is Re
 // <psi|lambda>. Output 1 is the norm, taken as Re <psi|v>, which squares nothing and so can't
 // overflow.

@@ -76,6 +76,18 @@ class Procedure {
     void WriteStates(std::byte* states, const Measure* on_chip = nullptr) {
       Add(procedure.backend_.WriteStates(plan, {Input(0), states, arrays.scratch, on_chip}));
     }
+    // Fills in the run's rows and scratch. Unless the run starts from final states, this first
+    // writes any amplitude start.
+    void RunSmall(SmallRun run) {
+      const std::optional<Plan> start = plan.Start();
+      if (start && !run.terms.empty()) {
+        Add(procedure.backend_.WriteStates(
+            *start, {Input(0), static_cast<std::byte*>(run.arrays.states), arrays.scratch}));
+      }
+      run.arrays.rows = Input(0);
+      run.scratch = arrays.scratch;
+      Add(procedure.backend_.RunSmall(plan, run));
+    }
 
     const Procedure& procedure;
     Plan plan;
@@ -122,6 +134,14 @@ class Procedure {
   }
   // The same for a procedure that calls Group::WriteStates.
   void LayOut(int64_t rows) { LayOut(rows, backend_.ScratchBytes(task_.plan.WithRows(rows))); }
+  // The same for one that calls Group::RunSmall too.
+  void LayOutSmall(int64_t rows, size_t terms) {
+    const Plan plan = task_.plan.WithRows(rows);
+    const std::optional<Plan> start = plan.Start();
+    const uint64_t of_start = start ? backend_.ScratchBytes(*start) : 0;
+    LayOut(rows, std::max(backend_.SmallScratchBytes(plan, terms),
+                          terms == 0 ? backend_.ScratchBytes(plan) : of_start));
+  }
 
   const Backend& backend() const { return backend_; }
   const Task& task() const { return task_; }

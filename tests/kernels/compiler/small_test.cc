@@ -24,18 +24,26 @@ TEST(SmallCircuitTest, KnowsWhichGatesDependOnTheRow) {
   builder.Rotate("X", {1}, builder.Of(Function::kSin, {builder.NewWeight()}));
   const SmallCircuit small = SmallOf(builder.circuit).value_or(SmallCircuit());
 
+  const kernels::circuit::SmallCode code = small.At(small.tables().data(), nullptr);
   std::vector<std::string> reads;
-  for (const SmallCircuit::Gate& gate : small.gates) {
-    const char* trained = gate.has_gradient ? "weights" : "nothing";
+  for (const auto& [gate, begin, end, is_gadget] : std::span(code.recipes, code.counts.recipes)) {
+    const char* trained =
+        gate.probe != kernels::circuit::SmallGate::kNoProbes ? "weights" : "nothing";
     reads.emplace_back(gate.depends_on_row ? "row" : trained);
   }
-  EXPECT_THAT(reads, ::testing::ElementsAre("row", "nothing", "nothing", "weights"));
-  EXPECT_EQ(small.start_gates, 2);
+  EXPECT_THAT(reads, ::testing::ElementsAre("row", "nothing", "weights"));
+  EXPECT_EQ(code.counts.start_gates, 2);
+}
+
+TEST(SmallCircuitTest, FlipsTakeNoSweepAndTwoMatricesShareOne) {
+  const auto counts = SmallOf(LayersCircuit(4, 3, "all")).value_or(SmallCircuit()).counts();
+  EXPECT_EQ(counts.start_sweeps, 2);
+  EXPECT_EQ(counts.sweeps, 6);
 }
 
 TEST(SmallCircuitTest, WideOrDeepCircuitIsLeftToTheTiles) {
-  EXPECT_TRUE(SmallOf(LayersCircuit(8, 20)));
-  EXPECT_FALSE(SmallOf(LayersCircuit(9, 1)));
+  EXPECT_TRUE(SmallOf(LayersCircuit(12, 20)));
+  EXPECT_FALSE(SmallOf(LayersCircuit(13, 1)));
   EXPECT_TRUE(SmallOf(LayersCircuit(2, 300)));
   EXPECT_FALSE(SmallOf(LayersCircuit(2, 600)));
 }

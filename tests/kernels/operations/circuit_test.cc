@@ -18,7 +18,8 @@ class CircuitTest : public KernelTest {
     }
   }
 };
-KETSTREAM_ON_BACKENDS(CircuitTest, "cpu", "cpu_tiles", "cuda", "cuda_48k");
+KETSTREAM_ON_BACKENDS(CircuitTest, "cpu_small", "cpu_tiles", "emulated_gpu", "cuda_small",
+                      "cuda_tiles", "cuda_48k");
 
 TEST_P(CircuitTest, RandomCircuitsWithinATile) {
   for (int qubits = 1; qubits <= 12; ++qubits) {

@@ -206,7 +206,8 @@ class TrainingTest : public KernelTest {
     Check(ProblemOf(BatchFor(circuit, {.rows = rows, .output = output}, random()), observables));
   }
 };
-KETSTREAM_ON_BACKENDS(TrainingTest, "cpu", "cpu_tiles", "cuda", "cuda_48k");
+KETSTREAM_ON_BACKENDS(TrainingTest, "cpu_small", "cpu_tiles", "emulated_gpu", "cuda_small",
+                      "cuda_tiles", "cuda_48k");
 
 TEST_P(TrainingTest, RandomCircuits) {
   for (int qubits = 1; qubits <= 15; ++qubits) {
@@ -223,7 +224,7 @@ TEST_P(TrainingTest, ResultsEqualThoseOfTheCpusTiles) {
   const std::unique_ptr<Backend> tiles = MakeBackend("cpu_tiles");
   for (int i = 0; i < 120; ++i) {
     const auto circuit =
-        RandomCircuit(1 + i % 10, static_cast<int>(Between(random(), 0, 60)), random());
+        RandomCircuit(1 + i % 13, static_cast<int>(Between(random(), 0, 60)), random());
     const Problem problem = ProblemOf(
         BatchFor(circuit, {.rows = static_cast<uint64_t>(Between(random(), 1, 14))}, random()),
         Between(random(), 0, 3));
