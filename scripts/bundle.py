@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from scripts.stage import ROOT, stage
+from scripts.stage import EMBEDDED, ROOT, stage
 
 BUNDLE = ROOT / "dist/bundle"
 MAX_MIB = 40
@@ -22,7 +22,7 @@ def pack_programs(build: Path, archive: Path) -> None:
         lzma.open(archive, "wb", filters=filters) as packed,
         tarfile.open(fileobj=packed, mode="w|") as tar,
     ):
-        stage(list((build / "bin").iterdir()), Path(folder))
+        stage(list((build / "bin").iterdir()), Path(folder), build / EMBEDDED)
         for name in ["bin", "lib"]:
             tar.add(Path(folder, name), name)
 
