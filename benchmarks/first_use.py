@@ -1,4 +1,4 @@
-"""A private server's start, and estimators that call a kernel often, beside Qiskit's own kernel."""
+"""The first call of "local", and estimators that call a kernel often, beside Qiskit's own kernel."""
 
 import time
 
@@ -33,7 +33,7 @@ def main():
         report(f"Pegasos, {kernel.__name__}", alone(pegasos_seconds, kernel))
     start = time.perf_counter()
     ketstream.Client("local").encode([1], "angle")
-    report("first state, from no server", time.perf_counter() - start)
+    report("first state, with loading the library", time.perf_counter() - start)
     report("Pegasos, Ketstream", pegasos_seconds(ketstream.qiskit.Kernel, server="local"))
     x = np.random.default_rng(0).uniform(size=(60, 4))
     ridge = make_pipeline(

@@ -35,10 +35,17 @@ def torch_step(values_of, rows, weights, device):
     return step
 
 
-def with_jax(rows, weights, _device):
+def jitted_step(loss, rows, weights):
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    run, arrays = jax.jit(jax.grad(loss, (0, 1))), jax.device_put((rows, weights))
+    return lambda: jax.block_until_ready(run(*arrays))
+
+
+def with_jax(rows, weights, _device):
+    import jax
+
     qubits = rows.shape[1]
 
     def loss_of(x, w):
@@ -47,9 +54,10 @@ def with_jax(rows, weights, _device):
         halves = [squares.reshape(1 << q, 2, -1).sum((0, 2)) for q in range(qubits)]
         return sum((zero - one) ** 2 for zero, one in halves)
 
-    run = jax.jit(jax.grad(lambda x, w: jax.vmap(loss_of, (0, None))(x, w).sum(), (0, 1)))
-    arrays = jax.device_put((rows, weights))
-    return len(rows), lambda: jax.block_until_ready(run(*arrays))
+    def loss(x, w):
+        return jax.vmap(loss_of, (0, None))(x, w).sum()
+
+    return len(rows), jitted_step(loss, rows, weights)
 
 
 def with_pennylane(rows, weights, device):
@@ -80,6 +88,27 @@ def with_ketstream(client, rows, weights, device):
     return len(rows), torch_step(values_of, rows, weights, device)
 
 
+def locally_in_torch(rows, weights, device):
+    return with_ketstream(ketstream.Client("local"), rows, weights, device)
+
+
+def locally_in_jax(rows, weights, _device):
+    import ketstream.jax
+
+    qubits, client = rows.shape[1], ketstream.Client("local")
+    circuit, observables = layers(qubits), [f"Z{q}" for q in range(qubits)]
+
+    def loss(x, w):
+        values = ketstream.jax.expect(client, x, circuit, observables=observables, weights=w)
+        return (values**2).sum()
+
+    return len(rows), jitted_step(loss, rows, weights)
+
+
+# Each has its target on a GPU at 10 qubits, as a multiple of JAX's speed.
+LOCAL = {'"local", PyTorch': (locally_in_torch, 3), '"local", jit': (locally_in_jax, 6)}
+
+
 def steps_of(make, device):
     """For each number of qubits, a step's milliseconds for all rows, and the rows' gradient."""
     results = {}
@@ -94,17 +123,26 @@ def steps_of(make, device):
 def main(peers):
     device = "cuda" if has_gpu() else "cpu"
     makers = {"jax": with_jax, "pennylane": with_pennylane}
-    theirs = {name: alone(steps_of, makers[name], device) for name in peers}
+    steps = {name: alone(steps_of, makers[name], device) for name in peers}
+    steps |= {name: alone(steps_of, make, device) for name, (make, _) in LOCAL.items()}
     with LocalServer() as server, ketstream.Client(server.unix) as client:
-        print(f"{client.describe().devices[0].model}\nqubits {'':10}{'ms':>10}{'x slower':>10}")
-        ours = steps_of(functools.partial(with_ketstream, client), device)
+        print(f"{client.describe().devices[0].model}\nqubits {'':20}{'ms':>10}")
+        ours = steps["a server, PyTorch"] = steps_of(
+            functools.partial(with_ketstream, client), device
+        )
         held = server.metric("memory_bytes", space="device" if device == "cuda" else "host")
-    for qubits, (own, expected) in ours.items():
-        for name, results in {"Ketstream": ours, **theirs}.items():
+    for qubits, (_, expected) in ours.items():
+        for name, results in steps.items():
             milliseconds, gradient = results[qubits]
             # lightning.qubit's gradient is good to only about 1e-7.
             assert np.abs(gradient - expected[: len(gradient)]).max() < 1e-6
-            print(f"{qubits:6} {name:10}{milliseconds:10.2f}{milliseconds / own:10.2f}")
+            line = f"{qubits:6} {name:20}{milliseconds:10.2f}"
+            if "jax" in steps and name not in peers:
+                ratio = steps["jax"][qubits][0] / milliseconds
+                line += f"{ratio:8.2f} x jax"
+                if name in LOCAL and (device, qubits) == ("cuda", 10):
+                    line += f", target {LOCAL[name][1]}{' MISSED' * (ratio < LOCAL[name][1])}"
+            print(line)
     print(f"The server holds {held / 2**20:.0f} MiB after the last.")
 
 

@@ -31,19 +31,20 @@ WORKLOADS = {
     "wide array": ("amplitude", 16, 1 << 16, 20, "whole"),
     "file": ("amplitude", 10, 1024, 200, "file"),
 }
-# A line's title, its workload, Ketstream's way, and the target as a multiple of QDP's speed.
+# A line's title, its workload, Ketstream's way, and the targets for "local" and for the service as
+# multiples of QDP's speed.
 LINES = [
-    ("amplitude, 10 qubits, stream with prefetch 4", "loader", "short_stream", 1.5),
-    ("  with the default prefetch", "loader", "stream", 1.5),
-    ("  from slices of client.empty", "loader", "in_place", 3),
-    ("  encode for each batch", "loader", "each", 0.8),
-    ("  stream of rows already on the GPU", "on the GPU", "stream", 1),
-    ("angle, 10 qubits, stream", "angle", "stream", 1),
-    ("  encode for each batch", "angle", "each", 0.35),
-    ("iqp, 16 qubits, encode for each batch", "iqp", "each", 4),
-    ("amplitude, 10 qubits, one array of 12,800 rows", "array", "each", 2),
-    ("amplitude, 16 qubits, one array of 1,280 rows", "wide array", "each", 2),
-    ("amplitude, 10 qubits, a Parquet file", "file", "from_file", 1),
+    ("amplitude, 10 qubits, stream with prefetch 4", "loader", "short_stream", 1, 1.5),
+    ("  with the default prefetch", "loader", "stream", 1, 1.5),
+    ("  from slices of client.empty", "loader", "in_place", 1, 3),
+    ("  encode for each batch", "loader", "each", 1, 0.8),
+    ("  stream of rows already on the GPU", "on the GPU", "stream", 1, 1),
+    ("angle, 10 qubits, stream", "angle", "stream", 1, 1),
+    ("  encode for each batch", "angle", "each", 1.5, 0.35),
+    ("iqp, 16 qubits, encode for each batch", "iqp", "each", 4, 4),
+    ("amplitude, 10 qubits, one array of 12,800 rows", "array", "each", 1, 2),
+    ("amplitude, 16 qubits, one array of 1,280 rows", "wide array", "each", 1, 2),
+    ("amplitude, 10 qubits, a Parquet file", "file", "from_file", 1, 1),
 ]
 TRAINED_ON = ["loader", "iqp"]
 
@@ -159,33 +160,45 @@ def check(ways, file):
     """Compares every state with QDP's. Its Parquet reader is wrong from row 1,600 on, so a file's
     are compared with those of the same rows as an array."""
     qdp = Qdp()
-    for title, workload, way, _ in LINES:
+    for title, workload, way, *_ in LINES:
         theirs = qdp.states(*work_of("array" if workload == "file" else workload, file))
         ours = getattr(ways, way)(*work_of(workload, file))
         for expected, found in zip(theirs(), ours(), strict=True):
             difference = torch.from_dlpack(expected) - torch.from_dlpack(found)
             assert difference.abs().max() <= 1e-12, title
-    print("Every state equals QDP's.")
+
+
+def time_ours(address, file):
+    """The seconds for each line, and for each training loop with its last loss."""
+    with ketstream.Client(address) as client:
+        ways = Ways(client)
+        lines = [
+            pass_seconds(getattr(ways, way)(*work_of(each, file))) for _, each, way, *_ in LINES
+        ]
+        epochs = {each: epoch_seconds(each, ways.feed) for each in TRAINED_ON}
+        check(ways, file)
+    return lines, epochs
 
 
 def main(file):
     pq.write_table(
         pa.table({"rows": pa.FixedSizeListArray.from_arrays(rows_of("file").ravel(), 1024)}), file
     )
-    passes, epochs = alone(time_qdp, file)
-    heading = f"{torch.cuda.get_device_name()}, vectors a second"
-    print(f"{heading:62}{'QDP':>12}{'Ketstream':>12}{'ratio':>8}{'target':>8}")
-    with LocalServer("--devices=0") as server, ketstream.Client(server.unix) as client:
-        ways = Ways(client)
-        for title, workload, way, target in LINES:
-            ours = pass_seconds(getattr(ways, way)(*work_of(workload, file)))
-            report(title, workload, passes[workload], ours, target)
-        for workload, (theirs, their_loss) in epochs.items():
-            ours, loss = epoch_seconds(workload, ways.feed)
+    passes, their_epochs = alone(time_qdp, file)
+    hosts = {'"local"': alone(time_ours, "local", file)}
+    with LocalServer("--devices=0") as server:
+        hosts["the service"] = alone(time_ours, server.unix, file)
+    for column, (host, (lines, epochs)) in enumerate(hosts.items()):
+        heading = f"{torch.cuda.get_device_name()}, {host}, vectors a second"
+        print(f"{heading:62}{'QDP':>12}{'Ketstream':>12}{'ratio':>8}{'target':>8}")
+        for (title, workload, _, *targets), ours in zip(LINES, lines, strict=True):
+            report(title, workload, passes[workload], ours, targets[column])
+        for workload, (theirs, their_loss) in their_epochs.items():
+            ours, loss = epochs[workload]
             assert abs(loss - their_loss) <= 1e-3 * loss
             title = "a training loop on {} states of {} qubits".format(*WORKLOADS[workload])
-            report(title, workload, theirs, ours)
-        check(ways, file)
+            report(title, workload, theirs, ours, 1)
+    print("Every state equals QDP's.")
 
 
 if __name__ == "__main__":
