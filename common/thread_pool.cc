@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "common/spin.h"
+#include "common/start_thread.h"
 
 namespace ketstream {
 namespace {
@@ -32,8 +33,10 @@ struct ThreadPool::Loop {
 };
 
 void ThreadPool::StartHelpers(int64_t count) {
+  // A thread that had started and then found no room here could never be joined.
+  helpers_.reserve(threads_);
   try {
-    while (std::ssize(helpers_) < count) helpers_.emplace_back(&ThreadPool::Help, this);
+    while (std::ssize(helpers_) < count) helpers_.push_back(StartThread([this] { Help(); }));
   } catch (const std::system_error&) {
     return;  // No result depends on the number of threads.
   }

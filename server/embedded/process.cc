@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/error.h"
+#include "common/start_thread.h"
 
 namespace ketstream::embedded {
 
@@ -55,6 +56,7 @@ void StopAtExit() {
 }  // namespace
 
 absl::StatusOr<KetstreamLimits> OpenHost() {
+  AllocateThreadLocals();
   if (const Process* own = OwnProcess()) return own->limits;
   const Process* parent = latest;
   ABSL_ASSIGN_OR_RETURN(const Options options, ReadOptions());

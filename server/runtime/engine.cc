@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/error.h"
+#include "common/start_thread.h"
 
 namespace ketstream::server {
 namespace {
@@ -28,12 +29,14 @@ void Enqueue(FairQueue& queue, Submission submission, bool has_started) {
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Device> device,
                                                        EngineOptions options) {
   auto engine = absl::WrapUnique(new Engine(std::move(device), std::move(options)));
+  engine->threads_.reserve(size_t{2} * engine->info().workers);
   for (FairQueue* queue : {&engine->short_, &engine->long_}) {
     for (int i = 0; i < engine->info().workers; ++i) {
       ABSL_ASSIGN_OR_RETURN(auto worker, engine->device_->OpenWorker(queue == &engine->short_));
-      engine->threads_.emplace_back([self = engine.get(), queue, worker = std::move(worker)] {
-        self->Serve(*queue, *worker);
-      });
+      engine->threads_.push_back(
+          StartThread([self = engine.get(), queue, worker = std::move(worker)] {
+            self->Serve(*queue, *worker);
+          }));
     }
   }
   return engine;

@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "common/error.h"
+#include "common/start_thread.h"
 
 namespace ketstream::server {
 namespace {
@@ -20,8 +21,8 @@ constexpr uint64_t kQuickBytes = uint64_t{4} << 20U;
 MemoryPool::MemoryPool(Device& device, const Limits& limits)
     : device_(device), limits_(limits), budget_(limits) {
   absl::Cleanup unless_both_start = [this] { Stop(); };
-  slow_thread_ = std::jthread([this] { Serve(slow_); });
-  quick_thread_ = std::jthread([this] { Serve(quick_); });
+  slow_thread_ = StartThread([this] { Serve(slow_); });
+  quick_thread_ = StartThread([this] { Serve(quick_); });
   std::move(unless_both_start).Cancel();
 }
 
