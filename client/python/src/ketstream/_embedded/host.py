@@ -1,7 +1,6 @@
 """The runtime in this process as the host of a client's calls."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -35,8 +34,9 @@ class EmbeddedHost(Host):
     def __init__(self, settings: Settings) -> None:
         self.is_closed = self._is_open = False
         self.threads = Threads(settings.copy_threads)
-        # Those that have given a batch to an engine's threads.
-        self.transports: weakref.WeakSet[Transport] = weakref.WeakSet()
+        # Those that have given a batch to an engine's threads, until they are closed. A WeakSet
+        # would run Python code when one is dropped, and could swallow a Ctrl-C there.
+        self.transports: set[Transport] = set()
         # By the `gpu` and `engine` that have been found to go together.
         self._memories: dict[tuple[int, str], GpuMemory] = {}
 
@@ -104,7 +104,7 @@ class EmbeddedHost(Host):
 
     def close(self) -> None:
         self.is_closed = True
-        for transport in list(self.transports):
+        for transport in self.transports.copy():
             transport.close()
         self.threads = Threads(1)  # The old ones end once no call has them.
 

@@ -121,6 +121,7 @@ class EmbeddedMatrix(EmbeddedTransport, MatrixTransport):
 
     def close(self) -> None:
         self._is_closed = True
+        self._host.transports.discard(self)
         reference = [self._reference] if self._reference else []
         discard([*self._running.copy().values(), *reference], waits=self._has_written_in_place)
 

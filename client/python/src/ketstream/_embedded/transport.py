@@ -117,6 +117,7 @@ class EmbeddedTransport(Transport):
 
     def close(self) -> None:
         self._is_closed = True
+        self._host.transports.discard(self)
         if self._running:
             discard(self._running.copy().values(), waits=False)
 

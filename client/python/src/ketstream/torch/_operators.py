@@ -103,6 +103,7 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
             return compute(text, rows, against, weights, list(rest))
 
     @staticmethod
+    @never_compiled
     def backward(context: Any, cotangents: Any) -> tuple[Any, ...]:
         check_cotangents(cotangents)
         rows, against, weights, *constants = context.saved_tensors
