@@ -1,4 +1,4 @@
-"""The first call of "local", and estimators that call a kernel often, beside Qiskit's own kernel."""
+"""The first call of "local", and estimators that call a kernel often, beside Qiskit's kernels."""
 
 import time
 

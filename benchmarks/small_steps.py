@@ -17,8 +17,8 @@ from benchmarks.circuits import pennylane_gates
 from benchmarks.timing import alone, best_seconds
 from tests.conftest import has_gpu
 
-# default.qubit keeps a state for each gate, so it gets at most this many amplitudes in all. Its time
-# for more rows is scaled up from those.
+# default.qubit keeps a state for each gate, so it gets at most this many amplitudes in all. Its
+# time for more rows is scaled up from those.
 MOST_PEER_AMPLITUDES = {"cpu": 1 << 16, "cuda": 1 << 22}
 TURNS, TURN_SECONDS = 5, 0.02
 

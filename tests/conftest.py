@@ -42,6 +42,13 @@ def client(server):
         yield connected
 
 
+@pytest.fixture(params=["local", "server"])
+def either(request, server):
+    """A client of each host. "local" chooses its engine by itself, or by where the arrays are."""
+    with ketstream.Client("local" if request.param == "local" else server.tcp) as connected:
+        yield connected
+
+
 @pytest.fixture(autouse=True)
 def _drop_the_estimators_clients():
     """They would keep workspaces on the shared server, which other tests count."""

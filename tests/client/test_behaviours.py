@@ -1,10 +1,13 @@
 """What both clients must do alike, over TCP and over a Unix socket.
 
+The tests that take `hosted` are those that need no network, and run against "local" too.
+
 test_replicas.py has the same for failing over.
 """
 
 import contextlib
 import functools
+import itertools
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +19,7 @@ import ketstream
 from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers
-from tests.support.clients import LANGUAGES, client_in
+from tests.support.clients import LANGUAGES, EmbeddedClient, client_in
 from tests.support.relay import mock_server, relay, server_that_fails
 from tests.support.tools import free_port
 from tests.support.wire import MIB, Call, Workspace, eventually, method
@@ -43,6 +46,23 @@ def serve(address):
 @pytest.fixture
 def connect(language, address):
     return functools.partial(client_in, language, address)
+
+
+@pytest.fixture(params=[*map(" ".join, itertools.product(LANGUAGES, ["tcp", "unix"])), "local"])
+def hosted(request):
+    """Takes a host's flags and a client's options. Gives the client, and a test of idleness."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, **options):
+            if request.param == "local":
+                client = stack.enter_context(contextlib.closing(EmbeddedClient(flags, **options)))
+                return client, client.is_idle
+            language, route = request.param.split()
+            server = stack.enter_context(LocalServer(*flags))
+            client = stack.enter_context(client_in(language, getattr(server, route), **options))
+            return client, lambda: server.metric("streams") == 0
+
+        yield start
 
 
 def place_for(device):
@@ -156,17 +176,43 @@ def test_large_input_survives_a_restart_halfway(serve, connect, device):
             assert second.metric("encoded_batches_total") > 0
 
 
-def test_input_is_split_to_the_servers_limits_and_errors_keep_its_rows(serve, connect, device):
+def test_input_is_split_to_the_hosts_limits_and_errors_keep_its_rows(hosted, device):
     flags = [f"--devices={device}", "--max_rows=100", "--batch_memory=1MiB"]
-    with serve(*flags), connect(device=place_for(device)) as client:
-        for action in [client.encode, client.gram]:
-            action(0)
-            action(1001)
-            action(300, qubits=12)
-            with pytest.raises(ketstream.InvalidInput, match="row 777, column 0: -1") as refused:
-                action(1001, bad=777)
-            assert refused.value.cause == "bad_basis_value"
-            action()
+    client, _ = hosted(*flags, device=place_for(device))
+    for action in [client.encode, client.gram]:
+        action(0)
+        action(1001)
+        action(300, qubits=12)
+        with pytest.raises(ketstream.InvalidInput, match="row 777, column 0: -1") as refused:
+            action(1001, bad=777)
+        assert refused.value.cause == "bad_basis_value"
+        action()
+
+
+def test_streams_keep_their_order_between_other_calls_and_stop_when_dropped(hosted, device):
+    client, is_idle = hosted(f"--devices={device}", device=place_for(device))
+    for _ in range(5):
+        client.take(70)
+        use(client)
+        client.take(70)
+        client.drop()
+    assert eventually(is_idle)
+
+
+def test_host_stops_work_that_timed_out_or_refuses_work_too_large_and_goes_on(
+    hosted, device, tmp_path
+):
+    layers(20, 12).save(file := tmp_path / "circuit.json")
+    client, is_idle = hosted(f"--devices={device}", circuit=file, weights=480)
+    client.weighted(0)
+    with pytest.raises(ketstream.Timeout):
+        client.weighted(50_000, timeout=0.3)
+    assert eventually(is_idle)
+    client.weighted(1)
+    with pytest.raises(ketstream.TooLarge) as refused:
+        client.encode(1 << 16, qubits=30)
+    assert refused.value.cause == "too_large"
+    use(client)
 
 
 def test_timeouts_lose_nothing(serve, connect, address):

@@ -5,7 +5,11 @@ Every method checks its results, and raises the Python client's errors.
 
 import contextlib
 import itertools
+import multiprocessing
+import os
 import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -23,6 +27,41 @@ def client_in(language, address, **options):
     """
     kind = PythonClient if language == "python" else CppClient
     return contextlib.closing(kind(address, **options))
+
+
+class EmbeddedClient:
+    """A PythonClient of "local", in a process of its own that has the flags in its environment."""
+
+    def __init__(self, flags, **options):
+        pairs = (flag.removeprefix("--").split("=") for flag in flags)
+        variables = {f"KETSTREAM_{name.upper()}": value for name, value in pairs}
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process.submit(_open_here, variables, options).result()
+
+    def __getattr__(self, name):
+        return lambda *arguments, **options: self._process.submit(
+            _call_here, name, arguments, options
+        ).result()
+
+    def is_idle(self):
+        before = self._process.submit(time.process_time).result()
+        time.sleep(0.2)
+        return self._process.submit(time.process_time).result() - before < 0.05
+
+    def close(self):
+        self._process.shutdown()
+
+
+_here = []
+
+
+def _open_here(variables, options):
+    os.environ.update(variables)
+    _here.append(PythonClient("local", **options))
+
+
+def _call_here(name, arguments, options):
+    getattr(_here[0], name)(*arguments, **options)
 
 
 def _indices(count, qubits, bad):

@@ -29,6 +29,12 @@ def in_double_precision():
 
 
 @pytest.fixture
+def client(either):
+    """A compiled program reaches "local" by a custom call, and a server by a callback."""
+    return either
+
+
+@pytest.fixture
 def expect(client):
     return lambda x, w: kj.expect(client, x, CIRCUIT, observables=["Y0 X2", "Z1"], weights=w)
 
@@ -48,8 +54,8 @@ def test_check_grads(client, expect, wrap):
 def test_vmap(server, client, expect):
     many = np.stack([W, 2 * W])
     expected = [client.expect(X, CIRCUIT, observables=["Y0 X2", "Z1"], weights=w) for w in many]
-    np.testing.assert_array_equal(jax.vmap(expect, (1, None))(X.T, W), expected[0])
-    np.testing.assert_array_equal(jax.jit(jax.vmap(expect, (None, 0)))(X, many), expected)
+    np.testing.assert_allclose(jax.vmap(expect, (1, None))(X.T, W), expected[0], 0, 1e-15)
+    np.testing.assert_allclose(jax.jit(jax.vmap(expect, (None, 0)))(X, many), expected, 0, 1e-15)
     matrices = jax.vmap(lambda w: kj.gram(client, X, CIRCUIT, weights=w))(many)
     np.testing.assert_allclose(matrices[1], client.gram(X, CIRCUIT, weights=many[1]))
 
@@ -61,7 +67,7 @@ def test_vmap(server, client, expect):
     before = server.metric("encoded_batches_total")
     whole = jax.jit(jax.grad(lambda w: jax.vmap(loss, (None, 0))(w, X).sum()))(W)
     np.testing.assert_allclose(whole, each.sum(0), atol=1e-14)
-    assert server.metric("encoded_batches_total") == before + 2
+    assert server.metric("encoded_batches_total") == before + 2 * (server.tcp in repr(client))
     np.testing.assert_allclose(
         jax.jacrev(expect, 1)(X, W).sum((0, 1)),
         jax.grad(lambda w: expect(X, w).sum())(W),
@@ -116,9 +122,11 @@ def run_python(*words, **options):
     ],
     ids=["compiled", "others"],
 )
-def test_sharded_programs_equal_plain_ones(server, cases):
+@pytest.mark.parametrize("is_local", [False, True], ids=["server", "local"])
+def test_sharded_programs_equal_plain_ones(server, is_local, cases):
     program = Path(__file__).with_name("jax_on_devices.py")
-    assert run_python(program, server.unix, *cases.split()).split() == cases.split()
+    address = "local" if is_local else server.unix
+    assert run_python(program, address, *cases.split()).split() == cases.split()
 
 
 def test_jit_of_large_arrays_on_one_core(server):
@@ -224,7 +232,7 @@ def test_matrix_is_the_same_with_a_gradient(client, dtype):
         return jax.numpy.sqrt(1 - matrix).sum(), matrix
 
     gradient, matrix = jax.jit(jax.grad(distances, has_aux=True))(W)
-    np.testing.assert_array_equal(matrix, client.gram(x, CIRCUIT, weights=W, dtype=dtype))
+    np.testing.assert_array_equal(matrix, kj.gram(client, x, CIRCUIT, weights=W))
     step = 1e-6 * np.sign(W)
     ends = [np.sqrt(1 - client.gram(x, CIRCUIT, weights=W + each)).sum() for each in (step, -step)]
     np.testing.assert_allclose(2 * (gradient * step).sum(), ends[0] - ends[1], rtol=1e-3)

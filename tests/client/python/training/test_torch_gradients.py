@@ -15,11 +15,15 @@ kt = importlib.import_module("ketstream.torch")
 CIRCUIT = layers(3, 1)
 
 
-@pytest.fixture(params=["host", "shared", pytest.param("cuda", marks=pytest.mark.gpu)])
+ON_A_GPU = [pytest.param(each, marks=pytest.mark.gpu) for each in ("cuda", "local, cuda")]
+
+
+@pytest.fixture(params=["host", "shared", "local", *ON_A_GPU])
 def route(request, server):
     """A client and the tensors' device. For the CPU engine, a GPU's go through the host."""
-    with ketstream.Client(server.tcp if request.param == "host" else server.unix) as client:
-        yield client, "cuda" if request.param == "cuda" else "cpu"
+    addresses = {"host": server.tcp, "shared": server.unix, "cuda": server.unix}
+    with ketstream.Client(addresses.get(request.param, "local")) as client:
+        yield client, "cuda" if "cuda" in request.param else "cpu"
 
 
 def leaves(device, *shapes, dtype=torch.float64):

@@ -28,12 +28,6 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.fixture(params=["local", "server"])
-def either(request, server):
-    with ketstream.Client("local" if request.param == "local" else server.tcp) as connected:
-        yield connected
-
-
 @pytest.fixture
 def place(device):
     return "cpu" if device == "cpu" else "cuda"
