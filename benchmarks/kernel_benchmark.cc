@@ -197,7 +197,7 @@ void AddCircuits() {
   for (const ScalarType output : {ScalarType::kComplex128, ScalarType::kComplex64}) {
     const double share = output == ScalarType::kComplex64 ? 0.65 : 1;
     for (const auto& [qubits, target] :
-         {std::pair(4, 0.0), {8, 0}, {10, 1.6}, {12, 2}, {16, 3}, {20, 3.8}, {24, 0}}) {
+         {std::pair(4, 1.5), {8, 0}, {10, 1.6}, {12, 2}, {16, 3}, {20, 3.8}, {24, 0}}) {
       AddCircuit("reference", LayersCircuit(qubits, 4), output, share * target);
     }
     for (const int qubits : {10, 16, 20}) {

@@ -13,11 +13,9 @@ struct TileWork {
     const auto* family = std::get_if<Interpreted>(&program.family);
     const circuit::Compiled& tiles =
         family != nullptr ? *family->compiled : program.adjoint->inverse();
-    const auto passes = static_cast<double>(tiles.passes().size());
-    return {passes, passes * tiles.size().pass_gates};
+    return {static_cast<double>(tiles.passes().size()) * tiles.size().pass_gates};
   }
 
-  double passes;
   // For each amplitude, in units of one dense gate.
   double gates;
 };

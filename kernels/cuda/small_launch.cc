@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "kernels/compiler/small.h"
 
@@ -13,13 +12,16 @@ using Result = SmallRun::Result;
 
 // About how much shared memory a thread gets. With more, too few threads fit a multiprocessor to
 // hide each other's waits. With less, they spend more of their time on reading the tables.
-const uint32_t kThreadBytes = getenv("TUNE_F") ? atoi(getenv("TUNE_F")) : 256;
-const uint32_t kThreadBytesForGradients = getenv("TUNE_G") ? atoi(getenv("TUNE_G")) : 512;
+// Wider circuits come here only for small batches, where more threads for a row end sooner.
+constexpr uint32_t ThreadBytes(int qubits, bool has_gradients) {
+  return (qubits <= 8 ? 256 : 128) * (has_gradients ? 2 : 1);
+}
 
 // `real` is the size of an amplitude's parts.
 SmallLayout LayoutOf(const circuit::SmallCounts& counts, int qubits, Result result, uint32_t real,
                      int team_bits, int row_bits) {
-  SmallLayout layout = {team_bits, row_bits, std::max(row_bits, team_bits - SmallLayout::kWarpBits)};
+  SmallLayout layout = {team_bits, row_bits,
+                        std::max(row_bits, team_bits - SmallLayout::kWarpBits)};
   const auto add = [&](uint32_t bytes) {
     return std::exchange(layout.bytes, layout.bytes + RoundUp(bytes, 16));
   };
@@ -32,7 +34,8 @@ SmallLayout LayoutOf(const circuit::SmallCounts& counts, int qubits, Result resu
   if (result == Result::kGradients) layout.cotangents = add(2 * real << qubits << row_bits);
   layout.row_coefficients = add(2 * real * counts.row_coefficients << row_bits);
   layout.values = add(sizeof(double) * counts.values << row_bits);
-  if (result == Result::kExpectations) layout.expectations = add(4 * sizeof(double) << layout.partial_bits);
+  if (result == Result::kExpectations)
+    layout.expectations = add(4 * sizeof(double) << layout.partial_bits);
   if (result != Result::kGradients) return layout;
   layout.probes = add(real * counts.probes << layout.partial_bits);
   layout.gradients = add(sizeof(double) * (counts.factors + counts.values) << row_bits);
@@ -48,7 +51,7 @@ SmallLayout SmallLayout::For(const Plan& plan, Result result) {
   // Single precision gets the same team, since it has as many instructions to share out.
   const SmallLayout one_row = LayoutOf(counts, qubits, result, sizeof(double), 0, 0);
   const uint32_t threads =
-      CeilDiv(one_row.bytes - one_row.states, has_gradients ? kThreadBytesForGradients : kThreadBytes);
+      CeilDiv(one_row.bytes - one_row.states, ThreadBytes(qubits, has_gradients));
   // The nearest power of two.
   const int team_bits = std::min<int>(std::bit_width(threads * 3 / 4), MostTeamBits(has_gradients));
   return LayoutOf(counts, qubits, result, SizeOf(plan.shape.output) / 2, team_bits,
