@@ -17,7 +17,7 @@ def add_server(repository: Path, build_data: dict[str, Any]) -> None:
     command = ["bash", "dev", "--environment=default", "stage", str(folder), architectures, "wheel"]
     subprocess.run(command, check=True, cwd=repository)
     (folder / "__init__.py").write_text(
-        '"""Holds the server for `ketstream serve`, and the library behind the address `local`."""\n'
+        '"""Holds the server for `ketstream serve`, and its engines as a library."""\n'
     )
     build_data["force_include"][str(folder)] = folder.name
     # The toolchain's glibc is 2.28, and every other library is in the folder.

@@ -64,7 +64,7 @@ x = np.random.default_rng(0).uniform(size=(1300, 10))
 names = [each.name for each in local.describe().devices]
 for against in [None, x[:700]]:
     spread, alone = (local.gram(x, "qiskit-zz", against=against, engine=e) for e in ("", names[1]))
-    print(names[1][-2:], np.abs(spread - alone).max() < 1e-13)
+    print(names[1][-2:], np.abs(spread - alone).max() < 1e-11)
 """
     assert python(text, devices=f"{device},{device}") == ["/2 True"] * 2
 

@@ -149,7 +149,7 @@ def test_closing_a_client_cancels_its_streams_and_spares_other_clients(local, wh
 
     closing = ketstream.Client("local")
     (thread := threading.Thread(target=take)).start()
-    has_started.wait()
+    assert has_started.wait(60)
     closing.close()
     thread.join()
     assert errors == ["cancelled"]
