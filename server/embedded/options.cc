@@ -73,6 +73,10 @@ absl::StatusOr<Options> ReadOptions() {
     fleet.cpu_threads = std::max(AllowedThreads() / std::max(engines, 1), 1);
   }
   fleet.hardware.open_cpu = [](int threads) { return server::OpenCpuWith(threads, 1); };
+  // More threads than this copy no faster.
+  fleet.hardware.open_gpu = [threads = std::min((AllowedThreads() + 1) / 2, 8)](int ordinal) {
+    return server::OpenGpuWith(ordinal, threads);
+  };
   return Options{std::move(fleet), programs};
 }
 

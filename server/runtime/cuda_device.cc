@@ -18,12 +18,14 @@ namespace {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info, kernels::cuda::Backend backend)
+  CudaDevice(const CudaDriver& driver, int ordinal, DeviceInfo info, kernels::cuda::Backend backend,
+             int copy_threads)
       : driver_(driver),
         ordinal_(ordinal),
         info_(std::move(info)),
         backend_(std::move(backend)),
-        guests_(ordinal) {}
+        copiers_(copy_threads),
+        guests_(ordinal, &copiers_) {}
 
   const DeviceInfo& info() const override { return info_; }
   const kernels::Backend& backend() const override { return backend_; }
@@ -56,7 +58,7 @@ class CudaDevice : public Device {
 
   absl::StatusOr<std::unique_ptr<Worker>> OpenWorker(bool urgent) override {
     const CudaScope scope(ordinal_);
-    return OpenCudaWorker(ordinal_, urgent);
+    return OpenCudaWorker(ordinal_, urgent, &copiers_);
   }
 
   absl::Status RunAsGuest(Step& step, Guest guest) override {
@@ -135,6 +137,7 @@ class CudaDevice : public Device {
   int ordinal_;
   DeviceInfo info_;
   kernels::cuda::Backend backend_;
+  ThreadPool copiers_;
   CudaGuests guests_;
 };
 
@@ -190,7 +193,7 @@ absl::StatusOr<DeviceInfo> DescribeGpu(int ordinal) {
                     .workers = 3};
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
+absl::StatusOr<std::unique_ptr<Device>> OpenGpuWith(int ordinal, int copy_threads) {
   ABSL_ASSIGN_OR_RETURN(auto info, DescribeGpu(ordinal));
   ABSL_ASSIGN_OR_RETURN(auto driver, CudaDriver::Get());
   const CudaScope scope(ordinal);
@@ -205,7 +208,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
   }
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemGetInfo(&info.free_device_bytes, &info.total_device_bytes),
                                   "cudaMemGetInfo"));
-  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *backend);
+  return std::make_unique<CudaDevice>(*driver, ordinal, std::move(info), *backend, copy_threads);
 }
 
 }  // namespace ketstream::server

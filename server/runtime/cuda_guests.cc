@@ -4,12 +4,14 @@
 #include "absl/status/status_macros.h"
 #include "common/error.h"
 #include "server/runtime/cuda_scope.h"
+#include "server/runtime/cuda_staging.h"
 #include "server/runtime/cuda_worker.h"
 
 namespace ketstream::server {
 
 class CudaGuests::Lane {
  public:
+  explicit Lane(ThreadPool* copiers) : staging_(copiers) {}
   ~Lane() {
     if (own_stream_ != nullptr) CudaWarn(cudaStreamDestroy(own_stream_), "cudaStreamDestroy");
     CudaWarn(cudaFree(faults_), "cudaFree");
@@ -53,7 +55,9 @@ class CudaGuests::Lane {
   }
 
  private:
-  absl::Status Transfer(const Copy& copy, cudaMemcpyKind kind) const {
+  absl::Status Transfer(const Copy& copy, cudaMemcpyKind kind) {
+    if (staging_.Takes(kind == cudaMemcpyHostToDevice ? copy.from : copy.to, copy.bytes))
+      return staging_.Transfer(copy, kind, context_.stream);
     return CudaStatus(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, kind, context_.stream),
                       "cudaMemcpyAsync");
   }
@@ -65,13 +69,14 @@ class CudaGuests::Lane {
     return CudaStatus(cudaStreamSynchronize(own_stream_), "cudaStreamSynchronize");
   }
 
+  CudaStaging staging_;
   cudaStream_t own_stream_ = nullptr;
   kernels::Fault* faults_ = nullptr;
   uint32_t* raised_ = nullptr;
   kernels::cuda::Context context_;
 };
 
-CudaGuests::CudaGuests(int ordinal) : ordinal_(ordinal) {}
+CudaGuests::CudaGuests(int ordinal, ThreadPool* copiers) : ordinal_(ordinal), copiers_(copiers) {}
 
 CudaGuests::~CudaGuests() {
   for (const Running& each : running_) spare_events_.push_back(each.end);
@@ -112,7 +117,7 @@ absl::StatusOr<std::unique_ptr<CudaGuests::Lane>> CudaGuests::TakeLane() {
   // So that giving a lane back allocates nothing.
   idle_lanes_.reserve(idle_lanes_.capacity() + 1);
   lock.Release();
-  auto lane = std::make_unique<Lane>();
+  auto lane = std::make_unique<Lane>(copiers_);
   ABSL_RETURN_IF_ERROR(lane->Open());
   return lane;
 }

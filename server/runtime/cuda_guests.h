@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "common/thread_pool.h"
 #include "kernels/cuda/backend.h"
 #include "server/runtime/device.h"
 
@@ -17,7 +18,8 @@ namespace ketstream::server {
 // Thread-safe.
 class CudaGuests {
  public:
-  explicit CudaGuests(int ordinal);
+  // `copiers` are for CudaStaging.
+  CudaGuests(int ordinal, ThreadPool* copiers);
   ~CudaGuests();
 
   // As Device::RunAsGuest.
@@ -38,6 +40,7 @@ class CudaGuests {
   void DropFinished();
 
   const int ordinal_;
+  ThreadPool* const copiers_;
   absl::Mutex mutex_;
   std::vector<std::unique_ptr<Lane>> idle_lanes_ ABSL_GUARDED_BY(mutex_);
   std::deque<Running> running_ ABSL_GUARDED_BY(mutex_);

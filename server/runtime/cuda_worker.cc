@@ -10,6 +10,7 @@
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/status.h"
 #include "server/runtime/cuda_scope.h"
+#include "server/runtime/cuda_staging.h"
 
 namespace ketstream::server {
 namespace {
@@ -25,7 +26,7 @@ using Range = nvtx3::scoped_range_in<Nvtx>;
 // kernel waits for a time slice, and a copy between two kernels would cost one more.
 class CudaWorker : public Worker {
  public:
-  explicit CudaWorker(int ordinal) : ordinal_(ordinal) {}
+  CudaWorker(int ordinal, ThreadPool* copiers) : ordinal_(ordinal), staging_(copiers) {}
 
   ~CudaWorker() override {
     CudaWarn(cudaSetDevice(ordinal_), "cudaSetDevice");
@@ -97,6 +98,8 @@ class CudaWorker : public Worker {
       return CudaStatus(cudaEventRecord(end, stream_), "cudaEventRecord");
     };
     ABSL_RETURN_IF_ERROR(stage("copy in", events_[0], &Step::copies_in, [&](const Copy& copy) {
+      if (staging_.Takes(copy.from, copy.bytes))
+        return staging_.Transfer(copy, cudaMemcpyHostToDevice, stream_);
       return Transfer(copy.to, copy.from, copy.bytes, cudaMemcpyHostToDevice);
     }));
     ABSL_RETURN_IF_ERROR(
@@ -104,6 +107,8 @@ class CudaWorker : public Worker {
           return stretch.loop->run(context_, stretch.begin, stretch.end);
         }));
     return stage("copy out", events_[2], &Step::copies_out, [&](const Copy& copy) {
+      if (staging_.Takes(copy.to, copy.bytes))
+        return staging_.Transfer(copy, cudaMemcpyDeviceToHost, stream_);
       return Transfer(copy.to, copy.from, copy.bytes, cudaMemcpyDeviceToHost);
     });
   }
@@ -143,6 +148,7 @@ class CudaWorker : public Worker {
   }
 
   int ordinal_;
+  CudaStaging staging_;
   cudaStream_t stream_ = nullptr;
   // The end of each of a group's three stages.
   std::array<cudaEvent_t, 3> events_ = {};
@@ -160,8 +166,9 @@ void CudaWarn(cudaError_t error, std::string_view call) {
     LOG(WARNING) << CudaStatus(error, call).message();
 }
 
-absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent) {
-  auto worker = std::make_unique<CudaWorker>(ordinal);
+absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent,
+                                                       ThreadPool* copiers) {
+  auto worker = std::make_unique<CudaWorker>(ordinal, copiers);
   ABSL_RETURN_IF_ERROR(worker->Open(urgent));
   return worker;
 }

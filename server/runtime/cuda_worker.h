@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "common/thread_pool.h"
 #include "server/runtime/device.h"
 
 namespace ketstream::server {
@@ -10,6 +11,8 @@ namespace ketstream::server {
 // For clean-up, which has no caller to tell: logs a failure.
 void CudaWarn(cudaError_t error, std::string_view call);
 
-absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent);
+// `copiers` are for CudaStaging.
+absl::StatusOr<std::unique_ptr<Worker>> OpenCudaWorker(int ordinal, bool urgent,
+                                                       ThreadPool* copiers);
 
 }  // namespace ketstream::server

@@ -92,7 +92,11 @@ std::unique_ptr<Device> OpenCpu(int threads);
 absl::StatusOr<int> CountGpus();
 // Makes no CUDA context, so all of the GPU's memory counts as free.
 absl::StatusOr<DeviceInfo> DescribeGpu(int ordinal);
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal);
+// `copy_threads` share each large copy of host memory that isn't pinned. A server's own is pinned.
+absl::StatusOr<std::unique_ptr<Device>> OpenGpuWith(int ordinal, int copy_threads);
+inline absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
+  return OpenGpuWith(ordinal, 1);
+}
 
 // Empty if the machine has no NVIDIA driver. Otherwise whether its version will do. This doesn't
 // start CUDA, so the process's forked children can still use a GPU.

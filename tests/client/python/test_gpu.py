@@ -24,9 +24,9 @@ def server():
         yield running
 
 
-@pytest.fixture(params=["unix", "tcp"])
+@pytest.fixture(params=["unix", "tcp", "local"])
 def client(request, server):
-    with ketstream.Client(getattr(server, request.param)) as connected:
+    with ketstream.Client(getattr(server, request.param, "local")) as connected:
         yield connected
 
 
@@ -38,7 +38,7 @@ def torch():
 def test_torch_cupy_and_jax_share_the_pointer(client, torch):
     cupy, jax = pytest.importorskip("cupy"), pytest.importorskip("jax")
     states = client.encode(ROWS, "amplitude", 10, dtype="complex64", device="cuda")
-    expected = client.encode(ROWS, "amplitude", 10, dtype="complex64")
+    expected = client.encode(ROWS, "amplitude", 10, dtype="complex64", engine="cuda:0")
     for tensor in [torch.from_dlpack(states), torch.as_tensor(states, device="cuda")]:
         assert tensor.data_ptr() == states.pointer
         assert np.array_equal(tensor.cpu(), expected)
@@ -54,10 +54,10 @@ def test_torch_cupy_and_jax_share_the_pointer(client, torch):
 def test_rows_from_the_gpu(client, torch):
     cupy, jax = pytest.importorskip("cupy"), pytest.importorskip("jax")
     rows = ROWS.astype(np.float32)
-    expected = client.encode(rows, "amplitude", 10)
+    expected = client.encode(rows, "amplitude", 10, engine="cuda:0")
     on_gpu = [torch.tensor(rows).cuda().T.contiguous().T, cupy.array(rows), jax.numpy.array(rows)]
     for each in on_gpu:
-        assert np.array_equal(client.encode(each, "amplitude", 10), expected)
+        assert np.array_equal(client.encode(each, "amplitude", 10, engine="cuda:0"), expected)
         assert np.array_equal(client.encode(each, "amplitude", 10, device="cuda").numpy(), expected)
 
 
@@ -118,6 +118,14 @@ def test_stream_of_gpu_rows_survives_a_restart(torch, tmp_path):
 def test_large_array_is_split_into_one_result(client):
     rows = np.random.default_rng(0).normal(size=(5000, 1024))
     states = client.encode(rows, "amplitude", 10, device="cuda:0").numpy()
+    assert np.abs(states - normalised(rows)).max() <= 1e-15
+
+
+@pytest.mark.parametrize("count", [33, 255, 256, 257, 800, 2049])
+def test_host_arrays_of_any_size_reach_the_gpu_and_come_back(client, count):
+    """Copies of ordinary memory go in pieces of 2 MiB, which is 256 of these rows."""
+    rows = np.random.default_rng(count).normal(size=(count, 1024))
+    states = client.encode(rows, "amplitude", 10, engine="cuda:0")
     assert np.abs(states - normalised(rows)).max() <= 1e-15
 
 
