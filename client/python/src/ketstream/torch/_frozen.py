@@ -8,6 +8,7 @@ graph, and the tuple has only its number:
 """
 
 import importlib
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,9 @@ def frozen(value: Any, arrays: list[Any], refused: list[str]) -> Any:
         return all_of("list", value)
     if isinstance(value, dict):
         return all_of("dict", [list(value.keys()), list(value.values())])
+    if isinstance(value, (types.FunctionType, types.MethodType)):
+        refused.append("a function")  # PyTorch 2.11's compiler can't read its type's module.
+        return None
     kind = type(value)
     if kind.__module__.startswith("pennylane."):
         if kind.__name__ in _FIXED:

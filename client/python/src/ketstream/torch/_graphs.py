@@ -61,7 +61,7 @@ def compiled(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
             qubits,
             dtype,
             options,
-            bool(constants),
+            len(constants) > 0,
             rows.dtype,
             specialized(table_shape(encoding, tuple(rows.shape))[1]),
         )
