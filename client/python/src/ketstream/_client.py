@@ -179,7 +179,7 @@ class Client:
         table = as_rows(rows, encoding, gpu)
         qubits = _qubits_for(encoding, qubits, table, MAX_QUBITS)
         template = template_for(encoding, qubits, dtype, options)
-        return self._run(sender.run, template, [table], gpu, engine, deadline)
+        return self._values(template, table, gpu, engine, deadline)
 
     @lists_encodings
     def expect(
@@ -210,9 +210,7 @@ class Client:
             qubits = basis_qubits_to_measure([table], observables)
         qubits = _qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
-        return self._run(
-            sender.run, template.measuring(observables), [table], gpu, engine, deadline
-        )
+        return self._values(template.measuring(observables), table, gpu, engine, deadline)
 
     @lists_encodings
     def probabilities(
@@ -243,7 +241,7 @@ class Client:
             of, qubits = listed or None, basis_qubits_for([table], listed, MAX_QUBITS)
         qubits = _qubits_for(encoding, qubits, table, MAX_QUBITS)
         template = template_for(encoding, qubits, state_type(dtype, for_reals=True), options)
-        return self._run(sender.run, template.probabilities(of), [table], gpu, engine, deadline)
+        return self._values(template.probabilities(of), table, gpu, engine, deadline)
 
     @overload
     def stream(
@@ -463,6 +461,15 @@ class Client:
 
     def __repr__(self) -> str:
         return f"Client({self._settings.address!r})"
+
+    def _values(
+        self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
+    ) -> Result:
+        """For an operation with one output, which has a row for each row."""
+        result = self._ready(engine, deadline).at_once(template, rows, gpu, engine, deadline)
+        if result is None:
+            return self._run(sender.run, template, [rows], gpu, engine, deadline)
+        return result
 
     def _run(
         self,

@@ -105,7 +105,7 @@ class Function:
         deadline = deadline or self.deadline()
         gpu = self._shared(gpu, deadline)
         table = as_rows(rows, template.name, gpu)
-        return self.client._run(sender.run, template, [table], gpu, self._engine, deadline)
+        return self.client._values(template, table, gpu, self._engine, deadline)
 
     def gradient(
         self,

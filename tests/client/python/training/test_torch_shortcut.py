@@ -33,9 +33,11 @@ def place(device):
 
 @pytest.fixture
 def transports(near, monkeypatch):
-    """Gets an item for each call of `near` that takes a transport."""
-    calls, run = [], near._run
-    monkeypatch.setattr(near, "_run", lambda *each: calls.append(each) or run(*each))
+    """Gets an item for each call of `near` that takes no shortcut."""
+    calls = []
+    for name in ["_run", "_values"]:
+        real = getattr(near, name)
+        monkeypatch.setattr(near, name, lambda *each, real=real: calls.append(each) or real(*each))
     return calls
 
 

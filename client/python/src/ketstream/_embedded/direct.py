@@ -32,8 +32,7 @@ def direct_for(host: "EmbeddedHost", template: Template, signature: Signature) -
 class _EmbeddedDirect(Direct):
     def __init__(self, host: "EmbeddedHost", call: ctypes.Structure, arrays: int) -> None:
         self._host, self._call, self._pack = host, ctypes.byref(call), PACK_ARRAYS[arrays]
-        # Indexing gives a function that checks no argument's type, which takes half the time.
-        self._run = host.runtime.functions["ketstream_run"]
+        self._run = host.runtime.run_unchecked
 
     def run(
         self, weights: int, inputs: tuple[int, ...], outputs: tuple[int, ...], stream: int

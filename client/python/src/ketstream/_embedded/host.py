@@ -10,21 +10,26 @@ from ketstream._embedded import library
 from ketstream._embedded.direct import direct_for
 from ketstream._embedded.gpu_memory import GpuMemory, memory_of
 from ketstream._embedded.matrix import EmbeddedMatrix, engines_for, is_writable_in_place
+from ketstream._embedded.prepared import Prepared, readable
 from ketstream._embedded.transport import EmbeddedTransport
 from ketstream._errors import Error
+from ketstream._inputs.rows import Rows
 from ketstream._memory import new_array
 from ketstream._operations.operation import real_type
 from ketstream._operations.template import Template
 from ketstream._pipeline.blocks import BLOCKS_FOR_ENGINE, MOST_COPIED_ENTRIES, Blocks, blocks_worth
 from ketstream._pipeline.direct import Direct, Signature
 from ketstream._pipeline.host import Host, MatrixRequest, OpenMatrix
-from ketstream._pipeline.transport import MatrixTransport, Transport
+from ketstream._pipeline.transport import MatrixTransport, Result, Transport
 from ketstream._settings import LOCAL, Settings
 from ketstream._threads import Threads
 from ketstream._types import Array, DType
 from ketstream.v1 import encoder_pb2 as pb
 
 T = TypeVar("T")
+
+# For each client. A program has one for each of its operations and shapes of batch.
+_MOST_PREPARED = 64
 
 
 class EmbeddedHost(Host):
@@ -39,6 +44,7 @@ class EmbeddedHost(Host):
         self.transports: set[Transport] = set()
         # By the `gpu` and `engine` that have been found to go together.
         self._memories: dict[tuple[int, str], GpuMemory] = {}
+        self._prepared: dict[object, Prepared] = {}
 
     def prepare(self, deadline: Deadline) -> None:
         if self.is_closed:
@@ -54,6 +60,27 @@ class EmbeddedHost(Host):
         self, template: Template, gpu: int | None, engine: str, deadline: Deadline
     ) -> Transport:
         return EmbeddedTransport(self, template, self._memory(gpu, engine), engine)
+
+    def at_once(
+        self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
+    ) -> Result | None:
+        memory = self._memory(gpu, engine)
+        if not (prepared := self.prepared(template, rows, gpu, engine)).is_short:
+            return None
+        deadline.check()
+        shape, dtype = prepared.form.output.shape, prepared.form.output.dtype
+        result = memory.new_array(shape, dtype, deadline) if memory else new_array(shape, dtype)
+        return result if prepared.run(template, (readable(rows),), result) else None
+
+    def prepared(self, template: Template, rows: Rows, gpu: int | None, engine: str) -> Prepared:
+        # The header says all that the operation's arrays depend on, but for a query's columns.
+        header, arrays = template.unweighted_header, template.operation.arrays
+        key = header, template.circuit, arrays, rows.shape, rows.dtype, type(rows), gpu, engine
+        if (found := self._prepared.get(key)) is None:
+            if len(self._prepared) >= _MOST_PREPARED:
+                self._prepared.clear()
+            found = self._prepared[key] = Prepared(self.runtime, template, rows, gpu, engine)
+        return found
 
     def direct(self, template: Template, signature: Signature) -> Direct | None:
         return direct_for(self, template, signature)
@@ -104,6 +131,7 @@ class EmbeddedHost(Host):
 
     def close(self) -> None:
         self.is_closed = True
+        self._prepared.clear()
         for transport in self.transports.copy():
             transport.close()
         self.threads = Threads(1)  # The old ones end once no call has them.

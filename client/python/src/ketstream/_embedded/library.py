@@ -101,7 +101,6 @@ _ARGUMENTS = {
     "describe": (_BYTES,),
     "check_gpu": (c_int32, POINTER(_Text), _BYTES),
     "prepare": (_CALL, POINTER(Route), _BYTES),
-    "run": (_CALL, c_char_p),
     "start": (c_uint64, _CALL, c_char_p, c_uint64, c_uint64, _BYTES),
     "wait": (c_uint64, c_double, POINTER(c_uint64), _BYTES),
     "cancel": (c_uint64,),
@@ -132,6 +131,8 @@ class Runtime:
 
     def __init__(self) -> None:
         self.functions = _load()
+        # Indexing gives a function that checks no argument's type, which takes half the time.
+        self.run_unchecked = self.functions["ketstream_run"]
         limits, reply = _Limits(), Bytes()
         if self.functions.ketstream_open(limits, reply) == FAILED:
             raise Error(f'"local" can\'t start: {reply.error()}', cause="cannot_start")

@@ -9,12 +9,13 @@ import numpy as np
 from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._embedded.gpu_memory import GpuMemory
-from ketstream._embedded.library import Call, Runtime, call_for
+from ketstream._embedded.library import Runtime, call_for
+from ketstream._embedded.prepared import readable
 from ketstream._embedded.running import Running, discard
-from ketstream._embedded.transport import POLL_SECONDS, EmbeddedTransport, readable
+from ketstream._embedded.transport import POLL_SECONDS, EmbeddedTransport
 from ketstream._errors import Error
 from ketstream._inputs.rows import Rows
-from ketstream._operations.form import Form, form_of
+from ketstream._operations.form import form_of
 from ketstream._operations.operation import real_type
 from ketstream._operations.template import Template
 from ketstream._pipeline.transport import MatrixTransport, Result
@@ -91,22 +92,15 @@ class EmbeddedMatrix(EmbeddedTransport, MatrixTransport):
             template = self.template.gram(pb.ROLE_QUERY, len(against))
             if error := self._keep_reference(rows, deadline):
                 return batch.settle(error)
-        form = form_of(template.operation.arrays, rows.shape, rows.dtype)
+        prepared = self._host.prepared(template, rows, self.gpu, self._engine)
         into, entry_type = batch.into, real_type(template.state_type)
         if into is None or (
             isinstance(into, np.ndarray) and not is_writable_in_place(into, entry_type)
         ):
-            batch.result = self.new_result(form.output.shape, entry_type, deadline)
+            batch.result = self.new_result(prepared.form.output.shape, entry_type, deadline)
         else:
             batch.result, self._has_written_in_place = into, True
-        call = self._call_for(template, form, rows)
-        arrays = self._arrays([rows], form, batch.result)
-        if against is None and self._runtime.functions.ketstream_run(call, arrays):
-            self._ready += 1
-            return batch.settle()
-        if not batch.stable and rows is batch.rows:
-            rows = self._copy_of(rows, deadline)
-        self._start(batch, call, [rows], form, self._reference)
+        self._run_or_start(batch, prepared, [rows], deadline, self._reference)
 
     def collect(self, batch: Batch) -> Result:
         matrix = super().collect(batch)
@@ -125,11 +119,6 @@ class EmbeddedMatrix(EmbeddedTransport, MatrixTransport):
         reference = [self._reference] if self._reference else []
         discard([*self._running.copy().values(), *reference], waits=self._has_written_in_place)
 
-    def _call_for(self, template: Template, form: Form, rows: Rows) -> Call:
-        call = super()._call_for(template, form, rows)
-        call.is_whole = True
-        return call
-
     def _keep_reference(self, query: Rows, deadline: Deadline) -> Error | None:
         """Has the engine check and keep `_against`, unless it has already. Returns any error."""
         against = self._against
@@ -140,9 +129,7 @@ class EmbeddedMatrix(EmbeddedTransport, MatrixTransport):
             self._drop_reference()
         if not (self._engine or self._memory):
             entries = len(query) * len(against)
-            self._engine = engines_for(self._runtime, self.template, against, entries)[0][
-                0
-            ].encode()
+            self._engine = engines_for(self._runtime, self.template, against, entries)[0][0]
         error = None if self._reference else self._start_reference(readable(against))
         while self._reference and error is None:
             has_ended, _, error, _ = self._reference.wait(deadline.left(POLL_SECONDS))
@@ -156,8 +143,8 @@ class EmbeddedMatrix(EmbeddedTransport, MatrixTransport):
 
     def _start_reference(self, rows: Rows) -> Error | None:
         template = self.template.gram(pb.ROLE_REFERENCE, 0)
-        form = form_of(template.operation.arrays, rows.shape, rows.dtype)
-        call, arrays = self._call_for(template, form, rows), self._arrays([rows], form, None)
+        prepared = self._host.prepared(template, rows, self.gpu, self._engine)
+        call, arrays = prepared.call, prepared.arrays(template, [rows], None)
         reference = self._reference = Running(self._runtime)
         self._host.transports.add(self)
         try:

@@ -4,21 +4,19 @@ A short batch runs on the caller's thread, within `send`. A long one goes to the
 and the caller waits for it a little at a time, so that Ctrl-C and a timeout can stop it.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from ketstream import _errors
 from ketstream._deadline import Deadline
 from ketstream._embedded.gpu_memory import GpuMemory
-from ketstream._embedded.library import PACK_ARRAYS, Call, call_for
+from ketstream._embedded.prepared import Prepared, readable
 from ketstream._embedded.running import Running, discard
 from ketstream._errors import Error
 from ketstream._inputs.rows import Rows
-from ketstream._memory import address_of, new_array, own_copy
-from ketstream._operations.form import Form, form_of
+from ketstream._memory import new_array, own_copy
 from ketstream._operations.template import Template
 from ketstream._pipeline.transport import (
     MOST_GPU_BYTES_IN_FLIGHT,
@@ -29,7 +27,7 @@ from ketstream._pipeline.transport import (
 )
 from ketstream._rpc.batch import Batch
 from ketstream._shared.gpu_rows import GpuRows
-from ketstream._types import DATA_TYPES, DType
+from ketstream._types import DType
 
 if TYPE_CHECKING:
     from ketstream._embedded.host import EmbeddedHost
@@ -38,19 +36,6 @@ T = TypeVar("T")
 
 # How long Ctrl-C may go unnoticed.
 POLL_SECONDS = 0.05
-
-
-def readable(array: Rows) -> Rows:
-    """The array if an engine can read it where it lies, and otherwise a copy that it can."""
-    if isinstance(array, GpuRows):
-        return array
-    flags = array.flags
-    is_ready = flags.c_contiguous and flags.aligned and array.dtype in DATA_TYPES
-    return array if is_ready else own_copy(array)
-
-
-def _address(array: Any) -> int:
-    return address_of(array) if isinstance(array, np.ndarray) else array.pointer  # type: ignore[no-any-return]
 
 
 class EmbeddedTransport(Transport):
@@ -65,7 +50,7 @@ class EmbeddedTransport(Transport):
         self.template = template
         self._memory = memory
         self.gpu = memory.gpu.ordinal if memory else None
-        self._engine = engine.encode() if engine else b""
+        self._engine = engine
         self._running: dict[Batch, Running] = {}
 
     def rows_per_batch(self, rows: Rows) -> int:
@@ -80,20 +65,14 @@ class EmbeddedTransport(Transport):
         if self._is_closed or self._host.is_closed:
             raise _errors.closed()
         deadline.check()
-        template, rows = self.template, readable(batch.rows)
-        form = form_of(template.operation.arrays, rows.shape, rows.dtype)
+        rows = readable(batch.rows)
+        prepared = self._host.prepared(self.template, rows, self.gpu, self._engine)
+        output = prepared.form.output
         if batch.into is None:
-            batch.result = self.new_result(form.output.shape, form.output.dtype, deadline)
+            batch.result = self.new_result(output.shape, output.dtype, deadline)
         else:
             batch.result = batch.into
-        inputs = [rows, *map(readable, batch.others)]
-        call = self._call_for(template, form, rows)
-        if self._runtime.functions.ketstream_run(call, self._arrays(inputs, form, batch.result)):
-            self._ready += 1
-            return batch.settle()
-        if not batch.stable and rows is batch.rows:
-            inputs[0] = self._copy_of(rows, deadline)
-        self._start(batch, call, inputs, form, None)
+        self._run_or_start(batch, prepared, [rows, *map(readable, batch.others)], deadline)
 
     def is_done(self, batch: Batch) -> bool:
         return batch.done or self._poll(batch, 0)
@@ -132,19 +111,6 @@ class EmbeddedTransport(Transport):
     def deliver(self, result: Result) -> Result:
         return result
 
-    def _call_for(self, template: Template, form: Form, rows: Rows) -> Call:
-        return call_for(template, form, self._engine, self.gpu, type(rows) is GpuRows)
-
-    def _arrays(self, inputs: Sequence[Rows], form: Form, result: Result | None) -> bytes:
-        rows, weights = inputs[0], self.template.weight_bytes
-        start = 0 if result is None else _address(result)
-        addresses = [*map(_address, inputs), *[start + part.offset for part in form.output.parts]]
-        return PACK_ARRAYS[len(addresses)](
-            ctypes.cast(weights, ctypes.c_void_p).value if weights else 0,  # type: ignore[arg-type]
-            rows.stream or 0 if type(rows) is GpuRows else 0,
-            *addresses,
-        )
-
     def _copy_of(self, rows: Rows, deadline: Deadline) -> Rows:
         """Starting a batch waits for the rows' stream, so a copy on a GPU is complete by then."""
         if not isinstance(rows, GpuRows):
@@ -154,21 +120,28 @@ class EmbeddedTransport(Transport):
         self._memory.gpu.start_copy(copy.pointer, rows.pointer, rows.nbytes, rows.stream or 0)
         return GpuRows(copy, copy.pointer, rows.shape, rows.dtype, rows.stream)
 
-    def _start(
+    def _run_or_start(
         self,
         batch: Batch,
-        call: Call,
-        inputs: Sequence[Rows],
-        form: Form,
-        reference: Running | None,
+        prepared: Prepared,
+        inputs: list[Rows],
+        deadline: Deadline,
+        reference: Running | None = None,
     ) -> None:
+        """`batch.result` is where the output goes."""
+        if prepared.run(self.template, inputs, batch.result):
+            self._ready += 1
+            return batch.settle()
+        if not batch.stable and inputs[0] is batch.rows:
+            inputs[0] = self._copy_of(batch.rows, deadline)
         running = self._running[batch] = Running(self._runtime)
         self._host.transports.add(self)
-        batch.size = form.size or 1
+        batch.size = prepared.form.size or 1
         self._bytes_in_flight += batch.size
-        arrays = self._arrays(inputs, form, batch.result)
+        arrays = prepared.arrays(self.template, inputs, batch.result)
+        owners = inputs, batch.result
         try:
-            running.start(call, arrays, (inputs, batch.result), batch.first_row, reference)
+            running.start(prepared.call, arrays, owners, batch.first_row, reference)
         except Error as error:
             self._finish(batch, error.with_traceback(None))
         if self._is_closed or self._host.is_closed:  # Another thread has closed it meanwhile.

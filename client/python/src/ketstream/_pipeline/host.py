@@ -9,7 +9,7 @@ from ketstream._inputs.rows import Rows
 from ketstream._operations.template import Template
 from ketstream._pipeline.blocks import Blocks
 from ketstream._pipeline.direct import Direct, Signature
-from ketstream._pipeline.transport import MatrixTransport, Transport
+from ketstream._pipeline.transport import MatrixTransport, Result, Transport
 from ketstream._types import Array, DType
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -48,6 +48,12 @@ class Host(ABC):
         self, template: Template, gpu: int | None, engine: str, deadline: Deadline
     ) -> Transport:
         """For one call's batches."""
+
+    def at_once(
+        self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
+    ) -> Result | None:
+        """A short call's only output, if the host has a quicker way to it than a transport."""
+        return None
 
     @abstractmethod
     def direct(self, template: Template, signature: Signature) -> Direct | None:
