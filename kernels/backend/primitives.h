@@ -113,8 +113,8 @@ struct BackwardPass {
 };
 
 // Adds up the rows' gradients of the weights. Row r of the whole task goes to partial sum
-// r % `in_row`, in the order of the rows, so the totals don't depend on how the rows are grouped. An
-// index is a weight, or one beyond them whose total is zero.
+// r % `in_row`, in the order of the rows, so the totals don't depend on how the rows are grouped.
+// An index is a weight, or one beyond them whose total is zero.
 struct SumWeights {
   // The group's, as [weight][row], and still multiplied by the scales.
   const double* gradients;
@@ -151,8 +151,8 @@ struct SmallRun {
   // With more terms, a few rows would take over some milliseconds.
   static constexpr size_t kMostTerms = 1024;
 
-  // The addresses, in the backend's memory. States and their cotangents have the plan's output type,
-  // and expectations and theirs its EntryType.
+  // The addresses, in the backend's memory. States and their cotangents have the plan's output
+  // type, and expectations and theirs its EntryType.
   struct Arrays {
     const void* rows = nullptr;
     // A circuit with an amplitude start finds that start here. kStates leaves its result here, and

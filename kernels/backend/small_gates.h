@@ -1,5 +1,5 @@
-// The arithmetic of a small circuit's gates, which the CPU's executor and a GPU's share. A Number is
-// a float or a double on a GPU, and on the CPU a vector with a row in each lane.
+// The arithmetic of a small circuit's gates, which the CPU's executor and a GPU's share. A Number
+// is a float or a double on a GPU, and on the CPU a vector with a row in each lane.
 #pragma once
 
 #include "kernels/compiler/small_code.h"
@@ -111,15 +111,15 @@ struct SmallProbes {
                             const Complex<Number>& psi0, const Complex<Number>& psi1) {
     sums[0] += Cross(lambda0, psi0);
     sums[1] += Cross(lambda1, psi1);
-    sums[2] += lambda0.im * psi1.re - lambda0.re * psi1.im + lambda1.im * psi0.re -
-               lambda1.re * psi0.im;
-    sums[3] += lambda0.re * psi1.re + lambda0.im * psi1.im - lambda1.re * psi0.re -
-               lambda1.im * psi0.im;
+    sums[2] +=
+        lambda0.im * psi1.re - lambda0.re * psi1.im + lambda1.im * psi0.re - lambda1.re * psi0.im;
+    sums[3] +=
+        lambda0.re * psi1.re + lambda0.im * psi1.im - lambda1.re * psi0.re - lambda1.im * psi0.im;
   }
 
   // Calls `write(i, gradient)` for each of the recipe's factors that has an angle, the last first.
-  // The probes were taken at the gate's end, where the gradient of exp(iaP) is P's probe. Going back
-  // through a factor rotates them as a Bloch vector. `phasor_of(i, factor)` gives exp(ia).
+  // The probes were taken at the gate's end, where the gradient of exp(iaP) is P's probe. Going
+  // back through a factor rotates them as a Bloch vector. `phasor_of(i, factor)` gives exp(ia).
   template <typename PhasorOf, typename Write>
   KETSTREAM_INLINE void ForGradients(const SmallCode& small, const SmallRecipe& recipe,
                                      PhasorOf phasor_of, Write write) const {

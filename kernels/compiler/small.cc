@@ -133,11 +133,12 @@ struct SmallTables {
   }
 
   size_t AddGadgets(std::span<Primitive> gadgets) {
-    SmallSweep sweep = {.kind = SmallSweep::Kind::kGadgets,
-                        .has_probes = std::ranges::any_of(
-                            gadgets, [](const auto& each) { return !each.angle.summands.empty(); }),
-                        .begin = static_cast<uint16_t>(gates.size()),
-                        .end = static_cast<uint16_t>(gates.size() + gadgets.size())};
+    const SmallSweep sweep = {
+        .kind = SmallSweep::Kind::kGadgets,
+        .has_probes = std::ranges::any_of(
+            gadgets, [](const auto& each) { return !each.angle.summands.empty(); }),
+        .begin = static_cast<uint16_t>(gates.size()),
+        .end = static_cast<uint16_t>(gates.size() + gadgets.size())};
     for (Primitive& each : gadgets) {
       map.Translate(each);
       gates.push_back(AddRecipe({{Axis::kZ, each.angle}}, each.reads(),
@@ -213,10 +214,10 @@ std::optional<SmallCircuit> SmallCircuit::From(const Circuit& circuit,
                                           .summands = tables.summands.data(),
                                           .factors = tables.factors.data()},
                                          gradients);
-  out.tables_ =
-      Packed::Of(expressions.instructions, expressions.levels, expressions.constants,
-                 tables.summands, tables.factors, tables.value_depends_on_row, tables.constants,
-                 tables.recipes, tables.gates, tables.sweeps, tables.first_addresses, first_uses, uses);
+  out.tables_ = Packed::Of(expressions.instructions, expressions.levels, expressions.constants,
+                           tables.summands, tables.factors, tables.value_depends_on_row,
+                           tables.constants, tables.recipes, tables.gates, tables.sweeps,
+                           tables.first_addresses, first_uses, uses);
   return out;
 }
 

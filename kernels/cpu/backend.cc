@@ -9,7 +9,8 @@ bool Backend::IsSmall(const Plan& plan, SmallRun::Result result) const {
   if (plan.program->small == nullptr) return false;
   // A typical model measures one term for each qubit.
   const size_t terms = result == SmallRun::Result::kStates ? 0 : plan.shape.qubits;
-  return PrefersSmall(choice_, SmallNanoseconds(plan, result, terms), TileNanoseconds(plan, result, terms));
+  return PrefersSmall(choice_, SmallNanoseconds(plan, result, terms),
+                      TileNanoseconds(plan, result, terms));
 }
 
 uint64_t Backend::ScratchBytes(const Plan& plan) const {

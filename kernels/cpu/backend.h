@@ -27,7 +27,8 @@ class Backend : public kernels::Backend {
                       const Arrays& arrays) const override;
   Loops WriteTile(const MatrixTile& tile) const override;
   Traits traits() const override {
-    return {Space::kHost, 0x1p36, circuit::kTileBits, pool_.threads() * (uint64_t{2} << 20U), kWeightSums};
+    return {Space::kHost, 0x1p36, circuit::kTileBits, pool_.threads() * (uint64_t{2} << 20U),
+            kWeightSums};
   }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;

@@ -94,7 +94,8 @@ Loop InShares(ThreadPool& pool, int64_t count, double nanoseconds, Body body) {
   // Otherwise a thread takes enough indices at a time to be worth asking for, and a unit gives it
   // several such shares, so that the units of different loops take about as long.
   const bool is_shared = pool.threads() > 1 && static_cast<double>(count) * nanoseconds > 100'000;
-  const int64_t share = is_shared ? static_cast<int64_t>(25'000 / nanoseconds) + 1 : std::max<int64_t>(count, 1);
+  const int64_t share =
+      is_shared ? static_cast<int64_t>(25'000 / nanoseconds) + 1 : std::max<int64_t>(count, 1);
   const auto per_thread = std::max<int64_t>(static_cast<int64_t>(250'000 / nanoseconds), 1);
   const int64_t per_unit = per_thread * pool.threads();
   auto run = [=, &pool, body = std::move(body)](kernels::Context& context, int64_t begin,

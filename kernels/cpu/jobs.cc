@@ -32,7 +32,8 @@ void SumWeight(const SumWeights& job, int64_t weight) {
     sums[k] = job.partial_sums.At(0, k, weight);
   const double* own = job.gradients + weight * job.rows;
   for (int64_t row = 0; row < job.rows && !is_padding; ++row) {
-    const double gradient = job.scales.sizes[row] == 0 ? own[row] : own[row] * job.scales.Of(row, -1);
+    const double gradient =
+        job.scales.sizes[row] == 0 ? own[row] : own[row] * job.scales.Of(row, -1);
     sums[(job.first_row + row) & (count - 1)] += gradient;
   }
   if (job.totals != nullptr) {

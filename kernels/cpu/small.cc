@@ -65,7 +65,8 @@ class SmallRows {
       for (uint32_t i = 0; i < from.size; ++i) {
         const Complex<Lanes>& amplitude = from[AddressOf(i, is_final)];
         for (int lane = 0; lane < used; ++lane)
-          first[lane * from.size + i] = Cast<Real, double>({amplitude.re[lane], amplitude.im[lane]});
+          first[lane * from.size + i] =
+              Cast<Real, double>({amplitude.re[lane], amplitude.im[lane]});
       }
     });
   }

@@ -98,7 +98,8 @@ class Executor {
     for (uint32_t i = 0; i < counts_.factors; ++i) {
       const circuit::Factor& factor = code_.factors[i];
       if (factor.axis == circuit::Axis::kMatrix || !(is_first || factor.depends_on_row)) continue;
-      auto angle = Broadcast<Lanes>(static_cast<double>(static_cast<int64_t>(factor.turns)) * 0x1p-62);
+      auto angle =
+          Broadcast<Lanes>(static_cast<double>(static_cast<int64_t>(factor.turns)) * 0x1p-62);
       for (const circuit::Summand& each : SummandsOf(factor))
         angle += QuarterTurns(double{each.scale} * Read(each.source));
       phasors_[i] = PhasorOf(angle);
@@ -140,7 +141,8 @@ class Executor {
     return {code_.summands + factor.first, factor.summands};
   }
   Amplitude* CoefficientsOf(SmallGate gate) const {
-    return coefficients_ + gate.coefficient + (gate.depends_on_row ? counts_.shared_coefficients : 0);
+    return coefficients_ + gate.coefficient +
+           (gate.depends_on_row ? counts_.shared_coefficients : 0);
   }
 
   Lanes Read(Source source) const {
@@ -238,7 +240,8 @@ class Executor {
         for (uint32_t i = 0; i < state_.size; ++i)
           spare_.Set(i, circuit::Cross(cotangent_[i], state_[i]));
         for (uint32_t i = sweep.begin; i < sweep.end; ++i)
-          probes_.Set(small_.gates[i].probe, state_.SignedSum(small_.gates[i].address_bits, spare_));
+          probes_.Set(small_.gates[i].probe,
+                      state_.SignedSum(small_.gates[i].address_bits, spare_));
     }
   }
 

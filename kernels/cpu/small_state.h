@@ -51,7 +51,7 @@ struct State {
   template <size_t kCount>
   std::array<Probes, kCount> Probe(const circuit::SmallSweep& sweep, State lambda) const {
     Probes first;
-    Probes second;
+    Probes second;  // NOLINT(misc-const-correctness): two matrices add to it.
     ForGroups<kCount>(sweep, [&](const std::array<uint32_t, 1 << kCount>& at) {
       const auto add = [&](Probes& to, uint32_t zero, uint32_t one) {
         to.Add(lambda[zero], lambda[one], amplitudes[zero], amplitudes[one]);
@@ -70,7 +70,8 @@ struct State {
     }
   }
 
-  // Multiplies by `phasor` where an address has even parity under `mask`, and else by its conjugate.
+  // Multiplies by `phasor` where an address has even parity under `mask`, and else by its
+  // conjugate.
   void ApplyGadget(const Amplitude& phasor, uint32_t mask) const {
     const Lanes cosine = phasor.re;
     const std::array<Amplitude, 2> by_parity = {Copy(phasor), circuit::Conjugate(phasor)};
@@ -86,7 +87,8 @@ struct State {
     for (size_t t = 0; t < terms.size(); ++t) {
       const PauliTerm term = terms[t];
       if (t == 0 || !term.MovesAs(terms[t - 1])) {
-        for (uint32_t i = 0; i < size; ++i) spare.Set(i, circuit::Dot(amplitudes[i], Moved(term, i)));
+        for (uint32_t i = 0; i < size; ++i)
+          spare.Set(i, circuit::Dot(amplitudes[i], Moved(term, i)));
       }
       sum += term.coefficient * SignedSum(circuit::FinalMask(term.signs), spare);
       if (t + 1 < terms.size() && terms[t + 1].observable == term.observable) continue;
@@ -116,9 +118,9 @@ struct State {
     }
   }
 
-  // The sum of the first numbers in `spare`, one for each amplitude, negated where i & signs has odd
-  // parity. It adds the upper half to the lower until one number is left, so no addition waits for
-  // the last. The halves go into the rest of `spare`.
+  // The sum of the first numbers in `spare`, one for each amplitude, negated where i & signs has
+  // odd parity. It adds the upper half to the lower until one number is left, so no addition waits
+  // for the last. The halves go into the rest of `spare`.
   Lanes SignedSum(uint32_t signs, LaneArray<Lanes> spare) const {
     const LaneArray<Lanes> halves = spare.From(size);
     for (uint32_t half = size / 2; half > 0; half /= 2, spare = halves) {

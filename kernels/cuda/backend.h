@@ -72,7 +72,8 @@ class Backend : public kernels::Backend {
           std::shared_ptr<TableStore> tables)
       : limits_(limits),
         speeds_(speeds),
-        launch_seconds_(options.launch_seconds), choice_(options.executor),
+        launch_seconds_(options.launch_seconds),
+        choice_(options.executor),
         tables_(std::move(tables)) {}
 
   double Seconds(uint64_t bytes, double flops, ScalarType type) const;

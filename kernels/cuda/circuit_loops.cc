@@ -58,7 +58,9 @@ Backend::CircuitLayout Backend::LayOut(const Plan& plan, const circuit::Compiled
 
 uint64_t Backend::CircuitScratchBytes(const Plan& plan, const Interpreted& family) const {
   const std::optional<Plan> start = plan.Start();
-  return std::max(WritesSmallStates(plan) ? SmallScratchBytes(plan, 0) : LayOut(plan, *family.compiled).end, start ? ScratchBytes(*start) : 0);
+  return std::max(
+      WritesSmallStates(plan) ? SmallScratchBytes(plan, 0) : LayOut(plan, *family.compiled).end,
+      start ? ScratchBytes(*start) : 0);
 }
 
 uint64_t Backend::AngleScratchBytes(const Plan& plan) const {
@@ -72,8 +74,9 @@ Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arr
   const std::optional<Plan> start = plan.Start();
   Loops loops = start && writes ? WriteStates(*start, arrays) : Loops();
   if (writes && WritesSmallStates(plan)) {
-    std::ranges::move(RunSmall(plan, {.arrays = {arrays.input, arrays.output}, .scratch = arrays.scratch}),
-                      std::back_inserter(loops));
+    std::ranges::move(
+        RunSmall(plan, {.arrays = {arrays.input, arrays.output}, .scratch = arrays.scratch}),
+        std::back_inserter(loops));
     return loops;
   }
   const CircuitLayout layout = LayOut(plan, compiled);

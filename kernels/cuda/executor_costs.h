@@ -15,7 +15,9 @@ struct Speeds {
 };
 
 struct Time {
-  constexpr double For(int64_t rows) const { return least_seconds + row_seconds * static_cast<double>(rows); }
+  constexpr double For(int64_t rows) const {
+    return least_seconds + row_seconds * static_cast<double>(rows);
+  }
 
   // What one row takes with its launches, and what each row adds once the GPU is full.
   double least_seconds;

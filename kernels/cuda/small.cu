@@ -26,7 +26,8 @@ struct GpuBlock {
 
 template <typename Real, bool kGradients>
 __global__ void __launch_bounds__(1 << SmallLayout::MostTeamBits(kGradients), kGradients ? 1 : 3)
-    SmallKernel(const __grid_constant__ SmallLaunch launch, const __grid_constant__ Reporter reporter) {
+    SmallKernel(const __grid_constant__ SmallLaunch launch,
+                const __grid_constant__ Reporter reporter) {
   RunSmallBlock<Real, kGradients>(launch, GpuBlock{&reporter});
 }
 
@@ -41,9 +42,9 @@ auto KernelFor(ScalarType states, bool has_gradients) {
 cudaError_t PrepareSmallCircuits(const DeviceLimits& limits) {
   for (const ScalarType states : {ScalarType::kComplex64, ScalarType::kComplex128}) {
     for (const bool has_gradients : {false, true}) {
-      const cudaError_t error =
-          cudaFuncSetAttribute(KernelFor(states, has_gradients),
-                               cudaFuncAttributeMaxDynamicSharedMemorySize, limits.shared_memory_bytes);
+      const cudaError_t error = cudaFuncSetAttribute(KernelFor(states, has_gradients),
+                                                     cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                     limits.shared_memory_bytes);
       if (error != cudaSuccess) return error;
     }
   }

@@ -7,14 +7,16 @@
 
 namespace ketstream::kernels::cuda {
 
-// Evaluates any value, and reports any fault. It is out of line, since it has every function's code.
+// Evaluates any value, and reports any fault. It is out of line, since it has every function's
+// code.
 template <typename Block>
 KETSTREAM_SELDOM_IN_BLOCK void EvaluateAnyValue(const SmallLaunch& launch, Block block, int64_t row,
-                                                uint32_t number, circuit::Strided values, bool reports) {
+                                                uint32_t number, circuit::Strided values,
+                                                bool reports) {
   circuit::Code code = launch.small.code;
   code.weights = reinterpret_cast<const double*>(block.memory() + launch.layout.weights);
-  circuit::Evaluate(code, number, {launch.arrays.rows, launch.shape.input}, launch.shape.columns, row,
-                    values, [&](Fault fault) {
+  circuit::Evaluate(code, number, {launch.arrays.rows, launch.shape.input}, launch.shape.columns,
+                    row, values, [&](Fault fault) {
                       if (reports) block.Report(fault);
                     });
 }
@@ -59,7 +61,8 @@ class SmallAngles {
         }
         team_.template Own<double>(layout_.values, i) = value;
         if (!IsFinite(value))
-          EvaluateAnyValue(launch_, team_.block, team_.row(), i, StridedAt(layout_.values), reports);
+          EvaluateAnyValue(launch_, team_.block, team_.row(), i, StridedAt(layout_.values),
+                           reports);
       }
       begin = end;
       team_.block.Sync();
@@ -89,8 +92,8 @@ class SmallAngles {
       SetGradientsOfFactors(small_.recipes[i]);
     circuit::Code code = small_.code;
     code.weights = &team_.template Shared<double>(layout_.weights, 0);
-    const circuit::RowGradients row = {code, small_.adjoint, StridedAt(layout_.values), {},
-                                       StridedAt(layout_.gradients)};
+    const circuit::RowGradients row = {
+        code, small_.adjoint, StridedAt(layout_.values), {}, StridedAt(layout_.gradients)};
     const circuit::GradientOffsets& offsets = small_.adjoint.gradients;
     // The first level only reads inputs, so its turn goes to the weights and the columns.
     for (uint32_t level = small_.counts.levels; level-- > 0;) {
@@ -110,7 +113,7 @@ class SmallAngles {
   }
 
  private:
-  using Real = typename Team::Part;
+  using Real = Team::Part;
 
   KETSTREAM_IN_BLOCK circuit::Strided StridedAt(uint32_t offset) const {
     return {&team_.template Own<double>(offset, 0), layout_.rows()};
@@ -137,7 +140,8 @@ class SmallAngles {
   KETSTREAM_IN_BLOCK Complex<double>& SharedPhasor(uint32_t factor) const {
     return team_.template Shared<Complex<double>>(layout_.phasors, factor);
   }
-  KETSTREAM_IN_BLOCK Complex<double> PhasorOf(uint32_t number, const circuit::Factor& factor) const {
+  KETSTREAM_IN_BLOCK Complex<double> PhasorOf(uint32_t number,
+                                              const circuit::Factor& factor) const {
     return factor.depends_on_row ? Phasor<double>(AngleOf(factor)) : SharedPhasor(number);
   }
 
@@ -154,7 +158,8 @@ class SmallAngles {
       }
       team_.Coefficient(recipe.gate, 0) = Cast<Real>(product.zero);
       if (!recipe.is_gadget) team_.Coefficient(recipe.gate, 1) = Cast<Real>(product.one);
-      if (recipe.gate.has_determinant) team_.Coefficient(recipe.gate, 2) = Cast<Real>(product.determinant);
+      if (recipe.gate.has_determinant)
+        team_.Coefficient(recipe.gate, 2) = Cast<Real>(product.determinant);
     }
   }
 
@@ -167,7 +172,9 @@ class SmallAngles {
       team_.template Own<double>(layout_.gradients, factor) = gradient;
     };
     if (recipe.is_gadget) return write(recipe.begin, probe(0));
-    const auto phasor_of = [&](uint32_t i, const circuit::Factor& factor) { return PhasorOf(i, factor); };
+    const auto phasor_of = [&](uint32_t i, const circuit::Factor& factor) {
+      return PhasorOf(i, factor);
+    };
     circuit::SmallProbes<double>{{probe(0), probe(1), probe(2), probe(3)}}.ForGradients(
         small_, recipe, phasor_of, write);
   }

@@ -13,7 +13,8 @@ KETSTREAM_IN_BLOCK uint32_t WarmCache(const Team& team, const std::byte* first, 
   constexpr uint32_t kMostBytes = 24 << 10;
   const uint32_t end = bytes < kMostBytes ? bytes : kMostBytes;
   uint32_t all = 0;
-  for (uint32_t at = kSector * team.block.thread(); at < end; at += kSector * team.layout().threads())
+  for (uint32_t at = kSector * team.block.thread(); at < end;
+       at += kSector * team.layout().threads())
     all ^= static_cast<uint32_t>(first[at]);
   return all;
 }

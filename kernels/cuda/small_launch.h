@@ -1,8 +1,8 @@
 // How a GPU runs a small circuit, in one launch. kernels/compiler/small_code.h has the tables.
 //
 // A *team* of threads takes one row, and keeps all that the row needs in shared memory. The team is
-// larger the more memory that is, so a multiprocessor always has room for enough threads. A block is
-// one team, or one warp of several. With 4 threads in a team, a warp has 8 rows:
+// larger the more memory that is, so a multiprocessor always has room for enough threads. A block
+// is one team, or one warp of several. With 4 threads in a team, a warp has 8 rows:
 //
 //   thread     0  1  2  3  4  5  6  7 |  8  9 ... 15 | 16 ... 23 | 24 ... 31
 //   row        0  1  2  3  4  5  6  7 |  0  1 ...  7 |  0 ...  7 |  0 ...  7

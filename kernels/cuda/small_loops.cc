@@ -38,14 +38,15 @@ Loops Backend::RunSmall(const Plan& plan, const SmallRun& run) const {
   const Time time = SmallTime(plan, run.result, run.terms.size(), speeds_);
   const int64_t rows = plan.shape.rows;
   const auto in_launch = static_cast<int64_t>(launch_seconds_ / time.row_seconds) + 1;
-  loops.push_back({CeilDiv(rows, in_launch), time.For(std::min(rows, in_launch)),
-                   [=, owner = plan.program](kernels::Context& context, int64_t begin, int64_t end) {
-                     SmallLaunch own = *launch;
-                     own.begin = begin * in_launch;
-                     own.end = std::min(end * in_launch, rows);
-                     if (own.begin < own.end) LaunchSmall(own, Own(context).faults, Own(context).stream);
-                     return Launched(cudaGetLastError());
-                   }});
+  loops.push_back(
+      {CeilDiv(rows, in_launch), time.For(std::min(rows, in_launch)),
+       [=, owner = plan.program](kernels::Context& context, int64_t begin, int64_t end) {
+         SmallLaunch own = *launch;
+         own.begin = begin * in_launch;
+         own.end = std::min(end * in_launch, rows);
+         if (own.begin < own.end) LaunchSmall(own, Own(context).faults, Own(context).stream);
+         return Launched(cudaGetLastError());
+       }});
   return loops;
 }
 

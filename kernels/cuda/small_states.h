@@ -24,7 +24,8 @@ class SmallStates {
   KETSTREAM_IN_BLOCK void Store(uint32_t offset, bool is_final, void* to) const {
     ForAmplitudesInOrder(is_final, [&](uint32_t slot, int64_t row, uint32_t index) {
       if (row < launch_.end)
-        static_cast<Amplitude*>(to)[(row << qubits()) + index] = team_.template Shared<Amplitude>(offset, slot);
+        static_cast<Amplitude*>(to)[(row << qubits()) + index] =
+            team_.template Shared<Amplitude>(offset, slot);
     });
   }
 
@@ -86,7 +87,8 @@ class SmallStates {
       team_.SumFour(sums, layout_.expectations, 0);
       team_.block.Sync();
       KETSTREAM_NO_UNROLL
-      for (uint32_t k = team_.member(); k < 4 && first + k < launch_.observables; k += team_.size()) {
+      for (uint32_t k = team_.member(); k < 4 && first + k < launch_.observables;
+           k += team_.size()) {
         const double total = team_.template Total<double>(layout_.expectations, k);
         if (team_.has_row()) out[first + k] = static_cast<Real>(bounds[first + k].Clamp(total));
       }
@@ -96,7 +98,8 @@ class SmallStates {
   // The cotangents c_k of <psi|H_k|psi> give the state the cotangent 2 sum_k c_k H_k psi. This sets
   // that times its scale, and returns the size from which CotangentScales has the scale.
   KETSTREAM_IN_BLOCK double Observe() const {
-    const auto* given = static_cast<const Real*>(launch_.arrays.given) + team_.row() * launch_.observables;
+    const auto* given =
+        static_cast<const Real*>(launch_.arrays.given) + team_.row() * launch_.observables;
     double total = 0;
     for (uint32_t t = 0; t < launch_.terms; ++t)
       total += std::fabs(terms()[t].coefficient * given[terms()[t].observable]);
@@ -109,9 +112,11 @@ class SmallStates {
         const PauliTerm term = terms()[t];
         const auto own = static_cast<Real>(term.coefficient * given[term.observable] * scale);
         const uint32_t signs = circuit::FinalMask(term.signs);
-        ForEach(addresses, [&](int k) { factors[k] += circuit::IsOdd(addresses[k] & signs) ? -own : own; });
+        ForEach(addresses,
+                [&](int k) { factors[k] += circuit::IsOdd(addresses[k] & signs) ? -own : own; });
         if (t + 1 < launch_.terms && term.MovesAs(terms()[t + 1])) continue;
-        ForEach(addresses, [&](int k) { sums[k] = sums[k] + Moved(term, addresses[k]) * factors[k]; });
+        ForEach(addresses,
+                [&](int k) { sums[k] = sums[k] + Moved(term, addresses[k]) * factors[k]; });
         factors = {};
       }
       ForEach(addresses, [&](int k) { team_.Cotangent(team_.SlotOf(addresses[k])) = sums[k]; });
@@ -120,7 +125,7 @@ class SmallStates {
   }
 
  private:
-  using Real = typename Team::Part;
+  using Real = Team::Part;
   using Amplitude = Complex<Real>;
   template <typename T>
   using Four = std::array<T, 4>;
@@ -134,9 +139,11 @@ class SmallStates {
   // The whole block goes over its rows in the order that global memory has.
   template <typename Visit>
   KETSTREAM_IN_BLOCK void ForAmplitudesInOrder(bool is_final, Visit visit) const {
-    for (uint32_t i = team_.block.thread(); i < size() << layout_.row_bits; i += layout_.threads()) {
+    for (uint32_t i = team_.block.thread(); i < size() << layout_.row_bits;
+         i += layout_.threads()) {
       const uint32_t index = i & (size() - 1);
-      const uint32_t address = is_final ? circuit::FinalAddress(index) : (*small_.first_addresses)(index);
+      const uint32_t address =
+          is_final ? circuit::FinalAddress(index) : (*small_.first_addresses)(index);
       visit(team_.Spread(address) ^ i >> qubits(), team_.first_row + (i >> qubits()), index);
     }
   }
@@ -168,8 +175,9 @@ class SmallStates {
   }
 
   template <int kCount>
-  KETSTREAM_IN_BLOCK static void ApplyAll(const std::array<circuit::SmallMatrix<Real>, kCount>& matrices,
-                                          std::array<Amplitude, 1 << kCount>& group) {
+  KETSTREAM_IN_BLOCK static void ApplyAll(
+      const std::array<circuit::SmallMatrix<Real>, kCount>& matrices,
+      std::array<Amplitude, 1 << kCount>& group) {
     KETSTREAM_UNROLL_ON_GPU
     for (int m = 0; m < kCount; ++m)
       ForPairs<kCount>(m, [&](int zero, int one) { matrices[m].Apply(group[zero], group[one]); });
@@ -183,14 +191,15 @@ class SmallStates {
     KETSTREAM_UNROLL_ON_GPU
     for (int m = 0; m < kCount; ++m) {
       gates[m] = sweep.matrices[m];
-      matrices[m] = circuit::SmallMatrix<Real>::Of(gates[m], kBackward,
-                                                   [&](int k) { return team_.Coefficient(gates[m], k); });
+      matrices[m] = circuit::SmallMatrix<Real>::Of(
+          gates[m], kBackward, [&](int k) { return team_.Coefficient(gates[m], k); });
     }
     const uint32_t first = team_.Spread(gates.front().address_bits);
     const uint32_t second = team_.Spread(gates.back().address_bits);
     std::array<circuit::SmallProbes<Real>, kCount> probes;
+    const uint32_t groups = sweep.groups;
     KETSTREAM_NO_UNROLL
-    for (uint32_t group = team_.member(), groups = sweep.groups; group < groups; group += team_.size()) {
+    for (uint32_t group = team_.member(); group < groups; group += team_.size()) {
       const uint32_t slot = team_.SlotOf(sweep.addresses(group));
       const Four<uint32_t> slots = {slot, slot ^ first, slot ^ second, slot ^ first ^ second};
       const auto for_group = [&](auto visit) {
@@ -224,8 +233,8 @@ class SmallStates {
 
   // No gadget changes the products of the state and its cotangent, so all are probed before any is
   // applied.
-  KETSTREAM_IN_BLOCK void ProbeGadgets(const circuit::SmallSweep& sweep, const Four<uint32_t>& addresses,
-                                       bool adds) const {
+  KETSTREAM_IN_BLOCK void ProbeGadgets(const circuit::SmallSweep& sweep,
+                                       const Four<uint32_t>& addresses, bool adds) const {
     Four<Real> products = {};
     ForEach(addresses, [&](int k) {
       const uint32_t slot = team_.SlotOf(addresses[k]);
@@ -239,7 +248,8 @@ class SmallStates {
       for (uint32_t g = 0; g < 4; ++g) {
         const uint32_t mask = first + g < end ? small_.gates[first + g].address_bits : 0;
         KETSTREAM_UNROLL_ON_GPU
-        for (int k = 0; k < 4; ++k) sums[g] += circuit::IsOdd(addresses[k] & mask) ? -products[k] : products[k];
+        for (int k = 0; k < 4; ++k)
+          sums[g] += circuit::IsOdd(addresses[k] & mask) ? -products[k] : products[k];
       }
       team_.SumFour(sums, layout_.probes, small_.gates[first].probe, adds);
     }

@@ -33,10 +33,14 @@ struct SmallTeam {
   KETSTREAM_IN_BLOCK const circuit::SmallCode& small() const { return launch.small; }
   KETSTREAM_IN_BLOCK uint32_t size() const { return layout().team(); }
   KETSTREAM_IN_BLOCK uint32_t member() const { return block.thread() >> layout().row_bits; }
-  KETSTREAM_IN_BLOCK uint32_t row_in_block() const { return block.thread() & (layout().rows() - 1); }
+  KETSTREAM_IN_BLOCK uint32_t row_in_block() const {
+    return block.thread() & (layout().rows() - 1);
+  }
   // A team past the launch's last row repeats that row, and stores nothing.
   KETSTREAM_IN_BLOCK bool has_row() const { return first_row + row_in_block() < launch.end; }
-  KETSTREAM_IN_BLOCK int64_t row() const { return has_row() ? first_row + row_in_block() : launch.end - 1; }
+  KETSTREAM_IN_BLOCK int64_t row() const {
+    return has_row() ? first_row + row_in_block() : launch.end - 1;
+  }
 
   KETSTREAM_IN_BLOCK const std::byte* parcel() const {
     return launch.uploaded != nullptr ? launch.uploaded : launch.parcel.data();
@@ -59,7 +63,9 @@ struct SmallTeam {
   KETSTREAM_IN_BLOCK uint32_t Spread(uint32_t address) const {
     return address << layout().row_bits | (address & (layout().rows() - 1));
   }
-  KETSTREAM_IN_BLOCK uint32_t SlotOf(uint32_t address) const { return Spread(address) ^ row_in_block(); }
+  KETSTREAM_IN_BLOCK uint32_t SlotOf(uint32_t address) const {
+    return Spread(address) ^ row_in_block();
+  }
   KETSTREAM_IN_BLOCK Amplitude& State(uint32_t slot) const {
     return Shared<Amplitude>(layout().states, slot);
   }
@@ -77,8 +83,8 @@ struct SmallTeam {
   // Sums four numbers over the members in this warp, and sets the partial sums from `first` on in
   // the array at `offset`, or `adds` to them. Each sum is always stored by the same thread.
   template <typename Number>
-  KETSTREAM_IN_BLOCK void SumFour(const std::array<Number, 4>& four, uint32_t offset, uint32_t first,
-                                  bool adds = false) const {
+  KETSTREAM_IN_BLOCK void SumFour(const std::array<Number, 4>& four, uint32_t offset,
+                                  uint32_t first, bool adds = false) const {
     const uint32_t rows = layout().rows();
     const uint32_t own = row_in_block() | block.thread() >> SmallLayout::kWarpBits;
     const auto store = [&](uint32_t k, Number sum) {
@@ -102,7 +108,8 @@ struct SmallTeam {
     }
     const bool is_high = (block.thread() & 2 * rows) != 0;
     Number sum = (is_high ? b : a) + block.Swap(is_high ? a : b, 2 * rows);
-    for (uint32_t distance = 4 * rows; distance < 32; distance *= 2) sum += block.Swap(sum, distance);
+    for (uint32_t distance = 4 * rows; distance < 32; distance *= 2)
+      sum += block.Swap(sum, distance);
     if (block.thread() % 32 < 4 * rows) store(half + (is_high ? 1 : 0), sum);
   }
 
@@ -112,7 +119,8 @@ struct SmallTeam {
     const uint32_t first = number << layout().partial_bits | row_in_block();
     double total = Shared<Number>(offset, first);
     KETSTREAM_NO_UNROLL
-    for (uint32_t warp = 1; warp < size() / 32; ++warp) total += Shared<Number>(offset, first + warp);
+    for (uint32_t warp = 1; warp < size() / 32; ++warp)
+      total += Shared<Number>(offset, first + warp);
     return total;
   }
 

@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kMostWeightSums)
   const int64_t weight = first_weight + blockIdx.x;
   const int64_t count = job.partial_sums.in_row;
   double sum = 0;
-  if (weight < job.weights && threadIdx.x < count) {
+  if (weight < job.weights && int64_t{threadIdx.x} < count) {
     double& kept = job.partial_sums.At(0, threadIdx.x, weight);
     if (job.first_row > 0) sum = kept;
     const double* own = job.gradients + weight * job.rows;
@@ -33,7 +33,8 @@ __global__ void __launch_bounds__(kMostWeightSums)
     if (job.totals == nullptr) kept = sum;
   }
   if (job.totals == nullptr) return;
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    sum += __shfl_xor_sync(~0U, sum, distance);
   if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = sum;
   __syncthreads();
   if (threadIdx.x > 0) return;

@@ -18,7 +18,7 @@ namespace ketstream::kernels {
 namespace circuit {
 class Adjoint;
 class Compiled;
-struct SmallCircuit;
+class SmallCircuit;
 }  // namespace circuit
 namespace chain {
 class Chain;

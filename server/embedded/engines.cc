@@ -213,8 +213,7 @@ std::vector<std::string> Engines::Names(bool on_gpus) {
 
 absl::Status Engines::Describe(v1::DescribeResponse& response) {
   const absl::MutexLock lock(mutex_);
-  const absl::Status found = FindGpus();
-  if (cpu_.engines == 0 && !found.ok()) return found;
+  if (absl::Status found = FindGpus(); cpu_.engines == 0 && !found.ok()) return found;
   for (const Member& gpu : gpus_) {
     for (int number = 1; number <= gpu.engines; ++number) {
       const server::Share share = {number, gpu.engines, static_cast<size_t>(gpu.engines)};

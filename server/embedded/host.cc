@@ -118,8 +118,9 @@ absl::StatusOr<std::shared_ptr<const Prepared>> Host::Prepare(const KetstreamCal
 absl::StatusOr<Prepared> Host::PrepareAfresh(const KetstreamCall& call) {
   Prepared prepared;
   v1::Batch& header = prepared.header;
-  if (!header.ParseFromString(View(call.header)) ||
-      (prepared.operation = server::OperationOf(header.role())) == nullptr)
+  if (header.ParseFromString(View(call.header)))
+    prepared.operation = server::OperationOf(header.role());
+  if (prepared.operation == nullptr)
     return Error(Cause::kBadFraming, "its header is not a batch with a known role");
   ABSL_ASSIGN_OR_RETURN(prepared.batch, server::RowsOf(header));
   if (call.is_whole == 0) {
@@ -165,10 +166,9 @@ absl::Status Host::ChooseEngine(const KetstreamCall& call, const server::Request
                         call.gpu >= 0 ? engines_->OnGpu(call.gpu, name)
                                       : engines_->ForHostArrays(name, call.array_bytes, estimate));
   // Copying between the host and a GPU takes up to about a nanosecond for every four bytes.
-  const bool copies = prepared.route.is_on_gpu() && call.inputs_on_gpu == 0;
-  const uint64_t copied = !copies                          ? 0
-                          : call.gpu < 0 || !prepared.task ? call.array_bytes
-                                                           : prepared.task->inputs.bytes();
+  uint64_t copied = 0;
+  if (prepared.route.is_on_gpu() && call.inputs_on_gpu == 0)
+    copied = call.gpu < 0 || !prepared.task ? call.array_bytes : prepared.task->inputs.bytes();
   const double seconds = estimate(prepared.route) + static_cast<double>(copied) / 4e9;
   // A reference outlasts its batch, and text comes back only through ketstream_wait.
   prepared.is_short = seconds <= kShortSeconds && prepared.header.role() != v1::ROLE_REFERENCE &&

@@ -14,7 +14,7 @@
 // until the same thread's next call of it.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C.
+// NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming): this is C.
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -126,4 +126,4 @@ void* ketstream_xla_cuda(void* call_frame);
 #ifdef __cplusplus
 }
 #endif
-// NOLINTEND(modernize-*,readability-identifier-naming)
+// NOLINTEND(modernize-*,performance-enum-size,readability-identifier-naming)

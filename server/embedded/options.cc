@@ -18,8 +18,7 @@ using server::ByteSize;
 // Sets `option` from the variable, if that is set. The text is that of a flag of the type `Flag`.
 template <typename Flag, typename Option>
 absl::Status Read(const char* variable, Option& option) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the caller holds Python's lock, as whoever sets one
-  // does.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): it is read once, as any library reads its settings.
   const char* text = std::getenv(variable);
   if (text == nullptr) return absl::OkStatus();
   Flag flag = {};

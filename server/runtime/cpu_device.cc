@@ -71,8 +71,7 @@ class CpuDevice : public Device {
 
 }  // namespace
 
-absl::Status Device::RunAsGuest(Step& step,
-                                Guest /*guest*/) {  // NOLINT(performance-unnecessary-value-param)
+absl::Status Device::RunAsGuest(Step& step, const Guest& /*guest*/) {
   ABSL_ASSIGN_OR_RETURN(auto worker, OpenWorker(true));
   ABSL_RETURN_IF_ERROR(worker->Run(std::array{&step}));
   return step.status;

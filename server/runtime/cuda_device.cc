@@ -61,8 +61,8 @@ class CudaDevice : public Device {
     return OpenCudaWorker(ordinal_, urgent, &copiers_);
   }
 
-  absl::Status RunAsGuest(Step& step, Guest guest) override {
-    return guests_.Run(step, std::move(guest));
+  absl::Status RunAsGuest(Step& step, const Guest& guest) override {
+    return guests_.Run(step, guest);
   }
 
  private:

@@ -83,7 +83,7 @@ CudaGuests::~CudaGuests() {
   for (cudaEvent_t event : spare_events_) CudaWarn(cudaEventDestroy(event), "cudaEventDestroy");
 }
 
-absl::Status CudaGuests::Run(Step& step, Guest guest) {
+absl::Status CudaGuests::Run(Step& step, const Guest& guest) {
   const CudaScope scope(ordinal_);
   ABSL_RETURN_IF_ERROR(scope.status());
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Lane> lane, TakeLane());

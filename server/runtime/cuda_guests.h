@@ -23,7 +23,7 @@ class CudaGuests {
   ~CudaGuests();
 
   // As Device::RunAsGuest.
-  absl::Status Run(Step& step, Guest guest);
+  absl::Status Run(Step& step, const Guest& guest);
 
  private:
   // What one guest at a time uses: a stream, somewhere for faults, and a handle of cuBLAS.

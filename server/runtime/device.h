@@ -79,7 +79,7 @@ class Device {
 
   // Runs one step on the calling thread, and leaves that thread's CUDA state as it was. The status
   // is the step's. If the step's fault isn't kNoFault afterwards, it met a bad value somewhere.
-  virtual absl::Status RunAsGuest(Step& step, Guest guest);
+  virtual absl::Status RunAsGuest(Step& step, const Guest& guest);
 };
 
 // Each worker computes beside the `threads` that share its loops. With one worker for each queue,

@@ -72,10 +72,10 @@ bool Engine::RunAsGuest(Work& work, const Guest& guest) {
   }
 }
 
-absl::Status Engine::Fetch(const Copy& copy, Guest guest) {
+absl::Status Engine::Fetch(const Copy& copy, const Guest& guest) {
   Step step;
   if (copy.bytes > 0) step.copies_out.push_back(copy);
-  return device_->RunAsGuest(step, std::move(guest));
+  return device_->RunAsGuest(step, guest);
 }
 
 void Engine::Withdraw(const WorkListener& listener) {

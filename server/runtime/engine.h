@@ -49,7 +49,7 @@ class Engine {
   bool RunAsGuest(Work& work, const Guest& guest);
 
   // Copies from the device's memory, after the work that the guest's stream has.
-  absl::Status Fetch(const Copy& copy, Guest guest);
+  absl::Status Fetch(const Copy& copy, const Guest& guest);
 
   // Drops what the listener has queued, of which it hears no more. The caller keeps it alive.
   void Withdraw(const WorkListener& listener);

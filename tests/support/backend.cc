@@ -112,9 +112,9 @@ std::unique_ptr<Backend> MakeBackend(std::string_view name) {
   using kernels::ExecutorChoice;
   if (name == "emulated_gpu")
     return std::make_unique<CpuBackend>(std::make_unique<EmulatedBlocks>());
-  const ExecutorChoice executor = name.ends_with("_small")   ? ExecutorChoice::kSmall
-                                  : name.ends_with("_tiles") ? ExecutorChoice::kTiles
-                                                             : ExecutorChoice::kCheapest;
+  ExecutorChoice executor = ExecutorChoice::kCheapest;
+  if (name.ends_with("_small")) executor = ExecutorChoice::kSmall;
+  if (name.ends_with("_tiles")) executor = ExecutorChoice::kTiles;
   if (name.starts_with("cpu"))
     return std::make_unique<CpuBackend>(std::make_unique<kernels::cpu::Backend>(3, executor));
 #if KETSTREAM_CUDA

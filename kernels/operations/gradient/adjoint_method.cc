@@ -29,24 +29,24 @@ class Gradient : public Procedure {
       : Procedure(backend, task) {
     const bool is_in_pieces = piece_tiles_ < circuit::TilesInRow(whole().qubits);
     // Even where they take no memory, the states' size is a measure of the group's time.
-    const int64_t rows =
-        is_in_pieces ? 1
-                     : RowsWithin(group_bytes, whole().qubits, whole().state_bytes() - state_bytes_);
+    const int64_t rows = is_in_pieces ? 1
+                                      : RowsWithin(group_bytes, whole().qubits,
+                                                   whole().state_bytes() - state_bytes_);
     is_small_ ? LayOutSmall(rows, observes_ ? pullback_.terms.size() : 0) : LayOut(rows);
   }
 
  private:
   void AddLoops(Group& group) const override {
     const Shape& shape = group.plan.shape;
-    GradientGroup rows = {{.shape = shape,
-                           .adjoint = {.gradients = offsets_},
-                           .states = {group[states_], shape.output},
-                           .cotangents = {group[cotangents_], shape.output},
-                           .values = group[values_]},
-                          {const_cast<std::byte*>(group.Input(0)), shape.input},
-                          {group[sizes_]},
-                          group[elements_],
-                          group[gradients_]};
+    const GradientGroup rows = {{.shape = shape,
+                                 .adjoint = {.gradients = offsets_},
+                                 .states = {group[states_], shape.output},
+                                 .cotangents = {group[cotangents_], shape.output},
+                                 .values = group[values_]},
+                                {const_cast<std::byte*>(group.Input(0)), shape.input},
+                                {group[sizes_]},
+                                group[elements_],
+                                group[gradients_]};
     if (shape.rows > 0) {
       if (!observes_) AddStatesAndCotangents(group, rows);
       is_small_ ? AddSmall(group) : AddGradients(group, WithTables(group, rows));
@@ -241,8 +241,9 @@ class Gradient : public Procedure {
   const Room<double> values_ = ForEachRow<double>(OfTiles(size_.values));
   const Room<std::byte> coefficients_ =
       ForEachRow(OfTiles(SizeOf(whole().output) / 2 * size_.pass_coefficients));
-  const Room<double> partial_sums_ = ForEachRow<double>(std::max(
-      {is_small_ ? 0 : piece_tiles_ * TileSums(), start_ != nullptr ? 2 * ProjectionSums() : 0, SizeSums()}));
+  const Room<double> partial_sums_ =
+      ForEachRow<double>(std::max({is_small_ ? 0 : piece_tiles_ * TileSums(),
+                                   start_ != nullptr ? 2 * ProjectionSums() : 0, SizeSums()}));
   const Room<double> sizes_ = ForEachRow<double>(1);
   const Room<double> elements_ =
       ForEachRow<double>(OfTiles(adjoint_.probes().empty() ? 0 : adjoint_.probes().back().end));

@@ -9,5 +9,5 @@ from ketstream._embedded import files
 
 def run(flags: Sequence[str]) -> NoReturn:
     """This process becomes the server, so signals and the exit status are the server's own."""
-    program = files.program()
+    program = str(files.program())
     os.execv(program, [program, *flags])
