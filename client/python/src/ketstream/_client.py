@@ -6,7 +6,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -56,8 +56,6 @@ from ketstream.v1 import encoder_pb2 as pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-T = TypeVar("T")
 
 # A compiled graph holds only text, so it finds its client here by the client's `_name`.
 named_clients: "weakref.WeakValueDictionary[str, Client]" = weakref.WeakValueDictionary()
@@ -420,7 +418,7 @@ class Client:
         template = template_for(circuit, None, dtype, weights, MAX_WIDE_QUBITS)
         template = template.computing(operation.explanation(bool(disassemble)))
         no_rows = np.empty((0, circuit.inputs))
-        ((text,),) = self._run(sender.run_by_batch, template, [no_rows], None, "", deadline)
+        ((text,),) = self._by_batch(template, [no_rows], None, "", deadline)
         return np.asarray(text).tobytes().decode()
 
     def describe(self, *, timeout: float | None = None) -> pb.DescribeResponse:
@@ -466,25 +464,22 @@ class Client:
         self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
     ) -> Result:
         """For an operation with one output, which has a row for each row."""
-        result = self._ready(engine, deadline).at_once(template, rows, gpu, engine, deadline)
-        if result is None:
-            return self._run(sender.run, template, [rows], gpu, engine, deadline)
-        return result
+        return self._ready(engine, deadline).values(template, rows, gpu, engine, deadline)
 
-    def _run(
+    def _by_batch(
         self,
-        send: Callable[[Transport, Sequence[Rows], Deadline], T],
         template: Template,
         inputs: Sequence[Rows],
         gpu: int | None,
         engine: str,
         deadline: Deadline,
-    ) -> T:
-        """`send` is one of the sender's functions."""
+    ) -> list[list[Result]]:
+        """For any operation: each batch's output arrays."""
         host = self._ready(engine, deadline)
 
-        def attempt() -> T:
-            return send(host.transport(template, gpu, engine, deadline), inputs, deadline)
+        def attempt() -> list[list[Result]]:
+            transport = host.transport(template, gpu, engine, deadline)
+            return sender.run_by_batch(transport, inputs, deadline)
 
         return host.on_current_server(attempt, deadline)
 

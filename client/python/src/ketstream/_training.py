@@ -22,7 +22,6 @@ from ketstream._operations.template import (
     template_for,
     with_weights,
 )
-from ketstream._pipeline import sender
 from ketstream._pipeline.placement import check_engine
 from ketstream._pipeline.transport import Result
 
@@ -126,7 +125,7 @@ class Function:
         if type(arrays[0]) is not type(arrays[1]):
             arrays = [as_rows(each, "", None) for each in (rows, cotangents)]
         backward = gradient_of(template, template.weights, of_rows)
-        return self.client._run(sender.run_by_batch, backward, arrays, gpu, self._engine, deadline)
+        return self.client._by_batch(backward, arrays, gpu, self._engine, deadline)
 
     def matrix(self, rows: object, against: object, weights: object, gpu: int | None) -> Result:
         gpu = self._shared(gpu, self.deadline())

@@ -35,7 +35,7 @@ def place(device):
 def transports(near, monkeypatch):
     """Gets an item for each call of `near` that takes no shortcut."""
     calls = []
-    for name in ["_run", "_values"]:
+    for name in ["_by_batch", "_values"]:
         real = getattr(near, name)
         monkeypatch.setattr(near, name, lambda *each, real=real: calls.append(each) or real(*each))
     return calls

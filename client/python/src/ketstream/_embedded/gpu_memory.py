@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ketstream._shared.slot import Slot
 
 # Each quarter of an arena that is reused costs a fence, so small results get room for many.
-_LEAST_REGION_BYTES = 32 << 20
+_LEAST_REGION_BYTES = 128 << 20
 _LEAST_TRIM_SECONDS = 0.05
 
 

@@ -61,16 +61,18 @@ class EmbeddedHost(Host):
     ) -> Transport:
         return EmbeddedTransport(self, template, self._memory(gpu, engine), engine)
 
-    def at_once(
+    def values(
         self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
-    ) -> Result | None:
+    ) -> Result:
+        """A short call needs no transport."""
         memory = self._memory(gpu, engine)
-        if not (prepared := self.prepared(template, rows, gpu, engine)).is_short:
-            return None
-        deadline.check()
-        shape, dtype = prepared.form.output.shape, prepared.form.output.dtype
-        result = memory.new_array(shape, dtype, deadline) if memory else new_array(shape, dtype)
-        return result if prepared.run(template, (readable(rows),), result) else None
+        if (prepared := self.prepared(template, rows, gpu, engine)).is_short:
+            deadline.check()
+            shape, dtype = prepared.form.output.shape, prepared.form.output.dtype
+            result = memory.new_array(shape, dtype, deadline) if memory else new_array(shape, dtype)
+            if prepared.run(template, (readable(rows),), result):
+                return result
+        return super().values(template, rows, gpu, engine, deadline)
 
     def prepared(self, template: Template, rows: Rows, gpu: int | None, engine: str) -> Prepared:
         # The header says all that the operation's arrays depend on, but for a query's columns.

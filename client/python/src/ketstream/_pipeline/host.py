@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from ketstream._deadline import Deadline
 from ketstream._inputs.rows import Rows
 from ketstream._operations.template import Template
+from ketstream._pipeline import sender
 from ketstream._pipeline.blocks import Blocks
 from ketstream._pipeline.direct import Direct, Signature
 from ketstream._pipeline.transport import MatrixTransport, Result, Transport
@@ -49,11 +50,14 @@ class Host(ABC):
     ) -> Transport:
         """For one call's batches."""
 
-    def at_once(
+    def values(
         self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
-    ) -> Result | None:
-        """A short call's only output, if the host has a quicker way to it than a transport."""
-        return None
+    ) -> Result:
+        """A whole call of an operation with one output, which has a row for each row."""
+        return self.on_current_server(
+            lambda: sender.run(self.transport(template, gpu, engine, deadline), (rows,), deadline),
+            deadline,
+        )
 
     @abstractmethod
     def direct(self, template: Template, signature: Signature) -> Direct | None:

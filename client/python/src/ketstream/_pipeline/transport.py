@@ -1,5 +1,6 @@
 """The seam between a call's batches and whatever runs them."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -7,6 +8,7 @@ from typing import TypeVar
 from ketstream._deadline import Deadline
 from ketstream._inputs.rows import Rows
 from ketstream._operations.form import form_of
+from ketstream._operations.operation import Arrays
 from ketstream._operations.template import Template
 from ketstream._rpc.batch import Batch
 from ketstream._shared.cuda_array import CudaArray
@@ -77,9 +79,17 @@ def rows_that_fit(transport: Transport, rows: Rows, max_rows: int, max_bytes: in
 
     Every host cuts a call alike, since the order of a gradient's sum depends on the batches.
     """
-    form = form_of(transport.template.operation.arrays, (1, rows.shape[1]), rows.dtype)
+    arrays, is_on_host = transport.template.operation.arrays, transport.gpu is None
+    return _rows_that_fit(arrays, rows.shape[1], rows.dtype, is_on_host, max_rows, max_bytes)
+
+
+@functools.lru_cache(maxsize=256)
+def _rows_that_fit(
+    arrays: Arrays, columns: int, dtype: DType, is_on_host: bool, max_rows: int, max_bytes: int
+) -> int:
+    form = form_of(arrays, (1, columns), dtype)
     size = form.input.row_bytes + form.output.row_bytes or 1
-    on_host = size if transport.gpu is None else form.input.parts[0].end or 1
+    on_host = size if is_on_host else form.input.parts[0].end or 1
     # Half leaves room for the engine's rounding and scratch memory.
     room = min(max_bytes // 2, 256 << 20)
     return min((16 << 20) // on_host, room // size, max_rows) or 1
