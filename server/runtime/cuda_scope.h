@@ -8,10 +8,10 @@
 namespace ketstream::server {
 
 // Keeps this thread's calls from breaking another thread's capture of a CUDA graph. Returns the
-// mode that the thread had.
-inline cudaStreamCaptureMode AllowCaptures() {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  cudaThreadExchangeStreamCaptureMode(&mode);
+// mode that the thread had. The runtime's own function for this would make a context on GPU 0.
+inline CUstreamCaptureMode AllowCaptures() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  (*CudaDriver::Get())->cuThreadExchangeStreamCaptureMode(&mode);
   return mode;
 }
 
@@ -22,13 +22,12 @@ class CudaScope {
   explicit CudaScope(int ordinal) : driver_(**CudaDriver::Get()) {
     driver_.cuCtxGetCurrent(&context_);
     status_ = CudaStatus(cudaSetDevice(ordinal), "cudaSetDevice");
-    if (status_.ok()) mode_ = AllowCaptures();
   }
   CudaScope(const CudaScope&) = delete;
   CudaScope& operator=(const CudaScope&) = delete;
   ~CudaScope() {
-    if (status_.ok()) cudaThreadExchangeStreamCaptureMode(&mode_);
     driver_.cuCtxSetCurrent(context_);
+    driver_.cuThreadExchangeStreamCaptureMode(&mode_);
   }
 
   const absl::Status& status() const { return status_; }
@@ -36,7 +35,7 @@ class CudaScope {
  private:
   const CudaDriver& driver_;
   CUcontext context_ = nullptr;
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeGlobal;
+  CUstreamCaptureMode mode_ = AllowCaptures();
   absl::Status status_;
 };
 

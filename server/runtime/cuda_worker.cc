@@ -59,8 +59,8 @@ class CudaWorker : public Worker {
   }
 
   absl::Status Run(std::span<Step* const> steps) override {
-    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     AllowCaptures();
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"));
     const absl::Time start = absl::Now();
     ABSL_RETURN_IF_ERROR(Enqueue(steps));
     ABSL_RETURN_IF_ERROR(Wait());

@@ -134,7 +134,8 @@ def test_callers_thread_never_runs_grpcs_code(server, transport):
             assert client.gram(np.ones((600, 1)), "angle", 1).min() > 0.99
     finally:
         sys.setprofile(None)
-    assert entered - {"__del__"} == set()
+    # A dropped channel's destructor, and what that calls, take no lock that a live one has.
+    assert entered - {"__del__", "_unsubscribe_all"} == set()
 
 
 def test_interrupts_in_a_clients_first_call_leave_it_usable(own):

@@ -126,3 +126,29 @@ print(states.device, states.real.tolist(), error_of(lambda: state(device="cuda")
 """
     (line,) = python(ERROR_OF + text, devices="cpu")
     assert line.startswith("cuda:0 [0.6, 0.8] cannot_share: arrays on cuda:0 can't be computed")
+
+
+@pytest.mark.gpu
+def test_idle_memory_goes_back_during_a_graphs_capture(python):
+    pytest.importorskip("torch")
+    text = """
+import torch
+from tests.support.wire import eventually
+from ketstream._embedded import gpu_memory
+graph, counter = torch.cuda.CUDAGraph(), torch.ones(1, 2, device="cuda") + 0
+def use():
+    for _ in range(300):
+        local.encode(np.ones((64, 1024)), "amplitude", device="cuda")
+    local.probabilities(np.ones((9, 20)), "angle", of=0, engine="cuda:0")
+use()
+(memory,) = gpu_memory._memories.values()
+with torch.cuda.graph(graph):
+    counter += 1
+    print(eventually(lambda: memory._arena._total_bytes == 0))
+    time.sleep(1.5)  # The engine's own memory goes meanwhile.
+graph.replay()
+use()
+print(counter.tolist())
+"""
+    lines = python(text, devices="auto", KETSTREAM_KEEP_IDLE_MEMORY="1s")
+    assert lines == ["True", "[[2.0, 2.0]]"]
