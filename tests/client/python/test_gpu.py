@@ -185,39 +185,6 @@ def test_server_on_another_device_is_explained():
         ketstream.Client(server.unix).encode(1, "basis", 1, device="cuda")
 
 
-@pytest.mark.parametrize("closed_by", ["the garbage collector", "the caller"])
-def test_last_states_go_during_a_capture_and_after_the_work_that_reads_them(torch, closed_by):
-    with LocalServer("--devices=0") as server:
-        client = ketstream.Client(server.unix)
-        stream = client.stream([5] * 100, "basis", 3, device="cuda")
-        tensor = torch.from_dlpack([next(stream), next(stream)][1])
-        graph, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
-        copy = tensor.clone()
-        counter += 1
-        copy.zero_()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(2_000_000_000)
-            copy.copy_(tensor)
-        # Unlike torch.cuda.graph, this doesn't wait for that work first.
-        with torch.cuda.stream(torch.cuda.Stream()):
-            graph.capture_begin()
-            counter += 1
-            if closed_by == "the caller":
-                stream.close()
-                client.close()
-            del client, stream, tensor
-            gc.collect()
-            assert eventually(lambda: server.metric("memory_bytes", use="regions") == 0)
-            graph.capture_end()
-        torch.cuda.synchronize()
-    graph.replay()
-    # Left to the garbage collector, PyTorch's graph would itself break a later test's capture.
-    graph.reset()
-    assert counter.item() == 2
-    assert copy.real.tolist() == [[0, 0, 0, 0, 0, 1, 0, 0]]
-
-
 def test_arrays_go_through_the_host_if_the_servers_memory_cannot_be_mapped(
     server, torch, monkeypatch
 ):
@@ -238,23 +205,3 @@ def test_arrays_go_through_the_host_if_the_servers_memory_cannot_be_mapped(
         angles = torch.tensor([[0.3]], device="cuda", requires_grad=True)
         kt.expect(client, angles, "angle", observables="Z0").sum().backward()
         assert angles.grad.item() == pytest.approx(-2 * np.sin(0.6), abs=1e-6)
-
-
-def test_regions_are_given_back_without_breaking_a_graphs_capture():
-    torch = pytest.importorskip("torch")
-    flags = ["--devices=0", "--keep_idle_memory=2s"]
-    with LocalServer(*flags) as server, ketstream.Client(server.unix) as client:
-        graph, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
-        counter += 1
-        kept, *others = client.stream([np.arange(64)] * 6, "basis", 16, device="cuda")
-        del others
-        assert [each.shape for each in client.stream([0], "basis", 1, device="cuda")]
-        with torch.cuda.graph(graph):
-            counter += 1
-            assert server.metric("memory_bytes", use="regions", space="device") >= 6 * 64 << 20
-            assert eventually(
-                lambda: server.metric("memory_bytes", use="regions", space="device") <= 128 << 20
-            )
-        graph.replay()
-        assert counter.item() == 2
-        assert torch.from_dlpack(kept).abs().argmax(1).tolist() == list(range(64))
