@@ -9,7 +9,7 @@ ketstream_folder(cpu LINKS ketstream_backend)
 ketstream_folder(cuda LINKS ketstream_backend)
 ketstream_folder(operations LINKS ketstream_work ketstream_cuda)
 
-# Without fused multiply-adds, every instruction set and every loop tail gives the same bits.
+# Without fused multiply-adds, a vectorised loop and its tail give the same bits.
 foreach(folder math circuit compiler encodings backend cpu operations)
   target_compile_options(ketstream_${folder} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno>)
@@ -28,6 +28,8 @@ set_source_files_properties(
 # Their vectors are wider than the baseline's, and never cross a call that isn't inlined. They
 # are written by hand, so -O3 would only unroll them, and take four times as long.
 set_source_files_properties(cpu/circuit_tiles.cc cpu/small.cc PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
+# A small circuit has no loop tails, and gains an eighth by fused multiply-adds.
+set_property(SOURCE cpu/small.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 set_source_files_properties(cpu/chain.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 
 set_target_properties(ketstream_cuda PROPERTIES UNITY_BUILD OFF)

@@ -11,7 +11,7 @@ namespace ketstream::kernels::cpu {
 double SmallNanoseconds(const Plan& plan, SmallRun::Result result, size_t terms) {
   const circuit::SmallCircuit& small = *plan.program->small;
   const bool has_gradients = result == SmallRun::Result::kGradients;
-  const double gates = 0.45 * small.work().matrices + 0.3 * small.work().gadgets;
+  const double gates = 0.4 * small.work().matrices + 0.28 * small.work().gadgets;
   const double each_amplitude =
       1.2 + (has_gradients ? 4.2 : 1) * gates + 0.15 * static_cast<double>(terms);
   return 20 + each_amplitude * static_cast<double>(plan.shape.amplitudes()) +

@@ -70,7 +70,7 @@ template <typename Body>
 }
 
 template <typename Body>
-[[gnu::flatten, gnu::target("avx2")]] void WithAvx2(Body body) {
+[[gnu::flatten, gnu::target("avx2,fma")]] void WithAvx2(Body body) {
   body();
 }
 #endif
