@@ -20,7 +20,7 @@ from tests.conftest import has_gpu
 # default.qubit keeps a state for each gate, so it gets at most this many amplitudes in all. Its
 # time for more rows is scaled up from those.
 MOST_PEER_AMPLITUDES = {"cpu": 1 << 16, "cuda": 1 << 22}
-TURNS, TURN_SECONDS = 5, 0.02
+TURNS, TURN_SECONDS = 7, 0.015
 
 
 def entangling(x, w):
@@ -68,12 +68,12 @@ class Case(NamedTuple):
 
 CASES = sorted(
     [
-        *(Case("reference", q, rows) for q in (1, 2, 4, 8, 12) for rows in (1, 32, 256, 4096)),
-        *(Case("reference", *size) for size in [(2, 900), (6, 32), (10, 256)]),
+        *(Case("reference", q, rows) for q in (1, 2, 4, 8, 12) for rows in (1, 32, 4096)),
+        *(Case("reference", *size) for size in [(2, 900), (4, 256), (6, 32), (10, 256)]),
         *(
             Case(name, *size)
             for name in ("entangling", "reuploading")
-            for size in [(2, 1), (2, 4096), (4, 32), (8, 32)]
+            for size in [(2, 1), (2, 4096), (4, 32), (6, 256)]
         ),
     ],
     key=lambda case: (case.name != "reference", case),
@@ -86,21 +86,28 @@ def jitted_steps(values_of, rows_of):
 
     jax.config.update("jax_enable_x64", True)
 
-    def lowered(case):
+    def arrays_of(case):
         rows, weights = case.arrays()
-        arrays, values = jax.device_put((rows[: rows_of(case)], weights)), values_of(case)
+        return jax.device_put((rows[: rows_of(case)], weights))
+
+    def lowered(case):
+        values = values_of(case)
         gradient = jax.jit(jax.grad(lambda x, w: (values(x, w) ** 2).sum(), (0, 1)))
-        return gradient.lower(*arrays), arrays
+        return gradient.lower(*arrays_of(case))
 
     def step(program, arrays):
         gradients = program(*arrays)
         gradients[1].block_until_ready()
         return gradients
 
-    programs, arrays = zip(*map(lowered, CASES), strict=True)
+    shapes = [case._replace(rows=rows_of(case)) for case in CASES]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        compiled = list(pool.map(lambda program: program.compile(), programs))
-    return [functools.partial(step, *each) for each in zip(compiled, arrays, strict=True)]
+        widest_first = sorted(set(shapes), key=lambda case: -case.qubits)
+        programs = {case: pool.submit(lowered(case).compile) for case in widest_first}
+    return [
+        functools.partial(step, programs[shape].result(), arrays_of(case))
+        for shape, case in zip(shapes, CASES, strict=True)
+    ]
 
 
 def default_qubit(device):
@@ -142,9 +149,12 @@ def ours_in_torch(device):
 
 def timed(make, device):
     """For each case, a step's microseconds, the rows' gradient and the weights'."""
+    steps = make(device)
+    # Each turn goes through all cases, so that a busy spell of the machine spoils only one of each.
+    turns = [[best_seconds(step, 1, TURN_SECONDS) for step in steps] for _ in range(TURNS)]
     return [
-        (1e6 * best_seconds(step, TURNS, TURN_SECONDS), *(np.array(g.tolist()) for g in step()))
-        for step in make(device)
+        (1e6 * seconds, *(np.array(each.tolist()) for each in step()))
+        for seconds, step in zip(np.min(turns, 0), steps, strict=True)
     ]
 
 
