@@ -60,7 +60,9 @@ target_compile_options(ketstream_options INTERFACE
   # GCC sees uninitialised values in a StatusOr that holds an error.
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${KETSTREAM_WERROR}>>:-Werror>
-  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -lineinfo>)
+  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>
+  # Line numbers are for the profiler and the sanitizers, and are most of the kernels' size.
+  $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${KETSTREAM_TESTS}>>:-lineinfo>)
 
 include(cmake/Folders.cmake)
 add_subdirectory(common)
