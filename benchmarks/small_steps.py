@@ -111,8 +111,12 @@ def jitted_steps(values_of, rows_of):
 
 
 def default_qubit(device):
+    import jax
     import jax.numpy as jnp
     import pennylane as qml
+
+    # PennyLane 0.45 calls this function by a name that JAX 0.11 has removed.
+    jax.core.is_concrete = jax._src.core.is_concrete
 
     def values_of(case):
         @qml.qnode(qml.device("default.qubit", wires=case.qubits), diff_method="backprop")
@@ -154,7 +158,7 @@ def timed(make, device):
     turns = [[best_seconds(step, 1, TURN_SECONDS) for step in steps] for _ in range(TURNS)]
     return [
         (1e6 * seconds, *(np.array(each.tolist()) for each in step()))
-        for seconds, step in zip(np.min(turns, 0), steps, strict=True)
+        for seconds, step in zip(np.min(turns, 0).tolist(), steps, strict=True)
     ]
 
 
