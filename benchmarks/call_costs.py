@@ -27,7 +27,7 @@ RATIOS = [
 
 
 class Empty(torch.autograd.Function):
-    """It makes the tensors that a real one would, and leaves them unfilled."""
+    """Makes the tensors that a real function would, and leaves them unfilled."""
 
     @staticmethod
     def forward(context, x, w):

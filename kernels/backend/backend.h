@@ -97,7 +97,7 @@ class Backend {
     return std::holds_alternative<Interpreted>(plan.family()) &&
            IsSmall(plan, SmallRun::Result::kStates);
   }
-  // These two are only for a run that IsSmall.
+  // SmallScratchBytes and RunSmall are only for a run that IsSmall.
   virtual uint64_t SmallScratchBytes(const Plan& plan, size_t terms) const = 0;
   virtual Loops RunSmall(const Plan& plan, const SmallRun& run) const = 0;
 

@@ -122,7 +122,7 @@ struct SumWeights {
   int64_t first_row;
   int64_t rows;
   CotangentScales scales;
-  // They last from one group to the next. `in_row` is a power of two, and at most the backend's
+  // The sums last from one group to the next. `in_row` is a power of two, and at most the backend's
   // Traits::weight_sums.
   PartialSums partial_sums;
   // Null unless this is the last group.

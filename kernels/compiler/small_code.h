@@ -124,7 +124,7 @@ struct SmallCounts {
 // The tables, in an engine's memory.
 struct SmallCode {
   SmallCounts counts;
-  // Of these two, only the expressions, the factors with their summands, and the uses are set.
+  // `code` and `adjoint` have only the expressions, the factors with their summands, and the uses.
   Code code;
   AdjointCode adjoint;
   const uint8_t* value_depends_on_row;

@@ -304,7 +304,7 @@ class Executor {
   LaneArray<Lanes> spare_;
   // One for each factor.
   Amplitude* phasors_;
-  // Those that all rows share, and then the rows' own.
+  // The coefficients that all rows share, and then the rows' own.
   Amplitude* coefficients_;
   LaneArray<Lanes> values_;
   // The values' gradients, and then the weights'.

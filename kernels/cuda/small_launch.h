@@ -54,7 +54,7 @@ struct SmallLayout {
   uint32_t expectations;
   uint32_t cotangents;
   uint32_t probes;
-  // Those of the factors, and then those of the values.
+  // The factors' gradients, and then the values'.
   uint32_t gradients;
   uint32_t bytes;
 };
@@ -85,7 +85,7 @@ struct SmallLaunch {
 
   uint32_t terms;
   uint32_t observables;
-  // As in Plan.
+  // Plan::weights_on_gpu explains this field.
   RealInput weights_on_gpu;
   // The *parcel* is what the host has to send with each batch: the terms, and then at these offsets
   // the bounds and the weights. It travels in this argument, which costs no copy of its own, unless

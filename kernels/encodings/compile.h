@@ -42,7 +42,7 @@ struct Request {
   // If set, the circuit takes the place of the encoding, its qubits and its options.
   std::shared_ptr<const circuit::Circuit> circuit;
   std::vector<double> weights;
-  // As in Plan.
+  // Plan::weights_on_gpu explains this field.
   RealInput weights_on_gpu = {};
 };
 

@@ -80,7 +80,7 @@ class Engines {
   std::atomic<bool> has_notice_ = false;
 
   absl::Mutex mutex_;
-  // It has no engines if the flags name only GPUs.
+  // The CPU has no engines if the flags name only GPUs.
   Member cpu_ ABSL_GUARDED_BY(mutex_) = {server::kCpu, 0};
   // The GPUs that the flags name, once for each engine. With "auto" it is empty.
   std::vector<int> named_gpus_ ABSL_GUARDED_BY(mutex_);

@@ -29,7 +29,7 @@ struct Prepared {
   std::string program_key;
   // The rows, the columns and the types, with zeros for the weights.
   kernels::Request batch;
-  // Its plan is empty, so that the cache of programs alone decides how long one is kept. A Gram
+  // The task's plan is empty, so that the cache alone decides how long a program is kept. A Gram
   // query has no task, since that depends on its reference.
   std::optional<kernels::Task> task;
   Route route;
@@ -65,7 +65,7 @@ class Host {
 
   const std::unique_ptr<Engines> engines_;
   const kernels::PlanLimits limits_;
-  // It has no fleet of its own, since each request names one of `engines_`.
+  // The runtime has no fleet of its own, since each request names one of `engines_`.
   server::Runtime runtime_;
   Batches batches_;
 

@@ -35,7 +35,7 @@ absl::Status Read(const char* variable, Option& option) {
 int AllowedThreads() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): as above.
   const char* text = std::getenv("OMP_NUM_THREADS");
-  // It may list a number for each level of nesting.
+  // The variable may list a number for each level of nesting.
   const int64_t limit = text != nullptr ? std::strtol(text, nullptr, 10) : 0;
   return limit > 0 ? static_cast<int>(std::min<int64_t>(limit, UsableCores())) : UsableCores();
 }
@@ -61,7 +61,7 @@ absl::StatusOr<Options> ReadOptions() {
   ABSL_RETURN_IF_ERROR(Read<uint64_t>("KETSTREAM_MAX_PAIRS", plan.max_pairs));
   ABSL_RETURN_IF_ERROR(server::CheckOptions(fleet, plan));
 
-  // These are limits, and nothing is taken until a call needs it.
+  // The budgets are limits, and nothing is taken until a call needs it.
   const uint64_t memory = UsableMemory();
   if (fleet.host_memory == 0) fleet.host_memory = memory / 2;
   if (programs.bytes == 0) programs.bytes = std::min(memory / 16, uint64_t{256} << 20U);

@@ -30,7 +30,7 @@ class _Loan:
 
 
 class GpuMemory:
-    """It lasts as long as the process, since results outlive their client."""
+    """One GPU's blocks. They last as long as the process, since results outlive their client."""
 
     def __init__(self, ordinal: int, keep_idle_seconds: float) -> None:
         with _fork.gate.briefly():

@@ -39,7 +39,7 @@ class EmbeddedHost(Host):
     def __init__(self, settings: Settings) -> None:
         self.is_closed = self._is_open = False
         self.threads = Threads(settings.copy_threads)
-        # Those that have given a batch to an engine's threads, until they are closed. A WeakSet
+        # The open transports that have given a batch to an engine's threads. A WeakSet
         # would run Python code when one is dropped, and could swallow a Ctrl-C there.
         self.transports: set[Transport] = set()
         # By the `gpu` and `engine` that have been found to go together.

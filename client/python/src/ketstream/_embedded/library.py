@@ -62,7 +62,7 @@ class Call(ctypes.Structure):
 def call_for(
     template: Template, form: Form, engine: bytes, gpu: int | None, inputs_on_gpu: bool
 ) -> Call:
-    """It takes the template's own number of weights, in float64 on the host."""
+    """The call takes the template's own number of weights, in float64 on the host."""
     header, circuit = template.unweighted_header + form.header, template.circuit
     serialized, digest = (circuit.serialized, circuit.digest) if circuit else (b"", b"")
     return Call(

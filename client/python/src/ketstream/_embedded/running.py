@@ -18,7 +18,7 @@ _arrays: dict[int, object] = _fork.immortal({})
 
 class Progress(NamedTuple):
     has_ended: bool
-    # Of a Gram matrix, those that are done.
+    # How many entries of a Gram matrix are done.
     entries: int
     error: Error | None
     # The output of an operation that gives text.

@@ -14,7 +14,7 @@ from ketstream._types import DType
 class Signature(NamedTuple):
     """All that a batch has beside its template and its arrays' addresses."""
 
-    # Of the rows, whose type is one of the protocol's.
+    # The rows' shape, and their type, which is one of the protocol's.
     shape: tuple[int, int]
     dtype: DType
     # How many weights `run` is given, as float32 or float64. With 0, the template's own are used.

@@ -96,7 +96,7 @@ def _rows_that_fit(
 
 
 class MatrixTransport(Transport):
-    """Its batches' results are their Gram matrices."""
+    """A transport whose batches have Gram matrices as their results."""
 
     @abstractmethod
     def refer_to(self, rows: Rows | None, first_row: int = 0, prefix: str = "against: ") -> None:

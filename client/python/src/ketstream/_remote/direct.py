@@ -61,7 +61,7 @@ def direct_for(session: Session, template: Template, signature: Signature) -> Di
 
 
 class _RemoteDirect(Direct):
-    """It keeps no slot or link between batches, so idle regions are released as usual."""
+    """Keeps no slot or link between batches, so idle regions are released as usual."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ _MAX_PREPARED = 128
 
 
 class Prepared(NamedTuple):
-    """It refers to its client only weakly, so whoever uses it must keep the client."""
+    """A call's checked arguments. The client is held only weakly, so the caller must keep it."""
 
     function: Function
     shortcut: Shortcut | None
