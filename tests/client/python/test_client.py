@@ -124,17 +124,23 @@ def test_stream_raises_each_error_in_its_turn_and_goes_on(client):
 
 
 def test_paused_caller_never_stalls_the_server_and_a_dropped_stream_is_cancelled():
+    def readers():
+        return {each for each in threading.enumerate() if each.name == "ketstream-reader"}
+
+    # The client of an exported program, for one, keeps its idle call for as long as the process.
+    of_other_clients = readers()
     with LocalServer("--devices=cpu", "--stream_batches=1") as server:
         client = ketstream.Client(server.tcp)
         stream = client.stream(([1] for _ in iter(int, 1)), "basis", 20, prefetch=6)
         for _ in range(8):
             kept = next(stream)
+        assert readers() - of_other_clients
         assert eventually(lambda: server.metric("batch_seconds_count") == 13)
         del stream
         gc.collect()
         assert eventually(lambda: server.metric("streams") == 0)
         client.close()
-        assert eventually(lambda: all(t.name != "ketstream-reader" for t in threading.enumerate()))
+        assert eventually(lambda: readers() <= of_other_clients)
     assert kept.argmax() == 1
 
 
