@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._errors import InvalidInput
+from ketstream._inputs.rows import Rows
 from ketstream._types import Array
 
 Name = Literal[
@@ -121,6 +122,15 @@ def qubits_from_width(encoding: Encoding, width: int, most: int) -> int:
     if encoding == "basis":
         raise InvalidInput("basis needs qubits here, since no index tells how large others are")
     return fewest_qubits(encoding, width, most)
+
+
+def qubits_for(encoding: Encoding, qubits: int | None, table: Rows, most: int) -> int | None:
+    """The caller's `qubits`, or else the fewest that fit the table."""
+    if qubits is not None or not isinstance(encoding, str):
+        return qubits
+    if encoding == "basis" and isinstance(table, np.ndarray):
+        return index_bits([table], most)
+    return qubits_from_width(encoding, table.shape[1], most)
 
 
 def index_bits(parts: Iterable[Array], most: int = MAX_INDEX_BITS) -> int:

@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from ketstream._circuits.circuit import Circuit
-from ketstream._client import Client, named_clients
+from ketstream._client import Client
+from ketstream._client.base import named_clients
 from ketstream._errors import InvalidInput
 from ketstream._inputs.frameworks import unwrap
 from ketstream._operations.template import Template

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from ketstream._circuits.circuit import Circuit
-from ketstream._client import Client, named_clients
+from ketstream._client import Client
+from ketstream._client.base import named_clients
 from ketstream._errors import Error
 from ketstream._training import Method, table_shape
 from ketstream.torch._arguments import Arguments

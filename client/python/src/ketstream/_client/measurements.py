@@ -1,0 +1,94 @@
+"""The client's methods that measure each row's state."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ketstream._client.base import BaseClient
+from ketstream._deadline import Deadline
+from ketstream._inputs.rows import as_rows, is_basis
+from ketstream._operations.catalogue import (
+    Encoding,
+    Options,
+    lists_encodings,
+    qubits_for,
+)
+from ketstream._operations.measured import basis_qubits_for, measured_qubits
+from ketstream._operations.observables import as_list
+from ketstream._operations.template import (
+    MAX_QUBITS,
+    MAX_WIDE_QUBITS,
+    basis_qubits_to_measure,
+    state_type,
+    template_for,
+)
+from ketstream._pipeline.placement import gpu_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Measurements(BaseClient):
+    @lists_encodings
+    def expect(
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        observables: object,
+        dtype: DTypeLike = "complex128",
+        device: object = None,
+        engine: str = "",
+        timeout: float | None = None,
+        **options: "Unpack[Options]",
+    ) -> Any:
+        """Returns each observable's expectation in each row's state, as (rows, observables).
+
+        An observable is text such as "Z0" or "X1 Y4 - 0.5 Z2", a dict of such texts and their
+        coefficients, Qiskit's SparsePauliOp or a PennyLane operator. The result is float64, or
+        with `dtype="float32"` or "complex64" float32. The other arguments are those of `encode`,
+        except that `basis` needs `qubits` for a PennyLane operator.
+        """
+        deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        table = as_rows(rows, encoding, gpu)
+        if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
+            observables = as_list(observables)  # An iterator can be read only once.
+            qubits = basis_qubits_to_measure([table], observables)
+        qubits = qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
+        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
+        return self._values(template.measuring(observables), table, gpu, engine, deadline)
+
+    @lists_encodings
+    def probabilities(
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        of: int | Iterable[int] | None = None,
+        dtype: DTypeLike = "complex128",
+        device: object = None,
+        engine: str = "",
+        timeout: float | None = None,
+        **options: "Unpack[Options]",
+    ) -> Any:
+        """Returns the probability of each outcome of measuring the qubits `of`, by default all.
+
+        The shape is (rows, 2**len(of)). The qubits are ordered as the encoding's framework orders
+        them, so a row equals `qml.probs(wires=of)` or `Statevector.probabilities(of)`. The result
+        is float64, or with `dtype="float32"` or "complex64" float32. The other arguments are those
+        of `encode`.
+        """
+        deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        table = as_rows(rows, encoding, gpu)
+        if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
+            listed = measured_qubits(of, MAX_QUBITS)  # An iterator can be read only once.
+            of, qubits = listed or None, basis_qubits_for([table], listed, MAX_QUBITS)
+        qubits = qubits_for(encoding, qubits, table, MAX_QUBITS)
+        template = template_for(encoding, qubits, state_type(dtype, for_reals=True), options)
+        return self._values(template.probabilities(of), table, gpu, engine, deadline)
