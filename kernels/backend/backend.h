@@ -24,6 +24,12 @@ struct Arrays {
   std::byte* scratch = nullptr;
   // Only where Backend::MeasuresOnChip. WriteStates then measures, and leaves the output alone.
   const Measure* measure = nullptr;
+  // The rows of Plan::Start, if they aren't the input itself.
+  const std::byte* start_input = nullptr;
+
+  Arrays ForStart() const {
+    return {start_input != nullptr ? start_input : input, output, scratch};
+  }
 };
 
 // What one of a job's indices takes, from which a backend estimates its time.

@@ -35,9 +35,16 @@ absl::Status CheckHead(const Circuit& circuit) {
         std::isfinite(circuit.amplitude_pad->imag()))) {
     return Error(Cause::kBadEncoding, "pad_with must be a finite number");
   }
-  if (circuit.inputs > uint64_t{1} << std::min<int64_t>(circuit.qubits, kMaxQubits)) {
+  const StartColumns& start = circuit.start_columns;
+  const auto inputs = static_cast<int64_t>(circuit.inputs);
+  if (start.first >= inputs || (start.in_pairs && (inputs - start.first) % 2 != 0)) {
+    return Error(Cause::kBadEncoding,
+                 std::format("of {} inputs, those from column {} on are no whole amplitudes",
+                             inputs, start.first));
+  }
+  if (start.AmplitudesIn(inputs) > int64_t{1} << std::min<int64_t>(circuit.qubits, kMaxQubits)) {
     return Error(Cause::kBadEncoding, std::format("{} inputs don't fit the amplitudes of {} qubits",
-                                                  circuit.inputs, circuit.qubits));
+                                                  start.AmplitudesIn(inputs), circuit.qubits));
   }
   return absl::OkStatus();
 }

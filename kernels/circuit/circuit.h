@@ -10,6 +10,7 @@
 #include "absl/container/inlined_vector.h"
 #include "kernels/circuit/functions.h"
 #include "kernels/circuit/gates.h"
+#include "kernels/math/families.h"
 
 namespace ketstream::kernels::circuit {
 
@@ -58,6 +59,7 @@ struct Circuit {
   // The size of the message that the circuit was read from, if any, which bounds the gates' lists
   // and labels.
   uint64_t text_bytes = 0;
+  StartColumns start_columns = {};
 };
 
 // kBackward is the circuit's inverse, applied to a state that is there already.

@@ -34,16 +34,16 @@ Loops Backend::CheckAngles(const Plan& plan, const Arrays& arrays) const {
 
 Loops Backend::WriteStates(const Plan& plan, const Arrays& arrays) const {
   Loops loops;
-  const auto add = [&](const Plan& each) {
-    const Launch launch = {each, arrays.input, arrays.output, &pool_, arrays.scratch};
+  const auto add = [&](const Plan& each, const Arrays& own) {
+    const Launch launch = {each, own.input, own.output, &pool_, own.scratch};
     loops.push_back(
         std::visit([&](const auto& family) { return LoopOf(launch, family); }, each.family()));
   };
-  if (const std::optional<Plan> start = plan.Start()) add(*start);
+  if (const std::optional<Plan> start = plan.Start()) add(*start, arrays.ForStart());
   if (WritesSmallStates(plan)) {
     loops.push_back(std::move(RunSmall(plan, {.arrays = {arrays.input, arrays.output}}).front()));
   } else {
-    add(plan);
+    add(plan, arrays);
   }
   return loops;
 }

@@ -72,7 +72,7 @@ Loops Backend::RunCircuit(const Plan& plan, const Interpreted& family, const Arr
   const circuit::Compiled& compiled = *family.compiled;
   const bool writes = arrays.output != nullptr;
   const std::optional<Plan> start = plan.Start();
-  Loops loops = start && writes ? WriteStates(*start, arrays) : Loops();
+  Loops loops = start && writes ? WriteStates(*start, arrays.ForStart()) : Loops();
   if (writes && WritesSmallStates(plan)) {
     std::ranges::move(
         RunSmall(plan, {.arrays = {arrays.input, arrays.output}, .scratch = arrays.scratch}),

@@ -165,6 +165,7 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
                              source.unit_rows};
     family.start = std::make_shared<const Program>(
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
+    family.start_columns = source.start_columns;
   }
   program.family = family;
   AddAdjoint(source, limits, program);
@@ -269,8 +270,9 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
   }
   ABSL_RETURN_IF_ERROR(CheckRowCount(request.rows, limits));
   // A circuit's rows may be complex if they are its start and no angle reads them.
-  const bool takes_complex = gates != nullptr ? size.columns_read == 0
-                                              : std::holds_alternative<Normalise>(program->family);
+  const bool takes_complex = gates != nullptr
+                                 ? size.columns_read == 0 && gates->start_columns.is_whole_row()
+                                 : std::holds_alternative<Normalise>(program->family);
   if (IsComplex(request.input) && !takes_complex) {
     return Error(Cause::kBadShape, absl::StrCat(program->encoding, " takes real values, not ",
                                                 NameOf(request.input)));

@@ -1,5 +1,6 @@
 #include "kernels/encodings/fault.h"
 
+#include <cmath>
 #include <format>
 #include <string>
 
@@ -24,11 +25,18 @@ const circuit::Compiled& CircuitOf(const Plan& plan) {
   return family != nullptr ? *family->compiled : *plan.program->chain->angles();
 }
 
+// The kernel that normalises gathered amplitudes counts columns in their copy. So the whole row is
+// searched for the value that isn't finite.
+bool HasUnknownColumn(Fault fault, const Plan& plan) {
+  return KindOf(fault) == FaultKind::kNotFinite && !plan.start_columns().is_whole_row();
+}
+
 }  // namespace
 
 Evidence EvidenceOf(Fault fault, const Plan& plan) {
   const uint64_t row = RowOf(fault) * plan.shape.row_bytes();
   const uint64_t value = SizeOf(plan.shape.input);
+  if (HasUnknownColumn(fault, plan)) return {row, plan.shape.row_bytes()};
   if (KindOf(fault) != FaultKind::kOutOfDomain) return {row + value * ColumnOf(fault), value};
   return {row, value * std::max(CircuitOf(plan).size().columns_read, 1U)};
 }
@@ -36,7 +44,12 @@ Evidence EvidenceOf(Fault fault, const Plan& plan) {
 absl::Status FaultStatus(Fault fault, const Plan& plan, const void* evidence, uint64_t first_row) {
   const Shape& shape = plan.shape;
   const uint64_t row = first_row + RowOf(fault);
-  const int64_t column = ColumnOf(fault);
+  int64_t column = ColumnOf(fault);
+  if (HasUnknownColumn(fault, plan)) {
+    const RealInput values = {evidence, shape.input};
+    for (column = 0; column + 1 < shape.columns && std::isfinite(values[column]);) ++column;
+    evidence = static_cast<const std::byte*>(evidence) + column * SizeOf(shape.input);
+  }
   const auto about_value = [&](Cause cause, std::string_view complaint) {
     const std::string text =
         VisitInput(shape.input, evidence, [](auto* each) { return Text(*each); });

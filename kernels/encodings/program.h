@@ -33,6 +33,7 @@ struct Interpreted {
   // What makes the state that the gates act on, or null for |0...0>.
   std::shared_ptr<const Program> start;
   bool qubit0_is_high = false;
+  StartColumns start_columns = {};
 };
 
 using Family = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
@@ -90,11 +91,21 @@ struct Plan {
   std::span<const double> weight_values() const {
     return weights != nullptr ? *weights : std::span<const double>();
   }
-  // For a circuit that starts from an encoding of its rows, that encoding's plan.
+  StartColumns start_columns() const {
+    const auto* circuit = std::get_if<Interpreted>(&family());
+    return circuit != nullptr ? circuit->start_columns : StartColumns();
+  }
+  // For a circuit that starts from an encoding of its rows, that encoding's plan. Amplitudes that
+  // have to be gathered from the rows are in double precision.
   std::optional<Plan> Start() const {
     const auto* circuit = std::get_if<Interpreted>(&family());
     if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
-    return Plan{circuit->start, shape};
+    Plan start = {circuit->start, shape};
+    if (const StartColumns& own = circuit->start_columns; !own.is_whole_row()) {
+      start.shape.columns = own.AmplitudesIn(shape.columns);
+      start.shape.input = own.in_pairs ? ScalarType::kComplex128 : ScalarType::kFloat64;
+    }
+    return start;
   }
   // The plan for evaluating only a circuit's angles, which needs none of its qubits.
   Plan ForAngles() const {

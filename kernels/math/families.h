@@ -15,6 +15,20 @@ struct Normalise {
   bool unit_rows = false;
 };
 
+// Which of a row's values a circuit's amplitude start takes. With `first` 2 and `in_pairs`:
+//
+//   | angle | angle | re 0 | im 0 | re 1 | im 1 | ...
+struct StartColumns {
+  int64_t first = 0;
+  bool in_pairs = false;
+
+  // Otherwise the amplitudes have to be gathered before they can be normalised.
+  constexpr bool is_whole_row() const { return first == 0 && !in_pairs; }
+  constexpr int64_t AmplitudesIn(int64_t columns) const {
+    return (columns - first) / (in_pairs ? 2 : 1);
+  }
+};
+
 // Product family: column k gives qubit k a two-vector, and the state is their tensor product.
 struct Product {
   // With a = `scale` times the value:

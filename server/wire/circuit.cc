@@ -97,6 +97,8 @@ absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized, uint6
     const v1::Complex& pad = message.amplitude_start().pad_with();
     out.amplitude_pad.emplace(pad.real(), pad.imag());
     out.unit_rows = message.amplitude_start().unit_rows();
+    out.start_columns = {message.amplitude_start().first_column(),
+                         message.amplitude_start().in_pairs()};
   }
   out.nodes.reserve(message.nodes_size());
   for (const v1::Node& node : message.nodes()) {

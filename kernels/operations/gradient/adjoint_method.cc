@@ -200,13 +200,18 @@ class Gradient : public Procedure {
     double* projections = start_ != nullptr && !start_->unit_rows ? group[projections_] : nullptr;
     if (projections != nullptr) {
       const PartialSums partial_sums = {group[partial_sums_], ProjectionSums(), 2};
-      group.Add(Project{rows, start_->pad, partial_sums}, shape.rows * partial_sums.in_row,
-                {1500, 600});
+      const Shape start = group.plan.Start().value_or(group.plan).shape;
+      const AnyArray amplitudes = {const_cast<std::byte*>(group.StartInput()), start.input};
+      group.Add(Project{rows, amplitudes, start.columns, start_->pad, partial_sums},
+                shape.rows * partial_sums.in_row, {1500, 600});
       AddTotals(group, {partial_sums, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
     }
-    group.Add(
-        WriteRowGradient{rows, start_ != nullptr, projections, {group.Output(1), shape.input}},
-        shape.rows * shape.columns, {48, 50});
+    group.Add(WriteRowGradient{rows,
+                               start_ != nullptr,
+                               group.plan.start_columns(),
+                               projections,
+                               {group.Output(1), shape.input}},
+              shape.rows * shape.columns, {48, 50});
   }
 
   const Pullback& pullback_ = std::any_cast<const Pullback&>(task().checked);

@@ -4,6 +4,7 @@
 
 #include "kernels/backend/primitives.h"
 #include "kernels/compiler/row_gradients.h"
+#include "kernels/math/families.h"
 
 namespace ketstream::kernels {
 
@@ -109,6 +110,9 @@ struct RowArithmetic {
 // overflow.
 struct Project {
   GradientGroup group;
+  // The rows of the amplitude start, and their length.
+  AnyArray amplitudes;
+  int64_t columns;
   Complex<double> pad;
   PartialSums partial_sums;
 
@@ -120,7 +124,7 @@ struct Project {
     for (int64_t k = i % partial_sums.in_row; k < shape.amplitudes(); k += partial_sums.in_row) {
       const Complex<double> state = group.states[(row << shape.qubits) + k];
       const Complex<double> cotangent = group.cotangents[(row << shape.qubits) + k];
-      const Complex<double> value = k < shape.columns ? group.rows[row * shape.columns + k] : pad;
+      const Complex<double> value = k < columns ? amplitudes[row * columns + k] : pad;
       along += state.re * cotangent.re + state.im * cotangent.im;
       norm += state.re * value.re + state.im * value.im;
     }
@@ -135,6 +139,7 @@ struct WriteRowGradient {
   GradientGroup group;
   // Whether the states start from the rows.
   bool has_start;
+  StartColumns start;
   // Project's totals, or null if the rows aren't divided by their norms.
   const double* projections;
   AnyArray out;
@@ -144,12 +149,13 @@ struct WriteRowGradient {
     const int64_t column = i % group.shape.columns;
     const double unscale = group.scales.Of(row, -1);
     Complex<double> gradient = {};
-    const int64_t at = (row << group.shape.qubits) + column;
-    if (projections != nullptr) {
-      gradient = (group.cotangents[at] - group.states[at] * projections[2 * row]) * unscale *
-                 (1 / projections[2 * row + 1]);
-    } else if (has_start) {
-      gradient = group.cotangents[at] * unscale;
+    if (has_start && column >= start.first) {
+      const int64_t at = (row << group.shape.qubits) + start.AmplitudesIn(column);
+      gradient = projections == nullptr
+                     ? group.cotangents[at] * unscale
+                     : (group.cotangents[at] - group.states[at] * projections[2 * row]) * unscale *
+                           (1 / projections[2 * row + 1]);
+      if (start.in_pairs && (column - start.first) % 2 != 0) gradient.re = gradient.im;
     }
     const int64_t of_column = group.adjoint.gradients.columns + column;
     if (of_column < int64_t{group.adjoint.gradients.end})

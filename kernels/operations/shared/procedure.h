@@ -10,6 +10,7 @@
 
 #include "kernels/backend/sequence.h"
 #include "kernels/operations/operation.h"
+#include "kernels/operations/shared/start_jobs.h"
 #include "kernels/operations/shared/total_jobs.h"
 
 namespace ketstream::kernels {
@@ -73,16 +74,33 @@ class Procedure {
     std::byte* Output(size_t index) const {
       return procedure.task_.outputs.RowAt(arrays.output, further.outputs, index, first_row);
     }
+    // The rows of the plan's amplitude start, once WriteStates or RunSmall has gathered them.
+    const std::byte* StartInput() const {
+      if (plan.start_columns().is_whole_row()) return Input(0);
+      return reinterpret_cast<const std::byte*>((*this)[procedure.gathered_]);
+    }
+    void GatherStart() {
+      if (plan.start_columns().is_whole_row()) return;
+      const Shape& shape = plan.shape;
+      const int64_t first = plan.start_columns().first;
+      Add(
+          GatherAmplitudes{
+              {Input(0), shape.input}, shape.columns, first, (*this)[procedure.gathered_]},
+          shape.rows * (shape.columns - first), {16, 20});
+    }
     void WriteStates(std::byte* states, const Measure* on_chip = nullptr) {
-      Add(procedure.backend_.WriteStates(plan, {Input(0), states, arrays.scratch, on_chip}));
+      GatherStart();
+      Add(procedure.backend_.WriteStates(
+          plan, {Input(0), states, arrays.scratch, on_chip, StartInput()}));
     }
     // Fills in the run's rows and scratch. Unless the run starts from final states, this first
     // writes any amplitude start.
     void RunSmall(SmallRun run) {
       const std::optional<Plan> start = plan.Start();
       if (start && !run.terms.empty()) {
+        GatherStart();
         Add(procedure.backend_.WriteStates(
-            *start, {Input(0), static_cast<std::byte*>(run.arrays.states), arrays.scratch}));
+            *start, {StartInput(), static_cast<std::byte*>(run.arrays.states), arrays.scratch}));
       }
       run.arrays.rows = Input(0);
       run.scratch = arrays.scratch;
@@ -96,7 +114,10 @@ class Procedure {
     const FurtherArrays& further;
   };
 
-  Procedure(const Backend& backend, Task task) : backend_(backend), task_(std::move(task)) {}
+  Procedure(const Backend& backend, Task task) : backend_(backend), task_(std::move(task)) {
+    if (const StartColumns start = task_.plan.start_columns(); !start.is_whole_row())
+      gathered_ = ForEachRow<double>(whole().columns - start.first);
+  }
 
   template <typename T = std::byte>
   Room<T> ForTask(uint64_t count, bool is_per_row = false) {
@@ -171,6 +192,8 @@ class Procedure {
   const Backend& backend_;
   const Task task_;
   std::vector<Extent> rooms_;
+  // For an amplitude start that is only a part of each row.
+  Room<double> gathered_ = {};
   int64_t rows_ = 1;
   Offsets offsets_;
 };
