@@ -51,7 +51,6 @@ def test_large_array_is_split_and_errors_keep_its_row_numbers(client):
         ([[1, 2], [3]], "amplitude", {}, "row 1 has 1 values, but earlier rows have 2"),
         (["a", "b"], "amplitude", {}, "must hold numbers"),
         ([[1, None]], "amplitude", {}, "row 0, column 1: the value is missing"),
-        (np.ones((2, 2, 2)), "amplitude", {}, r"shape \(2, 2, 2\)"),
         (
             np.ma.masked_equal([[1, 2], [3, 4]], 3),
             "angle",

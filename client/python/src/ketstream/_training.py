@@ -10,7 +10,7 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._deadline import Deadline, check_seconds
 from ketstream._errors import Error, InvalidInput
-from ketstream._inputs.rows import as_rows, is_basis
+from ketstream._inputs.rows import as_rows
 from ketstream._operations import operation
 from ketstream._operations.catalogue import Encoding, fewest_qubits, qubits_from_width
 from ketstream._operations.template import (
@@ -22,6 +22,7 @@ from ketstream._operations.template import (
     template_for,
     with_weights,
 )
+from ketstream._operations.weights import naming_weights
 from ketstream._pipeline.placement import check_engine
 from ketstream._pipeline.transport import Result
 
@@ -39,13 +40,6 @@ def forward_mode(remedy: str) -> Error:
         f"Ketstream gives first derivatives only, and in reverse mode only: use {remedy}",
         cause="no_derivative",
     )
-
-
-def table_shape(encoding: Encoding, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
-    """The dimensions that count an array's rows, and a row's length."""
-    if not shape or (is_basis(encoding) and shape[1:][-1:] != (1,)):
-        return shape, 1
-    return shape[:-1], shape[-1]
 
 
 def gradient_of(template: Template, weights: int, of_rows: bool) -> Template:
@@ -104,7 +98,8 @@ class Function:
         deadline = deadline or self.deadline()
         gpu = self._shared(gpu, deadline)
         table = as_rows(rows, template.name, gpu)
-        return self.client._values(template, table, gpu, self._engine, deadline)
+        with naming_weights(self.encoding):
+            return self.client._values(template, table, gpu, self._engine, deadline)
 
     def gradient(
         self,

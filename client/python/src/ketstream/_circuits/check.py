@@ -25,6 +25,17 @@ def check_qubits(qubits: object) -> None:
         raise bad_circuit(f"a circuit has 1 to 4096 qubits, not {qubits!r}")
 
 
+def check_shapes(message: pb.Circuit) -> None:
+    """The two fields that only clients read must agree with those that a server does."""
+    if message.HasField("input_shape") and math.prod(message.input_shape.sizes) != message.inputs:
+        raise bad_circuit(f"its input_shape doesn't have the {message.inputs} inputs")
+    sizes = {each.name: math.prod(each.sizes) for each in message.weight_arrays}
+    if len(sizes) < len(message.weight_arrays) or "" in sizes or 0 in sizes.values():
+        raise bad_circuit("each array of weights needs a name of its own, and at least one value")
+    if sizes and list(message.weight_shape) != [sum(sizes.values())]:
+        raise bad_circuit(f"its weight_arrays need the weight_shape [{sum(sizes.values())}]")
+
+
 def _node_fault(node: pb.Node, number: int, counts: dict[str, int]) -> str | None:
     """`counts` has the numbers of inputs and of weights, by the functions that read them."""
     function, operands = node.function, node.operands
@@ -92,10 +103,9 @@ def check_circuit(message: pb.Circuit) -> None:
         pad = message.amplitude_start.pad_with
         if not (math.isfinite(pad.real) and math.isfinite(pad.imag)):
             raise bad_circuit("pad_with must be a finite number")
-        if message.inputs > 1 << message.qubits:
-            raise bad_circuit(
-                f"{message.inputs} inputs don't fit the amplitudes of {message.qubits} qubits"
-            )
+        start = message.amplitude_start
+        if (count := (message.inputs - start.first_column) >> start.in_pairs) > 1 << message.qubits:
+            raise bad_circuit(f"{count} inputs don't fit the amplitudes of {message.qubits} qubits")
     weights = 1 if message.weight_shape else 0
     for size in message.weight_shape:
         weights = min(weights * size, 1 << 32)

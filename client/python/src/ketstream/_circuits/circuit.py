@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ketstream._circuits import text
-from ketstream._circuits.check import check_qubits
+from ketstream._circuits.check import check_qubits, check_shapes
 from ketstream._errors import bad_circuit, prefixed
 from ketstream._files.output import Replacement
 from ketstream._files.table import bad_file
@@ -34,6 +34,14 @@ def _shape(name: str, given: Any) -> tuple[int, ...]:
             f"{name} must be a count or a shape, of 1 to {_MAX_SYMBOLS} values, not {given!r}"
         )
     return shape
+
+
+def _weight_shapes(given: Any) -> tuple[int, ...] | dict[str, tuple[int, ...]] | None:
+    if not isinstance(given, Mapping):
+        return None if given is None else _shape("weights", given)
+    shapes = {name: _shape(f"weights[{name!r}]", each) for name, each in given.items()}
+    _shape("weights", sum(map(math.prod, shapes.values())))
+    return shapes
 
 
 def _parsed(message: object) -> pb.Circuit:
@@ -60,20 +68,36 @@ class Circuit:
     # Pickles name the public place, so this module may move.
     __module__ = "ketstream"
 
+    # For a circuit from `with_weights_in_rows`: how many of a row's values are weights, and whether
+    # the others are pairs.
+    _weights_in_row = 0, False
+
     def __init__(self, message: pb.Circuit | bytes) -> None:
         own = _parsed(message)
         check_qubits(own.qubits)
-        # Version 2 added unit_rows, which a reader of version 1 would ignore. It refuses a 2.
-        own.version = max(own.version, 2 if own.amplitude_start.unit_rows else 1)
+        check_shapes(own)
+        start = own.amplitude_start
+        # Version 2 added these, which a reader of version 1 would ignore. It refuses a 2.
+        is_second = start.unit_rows or start.first_column or start.in_pairs
+        own.version = max(own.version, 2 if is_second else 1)
         self._head = own.qubits, own.inputs, tuple(own.weight_shape), len(own.gates)
+        self._weight_count = math.prod(self.weight_shape)
+        self._input_shape = tuple(own.input_shape.sizes) if own.HasField("input_shape") else None
+        self._weight_shapes = {each.name: tuple(each.sizes) for each in own.weight_arrays}
+        angles_read_rows = any(node.function == "input" for node in own.nodes)
+        self._reads_rows = angles_read_rows or own.HasField("amplitude_start") or own.inputs > 1
+        self._takes_complex = own.HasField("amplitude_start") and not (
+            angles_read_rows or start.first_column or start.in_pairs
+        )
         self._definition = Definition(own.SerializeToString())
 
     @classmethod
     def from_qiskit(cls, circuit: Any, weights: Any = None, *, inputs: Any = None) -> "Circuit":
         """Its states equal Qiskit's Statevector.
 
-        `weights` are parameters, such as a ParameterVector. The others are the row, in Qiskit's
-        order, unless `inputs` lists them in another.
+        `weights` are parameters, such as a ParameterVector, or a dict that gives several of those
+        their names. The others are the row, in Qiskit's order, unless `inputs` lists them in
+        another.
         """
         from ketstream._circuits import from_qiskit
 
@@ -84,20 +108,22 @@ class Circuit:
         cls,
         function: Callable[..., object],
         qubits: int,
-        inputs: int | Sequence[int],
-        weights: int | Sequence[int] | None = None,
+        inputs: int | Sequence[int] | None = None,
+        weights: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None,
     ) -> "Circuit":
         """Its states equal `qml.state()` after `function(x, w)`, or with no weights `function(x)`.
 
-        `inputs` and `weights` are the sizes or shapes of x and w. The function is called once, with
-        arrays of symbols, on the wires 0 to `qubits` - 1. It may be a QNode, whose device and
-        transforms are then followed, or refused by name.
+        `inputs` and `weights` are the sizes or shapes of x and w. With no inputs there is no x, and
+        a dict of shapes gives the function an argument for each of its names. The function is
+        called once, with arrays of symbols, on the wires 0 to `qubits` - 1. It may be a QNode,
+        whose device and transforms are then followed, or refused by name.
         """
         from ketstream._circuits import from_pennylane
 
         check_qubits(qubits)
-        shape = None if weights is None else _shape("weights", weights)
-        return cls(from_pennylane.lower(function, int(qubits), _shape("inputs", inputs), shape))
+        has_none = inputs is None or (isinstance(inputs, int | np.integer) and inputs == 0)
+        row = None if has_none else _shape("inputs", inputs)
+        return cls(from_pennylane.lower(function, int(qubits), row, _weight_shapes(weights)))
 
     @classmethod
     def from_json(cls, json: str | bytes) -> "Circuit":
@@ -129,16 +155,26 @@ class Circuit:
 
     @property
     def inputs(self) -> int:
-        """How many values a row has."""
+        """How many values a row has. A circuit that needs none takes one, and ignores it."""
         return self._head[1]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape that a row may have, besides a flat one."""
+        return (self.inputs,) if self._input_shape is None else self._input_shape
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
         """It is (0,) for a circuit without weights."""
         return self._head[2] or (0,)
 
+    @property
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each named array of weights. It is empty if the weights have no names."""
+        return dict(self._weight_shapes)
+
     def __repr__(self) -> str:
-        weights = f", weights {self.weight_shape}" if self._head[2] else ""
+        weights = f", weights {self._weight_shapes or self.weight_shape}" if self._head[2] else ""
         sizes = f"{self.qubits} qubits, {self.inputs} inputs{weights}"
         return f"<Circuit of {sizes} and {self._head[3]} gates>"
 

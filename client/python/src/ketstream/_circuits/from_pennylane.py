@@ -4,6 +4,7 @@ The reference is default.qubit, which applies an operation's matrix if it has on
 its decomposition.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -271,12 +272,14 @@ def _first(op: Any, importer: _Importer, row: list[Symbol], message: pb.Circuit)
     return importer.lower(op)
 
 
-def _operations(function: Callable[..., object], arguments: list[Any]) -> list[Any]:
+def _operations(
+    function: Callable[..., object], arguments: list[Any], named: dict[str, Any]
+) -> list[Any]:
     node = function if isinstance(function, qml.QNode) else None
     if node is not None:
         pennylane_qnodes.check_device(node)
     with prefixed("the function can't be traced: "):
-        tape = trace(function if node is None else node.func, arguments)
+        tape = trace(functools.partial(function if node is None else node.func, **named), arguments)
     for each in tape.measurements:
         if type(each) is not qml.measurements.StateMP:
             name = repr(each).partition("(")[0]
@@ -287,20 +290,27 @@ def _operations(function: Callable[..., object], arguments: list[Any]) -> list[A
 def lower(
     function: Callable[..., object],
     qubits: int,
-    inputs: tuple[int, ...],
-    weights: tuple[int, ...] | None,
+    inputs: tuple[int, ...] | None,
+    weights: tuple[int, ...] | dict[str, tuple[int, ...]] | None,
 ) -> pb.Circuit:
-    message = pb.Circuit(qubits=qubits, qubit0_is_high=True, inputs=math.prod(inputs))
-    arguments = [symbols("input", inputs)]
+    message = pb.Circuit(qubits=qubits, qubit0_is_high=True, inputs=math.prod(inputs or ()))
+    arguments = [] if inputs is None else [symbols("input", inputs)]
     # A list, since the function may change its array.
-    row = list(arguments[0].flat)
-    if weights is not None:
+    row = [each for array in arguments for each in array.flat]
+    if inputs is not None and len(inputs) != 1:
+        message.input_shape.CopyFrom(pb.ArrayShape(sizes=inputs))
+    named: dict[str, Any] = {}
+    if isinstance(weights, dict):
+        gates.name_weights(message, weights)
+        starts = itertools.accumulate(map(math.prod, weights.values()), initial=0)
+        named = {name: symbols("weight", shape, next(starts)) for name, shape in weights.items()}
+    elif weights is not None:
         message.weight_shape.extend(weights or [1])
         arguments.append(symbols("weight", weights))
     importer = _Importer(qubits)
     lowered: list[Gate] = []
     with taking_symbols():
-        for count, op in enumerate(_operations(function, arguments)):
+        for count, op in enumerate(_operations(function, arguments, named)):
             with (
                 prefixed(f"operation {count} ({op.name}): "),
                 explained("it can't be decomposed: "),

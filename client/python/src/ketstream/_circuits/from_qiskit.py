@@ -3,7 +3,7 @@
 import copy
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -308,11 +308,16 @@ def _parameters(given: Any, what: str) -> Any:
 def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
     if not isinstance(circuit, qc.QuantumCircuit):
         raise bad_circuit(f"from_qiskit takes a QuantumCircuit, not {type(circuit).__name__}")
+    named = {}
+    if isinstance(weights, Mapping) and not any(isinstance(each, qc.Parameter) for each in weights):
+        named = {name: _parameters(each, f"weights[{name!r}]") for name, each in weights.items()}
+        weights = [each for array in named.values() for each in array.flat]
     trained = _parameters(() if weights is None else weights, "weights")
     known = {each: Symbol("weight", index) for index, each in enumerate(trained.flat)}
     if inputs is None:
         inputs = [each for each in circuit.parameters if each not in known]
-    row = list(_parameters(inputs, "inputs").flat)
+    shaped_row = _parameters(inputs, "inputs")
+    row = list(shaped_row.flat)
     known |= {each: Symbol("input", index) for index, each in enumerate(row)}
     if len(known) != trained.size + len(row):
         raise bad_circuit("a parameter is named twice among the inputs and the weights")
@@ -324,6 +329,10 @@ def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
         inputs=len(row) or 1,
         weight_shape=trained.shape if trained.size else (),
     )
+    if named:
+        gates.name_weights(message, {name: array.shape for name, array in named.items()})
+    if shaped_row.ndim > 1 and row:
+        message.input_shape.sizes.extend(shaped_row.shape)
     first = circuit.data[0] if circuit.data else None
     starts = bool(
         first is not None

@@ -1,6 +1,7 @@
 """The protocol's gates, which importers make, and the message that holds them."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ketstream._circuits.symbols import Angle, Symbol, as_symbol
@@ -108,6 +109,15 @@ class _Nodes:
         elif number == len(self._nodes):
             self._nodes.add(function=function, index=int(value), operands=operands)
         return number
+
+
+def name_weights(message: pb.Circuit, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Makes the circuit's weights these arrays, one after another."""
+    for name, shape in shapes.items():
+        if not (isinstance(name, str) and name.isprintable()):
+            raise bad_circuit(f"the name of an array of weights must be text, not {name!r:.100}")
+        message.weight_arrays.add(name=name, sizes=shape)
+    message.weight_shape[:] = [sum(map(math.prod, shapes.values()))] if shapes else []
 
 
 def add_gates(message: pb.Circuit, gates: Iterable[Gate]) -> None:

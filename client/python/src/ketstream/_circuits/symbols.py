@@ -187,9 +187,9 @@ Angle = Symbol | float
 _CHAINS = {"add": "add", "subtract": "add", "multiply": "multiply"}
 
 
-def symbols(function: str, shape: tuple[int, ...]) -> Any:
-    """An object array of all the inputs, or of all the weights."""
-    every = (Symbol(function, index) for index in range(math.prod(shape)))
+def symbols(function: str, shape: tuple[int, ...], first: int = 0) -> Any:
+    """An object array of inputs or of weights, numbered from `first`."""
+    every = (Symbol(function, first + index) for index in range(math.prod(shape)))
     return np.fromiter(every, object).reshape(shape).view(SymbolArray)
 
 

@@ -61,6 +61,9 @@ def _formula(
 
 def lines_of(message: pb.Circuit) -> Iterator[str]:
     """One for each gate, with the number that errors give it."""
+    if message.amplitude_start.first_column or message.amplitude_start.in_pairs:
+        pairs = ", each as its real and its imaginary part" * message.amplitude_start.in_pairs
+        yield f"the amplitudes start at x[{message.amplitude_start.first_column}]{pairs}"
     if message.amplitude_start.unit_rows:
         yield "start from the row's amplitudes, whose norm must be 1"
     elif message.HasField("amplitude_start"):

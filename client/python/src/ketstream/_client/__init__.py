@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
+from ketstream._client.arranged import Arranged
 from ketstream._client.matrices import Matrices
 from ketstream._client.measurements import Measurements
 from ketstream._deadline import Deadline
 from ketstream._errors import bad_circuit
-from ketstream._inputs.rows import as_rows, layout_of
+from ketstream._inputs.rows import layout_of
 from ketstream._operations import operation
 from ketstream._operations.catalogue import (
     CallOptions,
@@ -98,17 +99,20 @@ class Client(Measurements, Matrices):
     ) -> Result:
         """Returns the rows' states, as an array of shape (rows, 2**qubits).
 
-        A flat array is one row, except for `basis`, where it is one index for each row. With
+        A flat array is one row, except for `basis`, where it is one index for each row. Rows
+        may have more leading dimensions, which the result keeps, and are None for a circuit with no
+        inputs. A circuit's `weights` may have leading dimensions too, for a set in each row. With
         `device="cuda"` or "cuda:N" the result is a CudaArray on that GPU. `engine` is the name or
         UUID of the server's device to use. `timeout` is in seconds, for the whole call. `options`
         are the encoding's own. `qubits` defaults to the fewest that fit the rows.
         """
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
-        table = as_rows(rows, encoding, gpu)
-        qubits = qubits_for(encoding, qubits, table, MAX_QUBITS)
-        template = template_for(encoding, qubits, dtype, options)
-        return self._values(template, table, gpu, engine, deadline)
+        call = Arranged(rows, encoding, options, gpu)
+        qubits = qubits_for(encoding, qubits, call.table, MAX_QUBITS)
+        template = template_for(call.encoding, qubits, dtype, call.options)
+        states: Result = self._shaped_values(template, call, gpu, engine, deadline)
+        return states
 
     @overload
     def stream(

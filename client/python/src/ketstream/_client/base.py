@@ -8,13 +8,16 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ketstream._client.arranged import Arranged
 from ketstream._deadline import Deadline
 from ketstream._embedded.host import EmbeddedHost
 from ketstream._errors import Unauthenticated
 from ketstream._inputs.rows import Rows
+from ketstream._operations.shapes import with_leading
 from ketstream._operations.template import (
     Template,
 )
+from ketstream._operations.weights import naming_weights
 from ketstream._pipeline import sender
 from ketstream._pipeline.host import Host
 from ketstream._pipeline.placement import check_engine
@@ -119,6 +122,19 @@ class BaseClient:
     ) -> Result:
         """For an operation with one output, which has a row for each row."""
         return self._ready(engine, deadline).values(template, rows, gpu, engine, deadline)
+
+    def _shaped_values(
+        self, template: Template, call: Arranged, gpu: int | None, engine: str, deadline: Deadline
+    ) -> Any:
+        """`_values` with the dimensions that the caller's rows and weights have."""
+        if not call.sets:
+            values = self._ready(engine, deadline).values(
+                template, call.table, gpu, engine, deadline
+            )
+        else:
+            with naming_weights(call.encoding):
+                values = self._values(template, call.table, gpu, engine, deadline)
+        return with_leading(values, call.leading)
 
     def _by_batch(
         self,

@@ -1,7 +1,7 @@
 """The client's methods that give Gram matrices."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import DTypeLike
 
@@ -9,7 +9,7 @@ from ketstream._client.base import BaseClient
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput, prefixed
 from ketstream._inputs.names import names_of
-from ketstream._inputs.rows import as_host_rows, as_rows, in_order
+from ketstream._inputs.rows import in_order
 from ketstream._memory import own_copy
 from ketstream._operations.catalogue import (
     Encoding,
@@ -17,6 +17,7 @@ from ketstream._operations.catalogue import (
     fewest_qubits,
     lists_encodings,
 )
+from ketstream._operations.shapes import as_plain_table
 from ketstream._operations.template import (
     MAX_WIDE_QUBITS,
     template_for,
@@ -62,7 +63,7 @@ class Matrices(BaseClient):
         if not (progress is None or callable(progress)):
             raise InvalidInput(f"progress must be a function, not {progress!r}")
         gpu = gpu_of(device)
-        table = as_rows(in_order(rows, names_of(against)), encoding, gpu)
+        table = as_plain_table(in_order(rows, names_of(against)), encoding, gpu)
         if qubits is None and isinstance(encoding, str):
             qubits = fewest_qubits(encoding, table.shape[1], MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
@@ -70,9 +71,9 @@ class Matrices(BaseClient):
         if against is not None and against is not rows:
             # Real rows are made complex on the host, if they have to be.
             with prefixed("against: "):
-                reference = as_rows(against, template.name, gpu)
+                reference = as_plain_table(against, encoding, gpu)
                 if table.dtype.kind == "c" and reference.dtype.kind != "c":
-                    reference = as_host_rows(against, template.name)
+                    reference = as_plain_table(against, encoding, None)
         shape = len(table), len(table if reference is None else reference)
         if out is not None:
             check_out(out, shape, gpu)
@@ -107,7 +108,8 @@ class Matrices(BaseClient):
         check_count("prefetch", prefetch)
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
-        reference = own_copy(as_host_rows(against, encoding, "against: "))
+        with prefixed("against: "):
+            reference = own_copy(cast(Array, as_plain_table(against, encoding, None)))
         if qubits is None and isinstance(encoding, str):
             qubits = fewest_qubits(encoding, reference.shape[1], MAX_WIDE_QUBITS)
         template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ketstream._client.arranged import Arranged
 from ketstream._client.base import BaseClient
 from ketstream._deadline import Deadline
-from ketstream._inputs.rows import as_rows, is_basis
+from ketstream._inputs.rows import is_basis
 from ketstream._operations.catalogue import (
     Encoding,
     Options,
@@ -54,13 +55,14 @@ class Measurements(BaseClient):
         """
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
-        table = as_rows(rows, encoding, gpu)
+        call = Arranged(rows, encoding, options, gpu)
+        table = call.table
         if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
             observables = as_list(observables)  # An iterator can be read only once.
             qubits = basis_qubits_to_measure([table], observables)
         qubits = qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
-        template = template_for(encoding, qubits, dtype, options, MAX_WIDE_QUBITS)
-        return self._values(template.measuring(observables), table, gpu, engine, deadline)
+        template = template_for(call.encoding, qubits, dtype, call.options, MAX_WIDE_QUBITS)
+        return self._shaped_values(template.measuring(observables), call, gpu, engine, deadline)
 
     @lists_encodings
     def probabilities(
@@ -85,10 +87,13 @@ class Measurements(BaseClient):
         """
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
-        table = as_rows(rows, encoding, gpu)
+        call = Arranged(rows, encoding, options, gpu)
+        table = call.table
         if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
             listed = measured_qubits(of, MAX_QUBITS)  # An iterator can be read only once.
             of, qubits = listed or None, basis_qubits_for([table], listed, MAX_QUBITS)
         qubits = qubits_for(encoding, qubits, table, MAX_QUBITS)
-        template = template_for(encoding, qubits, state_type(dtype, for_reals=True), options)
-        return self._values(template.probabilities(of), table, gpu, engine, deadline)
+        template = template_for(
+            call.encoding, qubits, state_type(dtype, for_reals=True), call.options
+        )
+        return self._shaped_values(template.probabilities(of), call, gpu, engine, deadline)

@@ -18,7 +18,7 @@ from ketstream._files.source import Source
 from ketstream._files.table import Options, Table
 from ketstream._files.weights import read_weights
 from ketstream._operations.catalogue import Encoding
-from ketstream._operations.template import check_weight_shape
+from ketstream._operations.weights import check_weight_shape
 from ketstream._types import Array
 
 _ENCODING_OPTIONS = ["pad_with", "rotation", "reps", "alpha", "entanglement"]

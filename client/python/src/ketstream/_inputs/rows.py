@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def is_basis(encoding: object) -> bool:
 
 def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
     """Copies only what isn't an array yet. Rows on `gpu` stay there; others come to the host."""
-    rows: Rows = values if type(values) is np.ndarray else _as_array(values, gpu)
+    rows = _as_array(values, gpu)
     if rows.dtype in DATA_TYPES and len(rows.shape) == 2 and type(rows) in (np.ndarray, GpuRows):
         return rows
     if isinstance(rows, np.ndarray):
@@ -40,14 +40,22 @@ def as_rows(values: Any, encoding: object, gpu: int | None) -> Rows:
     return _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else rows
 
 
+def read_array(values: Any, gpu: int | None) -> Rows:
+    """The first half of `as_rows`: an array of numbers, in any dimensions, that may have a mask."""
+    array = _as_array(values, gpu)
+    return _numeric(array) if isinstance(array, np.ndarray) else array
+
+
 def as_numbers(values: Any) -> Array:
     """Reads all that `as_rows` does, but keeps the shape, which may have any dimensions."""
-    array = _as_array(values, None)
+    array = read_array(values, None)
     assert isinstance(array, np.ndarray)
-    return _unmasked(_numeric(array))
+    return _unmasked(array)
 
 
 def _numeric(array: Array) -> Array:
+    if array.dtype in DATA_TYPES:
+        return array
     if array.dtype.kind == "O":
         array = _from_objects(array)
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and float8.
@@ -101,6 +109,8 @@ def layout_of(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType]:
 
 
 def _as_array(values: Any, gpu: int | None) -> Rows:
+    if type(values) in (np.ndarray, GpuRows):
+        return cast(Rows, values)
     if (rows := plain_tensor(values, gpu)) is not None:
         return rows
     if is_a(values, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):

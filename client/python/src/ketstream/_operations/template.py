@@ -1,7 +1,6 @@
 """Builds the part of a batch's header that all batches of a call share."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -10,13 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
-from ketstream._errors import InvalidInput, bad_rows, prefixed
+from ketstream._errors import InvalidInput, prefixed
 from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import is_a, unwrap
 from ketstream._operations import operation
 from ketstream._operations.catalogue import OPTIONS, Encoding, index_bits
 from ketstream._operations.observables import as_list, observables_of
 from ketstream._operations.operation import Operation
+from ketstream._operations.weights import check_weight_shape, host_weights
 from ketstream._rpc import framing
 from ketstream._rpc.definition import Definition
 from ketstream._settings import is_text
@@ -155,26 +155,10 @@ def _width_of(observables: bytes) -> int:
     return min(highest + 1, MAX_WIDE_QUBITS)
 
 
-def check_weight_shape(circuit: Circuit, given: tuple[int, ...]) -> None:
-    shape = circuit.weight_shape
-    if given != shape and (len(given) > 1 or math.prod(given) != math.prod(shape)):
-        wanted = "no weights" if shape == (0,) else f"weights of shape {shape}"
-        raise bad_rows(f"the circuit takes {wanted}, not an array of shape {given}")
-
-
 def _weights(circuit: Circuit, given: object) -> bytes:
-    shape = circuit.weight_shape
-    if given is None and shape != (0,):
-        raise bad_rows(f"the circuit needs weights, of shape {shape}")
-    with prefixed("weights: "):
-        values = unwrap(() if given is None else given)
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise InvalidInput("weights: a value is missing", cause="missing_value")
-    try:
-        weights = np.asarray(values).astype("<f8", casting="same_kind", copy=False)
-    except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-        raise bad_rows(f"the weights must be an array of real numbers: {error}") from None
-    check_weight_shape(circuit, weights.shape)
+    weights = host_weights(circuit, given)
+    if weights.shape != circuit.weight_shape:
+        check_weight_shape(circuit, weights.shape)
     return weights.tobytes()
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
-from ketstream._inputs.rows import as_rows, in_order
+from ketstream._inputs.rows import in_order
+from ketstream._operations.shapes import as_table, with_leading
 from ketstream._pipeline.transport import Result, Transport
 from ketstream._rpc.batch import Batch
 
@@ -22,8 +23,9 @@ def batches_of(
 
     def batch(number: int, array: object) -> Batch:
         try:
-            made = Batch(number, as_rows(in_order(array, names) if names else array, encoding, gpu))
-            made.listed = listed
+            table, leading = as_table(in_order(array, names) if names else array, encoding, gpu)
+            made = Batch(number, table)
+            made.listed, made.leading = listed, leading
             return made
         except Error as error:
             error.args = (f"batch {number}: {error}",)
@@ -81,7 +83,8 @@ class Window:
             transport.wait(in_flight, self._deadline())
             if oldest.backoff and oldest.backoff.met_overload:
                 self._width = 1
-        return transport.collect(in_flight.popleft())
+        result: Result = with_leading(transport.collect(in_flight.popleft()), oldest.leading)
+        return result
 
     def _send(self, batch: Batch) -> None:
         self._unsent = batch

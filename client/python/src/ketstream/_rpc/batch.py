@@ -31,6 +31,8 @@ class Batch:
     listed = False
     # The slot in which the server reads the rows, if that is copy-on-write for this process.
     protected: Any = None
+    # The dimensions that counted the caller's rows, which a stream's result has too.
+    leading: tuple[int, ...] = ()
     # Whether it is known that no batch follows.
     last = False
     # The caller's array for the result, if it has one.

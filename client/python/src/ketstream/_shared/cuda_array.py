@@ -1,5 +1,6 @@
 """States on the caller's GPU."""
 
+import math
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ketstream._memory import new_array
@@ -19,7 +20,7 @@ class CudaArray:
     """
 
     def __init__(
-        self, slot: "Slot", gpu: "Gpu", shape: tuple[int, int], dtype: DType, start: int = 0
+        self, slot: "Slot", gpu: "Gpu", shape: tuple[int, ...], dtype: DType, start: int = 0
     ) -> None:
         self._slot = slot
         self._gpu = gpu
@@ -33,7 +34,7 @@ class CudaArray:
 
     @property
     def nbytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def numpy(self) -> Array:
         """A copy in host memory."""
@@ -50,9 +51,18 @@ class CudaArray:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError("a CudaArray takes only [start:stop]; index the result of from_dlpack")
         start, stop, _ = rows.indices(len(self))
-        offset = self.pointer - self._slot.pointer + start * self.shape[1] * self.dtype.itemsize
-        shape = max(stop - start, 0), self.shape[1]
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        offset = self.pointer - self._slot.pointer + start * row_bytes
+        shape = max(stop - start, 0), *self.shape[1:]
         return CudaArray(self._slot, self._gpu, shape, self.dtype, offset)
+
+    def reshape(self, shape: tuple[int, ...]) -> "CudaArray":
+        """A view with as many values."""
+        if min(shape, default=-1) < 0 or math.prod(shape) != math.prod(self.shape):
+            raise ValueError(f"an array of the shape {self.shape} can't have the shape {shape}")
+        return CudaArray(
+            self._slot, self._gpu, shape, self.dtype, self.pointer - self._slot.pointer
+        )
 
     def __dlpack__(
         self,

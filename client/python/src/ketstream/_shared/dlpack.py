@@ -21,7 +21,7 @@ _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 
 
 def capsule(
-    owner: object, pointer: int, shape: tuple[int, int], dtype: DType, device: tuple[int, int]
+    owner: object, pointer: int, shape: tuple[int, ...], dtype: DType, device: tuple[int, int]
 ) -> object:
     """`owner` lives until the consumer is done, or an unused capsule is dropped."""
     result = array_at(owner, pointer, shape, dtype).__dlpack__()

@@ -13,8 +13,10 @@ from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import as_numbers, in_order, is_basis
 from ketstream._operations.catalogue import Encoding
 from ketstream._operations.observables import as_list
-from ketstream._operations.template import check_weight_shape, state_type
-from ketstream._training import Function, Method, table_shape
+from ketstream._operations.shapes import table_shape
+from ketstream._operations.template import state_type
+from ketstream._operations.weights import check_weight_shape
+from ketstream._training import Function, Method
 from ketstream._versions import check_version
 
 with needs_extra("jax", "ketstream.jax"):

@@ -10,7 +10,8 @@ import torch
 
 from ketstream._client import Client
 from ketstream._operations.catalogue import Encoding
-from ketstream._training import Function, Method, table_shape
+from ketstream._operations.shapes import table_shape
+from ketstream._training import Function, Method
 from ketstream.torch._keys import NoKey, key_of
 from ketstream.torch._shortcut import Shortcut
 

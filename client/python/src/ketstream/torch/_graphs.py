@@ -9,7 +9,8 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._client.base import named_clients
 from ketstream._errors import Error
-from ketstream._training import Method, table_shape
+from ketstream._operations.shapes import table_shape
+from ketstream._training import Method
 from ketstream.torch._arguments import Arguments
 from ketstream.torch._call_text import outline_in, plain_options, text_of
 from ketstream.torch._frozen import frozen, specialized, thawed

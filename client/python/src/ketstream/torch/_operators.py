@@ -13,7 +13,8 @@ import torch
 from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import has_tangent
 from ketstream._operations.operation import real_type
-from ketstream._training import second_derivative, table_shape
+from ketstream._operations.shapes import table_shape
+from ketstream._training import second_derivative
 from ketstream.torch import _tensors
 from ketstream.torch._call_text import call_in, outline_in
 from ketstream.torch._shortcut import TORCH_TYPES

@@ -13,9 +13,11 @@ import torch
 from ketstream._circuits.circuit import Circuit
 from ketstream._deadline import Deadline
 from ketstream._errors import InvalidInput
-from ketstream._operations.template import Template, check_weight_shape
+from ketstream._operations.shapes import table_shape
+from ketstream._operations.template import Template
+from ketstream._operations.weights import check_weight_shape
 from ketstream._pipeline.direct import Direct, Signature
-from ketstream._training import Function, gradient_of, table_shape
+from ketstream._training import Function, gradient_of
 from ketstream._types import DATA_TYPES, DType
 
 TORCH_TYPES: dict[DType, Any] = {dtype: getattr(torch, dtype.name) for dtype in DATA_TYPES}
