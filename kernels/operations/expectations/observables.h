@@ -8,14 +8,11 @@
 #include "kernels/backend/paulis.h"
 #include "kernels/backend/sequence.h"
 #include "kernels/operations/expectations/chain_jobs.h"
+#include "kernels/operations/expectations/terms.h"
 #include "kernels/operations/operation.h"
 #include "kernels/operations/shared/total_jobs.h"
 
 namespace ketstream::kernels {
-
-// The limits on all of a batch's observables together.
-inline constexpr uint64_t kMaxPauliTerms = 16'384;
-inline constexpr uint64_t kMaxPaulis = 32 * kMaxPauliTerms;
 
 struct ChainTerms {
   // The terms that span more qubits come first.

@@ -1,51 +1,14 @@
 // The operation that gives the probability of each outcome of measuring some qubits, and the one
 // that gives its gradient. A group's states are written to the scratch, and summed there.
-#include <format>
-
 #include "absl/status/status_macros.h"
-#include "common/error.h"
 #include "kernels/operations/gradient/adjoint_method.h"
 #include "kernels/operations/probabilities/jobs.h"
+#include "kernels/operations/probabilities/marginal.h"
 #include "kernels/operations/registry.h"
 #include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 namespace {
-
-struct Marginal {
-  // The bits of an amplitude's index that are measured, and their places in an outcome.
-  uint32_t measured = 0;
-  BitMove to_outcome;
-
-  int64_t outcomes() const { return int64_t{1} << std::popcount(measured); }
-};
-
-// The listed qubits make an outcome as all qubits make an amplitude's index: the first is the
-// highest bit in PennyLane's order, and the lowest in Qiskit's.
-absl::StatusOr<Marginal> MarginalOf(const Program& program, const Arguments& arguments) {
-  if (!arguments.observables.empty())
-    return Error(Cause::kBadFraming, "probabilities take no observables");
-  const std::vector<uint32_t>& listed = arguments.measured_qubits;
-  const auto qubits = static_cast<uint32_t>(program.qubits);
-  const uint32_t count = listed.empty() ? qubits : listed.size();
-  const bool is_reversed = Qubit0IsHigh(program);
-  Marginal marginal;
-  for (uint32_t k = 0; k < count; ++k) {
-    const uint32_t qubit = listed.empty() ? k : listed[k];
-    if (qubit >= qubits) {
-      return Error(
-          Cause::kBadObservable,
-          std::format("it measures qubit {}, but the qubits are 0 to {}", qubit, qubits - 1));
-    }
-    const uint32_t bit = is_reversed ? qubits - 1 - qubit : qubit;
-    if ((marginal.measured >> bit & 1U) != 0)
-      return Error(Cause::kBadObservable, std::format("it measures qubit {} twice", qubit));
-    marginal.measured |= 1U << bit;
-    marginal.to_outcome.Add(static_cast<int>(bit),
-                            static_cast<int>((is_reversed ? count - 1 - k : k) % 32));
-  }
-  return marginal;
-}
 
 class Probabilities : public Procedure {
  public:

@@ -222,7 +222,9 @@ def test_what_a_circuit_cannot_do_is_named(function, text):
         ketstream.Circuit.from_pennylane(function, 2, 4)
 
 
-@pytest.mark.parametrize("sizes", [(0, 1), (4097, 1), (1, -1), (1, "a"), (1, 1, (1 << 20, 1 << 20))])
+@pytest.mark.parametrize(
+    "sizes", [(0, 1), (4097, 1), (1, -1), (1, "a"), (1, 1, (1 << 20, 1 << 20))]
+)
 def test_bad_sizes(sizes):
     with pytest.raises(ketstream.InvalidInput, match=r"1 to \d+"):
         ketstream.Circuit.from_pennylane(lambda *_: None, *sizes)

@@ -1,0 +1,23 @@
+// The qubits that an operation measures, and how they make an outcome.
+#pragma once
+
+#include <bit>
+
+#include "kernels/operations/operation.h"
+#include "kernels/operations/shared/bit_move.h"
+
+namespace ketstream::kernels {
+
+struct Marginal {
+  // The bits of an amplitude's index that are measured, and their places in an outcome.
+  uint32_t measured = 0;
+  BitMove to_outcome;
+
+  int64_t outcomes() const { return int64_t{1} << std::popcount(measured); }
+};
+
+// The listed qubits make an outcome as all qubits make an amplitude's index: the first is the
+// highest bit in PennyLane's order, and the lowest in Qiskit's.
+absl::StatusOr<Marginal> MarginalOf(const Program& program, const Arguments& arguments);
+
+}  // namespace ketstream::kernels
