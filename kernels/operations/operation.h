@@ -9,6 +9,7 @@
 
 #include <any>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,16 +17,36 @@
 #include "absl/container/inlined_vector.h"
 #include "kernels/backend/backend.h"
 #include "kernels/encodings/compile.h"
+#include "kernels/operations/expectations/matrix_form.h"
 #include "kernels/work/array.h"
 #include "kernels/work/work.h"
 
 namespace ketstream::kernels {
 
+// A Hermitian matrix on some qubits, whose numbers are in the batch's array "matrices".
+struct MatrixFactor {
+  MatrixForm form = MatrixForm::kDense;
+  // The first is the highest bit of the matrix's indices. With none, the matrix acts on the whole
+  // state, and its indices are those of the amplitudes.
+  std::vector<uint32_t> qubits;
+  // Where its numbers start.
+  uint64_t offset = 0;
+  // For a sparse matrix: how many entries it has, in all and at most in one row.
+  uint64_t entries = 0;
+  uint64_t longest_row = 0;
+  // A range that holds its eigenvalues.
+  Bounds eigenvalues = {};
+};
+
+// One term of an observable.
 struct PauliString {
   double coefficient = 1;
-  // One of I, X, Y and Z for each of the qubits, which are numbered as the program's are.
+  // A letter for each of the qubits, which are numbered as the program's are: I, X, Y or Z, or else
+  // 0 or 1 for the projector on that value.
   std::string paulis;
   std::vector<uint32_t> qubits;
+  // A further factor, on other qubits.
+  std::optional<MatrixFactor> matrix = {};
 };
 using Observable = std::vector<PauliString>;
 
@@ -44,6 +65,10 @@ struct Arguments {
   bool keeps_rows = false;
   Ticket replaces = 0;
   std::shared_ptr<const Work> reference;
+  // The length of the array "matrices", which is the last input unless this is 0.
+  uint64_t matrix_values = 0;
+  // Whether the observables stand for their first and second moments, as in Observables::From.
+  bool moments = false;
 };
 
 // A dense, row-major array.
@@ -85,7 +110,7 @@ struct PackedArrays {
     return arrays.empty() ? 0 : OffsetOf(arrays.size() - 1) + arrays.back().bytes();
   }
 
-  absl::InlinedVector<NamedArray, 2> arrays;
+  absl::InlinedVector<NamedArray, 3> arrays;
   // What the run's offset in a region must be a multiple of.
   uint64_t alignment = kAlignment;
 };

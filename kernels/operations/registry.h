@@ -14,8 +14,10 @@ extern const Operation kGram;
 extern const Operation kExplain;
 extern const Operation kProbabilities;
 extern const Operation kProbabilityGradient;
+extern const Operation kVariances;
 
-inline constexpr std::array kAll = {&kStates,  &kExpectations,  &kGradient,           &kGram,
-                                    &kExplain, &kProbabilities, &kProbabilityGradient};
+inline constexpr std::array kAll = {
+    &kStates,        &kExpectations,        &kGradient, &kGram, &kExplain,
+    &kProbabilities, &kProbabilityGradient, &kVariances};
 
 }  // namespace ketstream::kernels::operations

@@ -135,7 +135,7 @@ absl::StatusOr<Prepared> Host::PrepareAfresh(const KetstreamCall& call) {
   }
 
   ABSL_ASSIGN_OR_RETURN(server::Request request, RequestOf(call, prepared));
-  request.arguments = server::ArgumentsOf(header);
+  ABSL_ASSIGN_OR_RETURN(request.arguments, server::ArgumentsOf(header));
   if (header.role() != v1::ROLE_QUERY) {
     ABSL_ASSIGN_OR_RETURN(prepared.task, runtime_.Check(request));
     prepared.task->plan = {};

@@ -57,7 +57,7 @@ typedef struct {
   // A cudaStream_t, which is read only if the inputs are on a GPU.
   void* stream;
   // The operation's inputs and then its outputs, each dense and aligned to its elements.
-  void* arrays[4];
+  void* arrays[5];
 } KetstreamArrays;
 
 typedef struct {

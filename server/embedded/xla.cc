@@ -58,7 +58,7 @@ class CustomCall {
   absl::Status ReadFrame() {
     const xla::Attributes& attributes = frame_.attributes;
     bool is_known = attributes.count == kAttributes && frame_.operands.count >= 2 &&
-                    frame_.results.count >= 1 && frame_.operands.count + frame_.results.count <= 5;
+                    frame_.results.count >= 1 && frame_.operands.count + frame_.results.count <= 6;
     for (int i = 0; is_known && i < kAttributes; ++i)
       is_known = attributes.kinds[i] == xla::Attributes::kText;
     double timeout = 0;

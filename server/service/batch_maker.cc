@@ -21,7 +21,7 @@ absl::StatusOr<std::shared_ptr<Work>> BatchMaker::WorkOf(const v1::Batch& header
   Request request = {route_.engine, OperationOf(header.role())};
   ABSL_ASSIGN_OR_RETURN(request.batch, RowsOf(header));
   ABSL_ASSIGN_OR_RETURN(request.program, ProgramOf(header, definitions, runtime_.programs()));
-  request.arguments = ArgumentsOf(header);
+  ABSL_ASSIGN_OR_RETURN(request.arguments, ArgumentsOf(header));
   if (reference_ != nullptr) request.arguments.replaces = reference_->ticket;
   if (header.role() == v1::ROLE_QUERY) {
     ABSL_RETURN_IF_ERROR(CheckReference());

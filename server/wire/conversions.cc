@@ -23,6 +23,18 @@ absl::StatusOr<ScalarType> TypeOf(v1::DataType type, ScalarType unspecified) {
   return Error(Cause::kBadShape, absl::StrCat("unknown data type ", type));
 }
 
+absl::StatusOr<kernels::MatrixFactor> FactorOf(const v1::Matrix& matrix) {
+  static_assert(v1::MatrixForm_MAX == static_cast<int>(kernels::MatrixForm::kSpectral));
+  if (!v1::MatrixForm_IsValid(matrix.form()))
+    return Error(Cause::kBadObservable, absl::StrCat("unknown form of matrix ", matrix.form()));
+  return kernels::MatrixFactor{static_cast<kernels::MatrixForm>(matrix.form()),
+                               {matrix.qubits().begin(), matrix.qubits().end()},
+                               matrix.offset(),
+                               matrix.entries(),
+                               matrix.longest_row(),
+                               {matrix.least(), matrix.most()}};
+}
+
 void Set(const Bytes& bytes, v1::Memory* memory) {
   memory->set_host(bytes.host);
   memory->set_device(bytes.device);
@@ -69,6 +81,8 @@ const kernels::Operation* OperationOf(v1::Role role) {
       return &operations::kProbabilities;
     case v1::ROLE_PROBABILITY_GRADIENT:
       return &operations::kProbabilityGradient;
+    case v1::ROLE_VARIANCE:
+      return &operations::kVariances;
     case v1::ROLE_REFERENCE:
     case v1::ROLE_QUERY:
     case v1::ROLE_SYMMETRIC:
@@ -109,18 +123,22 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch) {
                           .weights = {batch.weights().begin(), batch.weights().end()}};
 }
 
-kernels::Arguments ArgumentsOf(const v1::Batch& batch) {
+absl::StatusOr<kernels::Arguments> ArgumentsOf(const v1::Batch& batch) {
   kernels::Arguments arguments = {
       .row_gradient = batch.row_gradient(),
       .measured_qubits = {batch.measured_qubits().begin(), batch.measured_qubits().end()},
       .disassemble = batch.disassemble(),
-      .keeps_rows = batch.role() == v1::ROLE_REFERENCE};
+      .keeps_rows = batch.role() == v1::ROLE_REFERENCE,
+      .matrix_values = batch.matrix_values(),
+      .moments = batch.moments()};
   for (const v1::Observable& each : batch.observables()) {
     auto& observable = arguments.observables.emplace_back();
     for (const v1::PauliTerm& term : each.terms()) {
       observable.push_back({term.has_coefficient() ? term.coefficient() : 1,
                             term.paulis(),
                             {term.qubits().begin(), term.qubits().end()}});
+      if (!term.has_matrix()) continue;
+      ABSL_ASSIGN_OR_RETURN(observable.back().matrix, FactorOf(term.matrix()));
     }
   }
   return arguments;

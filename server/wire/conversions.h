@@ -28,7 +28,7 @@ absl::StatusOr<kernels::Request> RowsOf(const v1::Batch& batch);
 // Its columns if its encoding is compiled for one length of row, and otherwise zero.
 uint64_t CompiledColumns(const v1::Batch& batch);
 
-kernels::Arguments ArgumentsOf(const v1::Batch& batch);
+absl::StatusOr<kernels::Arguments> ArgumentsOf(const v1::Batch& batch);
 
 absl::StatusOr<RegionKind> KindOf(v1::RegionKind kind);
 

@@ -7,7 +7,7 @@
 namespace ketstream::kernels {
 
 // A Pauli string's expectation in a basis state is 0 if it has an X or a Y, and otherwise 1 or -1
-// by the parity of the bits under its Zs. An index is a term and a row.
+// by the parity of the bits under its Zs. A projector gives 0 or 1. An index is a term and a row.
 struct MeasureBasis {
   Shape shape;
   Basis family;
@@ -24,9 +24,12 @@ struct MeasureBasis {
     for (uint32_t k = term.begin; k < term.end; ++k) {
       const auto [qubit, pauli] = letters[k];
       if (pauli == 'X' || pauli == 'Y') value = 0;
+      if (pauli == 'I' || value == 0) continue;
       // The qubits beyond an index's bits are 0.
-      if (pauli == 'Z' && (family.from_bits || qubit < shape.index_bits()))
-        value *= BlochVector(shape, family, input, row, qubit, Unreported())[2];
+      const double z = family.from_bits || qubit < shape.index_bits()
+                           ? BlochVector(shape, family, input, row, qubit, Unreported())[2]
+                           : 1;
+      value *= pauli == 'Z' ? z : (pauli == '0' ? 1 + z : 1 - z) / 2;
     }
     partial_sums[term.number * shape.rows + row] = value;
   }

@@ -3,25 +3,24 @@
 #pragma once
 
 #include "kernels/operations/expectations/basis_jobs.h"
-#include "kernels/operations/expectations/observables.h"
-#include "kernels/operations/shared/procedure.h"
+#include "kernels/operations/expectations/measuring.h"
 #include "kernels/operations/shared/row_check.h"
 #include "kernels/operations/shared/sites.h"
 
 namespace ketstream::kernels {
 
 // For a task whose observables have `in_chain`.
-class ChainExpectations : public Procedure {
+class ChainExpectations : public Measuring {
  public:
   ChainExpectations(const Backend& backend, const Task& task, uint64_t group_bytes)
-      : Procedure(backend, task) {
+      : Measuring(backend, task) {
     const uint64_t values = chain_ != nullptr ? chain_->angles()->size().values : 1;
     const int64_t rows = RowsWithin(group_bytes, 0, sizeof(double) * values);
     LayOut(rows, chain_ != nullptr ? chain::ScratchBytes(task.plan.WithRows(rows)) : 0);
   }
 
  private:
-  void AddLoops(Group& group) const override {
+  void AddMeasurements(Group& group, AnyArray out) const override {
     const Shape& shape = group.plan.shape;
     const Arrays arrays = {group.Input(0), reinterpret_cast<std::byte*>(group[sites_]),
                            group.arrays.scratch};
@@ -29,15 +28,10 @@ class ChainExpectations : public Procedure {
     group.Add(CheckValues(backend(), group.plan, arrays));
     basis_ != nullptr ? MeasureInBasis(group) : MeasureInChain(group, arrays);
 
-    const int64_t count = observables_->count;
+    const int64_t count = observables()->count;
     const double each = static_cast<double>(all_.terms.size() * bond_) / static_cast<double>(count);
-    group.Add(chain::AddUpTerms{group[partial_sums_],
-                                shape.rows,
-                                bond_,
-                                group[first_terms_],
-                                group[bounds_],
-                                count,
-                                {group.Output(0), EntryType(shape)}},
+    group.Add(chain::AddUpTerms{group[partial_sums_], shape.rows, bond_, group[first_terms_],
+                                group[bounds_], count, out},
               shape.rows * count, {8 + 8 * each, 50 + 4 * each});
   }
 
@@ -74,16 +68,15 @@ class ChainExpectations : public Procedure {
     return ForEachRow<Complex<double>>(chain_ != nullptr ? count * 2 * bond_ * bond_ : 0);
   }
 
-  const std::shared_ptr<const Observables> observables_ = ObservablesOf(task());
-  const ChainTerms& all_ = *observables_->in_chain;  // NOLINT(bugprone-unchecked-optional-access)
+  const ChainTerms& all_ = *observables()->in_chain;  // NOLINT(bugprone-unchecked-optional-access)
   // One of these two is null.
   const Basis* const basis_ = std::get_if<Basis>(&task().plan.family());
   const chain::Chain* const chain_ = task().plan.program->chain.get();
   const int bond_ = basis_ != nullptr ? 1 : chain_->bond();
-  const Room<const chain::Term> terms_ = CopyOf(observables_, all_.terms);
-  const Room<const chain::Letter> letters_ = CopyOf(observables_, all_.letters);
-  const Room<const uint32_t> first_terms_ = CopyOf(observables_, all_.first_terms);
-  const Room<const Bounds> bounds_ = CopyOf(observables_, observables_->bounds);
+  const Room<const chain::Term> terms_ = CopyOf(observables(), all_.terms);
+  const Room<const chain::Letter> letters_ = CopyOf(observables(), all_.letters);
+  const Room<const uint32_t> first_terms_ = CopyOf(observables(), all_.first_terms);
+  const Room<const Bounds> bounds_ = CopyOf(observables(), observables()->bounds);
   const Room<Complex<double>> sites_ = ForSites(whole().qubits);
   const Room<Complex<double>> environments_ = ForSites(whole().qubits);
   const Room<Complex<double>> passing_ = ForSites(all_.terms.size());

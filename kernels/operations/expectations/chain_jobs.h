@@ -18,7 +18,7 @@ struct Transfer {
   bool leftwards;
   // The environment before the site, or null at the chain's end.
   const Complex<double>* before;
-  // One of I, X, Y and Z, which acts on the site's qubit.
+  // The letter that acts on the site's qubit, as in PauliString.
   char pauli = 'I';
 
   // One column of the environment past the site.
@@ -29,6 +29,7 @@ struct Transfer {
     const int flip = pauli == 'X' || pauli == 'Y' ? 1 : 0;
     std::array<Complex<double>, kMaxBond> past = {};
     for (int amplitude = 0; amplitude < 2; ++amplitude) {
+      if (pauli == (amplitude == 0 ? '1' : '0')) continue;
       for (int i = 0; i < (before != nullptr ? bond : 1); ++i) {
         Complex<double> sum = before != nullptr ? Complex<double>{} : entry(amplitude, 0, column);
         for (int j = 0; before != nullptr && j < bond; ++j)

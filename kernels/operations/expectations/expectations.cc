@@ -1,27 +1,31 @@
-// The operation that gives each row's expectations of some observables. A group's states are
-// written to the scratch, or kept on the chip, and are measured a chunk of terms at a time. A
-// small circuit's executor does all of that by itself.
+// The operations that give each row's expectations or variances of some observables. A group's
+// states are written to the scratch, or kept on the chip, and are measured a chunk of terms at a
+// time. A small circuit's executor does all of that by itself.
 #include "absl/status/status_macros.h"
+#include "kernels/operations/expectations/applied.h"
 #include "kernels/operations/expectations/chain_expectations.h"
 #include "kernels/operations/registry.h"
-#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 namespace {
 
-class Expectations : public Procedure {
+class Expectations : public Measuring {
  public:
   Expectations(const Backend& backend, const Task& task, uint64_t group_bytes)
-      : Procedure(backend, task) {
+      : Measuring(backend, task) {
     // Even where they take no memory, the states' size is a measure of the group's time.
     LayOut(RowsWithin(group_bytes, whole().qubits, on_chip_ ? whole().state_bytes() : 0));
   }
 
  private:
-  void AddLoops(Group& group) const override {
-    const Shape& shape = group.plan.shape;
-    const Observables& observables = *observables_;
+  void AddMeasurements(Group& group, AnyArray out) const override {
     if (!on_chip_) group.WriteStates(group[states_]);
+    AddPlain(group, *observables(), out);
+    for (const Observables::Applied& each : observables()->applied) AddApplied(group, each, out);
+  }
+
+  void AddPlain(Group& group, const Observables& observables, AnyArray out) const {
+    const Shape& shape = group.plan.shape;
     for (const Observables::Chunk& chunk : observables.chunks) {
       const Measure measure = {{group[terms_] + chunk.begin,
                                 chunk.end - chunk.begin,
@@ -36,12 +40,12 @@ class Expectations : public Procedure {
       const uint32_t first = observables.terms[chunk.begin].observable;
       // A long observable's terms may begin in an earlier chunk, or end in a later one.
       const auto is_split_at = [&](int term) {
-        return term > 0 && term < std::ssize(observables.terms) &&
+        return term > 0 && term < observables.plain_terms &&
                observables.terms[term - 1].observable == observables.terms[term].observable;
       };
       AddTotals(group,
                 {.partial_sums = measure.partial_sums,
-                 .out = AnyArray{group.Output(0), EntryType(shape)}.From(first),
+                 .out = out.From(first),
                  .row_stride = observables.count,
                  .output_stride = 1,
                  .added = is_split_at(chunk.begin) ? 1 : 0,
@@ -51,52 +55,88 @@ class Expectations : public Procedure {
     }
   }
 
-  const std::shared_ptr<const Observables> observables_ = ObservablesOf(task());
-  const bool on_chip_ = observables_->chunks.size() == 1 && backend().MeasuresOnChip(task().plan);
-  const Room<const PauliTerm> terms_ = CopyOf(observables_, observables_->terms);
-  const Room<const Bounds> bounds_ = CopyOf(observables_, observables_->bounds);
+  void AddApplied(Group& group, const Observables::Applied& observable, AnyArray out) const {
+    const Shape& shape = group.plan.shape;
+    const AnyArray states = {group[states_], shape.output};
+    const AnyArray product = {group[product_], shape.output};
+    AddApplication(group, observable, {states, product, shape.qubits}, shape.rows,
+                   {group[terms_], group.Matrices(), group[product_], group[applied_sums_]});
+    const PartialSums partial_sums = {
+        group[applied_sums_], int64_t{1} << std::max(shape.qubits - SumProducts::kBits, 0), 1};
+    const auto summed = static_cast<double>(shape.amplitudes() / partial_sums.in_row);
+    group.Add(SumProducts{observable.is_squared ? product : states, product, shape.qubits,
+                          backend().traits().space != Space::kHost, partial_sums.first},
+              shape.rows * partial_sums.in_row,
+              {2 * summed * static_cast<double>(SizeOf(shape.output)), 10 + 6 * summed});
+    AddTotals(group,
+              {.partial_sums = partial_sums,
+               .out = out.From(observable.number),
+               .row_stride = observables()->count,
+               .output_stride = 1,
+               .bounds = group[bounds_] + observable.number,
+               .bounded = 1},
+              shape.rows);
+  }
+
+  const bool applies_ = !observables()->applied.empty();
+  const bool on_chip_ =
+      !applies_ && observables()->chunks.size() == 1 && backend().MeasuresOnChip(task().plan);
+  const Room<const PauliTerm> terms_ = CopyOf(observables(), observables()->terms);
+  const Room<const Bounds> bounds_ = CopyOf(observables(), observables()->bounds);
   const Room<std::byte> states_ = ForEachRow(on_chip_ ? 0 : whole().state_bytes());
   const Room<double> partial_sums_ = ForEachRow<double>(
-      SumsInRow() * std::min<int64_t>(observables_->count, Observables::kMostInChunk));
+      SumsInRow() * std::min<int64_t>(observables()->count, Observables::kMostInChunk));
+  const Room<std::byte> product_ = ForEachRow(applies_ ? whole().state_bytes() : 0);
+  const Room<double> applied_sums_ =
+      ForEachRow<double>(AppliedSumsInRow(*observables(), whole().qubits));
 };
 
-class SmallExpectations : public Procedure {
+class SmallExpectations : public Measuring {
  public:
   static bool Suits(const Backend& backend, const Task& task) {
     // A built-in encoding has a kernel of its own, which checks the rows.
     return std::holds_alternative<Interpreted>(task.plan.family()) &&
+           ObservablesOf(task)->applied.empty() &&
            ObservablesOf(task)->terms.size() <= SmallRun::kMostTerms &&
            backend.IsSmall(task.plan, SmallRun::Result::kExpectations);
   }
 
   SmallExpectations(const Backend& backend, const Task& task, uint64_t group_bytes)
-      : Procedure(backend, task) {
+      : Measuring(backend, task) {
     // Even where they take no memory, the states' size is a measure of the group's time.
     LayOutSmall(RowsWithin(group_bytes, whole().qubits, has_start_ ? 0 : whole().state_bytes()),
-                observables_->terms.size());
+                observables()->terms.size());
   }
 
  private:
-  void AddLoops(Group& group) const override {
+  void AddMeasurements(Group& group, AnyArray out) const override {
     group.RunSmall({SmallRun::Result::kExpectations,
-                    {.states = group[starts_], .expectations = group.Output(0)},
-                    observables_->terms,
-                    observables_->bounds});
+                    {.states = group[starts_], .expectations = out.data},
+                    observables()->terms,
+                    observables()->bounds});
   }
 
-  const std::shared_ptr<const Observables> observables_ = ObservablesOf(task());
   const bool has_start_ = task().plan.Start().has_value();
   const Room<std::byte> starts_ = ForEachRow(has_start_ ? whole().state_bytes() : 0);
 };
 
-absl::StatusOr<Task> CheckExpectations(Plan plan, const Arguments& arguments) {
+absl::StatusOr<Task> CheckMeasuring(Plan plan, const Arguments& arguments, bool gives_variances) {
   ABSL_ASSIGN_OR_RETURN(auto observables,
-                        Observables::From(arguments.observables, *plan.program, false));
+                        Observables::From(arguments, *plan.program, Observables::Use::kExpectations,
+                                          gives_variances || arguments.moments));
   const Shape shape = plan.shape;
-  return Task{
-      std::move(plan), PackedArrays::Unaligned(RowsOf(shape)),
-      PackedArrays::Unaligned({"expectations", EntryType(shape), shape.rows, observables->count}),
-      observables, observables->bytes()};
+  const NamedArray output = {gives_variances ? "variances" : "expectations", EntryType(shape),
+                             shape.rows, observables->count / (gives_variances ? 2 : 1)};
+  return Task{std::move(plan), InputsFor(shape, arguments), PackedArrays::Unaligned(output),
+              observables, observables->bytes()};
+}
+
+absl::StatusOr<Task> CheckExpectations(Plan plan, const Arguments& arguments) {
+  return CheckMeasuring(std::move(plan), arguments, false);
+}
+
+absl::StatusOr<Task> CheckVariances(Plan plan, const Arguments& arguments) {
+  return CheckMeasuring(std::move(plan), arguments, true);
 }
 
 std::unique_ptr<Procedure> PlanExpectations(const Backend& backend, const Task& task,
@@ -112,5 +152,7 @@ std::unique_ptr<Procedure> PlanExpectations(const Backend& backend, const Task& 
 
 const Operation operations::kExpectations = {
     "expectations", {CompileFor::Reads::kPauliStrings}, CheckExpectations, PlanExpectations};
+const Operation operations::kVariances = {
+    "variances", {CompileFor::Reads::kPauliStrings}, CheckVariances, PlanExpectations};
 
 }  // namespace ketstream::kernels

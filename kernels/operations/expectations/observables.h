@@ -1,4 +1,8 @@
-// Observables, which are real sums of Pauli strings, checked and ordered for the kernels.
+// Observables, checked and ordered for the kernels. Each is measured in one of three ways:
+//
+//   in a chain   term by term, with no state vector: chain_jobs.h
+//   plain        a sum of Pauli strings, straight from the states: kernels/backend/paulis.h
+//   applied      any other, through its product with the states: applied_jobs.h
 #pragma once
 
 #include <span>
@@ -35,24 +39,45 @@ struct Observables {
   };
   static constexpr int kMostInChunk = 32;
 
-  // Checks the observables, and names a bad one. Unless `needs_states`, they are prepared for the
-  // program's chain if that is cheaper. That choice doesn't depend on the rows.
-  static absl::StatusOr<std::shared_ptr<const Observables>> From(std::span<const Observable> given,
-                                                                 const Program& program,
-                                                                 bool needs_states);
+  struct Applied {
+    // Which observable this is, and whether that is the square of the sum below.
+    uint32_t number;
+    bool is_squared;
+    // The sum's Pauli strings, and its other terms.
+    std::vector<Chunk> chunks;
+    std::vector<GeneralTerm> general;
+  };
 
-  // The memory that this holds.
+  enum class Use : uint8_t { kExpectations, kGradient };
+
+  // Checks the observables, and names a bad one. For expectations, they are prepared for the
+  // program's chain if that is cheaper. That choice doesn't depend on the rows.
+  //
+  // With `moments`, K observables become 2 K: each without its multiples of the identity, and then
+  // the squares of those.
+  static absl::StatusOr<std::shared_ptr<const Observables>> From(const Arguments& arguments,
+                                                                 const Program& program, Use use,
+                                                                 bool moments);
+
+  // The memory that this holds, and that the loops of one group take for it.
   uint64_t bytes() const;
 
   int64_t count = 0;
-  // The range of each observable's expectation. A gradient needs none.
+  // The range of each observable's expectation.
   std::vector<Bounds> bounds;
-  // Set for a chain or a basis state, in the place of the terms and chunks below.
+  // Set for a chain or a basis state, in the place of all that follows.
   std::optional<ChainTerms> in_chain;
 
-  // The terms, in the order of their observables. Each observable has at least one.
+  //   | plain terms | a size for each applied observable | the applied ones' Pauli strings |
+  //
+  // The plain terms are in the order of their observables. Unless there are none, each observable
+  // has at least one, which for an applied observable is zero. A size is a term whose coefficient
+  // bounds the observable's norm, for SumCotangentSizes.
   std::vector<PauliTerm> terms;
+  int plain_terms = 0;
+  // The chunks of the plain terms.
   std::vector<Chunk> chunks;
+  std::vector<Applied> applied;
 };
 
 // For a task of the operation `expectations`.

@@ -32,7 +32,7 @@ class Gradient : public Procedure {
     const int64_t rows = is_in_pieces ? 1
                                       : RowsWithin(group_bytes, whole().qubits,
                                                    whole().state_bytes() - state_bytes_);
-    is_small_ ? LayOutSmall(rows, observes_ ? pullback_.terms.size() : 0) : LayOut(rows);
+    is_small_ ? LayOutSmall(rows, observes_ ? AllTerms().size() : 0) : LayOut(rows);
   }
 
  private:
@@ -68,10 +68,12 @@ class Gradient : public Procedure {
   }
 
   void AddStatesAndCotangents(Group& group, const GradientGroup& rows) const {
-    const PauliTerm* terms = pullback_.terms.empty() ? nullptr : group[terms_];
+    const PauliTerm* terms = observables_ == nullptr ? nullptr : group[terms_];
     group.WriteStates(group[states_]);
     AddSizes(group, terms);
-    pullback_.apply(rows, group.Input(1), terms, group);
+    pullback_.apply(
+        rows, {group.Input(1), {terms, group.Matrices(), group[product_], group[applied_sums_]}},
+        group);
   }
 
   void AddSmall(Group& group) const {
@@ -83,7 +85,7 @@ class Gradient : public Procedure {
                      .gradients = group[gradients_],
                      .row_gradient = writes_row_gradient_ ? group.Output(1) : nullptr,
                      .stores_start = start_ != nullptr},
-                    observes_ ? pullback_.terms : std::span<const PauliTerm>()});
+                    observes_ ? AllTerms() : std::span<const PauliTerm>()});
   }
 
   // Gives the group the tables of the tiles' backward pass.
@@ -103,6 +105,14 @@ class Gradient : public Procedure {
     const circuit::GradientOffsets& all = adjoint_.gradients();
     if (!is_small_) return all;
     return {.columns = all.columns - all.weights, .end = all.end - all.weights};
+  }
+
+  std::span<const PauliTerm> AllTerms() const {
+    return observables_ != nullptr ? observables_->terms : std::span<const PauliTerm>();
+  }
+  bool HasSquares() const {
+    return observables_ != nullptr &&
+           std::ranges::any_of(observables_->applied, &Observables::Applied::is_squared);
   }
 
   uint64_t OfTiles(uint64_t count) const { return is_small_ ? 0 : count; }
@@ -127,7 +137,8 @@ class Gradient : public Procedure {
 
   // How many numbers a row's SumCotangentSizes adds up, and into how many partial sums.
   int64_t SizeSummands() const {
-    return pullback_.terms.empty() ? GivenReals() : std::ssize(pullback_.terms);
+    return observables_ == nullptr ? GivenReals()
+                                   : observables_->plain_terms + std::ssize(observables_->applied);
   }
   int64_t SizeSums() const { return CeilDiv<int64_t>(SizeSummands(), 64); }
 
@@ -215,6 +226,7 @@ class Gradient : public Procedure {
   }
 
   const Pullback& pullback_ = std::any_cast<const Pullback&>(task().checked);
+  const Observables* const observables_ = pullback_.observables.get();
   const circuit::Adjoint& adjoint_ = *task().plan.program->adjoint;
   const circuit::Size& size_ = adjoint_.inverse().size();
   // The amplitude start, or null unless the rows' gradient has to go through one.
@@ -224,7 +236,8 @@ class Gradient : public Procedure {
   // Whether the small circuit's executor makes the states and their cotangents itself. A built-in
   // encoding's states come from a kernel of its own, which checks the rows.
   const bool observes_ = is_small_ && std::holds_alternative<Interpreted>(task().plan.family()) &&
-                         !pullback_.terms.empty() && pullback_.terms.size() <= SmallRun::kMostTerms;
+                         observables_ != nullptr && observables_->applied.empty() &&
+                         AllTerms().size() <= SmallRun::kMostTerms;
   const bool writes_row_gradient_ = is_small_ && has_row_gradient() && start_ == nullptr;
   // What a row's state, and likewise its cotangent, takes in the scratch.
   const uint64_t state_bytes_ = observes_ && !task().plan.Start() ? 0 : whole().state_bytes();
@@ -239,10 +252,13 @@ class Gradient : public Procedure {
   const Room<std::byte> adjoint_code_ = ForTask(OfTiles(adjoint_.tables().size()));
   const Room<double> weight_values_ = ForTask<double>(OfTiles(weights_));
   const Room<const PauliTerm> terms_ =
-      CopyOf(pullback_.owner, observes_ ? std::span<const PauliTerm>() : pullback_.terms);
+      CopyOf(pullback_.observables, observes_ ? std::span<const PauliTerm>() : AllTerms());
   const Room<double> weight_partial_sums_ = ForTask<double>(weight_sums_ * weights_);
   const Room<std::byte> states_ = ForEachRow(state_bytes_);
   const Room<std::byte> cotangents_ = ForEachRow(state_bytes_);
+  const Room<std::byte> product_ = ForEachRow(HasSquares() ? state_bytes_ : 0);
+  const Room<double> applied_sums_ = ForEachRow<double>(
+      observables_ != nullptr ? AppliedSumsInRow(*observables_, whole().qubits) : 0);
   const Room<double> values_ = ForEachRow<double>(OfTiles(size_.values));
   const Room<std::byte> coefficients_ =
       ForEachRow(OfTiles(SizeOf(whole().output) / 2 * size_.pass_coefficients));
@@ -282,12 +298,10 @@ Task GradientTask(Plan plan, const Arguments& arguments, ScalarType type, int64_
       {{"weight gradient", ScalarType::kFloat64, 1, std::ssize(plan.weight_values())}}};
   if (arguments.row_gradient)
     outputs.arrays.push_back({"row gradient", shape.input, shape.rows, shape.columns});
-  const uint64_t bytes = pullback.terms.size_bytes();
+  const uint64_t bytes = pullback.observables != nullptr ? pullback.observables->bytes() : 0;
   return {std::move(plan),
-          {{RowsOf(shape), {"cotangents", type, shape.rows, columns}}},
-          outputs,
-          std::move(pullback),
-          bytes};
+          InputsFor(shape, arguments, NamedArray{"cotangents", type, shape.rows, columns}), outputs,
+          std::move(pullback), bytes};
 }
 
 std::unique_ptr<Procedure> PlanGradient(const Backend& backend, const Task& task,

@@ -7,28 +7,32 @@
 
 #include <functional>
 
+#include "kernels/operations/expectations/applied.h"
 #include "kernels/operations/gradient/jobs.h"
 #include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 
+// What a pullback reads beside the group's states.
+struct PullbackArrays {
+  // The client's cotangents for the group.
+  const std::byte* given;
+  AppliedArrays of_observables;
+};
+
 struct Pullback {
-  // Adds the jobs that set `group.cotangents`, times `group.scales`. `given` are the client's
-  // cotangents for the group, and `terms` is the backend's copy of those below.
-  std::function<void(const GradientGroup& group, const std::byte* given, const PauliTerm* terms,
-                     Sequence& sequence)>
+  // Adds the jobs that set `group.cotangents`, times `group.scales`.
+  std::function<void(const GradientGroup& group, const PullbackArrays& arrays, Sequence& sequence)>
       apply;
-  // For expectations, the observables' terms and what keeps them alive. Their coefficients count
-  // towards the scales.
-  std::span<const PauliTerm> terms;
-  std::shared_ptr<const void> owner;
+  // Null unless the result is expectations. Their coefficients count towards the scales.
+  std::shared_ptr<const Observables> observables;
 };
 
 // Refuses a plan that has no gradient.
 absl::Status CheckDifferentiable(const Plan& plan, const Arguments& arguments);
 
-// The inputs are the rows, and `columns` cotangents of `type` for each. The outputs are the
-// weights' gradient and, if it is wanted, the rows'.
+// The inputs are the rows, `columns` cotangents of `type` for each, and any matrices. The outputs
+// are the weights' gradient and, if it is wanted, the rows'.
 Task GradientTask(Plan plan, const Arguments& arguments, ScalarType type, int64_t columns,
                   Pullback pullback);
 

@@ -80,14 +80,14 @@ absl::StatusOr<Task> CheckProbabilities(Plan plan, const Arguments& arguments) {
 absl::StatusOr<Task> CheckProbabilityGradient(Plan plan, const Arguments& arguments) {
   ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
   ABSL_ASSIGN_OR_RETURN(auto marginal, MarginalOf(*plan.program, arguments));
-  const auto pull_back = [marginal](const GradientGroup& group, const std::byte* given,
-                                    const PauliTerm* /*terms*/, Sequence& sequence) {
+  const auto pull_back = [marginal](const GradientGroup& group, const PullbackArrays& arrays,
+                                    Sequence& sequence) {
     const Shape& shape = group.shape;
     sequence.Add(WeighAmplitudes{group.states,
                                  group.cotangents,
                                  shape.qubits,
                                  group.scales,
-                                 {given, EntryType(shape)},
+                                 {arrays.given, EntryType(shape)},
                                  marginal.outcomes(),
                                  marginal.to_outcome},
                  shape.rows << shape.qubits, {2 * static_cast<double>(SizeOf(shape.output)), 30});

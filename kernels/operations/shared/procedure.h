@@ -71,6 +71,13 @@ class Procedure {
     const std::byte* Input(size_t index) const {
       return procedure.task_.inputs.RowAt(arrays.input, further.inputs, index, first_row);
     }
+    // The array "matrices", which all rows share. It is null if the task has none.
+    const double* Matrices() const {
+      const PackedArrays& inputs = procedure.task_.inputs;
+      if (inputs.arrays.back().name != "matrices") return nullptr;
+      return reinterpret_cast<const double*>(
+          inputs.RowAt(arrays.input, further.inputs, inputs.arrays.size() - 1, 0));
+    }
     std::byte* Output(size_t index) const {
       return procedure.task_.outputs.RowAt(arrays.output, further.outputs, index, first_row);
     }

@@ -27,7 +27,7 @@ constexpr uint64_t kLargeGroups = uint64_t{1} << 26U;
 long double OracleExpectation(const std::vector<Exact>& state, const Observable& observable,
                               const kernels::Program& program) {
   long double total = 0;
-  for (const auto& [coefficient, paulis, qubits] : observable) {
+  for (const auto& [coefficient, paulis, qubits, matrix] : observable) {
     for (size_t i = 0; i < state.size(); ++i) {
       size_t moved = i;
       Exact factor = coefficient;

@@ -84,6 +84,11 @@ class Function:
     def __hash__(self) -> int:
         return hash(self._key())
 
+    def content(self) -> tuple[object, ...]:
+        """What it computes, as a key."""
+        read = self.unweighted.observables
+        return self.encoding, self.unweighted.header, read and read.matrix_digest
+
     def deadline(self) -> Deadline:
         """For a call that starts now."""
         return Deadline(self._timeout, self.client._settings.address)
@@ -150,7 +155,7 @@ class Function:
 
     def _key(self) -> tuple[object, ...]:
         call = self.client, self._engine, self._timeout, *map(id, self._outlets.values())
-        return self.encoding, self.unweighted.header, *call
+        return self.content(), *call
 
     def _shared(self, gpu: int | None, deadline: Deadline) -> int | None:
         if gpu is None:

@@ -12,7 +12,7 @@ from ketstream._client.arranged import Arranged
 from ketstream._deadline import Deadline
 from ketstream._embedded.host import EmbeddedHost
 from ketstream._errors import Unauthenticated
-from ketstream._inputs.rows import Rows
+from ketstream._inputs.rows import Rows, on_host
 from ketstream._operations.shapes import with_leading
 from ketstream._operations.template import (
     Template,
@@ -121,6 +121,8 @@ class BaseClient:
         self, template: Template, rows: Rows, gpu: int | None, engine: str, deadline: Deadline
     ) -> Result:
         """For an operation with one output, which has a row for each row."""
+        if template.shared_inputs:  # A batch's inputs are all in one kind of memory.
+            rows = on_host(rows)
         return self._ready(engine, deadline).values(template, rows, gpu, engine, deadline)
 
     def _shaped_values(
@@ -128,9 +130,7 @@ class BaseClient:
     ) -> Any:
         """`_values` with the dimensions that the caller's rows and weights have."""
         if not call.sets:
-            values = self._ready(engine, deadline).values(
-                template, call.table, gpu, engine, deadline
-            )
+            values = self._values(template, call.table, gpu, engine, deadline)
         else:
             with naming_weights(call.encoding):
                 values = self._values(template, call.table, gpu, engine, deadline)
@@ -146,6 +146,8 @@ class BaseClient:
     ) -> list[list[Result]]:
         """For any operation: each batch's output arrays."""
         host = self._ready(engine, deadline)
+        if template.shared_inputs:
+            inputs = list(map(on_host, inputs))
 
         def attempt() -> list[list[Result]]:
             transport = host.transport(template, gpu, engine, deadline)

@@ -10,6 +10,7 @@ from ketstream._client.arranged import Arranged
 from ketstream._client.base import BaseClient
 from ketstream._deadline import Deadline
 from ketstream._inputs.rows import is_basis
+from ketstream._operations import operation
 from ketstream._operations.catalogue import (
     Encoding,
     Options,
@@ -21,6 +22,7 @@ from ketstream._operations.observables import as_list
 from ketstream._operations.template import (
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
+    Template,
     basis_qubits_to_measure,
     state_type,
     template_for,
@@ -29,6 +31,26 @@ from ketstream._pipeline.placement import gpu_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def _for_observables(
+    call: Arranged, qubits: int | None, dtype: DTypeLike, observables: tuple[object, ...]
+) -> Template:
+    if qubits is None and is_basis(call.encoding) and isinstance(call.table, np.ndarray):
+        qubits = basis_qubits_to_measure([call.table], observables)
+    qubits = qubits_for(call.encoding, qubits, call.table, MAX_WIDE_QUBITS)
+    return template_for(call.encoding, qubits, dtype, call.options, MAX_WIDE_QUBITS)
+
+
+def _for_qubits(
+    call: Arranged, qubits: int | None, dtype: DTypeLike, of: object
+) -> tuple[Template, object]:
+    """It returns `of` too, since an iterator can be read only once."""
+    if qubits is None and is_basis(call.encoding) and isinstance(call.table, np.ndarray):
+        listed = measured_qubits(of, MAX_QUBITS)
+        of, qubits = listed or None, basis_qubits_for([call.table], listed, MAX_QUBITS)
+    qubits = qubits_for(call.encoding, qubits, call.table, MAX_QUBITS)
+    return template_for(call.encoding, qubits, state_type(dtype, for_reals=True), call.options), of
 
 
 class Measurements(BaseClient):
@@ -49,20 +71,38 @@ class Measurements(BaseClient):
         """Returns each observable's expectation in each row's state, as (rows, observables).
 
         An observable is text such as "Z0" or "X1 Y4 - 0.5 Z2", a dict of such texts and their
-        coefficients, Qiskit's SparsePauliOp or a PennyLane operator. The result is float64, or
-        with `dtype="float32"` or "complex64" float32. The other arguments are those of `encode`,
-        except that `basis` needs `qubits` for a PennyLane operator.
+        coefficients, a dense or sparse matrix on the whole state, or an operator of Qiskit or
+        PennyLane. The result is float64, or with `dtype="float32"` or "complex64" float32. The
+        other arguments are those of `encode`, except that `basis` needs `qubits` for a PennyLane
+        operator.
         """
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
-        call = Arranged(rows, encoding, options, gpu)
-        table = call.table
-        if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
-            observables = as_list(observables)  # An iterator can be read only once.
-            qubits = basis_qubits_to_measure([table], observables)
-        qubits = qubits_for(encoding, qubits, table, MAX_WIDE_QUBITS)
-        template = template_for(call.encoding, qubits, dtype, call.options, MAX_WIDE_QUBITS)
-        return self._shaped_values(template.measuring(observables), call, gpu, engine, deadline)
+        call, observables = Arranged(rows, encoding, options, gpu), as_list(observables)
+        template = _for_observables(call, qubits, dtype, observables).measuring(observables)
+        return self._shaped_values(template, call, gpu, engine, deadline)
+
+    @lists_encodings
+    def variance(
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        observables: object,
+        dtype: DTypeLike = "complex128",
+        device: object = None,
+        engine: str = "",
+        timeout: float | None = None,
+        **options: "Unpack[Options]",
+    ) -> Any:
+        """Returns each observable's variance in each row's state. The rest is as for `expect`."""
+        deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        call, observables = Arranged(rows, encoding, options, gpu), as_list(observables)
+        template = _for_observables(call, qubits, dtype, observables)
+        template = template.measuring(observables, operation.variances)
+        return self._shaped_values(template, call, gpu, engine, deadline)
 
     @lists_encodings
     def probabilities(
@@ -88,12 +128,5 @@ class Measurements(BaseClient):
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         call = Arranged(rows, encoding, options, gpu)
-        table = call.table
-        if qubits is None and is_basis(encoding) and isinstance(table, np.ndarray):
-            listed = measured_qubits(of, MAX_QUBITS)  # An iterator can be read only once.
-            of, qubits = listed or None, basis_qubits_for([table], listed, MAX_QUBITS)
-        qubits = qubits_for(encoding, qubits, table, MAX_QUBITS)
-        template = template_for(
-            call.encoding, qubits, state_type(dtype, for_reals=True), call.options
-        )
+        template, of = _for_qubits(call, qubits, dtype, of)
         return self._shaped_values(template.probabilities(of), call, gpu, engine, deadline)

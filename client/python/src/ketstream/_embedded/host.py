@@ -70,7 +70,7 @@ class EmbeddedHost(Host):
             deadline.check()
             shape, dtype = prepared.form.output.shape, prepared.form.output.dtype
             result = memory.new_array(shape, dtype, deadline) if memory else new_array(shape, dtype)
-            if prepared.run(template, (readable(rows),), result):
+            if prepared.run(template, (readable(rows), *template.shared_inputs), result):
                 return result
         return super().values(template, rows, gpu, engine, deadline)
 

@@ -83,7 +83,7 @@ def call_for(
 
 # KetstreamArrays as bytes, by the number of arrays. Each takes the addresses of the weights, the
 # stream and then the arrays.
-PACK_ARRAYS = [struct.Struct(f"{2 + count}P{8 * (4 - count)}x").pack for count in range(5)]
+PACK_ARRAYS = [struct.Struct(f"{2 + count}P{8 * (5 - count)}x").pack for count in range(6)]
 
 
 class Route(ctypes.Structure):

@@ -83,6 +83,11 @@ def as_host_rows(values: Any, encoding: object, prefix: str = "") -> Array:
     return rows
 
 
+def on_host(rows: Rows) -> Array:
+    """For a whole array from `as_rows`. Its owner's library brings it from a GPU."""
+    return as_numbers(rows.owner).reshape(rows.shape) if isinstance(rows, GpuRows) else rows
+
+
 def in_order(table: object, names: Sequence[str]) -> object:
     """A table that has these columns in another order, as an array in this one. Else as it is."""
     order = order_for(names_of(table), names) if names else None

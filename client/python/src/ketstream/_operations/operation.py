@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ketstream._operations.measured import measured_qubits
-from ketstream._operations.observables import observables_of
+from ketstream._operations.observables import Observables
 from ketstream._types import DType
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -28,7 +28,7 @@ class NamedArray(NamedTuple):
 class Arrays(NamedTuple):
     # With none, the output is text, whose length only the reply tells.
     outputs: tuple[NamedArray, ...]
-    # The first is always the rows.
+    # The first is always the rows. Only the last, the observables' matrices, isn't `per_row`.
     inputs: tuple[NamedArray, ...] = (NamedArray("rows"),)
 
 
@@ -40,6 +40,8 @@ class Operation(NamedTuple):
     arrays: Arrays
     # The name and the role of the operation that gives its gradient.
     backward: tuple[str, pb.Role] = "gradient", pb.ROLE_GRADIENT
+    # A later operation that the server must list too. An earlier server would ignore some fields.
+    needs: str = ""
 
 
 @functools.cache
@@ -51,13 +53,35 @@ def states(qubits: int, dtype: DType) -> Operation:
     return Operation("states", b"", Arrays((NamedArray("states", dtype, 1 << qubits),)))
 
 
+def _measuring(
+    name: str, fields: bytes, observables: Observables, dtype: DType, columns: int
+) -> Operation:
+    inputs: tuple[NamedArray, ...] = (NamedArray("rows"),)
+    if (values := observables.matrices) is not None:
+        inputs += (NamedArray("matrices", values.dtype, values.size, per_row=False),)
+    arrays = Arrays((NamedArray(name, real_type(dtype), columns),), inputs)
+    is_old = observables.is_plain and columns == observables.size
+    return Operation(
+        name, observables.serialized + fields, arrays, needs="" if is_old else "variances"
+    )
+
+
 _EXPECT = pb.Batch(role=pb.ROLE_EXPECT).SerializeToString()
+_MOMENTS = pb.Batch(role=pb.ROLE_EXPECT, moments=True).SerializeToString()
+_VARIANCE = pb.Batch(role=pb.ROLE_VARIANCE).SerializeToString()
 
 
-def expectations(observables: object, encoding: str, qubits: int, dtype: DType) -> Operation:
-    serialized, count = observables_of(observables, encoding, qubits)
-    values = NamedArray("expectations", real_type(dtype), count)
-    return Operation("expectations", serialized + _EXPECT, Arrays((values,)))
+def expectations(observables: Observables, dtype: DType) -> Operation:
+    return _measuring("expectations", _EXPECT, observables, dtype, observables.size)
+
+
+def moments(observables: Observables, dtype: DType) -> Operation:
+    """Each observable's mean, without its multiples of the identity, and then each mean square."""
+    return _measuring("expectations", _MOMENTS, observables, dtype, 2 * observables.size)
+
+
+def variances(observables: Observables, dtype: DType) -> Operation:
+    return _measuring("variances", _VARIANCE, observables, dtype, observables.size)
 
 
 def probabilities(of: object, qubits: int, dtype: DType) -> Operation:
@@ -79,10 +103,9 @@ def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
         NamedArray("row gradient"),
     )
     # The cotangents have the form of the result.
-    arrays = Arrays(
-        outputs if of_rows else outputs[:1], forward.arrays.inputs + forward.arrays.outputs
-    )
-    return Operation(name, fields, arrays)
+    rows, *matrices = forward.arrays.inputs
+    arrays = Arrays(outputs if of_rows else outputs[:1], (rows, *forward.arrays.outputs, *matrices))
+    return Operation(name, fields, arrays, needs=forward.needs)
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,7 +14,8 @@ from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import is_a, unwrap
 from ketstream._operations import operation
 from ketstream._operations.catalogue import OPTIONS, Encoding, index_bits
-from ketstream._operations.observables import as_list, observables_of
+from ketstream._operations.keys import CONSTANT_TYPES
+from ketstream._operations.observables import Observables, as_list, observables_of
 from ketstream._operations.operation import Operation
 from ketstream._operations.weights import check_weight_shape, host_weights
 from ketstream._rpc import framing
@@ -86,6 +87,8 @@ class Template:
     It is never changed, so calls share it too. A new one is for the rows' states.
     """
 
+    observables: Observables | None = None
+
     def __init__(self, header: pb.Batch, dtype: DType, circuit: Definition | None = None) -> None:
         self.name = header.encoding.name
         self.circuit = circuit
@@ -98,15 +101,24 @@ class Template:
         # The serialized header: only its encoding, with the operation's fields too, and whole.
         self._encoding = self.unweighted_header = self.header = header.SerializeToString()
 
-    def computing(self, own: Operation) -> "Template":
+    @property
+    def shared_inputs(self) -> tuple[Array, ...]:
+        """The operation's input arrays that are the same for every batch."""
+        read = self.observables
+        return () if read is None or read.matrices is None else (read.matrices,)
+
+    def computing(self, own: Operation, **changes: object) -> "Template":
         fields = self._encoding + own.fields
         header = fields + framing.weights(self.weight_bytes)
-        return self._with(operation=own, unweighted_header=fields, header=header)
+        return self._with(operation=own, unweighted_header=fields, header=header, **changes)
 
-    def measuring(self, observables: object) -> "Template":
-        return self.computing(
-            operation.expectations(observables, self.name, self.qubits, self.state_type)
-        )
+    def measuring(
+        self,
+        observables: object,
+        kind: Callable[[Observables, DType], Operation] = operation.expectations,
+    ) -> "Template":
+        read = observables_of(observables, self.name, self.qubits)
+        return self.computing(kind(read, self.state_type), observables=read)
 
     def probabilities(self, of: object) -> "Template":
         return self.computing(operation.probabilities(of, self.qubits, self.state_type))
@@ -132,7 +144,8 @@ def basis_qubits_to_measure(tables: Iterable[Array], observables: object) -> int
 
     A row's values must not depend on the other rows. Text counts qubits from the index's lowest
     bit, so any number of qubits that covers the indices and the observables gives the same values.
-    Qiskit's operators state their width. PennyLane counts from the highest bit, which is unknown.
+    Qiskit's operators and matrices state their width. PennyLane counts from the highest bit, which
+    is unknown.
     """
     each = as_list(observables)
     if any(is_a(one, "pennylane.operation", "Operator") for one in each):
@@ -140,8 +153,12 @@ def basis_qubits_to_measure(tables: Iterable[Array], observables: object) -> int
             "basis needs qubits with a PennyLane observable, whose wire 0 is the highest qubit"
         )
     for one in each:
-        if is_a(one, "qiskit.quantum_info", "SparsePauliOp", "Pauli"):
+        if is_a(
+            one, "qiskit.quantum_info", "SparsePauliOp", "Pauli", "SparseObservable", "Operator"
+        ):
             return int(one.num_qubits)  # type: ignore[attr-defined]
+        if len(shape := getattr(one, "shape", ())) == 2:
+            return max(int(shape[0] - 1).bit_length(), 1)
     return max(
         index_bits(tables), _width_of(observables_of(each, "basis", MAX_WIDE_QUBITS).serialized)
     )
@@ -235,11 +252,6 @@ def _new_template(
 
 
 _known_template = functools.lru_cache(maxsize=256, typed=True)(_new_template)
-# Arguments of these types can't change between two calls, as a list or a tensor can.
-CONSTANT_TYPES = frozenset(
-    [str, int, float, complex, type, type(None), np.int64, np.float64]
-    + [type(np.dtype(each)) for each in ("f4", "f8", "c8", "c16")]
-)
 
 
 def template_for(

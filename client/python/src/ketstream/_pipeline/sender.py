@@ -28,15 +28,16 @@ def _outputs(
 ) -> list[Result]:
     """Each batch's output, which is its own rows of `into` unless that is None."""
     rows, *others = inputs
+    shared = transport.template.shared_inputs
     # With no rows there is still one batch, so that the server checks the encoding.
     if len(rows) <= step:
-        return [run_alone(transport, Batch(0, rows, others), into, deadline)]
+        return [run_alone(transport, Batch(0, rows, [*others, *shared]), into, deadline)]
     starts = range(0, len(rows), step)
 
     def batches() -> Iterator[Batch]:
         for number, start in enumerate(starts):
             own = slice(start, start + step)
-            batch = Batch(number, rows[own], [each[own] for each in others])
+            batch = Batch(number, rows[own], [*(each[own] for each in others), *shared])
             batch.first_row, batch.stable = start, True
             batch.into = None if into is None else into[own]
             yield batch
@@ -55,7 +56,7 @@ def run(transport: Transport, inputs: Sequence[Rows], deadline: Deadline) -> Res
         step = transport.rows_per_batch(rows)
         output = form_of(transport.template.operation.arrays, rows.shape, rows.dtype).output
         if len(rows) <= step and (transport.gpu is not None or output.nbytes <= MAX_COPIED_BYTES):
-            return run_alone(transport, Batch(0, rows, inputs[1:]), None, deadline)
+            return _outputs(transport, inputs, None, step, deadline)[0]
         new = functools.partial(transport.new_result, output.shape, output.dtype)
         result = transport.persist(new, deadline)
         _outputs(transport, inputs, result, step, deadline)

@@ -99,7 +99,7 @@ class _RemoteDirect(Direct):
         stream: int,
     ) -> bool:
         session = self._session
-        if not session.is_settled(self._template.operation.name):
+        if not session.is_settled(self._template.operation):
             return False
         try:
             workspace = session.workspace(None, self._engine, deadline)

@@ -10,6 +10,7 @@ from typing import TypeVar
 from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
 from ketstream._errors import Error, InvalidInput, Timeout, TooLarge, Unavailable
+from ketstream._operations.operation import Operation
 from ketstream._rpc.backoff import Backoff
 from ketstream._rpc.connection import Connection
 from ketstream._rpc.link import OpenLinks, Pool
@@ -67,10 +68,11 @@ class Session:
             with contextlib.suppress(Unavailable):  # The batches will wait for it to come back.
                 self.describe(deadline)
 
-    def is_settled(self, operation: str) -> bool:
+    def is_settled(self, operation: Operation) -> bool:
         """Whether this process can send the operation with no need of `prepare` or `require`."""
         return (
-            operation in self.operations
+            operation.name in self.operations
+            and (not operation.needs or operation.needs in self.operations)
             and not (self._everyone.closed or self.connection.interrupted)
             and os.getpid() == self._process
         )
@@ -97,14 +99,16 @@ class Session:
         self._unshared = set()
         return server
 
-    def require(self, operation: str, deadline: Deadline) -> None:
+    def require(self, operation: Operation, deadline: Deadline) -> None:
         """Refuses an operation that the server lacks, unless it has been upgraded meanwhile."""
-        if operation not in self.operations and operation not in self.describe(deadline).operations:
-            raise Error(
-                f"the server at {self.settings.address} has no operation {operation!r}: it is "
-                f"version {self.description.version}. Upgrade the server",
-                cause="old_server",
-            )
+        for name in filter(None, (operation.name, operation.needs)):
+            if name not in self.operations and name not in self.describe(deadline).operations:
+                lacks = f"operation {name!r}" if name == operation.name else "such observables"
+                raise Error(
+                    f"the server at {self.settings.address} has no {lacks}: it is version "
+                    f"{self.description.version}. Upgrade the server",
+                    cause="old_server",
+                )
 
     def on_current_server(self, attempt: Callable[[], T], deadline: Deadline) -> T:
         """Starts again if the attempt was cut to fit a server that has since been replaced."""

@@ -87,7 +87,7 @@ class RemoteTransport(Resending):
 
     def attached(self, deadline: Deadline) -> "RemoteTransport":
         """Finds its workspace now, so that `gpu` says where the results are written."""
-        self.session.require(self.template.operation.name, deadline)
+        self.session.require(self.template.operation, deadline)
         try:  # noqa: SIM105
             self._attach(deadline)
         except Unavailable:

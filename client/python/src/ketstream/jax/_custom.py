@@ -74,7 +74,9 @@ def emit(
     rows, weights, *others = context.avals_in
     row_type = _readable(rows.dtype)
     form = form_of(template.operation.arrays, rows.shape[-2:], row_type)
-    types = [part.dtype for part in form.input.parts]
+    # The observables' matrices are a constant of the program, and have no examples of their own.
+    shared = [each.reshape((1,) * (rows.ndim - 2) + each.shape) for each in template.shared_inputs]
+    types = [part.dtype for part in form.input.parts[: len(form.input.parts) - len(shared)]]
     reference = b""
     if len(others) == len(types):  # The operation has no input for `against`.
         (against,) = others
@@ -96,10 +98,14 @@ def emit(
     inputs = retyped([weights, rows, *others], [_readable(weights.dtype), *types])
     outputs = retyped(context.avals_out, [part.dtype for part in form.output.parts])
     values = zip([operands[1], operands[0], *operands[2:]], inputs, strict=True)
+    shared_kinds = [
+        jax.core.ShapedArray(each.shape, np.float32).update(dtype=each.dtype) for each in shared
+    ]
     circuit = template.circuit
     results = jax.ffi.ffi_lowering(_TARGET)(
-        context.replace(avals_in=inputs, avals_out=outputs),
+        context.replace(avals_in=[*inputs, *shared_kinds], avals_out=outputs),
         *(_converted(value, kind.dtype) for value, kind in values),
+        *(stablehlo.constant(ir.DenseElementsAttr.get(each)) for each in shared),
         circuit=circuit.serialized if circuit else b"",
         digest=circuit.digest if circuit else b"",
         engine=engine,

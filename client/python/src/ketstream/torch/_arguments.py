@@ -10,9 +10,9 @@ import torch
 
 from ketstream._client import Client
 from ketstream._operations.catalogue import Encoding
+from ketstream._operations.keys import NoKey, key_of
 from ketstream._operations.shapes import table_shape
 from ketstream._training import Function, Method
-from ketstream.torch._keys import NoKey, key_of
 from ketstream.torch._shortcut import Shortcut
 
 # For each client. A model has one for each of its layers and shapes of batch.
@@ -70,7 +70,7 @@ class Arguments:
             )
         except (NoKey, RecursionError):
             function = self.function_for(rows)
-            given = self.encoding, function.unweighted.header, function._engine, function._timeout
+            given = function.content(), function._engine, function._timeout
         of_weights = None if weights is None else (weights.shape, weights.dtype, weights.device)
         # A forked child has a host of its own.
         key = given, rows.shape, rows.dtype, rows.device, of_weights, os.getpid()

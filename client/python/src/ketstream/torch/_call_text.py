@@ -20,23 +20,11 @@ from ketstream._client import Client
 from ketstream._client.base import named_clients
 from ketstream._errors import InvalidInput
 from ketstream._inputs.frameworks import unwrap
-from ketstream._operations.template import Template
 from ketstream.torch._arguments import Arguments
 from ketstream.torch._frozen import thawed
 from ketstream.v1 import encoder_pb2 as pb
 
 _VERSION = 1
-
-
-def _observable_texts(template: Template) -> list[str]:
-    """Exact, and with the qubits numbered as the encoding numbers them."""
-
-    def text_of(term: Any) -> str:
-        factors = (f" {p}{qubit}" for p, qubit in zip(term.paulis, term.qubits, strict=True))
-        return f"{term.coefficient:+}{''.join(factors)}"
-
-    observables = pb.Batch.FromString(template.header).observables
-    return [" ".join(map(text_of, each.terms)) or "0" for each in observables]
 
 
 def plain_options(call: Arguments, row_type: Any, columns: int) -> dict[str, Any]:
@@ -46,7 +34,7 @@ def plain_options(call: Arguments, row_type: Any, columns: int) -> dict[str, Any
     options: dict[str, Any] = {"engine": function._engine, "timeout": function._timeout}
     for name in call.options:
         if name == "observables":
-            options[name] = _observable_texts(function.unweighted)
+            options[name] = [function.unweighted.observables]
         elif name == "of":
             options[name] = list(header.measured_qubits) or None
         elif name in pb.Encoding.DESCRIPTOR.fields_by_name and header.encoding.HasField(name):
@@ -134,7 +122,9 @@ def outline_in(text: str) -> Arguments:
     _, (_, *names), (_, *values) = _fields_of(text)["options"]
     given, options = dict(zip(names, values, strict=True)), {}
     if "observables" in given:
-        options["observables"] = ["I"] * len(given["observables"][1:])
+        _, first, *others = given["observables"]
+        is_read = isinstance(first, list | tuple) and first[0] == "observables"
+        options["observables"] = ["I"] * (first[1] if is_read else 1 + len(others))
     if "of" in given:
         options["of"] = thawed(given["of"], ())
     return _call_with(text, options)

@@ -7,6 +7,7 @@ graph, and the tuple has only its number:
     {"Z0": 0.5, "X1": array}  ->  ("dict", ("list", "Z0", "X1"), ("list", 0.5, ("array", 0)))
 """
 
+import base64
 import importlib
 import types
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 
 from ketstream._errors import InvalidInput
+from ketstream._operations.observables import Observables
 from ketstream._types import Array
 
 # PennyLane's operators that have nothing but wires.
@@ -51,6 +53,10 @@ def frozen(value: Any, arrays: list[Any], refused: list[str]) -> Any:
         return all_of("list", value)
     if isinstance(value, dict):
         return all_of("dict", [list(value.keys()), list(value.values())])
+    if isinstance(value, Observables):
+        matrices = b"" if value.matrices is None else value.matrices.tobytes()
+        texts = [base64.b64encode(each).decode() for each in (value.serialized, matrices)]
+        return "observables", value.size, value.is_plain, *texts
     if isinstance(value, (types.FunctionType, types.MethodType)):
         refused.append("a function")  # PyTorch 2.11's compiler can't read its type's module.
         return None
@@ -62,7 +68,7 @@ def frozen(value: Any, arrays: list[Any], refused: list[str]) -> Any:
             return all_of("prod" if kind.__name__ == "Prod" else "sum", value.operands)
         if kind.__name__ == "SProd":
             return all_of("s_prod", [value.scalar, value.base])
-        if kind.__name__ in ("Hermitian", "Projector", "BasisStateProjector"):
+        if kind.__name__ in ("Hermitian", "BasisStateProjector", "StateVectorProjector"):
             name = "Hermitian" if kind.__name__ == "Hermitian" else "Projector"
             return all_of(name, [value.data[0], value.wires.labels])
     if kind.__module__.startswith("qiskit.") and kind.__name__ == "SparsePauliOp":
@@ -79,6 +85,10 @@ def thawed(tree: Any, arrays: Sequence[Array]) -> Any:
     kind, *rest = tree
     if kind == "array":
         return arrays[rest[0]]
+    if kind == "observables":
+        serialized, matrices = map(base64.b64decode, rest[2:])
+        values = np.frombuffer(matrices, "<f8")[None].copy() if matrices else None
+        return Observables(serialized, rest[0], values, rest[1])
     parts = [thawed(each, arrays) for each in rest]
     if kind == "list":
         return parts

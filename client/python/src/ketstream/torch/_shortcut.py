@@ -19,6 +19,7 @@ from ketstream._operations.weights import check_weight_shape
 from ketstream._pipeline.direct import Direct, Signature
 from ketstream._training import Function, gradient_of
 from ketstream._types import DATA_TYPES, DType
+from ketstream.torch._transforms import dispatch_modes, has_transform
 
 TORCH_TYPES: dict[DType, Any] = {dtype: getattr(torch, dtype.name) for dtype in DATA_TYPES}
 _ROW_TYPES = {own: dtype for dtype, own in TORCH_TYPES.items()}
@@ -63,6 +64,9 @@ class Shortcut:
     def of(cls, function: Function, rows: Any, weights: Any) -> "Shortcut | None":
         if rows.dtype not in _ROW_TYPES or not (rows.numel() and (rows.is_cpu or rows.is_cuda)):
             return None
+        # A dispatch mode or a transform would make something else of a new tensor.
+        if function.unweighted.shared_inputs and (dispatch_modes() or has_transform()):
+            return None
         circuit = function.encoding
         if not isinstance(circuit, Circuit) or circuit.weight_shape == (0,):
             return cls(function, rows, None) if weights is None else None
@@ -103,6 +107,11 @@ class Shortcut:
             weights_on_gpu,
             function._engine or "",
         )
+        # The observables' matrices, on the rows' device.
+        self._shared = [
+            torch.from_numpy(each).to(device) for each in function.unweighted.shared_inputs
+        ]
+        self._shared_at = tuple(each.data_ptr() for each in self._shared)
         # Each is prepared on first use. A gradient's key is its `of_rows` and `is_checked`.
         self._directs: dict[tuple[bool, bool] | None, Direct | None] = {}
 
@@ -117,7 +126,11 @@ class Shortcut:
             return None
         run = direct.run if deadline is None else functools.partial(direct.run_within, deadline)
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        return values if run(weights_at, (at,), (values.data_ptr(),), stream) else None
+        return (
+            values
+            if run(weights_at, (at, *self._shared_at), (values.data_ptr(),), stream)
+            else None
+        )
 
     def gradients(
         self,
@@ -144,7 +157,7 @@ class Shortcut:
         outputs = (first, row_gradient.data_ptr()) if of_rows else (first,)
         run = direct.run if deadline is None else functools.partial(direct.run_within, deadline)
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        done = run(weights_at, (at, cotangents_at), outputs, stream)
+        done = run(weights_at, (at, cotangents_at, *self._shared_at), outputs, stream)
         return (row_gradient, weight_gradient) if done else None
 
     def _prepare(

@@ -34,7 +34,7 @@ def no_forward_mode(*_: Any) -> NoReturn:
 _compiler_hook = torch._C._dynamo.eval_frame.get_eval_frame_callback
 dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._len_torch_function_stack
-_has_transform = torch._C._are_functorch_transforms_active
+has_transform = torch._C._are_functorch_transforms_active
 _is_tracing = torch._C._is_tracing
 is_vectorized = torch._C._functorch.is_legacy_batchedtensor
 _forward_ad = torch.autograd.forward_ad
@@ -46,7 +46,7 @@ def is_ordinary(tensor: Any) -> bool:
         _compiler_hook()
         or dispatch_modes()
         or _function_modes()
-        or _has_transform()
+        or has_transform()
         or _is_tracing()
         or _forward_ad._current_level >= 0
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
@@ -66,7 +66,7 @@ def no_transform(*_: Any) -> NoReturn:
 
 
 def check_no_transform() -> None:
-    if _has_transform():
+    if has_transform():
         no_transform()
 
 
