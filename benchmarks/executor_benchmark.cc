@@ -63,7 +63,7 @@ class Timed {
 
   void Run(const kernels::Arrays& arrays, kernels::Context& context) const {
     for (int64_t row = 0; row < task_.plan.shape.rows; row += procedure_->group_rows())
-      CHECK_OK(RunWhole(procedure_->GroupAt(row, arrays), context));
+      CHECK_OK(RunWhole(procedure_->GroupAt({row}, arrays), context));
   }
 
   // What the estimates are made from.

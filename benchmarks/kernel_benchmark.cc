@@ -177,7 +177,7 @@ void RunTraining(benchmark::State& state, int qubits, ScalarType output,
   CHECK_EQ(procedure->group_rows(), task.plan.shape.rows);
   CudaBatch memory(batch.Bytes(), task.inputs.bytes(), task.outputs.bytes(),
                    procedure->scratch_bytes());
-  const kernels::Loops loops = procedure->GroupAt(0, memory.arrays());
+  const kernels::Loops loops = procedure->GroupAt({}, memory.arrays());
   while (state.KeepRunning())
     state.SetIterationTime(Time([&] { CHECK_OK(RunWhole(loops, memory.context())); }) / 1000);
 }

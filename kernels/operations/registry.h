@@ -15,9 +15,11 @@ extern const Operation kExplain;
 extern const Operation kProbabilities;
 extern const Operation kProbabilityGradient;
 extern const Operation kVariances;
+extern const Operation kJacobian;
+extern const Operation kProbabilityJacobian;
 
 inline constexpr std::array kAll = {
-    &kStates,        &kExpectations,        &kGradient, &kGram, &kExplain,
-    &kProbabilities, &kProbabilityGradient, &kVariances};
+    &kStates,        &kExpectations,        &kGradient,  &kGram,     &kExplain,
+    &kProbabilities, &kProbabilityGradient, &kVariances, &kJacobian, &kProbabilityJacobian};
 
 }  // namespace ketstream::kernels::operations

@@ -83,6 +83,10 @@ const kernels::Operation* OperationOf(v1::Role role) {
       return &operations::kProbabilityGradient;
     case v1::ROLE_VARIANCE:
       return &operations::kVariances;
+    case v1::ROLE_JACOBIAN:
+      return &operations::kJacobian;
+    case v1::ROLE_PROBABILITY_JACOBIAN:
+      return &operations::kProbabilityJacobian;
     case v1::ROLE_REFERENCE:
     case v1::ROLE_QUERY:
     case v1::ROLE_SYMMETRIC:

@@ -74,8 +74,9 @@ std::vector<std::byte> Backend::Train(const kernels::Operation& operation,
       std::get<kernels::Operation::PlanGroups>(operation.plan)(device(), task, group_bytes);
   const auto make = [&](const kernels::Arrays& arrays) {
     kernels::Loops loops;
-    for (int64_t row = 0; row == 0 || row < task.plan.shape.rows; row += procedure->group_rows())
-      std::ranges::move(procedure->GroupAt(row, arrays), std::back_inserter(loops));
+    for (kernels::GroupPosition at; at.first_row == 0 || at.first_row < task.plan.shape.rows;
+         at = procedure->After(at))
+      std::ranges::move(procedure->GroupAt(at, arrays), std::back_inserter(loops));
     return loops;
   };
   CHECK_EQ(Run(input, task.outputs.bytes(), procedure->scratch_bytes(), make), kernels::kNoFault);

@@ -129,9 +129,10 @@ void AddPlain(const Measured& measured, const Program& program, Observables& out
   out.plain_terms = static_cast<int>(out.terms.size());
 }
 
-absl::Status AddApplied(const Measured& measured, const Program& program, Observables& out) {
+absl::Status AddApplied(const Measured& measured, const Program& program, bool is_jacobian,
+                        Observables& out) {
   for (const Observables::Applied& each : out.applied)
-    out.terms.push_back({NormWithin(out.bounds[each.number]), 0, 0, each.number});
+    out.terms.push_back({NormWithin(out.bounds[each.number]), 0, 0, is_jacobian ? 0 : each.number});
   uint64_t count = 0;
   for (Observables::Applied& each : out.applied) {
     const auto first = static_cast<int>(out.terms.size());
@@ -139,8 +140,9 @@ absl::Status AddApplied(const Measured& measured, const Program& program, Observ
       IsPauliString(term) ? out.terms.push_back(TermOf(term, 0, program))
                           : each.general.push_back(GeneralTermOf(term, program));
     }
+    if (measured.sums[each.number].empty()) out.terms.emplace_back();
     each.chunks = SortIntoChunks(out.terms, first);
-    count += std::max<uint64_t>(each.general.size(), 1);
+    count += each.weight();
     if (count > kMaxAppliedTerms) {
       return Error(
           Cause::kTooLarge,
@@ -182,17 +184,19 @@ absl::StatusOr<std::shared_ptr<const Observables>> Observables::From(const Argum
     out.in_chain.reset();
   }
   for (uint32_t i = 0; i < measured.sums.size(); ++i) {
-    if (!measured.IsPlain(i)) out.applied.push_back({i, measured.is_squared[i]});
+    if (use == Use::kJacobian || !measured.IsPlain(i))
+      out.applied.push_back({i, measured.is_squared[i]});
   }
   if (out.applied.size() < measured.sums.size()) AddPlain(measured, program, out);
-  ABSL_RETURN_IF_ERROR(AddApplied(measured, program, out));
+  ABSL_RETURN_IF_ERROR(AddApplied(measured, program, use == Use::kJacobian, out));
   return checked;
 }
 
 uint64_t Observables::bytes() const {
   // A general term has up to four loops, and each holds a copy of it.
   uint64_t total = std::span(bounds).size_bytes() + std::span(terms).size_bytes();
-  for (const Applied& each : applied) total += 5 * sizeof(GeneralTerm) * (each.general.size() + 1);
+  for (const Applied& each : applied)
+    total += 5 * sizeof(GeneralTerm) * each.weight() + sizeof(Applied);
   if (!in_chain) return total;
   return total + std::span(in_chain->terms).size_bytes() +
          std::span(in_chain->letters).size_bytes();

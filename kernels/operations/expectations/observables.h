@@ -46,9 +46,14 @@ struct Observables {
     // The sum's Pauli strings, and its other terms.
     std::vector<Chunk> chunks;
     std::vector<GeneralTerm> general;
+
+    // What it counts for, towards kMaxAppliedTerms.
+    size_t weight() const { return std::max<size_t>(general.size(), is_squared ? 1 : 0); }
   };
 
-  enum class Use : uint8_t { kExpectations, kGradient };
+  // A Jacobian takes the observables one at a time. So they are all applied, and their sizes have
+  // the `observable` 0.
+  enum class Use : uint8_t { kExpectations, kGradient, kJacobian };
 
   // Checks the observables, and names a bad one. For expectations, they are prepared for the
   // program's chain if that is cheaper. That choice doesn't depend on the rows.

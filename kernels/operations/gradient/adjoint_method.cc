@@ -32,7 +32,11 @@ class Gradient : public Procedure {
     const int64_t rows = is_in_pieces ? 1
                                       : RowsWithin(group_bytes, whole().qubits,
                                                    whole().state_bytes() - state_bytes_);
-    is_small_ ? LayOutSmall(rows, observes_ ? AllTerms().size() : 0) : LayOut(rows);
+    is_small_ ? LayOutSmall(rows, observes_ ? most_small_terms_ : 0) : LayOut(rows);
+  }
+
+  int64_t parts_in_group() const override {
+    return std::max<int64_t>(pullback_.jacobian_outputs, 1);
   }
 
  private:
@@ -47,11 +51,31 @@ class Gradient : public Procedure {
                                 {group[sizes_]},
                                 group[elements_],
                                 group[gradients_]};
+    if (is_jacobian() && group.part == 0)
+      group.Add(Fill{{group[ones_], EntryType(shape)}, 1}, shape.rows, {8, 5});
     if (shape.rows > 0) {
       if (!observes_) AddStatesAndCotangents(group, rows);
       is_small_ ? AddSmall(group) : AddGradients(group, WithTables(group, rows));
     }
     if (has_row_gradient() && !writes_row_gradient_) AddRowGradient(group, rows);
+    is_jacobian() ? AddWeightJacobian(group, rows) : AddWeightSums(group, rows);
+  }
+
+  void AddWeightJacobian(Group& group, const GradientGroup& rows) const {
+    const int64_t count = rows.shape.rows;
+    const int64_t in_row = parts_in_group() * weights_;
+    auto* out = reinterpret_cast<double*>(group.Output(0));
+    group.Add(WriteWeightGradient{rows.gradients + offsets_.weights * count, count, weights_,
+                                  rows.scales, out + group.part * weights_, in_row},
+              count * weights_, {16, 20});
+    // The padding would otherwise hold whatever the memory had before.
+    if (group.first_row + count == whole().rows && group.part == 0 && has_row_gradient() &&
+        group.further.outputs.empty() && whole().rows * in_row % 2 != 0)
+      group.Add(Fill{{out + count * in_row, ScalarType::kFloat64}, 0}, 1, {8, 5});
+  }
+
+  void AddWeightSums(Group& group, const GradientGroup& rows) const {
+    const Shape& shape = rows.shape;
     const bool is_last = group.first_row + shape.rows >= whole().rows;
     // The padding would otherwise hold whatever the memory had before.
     const bool pads =
@@ -70,27 +94,29 @@ class Gradient : public Procedure {
   void AddStatesAndCotangents(Group& group, const GradientGroup& rows) const {
     const PauliTerm* terms = observables_ == nullptr ? nullptr : group[terms_];
     group.WriteStates(group[states_]);
-    AddSizes(group, terms);
-    pullback_.apply(
-        rows, {group.Input(1), {terms, group.Matrices(), group[product_], group[applied_sums_]}},
-        group);
+    AddSizes(group, terms != nullptr ? terms + group.part : nullptr);
+    pullback_.apply(rows,
+                    {Given(group),
+                     is_jacobian() ? std::optional(group.part) : std::nullopt,
+                     {terms, group.Matrices(), group[product_], group[applied_sums_]}},
+                    group);
   }
 
   void AddSmall(Group& group) const {
     group.RunSmall({SmallRun::Result::kGradients,
                     {.states = group[states_],
-                     .given = group.Input(1),
+                     .given = Given(group),
                      .cotangents = group[cotangents_],
                      .sizes = group[sizes_],
                      .gradients = group[gradients_],
                      .row_gradient = writes_row_gradient_ ? group.Output(1) : nullptr,
                      .stores_start = start_ != nullptr},
-                    observes_ ? AllTerms() : std::span<const PauliTerm>()});
+                    observes_ ? SmallTerms(group.part) : std::span<const PauliTerm>()});
   }
 
   // Gives the group the tables of the tiles' backward pass.
   GradientGroup WithTables(Group& group, GradientGroup rows) const {
-    if (group.first_row == 0)
+    if (group.first_row == 0 && group.part == 0)
       group.Add(
           backend().UploadWeights(group.plan, reinterpret_cast<std::byte*>(group[weight_values_])));
     const circuit::Compiled& inverse = adjoint_.inverse();
@@ -109,6 +135,25 @@ class Gradient : public Procedure {
 
   std::span<const PauliTerm> AllTerms() const {
     return observables_ != nullptr ? observables_->terms : std::span<const PauliTerm>();
+  }
+  // The terms with which the small circuit's executor makes the states' cotangents in one part.
+  std::span<const PauliTerm> SmallTerms(int64_t part) const {
+    if (!is_jacobian()) return AllTerms();
+    const std::vector<Observables::Chunk>& chunks = observables_->applied[part].chunks;
+    return AllTerms().subspan(chunks.front().begin, chunks.back().end - chunks.front().begin);
+  }
+  // The most of those in any part, or 0 unless the result is expectations of Pauli strings alone.
+  size_t MostSmallTerms() const {
+    if (observables_ == nullptr) return 0;
+    if (std::ranges::any_of(observables_->applied, &Observables::Applied::weight)) return 0;
+    size_t most = 0;
+    for (int64_t part = 0; part < Gradient::parts_in_group(); ++part)
+      most = std::max(most, SmallTerms(part).size());
+    return most;
+  }
+  bool is_jacobian() const { return pullback_.jacobian_outputs > 0; }
+  const std::byte* Given(const Group& group) const {
+    return is_jacobian() ? group[ones_] : group.Input(1);
   }
   bool HasSquares() const {
     return observables_ != nullptr &&
@@ -131,14 +176,16 @@ class Gradient : public Procedure {
 
   // The real numbers in one row's cotangents, as the client gives them.
   int64_t GivenReals() const {
+    if (is_jacobian()) return 1;
     const NamedArray& given = task().inputs.arrays[1];
     return given.columns * (IsComplex(given.type) ? 2 : 1);
   }
 
   // How many numbers a row's SumCotangentSizes adds up, and into how many partial sums.
   int64_t SizeSummands() const {
-    return observables_ == nullptr ? GivenReals()
-                                   : observables_->plain_terms + std::ssize(observables_->applied);
+    return observables_ == nullptr || is_jacobian()
+               ? GivenReals()
+               : observables_->plain_terms + std::ssize(observables_->applied);
   }
   int64_t SizeSums() const { return CeilDiv<int64_t>(SizeSummands(), 64); }
 
@@ -149,8 +196,7 @@ class Gradient : public Procedure {
     const bool is_one_sum = SizeSums() == 1;
     const PartialSums partial_sums = {group[is_one_sum ? sizes_ : partial_sums_], SizeSums(), 1};
     group.Add(
-        SumCotangentSizes{
-            {group.Input(1), real}, GivenReals(), terms, SizeSummands(), partial_sums},
+        SumCotangentSizes{{Given(group), real}, GivenReals(), terms, SizeSummands(), partial_sums},
         rows * partial_sums.in_row, {64.0 * static_cast<double>(SizeOf(real)), 400});
     if (!is_one_sum)
       AddTotals(group, {partial_sums, {group[sizes_], ScalarType::kFloat64}, 1, 1}, rows);
@@ -217,12 +263,11 @@ class Gradient : public Procedure {
                 shape.rows * partial_sums.in_row, {1500, 600});
       AddTotals(group, {partial_sums, {projections, ScalarType::kFloat64}, 2, 1}, shape.rows);
     }
-    group.Add(WriteRowGradient{rows,
-                               start_ != nullptr,
-                               group.plan.start_columns(),
-                               projections,
-                               {group.Output(1), shape.input}},
-              shape.rows * shape.columns, {48, 50});
+    group.Add(
+        WriteRowGradient{rows, start_ != nullptr, group.plan.start_columns(), projections,
+                         AnyArray{group.Output(1), shape.input}.From(group.part * shape.columns),
+                         parts_in_group() * shape.columns},
+        shape.rows * shape.columns, {48, 50});
   }
 
   const Pullback& pullback_ = std::any_cast<const Pullback&>(task().checked);
@@ -233,12 +278,13 @@ class Gradient : public Procedure {
   const Normalise* const start_ = has_row_gradient() ? NormaliseOf(task().plan) : nullptr;
   const int64_t weights_ = static_cast<int64_t>(size_.weights);
   const bool is_small_ = backend().IsSmall(task().plan, SmallRun::Result::kGradients);
+  const size_t most_small_terms_ = MostSmallTerms();
   // Whether the small circuit's executor makes the states and their cotangents itself. A built-in
   // encoding's states come from a kernel of its own, which checks the rows.
   const bool observes_ = is_small_ && std::holds_alternative<Interpreted>(task().plan.family()) &&
-                         observables_ != nullptr && observables_->applied.empty() &&
-                         AllTerms().size() <= SmallRun::kMostTerms;
-  const bool writes_row_gradient_ = is_small_ && has_row_gradient() && start_ == nullptr;
+                         most_small_terms_ > 0 && most_small_terms_ <= SmallRun::kMostTerms;
+  const bool writes_row_gradient_ =
+      is_small_ && has_row_gradient() && start_ == nullptr && pullback_.jacobian_outputs <= 1;
   // What a row's state, and likewise its cotangent, takes in the scratch.
   const uint64_t state_bytes_ = observes_ && !task().plan.Start() ? 0 : whole().state_bytes();
   const circuit::GradientOffsets offsets_ = OffsetsInScratch();
@@ -253,7 +299,9 @@ class Gradient : public Procedure {
   const Room<double> weight_values_ = ForTask<double>(OfTiles(weights_));
   const Room<const PauliTerm> terms_ =
       CopyOf(pullback_.observables, observes_ ? std::span<const PauliTerm>() : AllTerms());
-  const Room<double> weight_partial_sums_ = ForTask<double>(weight_sums_ * weights_);
+  const Room<double> weight_partial_sums_ =
+      ForTask<double>(is_jacobian() ? 0 : weight_sums_ * weights_);
+  const Room<std::byte> ones_ = ForEachRow(is_jacobian() ? sizeof(double) : 0);
   const Room<std::byte> states_ = ForEachRow(state_bytes_);
   const Room<std::byte> cotangents_ = ForEachRow(state_bytes_);
   const Room<std::byte> product_ = ForEachRow(HasSquares() ? state_bytes_ : 0);
@@ -298,10 +346,30 @@ Task GradientTask(Plan plan, const Arguments& arguments, ScalarType type, int64_
       {{"weight gradient", ScalarType::kFloat64, 1, std::ssize(plan.weight_values())}}};
   if (arguments.row_gradient)
     outputs.arrays.push_back({"row gradient", shape.input, shape.rows, shape.columns});
-  const uint64_t bytes = pullback.observables != nullptr ? pullback.observables->bytes() : 0;
+  const uint64_t bytes = pullback.bytes();
   return {std::move(plan),
           InputsFor(shape, arguments, NamedArray{"cotangents", type, shape.rows, columns}), outputs,
           std::move(pullback), bytes};
+}
+
+absl::StatusOr<Task> JacobianTask(Plan plan, const Arguments& arguments, int64_t outputs,
+                                  Pullback pullback) {
+  const Shape shape = plan.shape;
+  const int64_t weights = std::ssize(plan.weight_values());
+  const int64_t variables = weights + (arguments.row_gradient ? shape.columns : 0);
+  if (outputs * std::max<int64_t>(variables, 1) > kMaxJacobianEntries) {
+    return Error(Cause::kTooLarge,
+                 std::format("a row's Jacobian has {} outputs by {} variables, and the limit is {} "
+                             "entries",
+                             outputs, variables, kMaxJacobianEntries));
+  }
+  PackedArrays arrays = {
+      {{"weight jacobian", ScalarType::kFloat64, shape.rows, outputs * weights}}};
+  if (arguments.row_gradient)
+    arrays.arrays.push_back({"row jacobian", shape.input, shape.rows, outputs * shape.columns});
+  pullback.jacobian_outputs = outputs;
+  const uint64_t bytes = pullback.bytes();
+  return Task{std::move(plan), InputsFor(shape, arguments), arrays, std::move(pullback), bytes};
 }
 
 std::unique_ptr<Procedure> PlanGradient(const Backend& backend, const Task& task,

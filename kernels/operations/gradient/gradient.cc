@@ -1,5 +1,6 @@
 // The operation that gives a loss's gradient for the weights and the rows, from its gradient for
-// the expectations or, with no observables, for the states.
+// the expectations or, with no observables, for the states; and the one that gives the
+// expectations' Jacobian.
 #include "absl/status/status_macros.h"
 #include "kernels/operations/expectations/observables.h"
 #include "kernels/operations/gradient/adjoint_method.h"
@@ -32,6 +33,17 @@ void PullBackExpectations(const std::shared_ptr<const Observables>& observables,
                           const GradientGroup& group, const PullbackArrays& arrays,
                           Sequence& sequence) {
   const Shape& shape = group.shape;
+  if (arrays.only_output) {
+    return PullBackApplied(observables->applied[*arrays.only_output], group,
+                           {group.states,
+                            group.cotangents,
+                            shape.qubits,
+                            false,
+                            {arrays.given, EntryType(shape)},
+                            1,
+                            group.scales},
+                           arrays.of_observables, sequence);
+  }
   bool adds = false;
   for (const Observables::Chunk& chunk : observables->chunks) {
     const OnStates on = {arrays.of_observables.terms + chunk.begin, chunk.end - chunk.begin,
@@ -63,9 +75,20 @@ absl::StatusOr<Task> CheckGradient(Plan plan, const Arguments& arguments) {
                       {std::bind_front(PullBackExpectations, observables), observables});
 }
 
+absl::StatusOr<Task> CheckJacobian(Plan plan, const Arguments& arguments) {
+  ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
+  ABSL_ASSIGN_OR_RETURN(
+      auto observables,
+      Observables::From(arguments, *plan.program, Observables::Use::kJacobian, arguments.moments));
+  return JacobianTask(std::move(plan), arguments, observables->count,
+                      {std::bind_front(PullBackExpectations, observables), observables});
+}
+
 }  // namespace
 
 const Operation operations::kGradient = {
     "gradient", {.gradient = true}, CheckGradient, PlanGradient};
+const Operation operations::kJacobian = {
+    "jacobian", {.gradient = true}, CheckJacobian, PlanGradient};
 
 }  // namespace ketstream::kernels

@@ -10,5 +10,7 @@ KETSTREAM_GPU_JOB(Observe);
 KETSTREAM_GPU_JOB(RowArithmetic);
 KETSTREAM_GPU_JOB(Project);
 KETSTREAM_GPU_JOB(WriteRowGradient);
+KETSTREAM_GPU_JOB(WriteWeightGradient);
+KETSTREAM_GPU_JOB(Fill);
 
 }  // namespace ketstream::kernels

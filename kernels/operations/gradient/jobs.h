@@ -142,7 +142,9 @@ struct WriteRowGradient {
   StartColumns start;
   // Project's totals, or null if the rows aren't divided by their norms.
   const double* projections;
+  // Row r starts at out[r * out_stride].
   AnyArray out;
+  int64_t out_stride;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t row = i / group.shape.columns;
@@ -160,8 +162,33 @@ struct WriteRowGradient {
     const int64_t of_column = group.adjoint.gradients.columns + column;
     if (of_column < int64_t{group.adjoint.gradients.end})
       gradient.re += group.Row(row).gradients[of_column] * unscale;
-    out.Set(i, gradient);
+    out.Set(row * out_stride + column, gradient);
   }
+};
+
+// Writes each row's own gradient of the weights, for a Jacobian. An index is a row and a weight.
+struct WriteWeightGradient {
+  // As [weight][row], and still multiplied by the scales.
+  const double* gradients;
+  int64_t rows;
+  int64_t weights;
+  CotangentScales scales;
+  // Row r starts at out[r * out_stride].
+  double* out;
+  int64_t out_stride;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i / weights;
+    const int64_t weight = i - row * weights;
+    out[row * out_stride + weight] = gradients[weight * rows + row] * scales.Of(row, -1);
+  }
+};
+
+struct Fill {
+  AnyArray out;
+  double value;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const { out.Set(i, {value, 0}); }
 };
 
 }  // namespace ketstream::kernels

@@ -75,11 +75,15 @@ struct WeighAmplitudes {
   RealInput given;
   int64_t outcomes;
   BitMove to_outcome;
+  // Unless this is negative, it is the one outcome whose cotangent is 1, and the others' are 0.
+  int64_t only_outcome;
 
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t row = i >> qubits;
     const uint32_t outcome = to_outcome(static_cast<uint32_t>(i - (row << qubits)));
-    cotangents.Set(i, states[i] * (2 * (given[row * outcomes + outcome] * scales.Of(row))));
+    const double own = only_outcome < 0 ? given[row * outcomes + outcome]
+                                        : static_cast<double>(only_outcome == int64_t{outcome});
+    cotangents.Set(i, states[i] * (2 * (own * scales.Of(row))));
   }
 };
 

@@ -7,7 +7,7 @@
 namespace ketstream::kernels {
 
 absl::StatusOr<Marginal> MarginalOf(const Program& program, const Arguments& arguments) {
-  if (!arguments.observables.empty())
+  if (!arguments.observables.empty() || arguments.matrix_values > 0)
     return Error(Cause::kBadFraming, "it has observables, but its role measures qubits");
   const std::vector<uint32_t>& listed = arguments.measured_qubits;
   const auto qubits = static_cast<uint32_t>(program.qubits);

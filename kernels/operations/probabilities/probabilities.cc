@@ -1,5 +1,6 @@
-// The operation that gives the probability of each outcome of measuring some qubits, and the one
-// that gives its gradient. A group's states are written to the scratch, and summed there.
+// The operation that gives the probability of each outcome of measuring some qubits, and those
+// that give its gradient and its Jacobian. A group's states are written to the scratch, and summed
+// there.
 #include "absl/status/status_macros.h"
 #include "kernels/operations/gradient/adjoint_method.h"
 #include "kernels/operations/probabilities/jobs.h"
@@ -77,23 +78,33 @@ absl::StatusOr<Task> CheckProbabilities(Plan plan, const Arguments& arguments) {
       marginal};
 }
 
+void PullBack(const Marginal& marginal, const GradientGroup& group, const PullbackArrays& arrays,
+              Sequence& sequence) {
+  const Shape& shape = group.shape;
+  sequence.Add(WeighAmplitudes{group.states,
+                               group.cotangents,
+                               shape.qubits,
+                               group.scales,
+                               {arrays.given, EntryType(shape)},
+                               marginal.outcomes(),
+                               marginal.to_outcome,
+                               arrays.only_output.value_or(-1)},
+               shape.rows << shape.qubits, {2 * static_cast<double>(SizeOf(shape.output)), 30});
+}
+
 absl::StatusOr<Task> CheckProbabilityGradient(Plan plan, const Arguments& arguments) {
   ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
   ABSL_ASSIGN_OR_RETURN(auto marginal, MarginalOf(*plan.program, arguments));
-  const auto pull_back = [marginal](const GradientGroup& group, const PullbackArrays& arrays,
-                                    Sequence& sequence) {
-    const Shape& shape = group.shape;
-    sequence.Add(WeighAmplitudes{group.states,
-                                 group.cotangents,
-                                 shape.qubits,
-                                 group.scales,
-                                 {arrays.given, EntryType(shape)},
-                                 marginal.outcomes(),
-                                 marginal.to_outcome},
-                 shape.rows << shape.qubits, {2 * static_cast<double>(SizeOf(shape.output)), 30});
-  };
   const ScalarType type = EntryType(plan.shape);
-  return GradientTask(std::move(plan), arguments, type, marginal.outcomes(), {pull_back});
+  return GradientTask(std::move(plan), arguments, type, marginal.outcomes(),
+                      {std::bind_front(PullBack, marginal)});
+}
+
+absl::StatusOr<Task> CheckProbabilityJacobian(Plan plan, const Arguments& arguments) {
+  ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
+  ABSL_ASSIGN_OR_RETURN(auto marginal, MarginalOf(*plan.program, arguments));
+  return JacobianTask(std::move(plan), arguments, marginal.outcomes(),
+                      {std::bind_front(PullBack, marginal)});
 }
 
 }  // namespace
@@ -102,5 +113,7 @@ const Operation operations::kProbabilities = {
     "probabilities", {}, CheckProbabilities, Procedure::Of<Probabilities>};
 const Operation operations::kProbabilityGradient = {
     "probability_gradient", {.gradient = true}, CheckProbabilityGradient, PlanGradient};
+const Operation operations::kProbabilityJacobian = {
+    "probability_jacobian", {.gradient = true}, CheckProbabilityJacobian, PlanGradient};
 
 }  // namespace ketstream::kernels

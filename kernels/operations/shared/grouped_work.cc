@@ -45,8 +45,9 @@ GroupedWork::Runs GroupedWork::RunsOf(const PackedArrays& arrays, Place first,
 double GroupedWork::EstimateSeconds() const {
   const Procedure& procedure = *procedures_.front();
   Agenda group;
-  group.Run(procedure.GroupAt(0, {Nowhere(), Nowhere(), Nowhere()}));
-  return group.seconds() * static_cast<double>(CeilDiv(plan().shape.rows, procedure.group_rows()));
+  group.Run(procedure.GroupAt({}, {Nowhere(), Nowhere(), Nowhere()}));
+  return group.seconds() * static_cast<double>(CeilDiv(plan().shape.rows, procedure.group_rows()) *
+                                               procedure.parts_in_group());
 }
 
 std::string GroupedWork::Purpose() const {
@@ -74,15 +75,15 @@ void GroupedWork::PlanPart(Agenda& agenda) {
   const Procedure& procedure = *procedures_.front();
   FurtherArrays further;
   for (const Array& each : input_runs_) {
-    if (next_row_ == 0) each.CopyIn(agenda);
+    if (next_.first_row == 0 && next_.part == 0) each.CopyIn(agenda);
     if (&each != &rows()) further.inputs.push_back(each.for_kernels());
   }
   for (size_t i = 1; i < output_runs_.size(); ++i)
     further.outputs.push_back(output_runs_[i].for_kernels());
   agenda.Run(procedure.GroupAt(
-      next_row_, {rows().for_kernels(), output_runs_.front().for_kernels(), scratch_.get()},
-      further));
-  next_row_ += procedure.group_rows();
+      next_, {rows().for_kernels(), output_runs_.front().for_kernels(), scratch_.get()}, further));
+  running_row_ = next_.first_row;
+  next_ = procedure.After(next_);
   if (!done()) return;
   for (const Array& each : output_runs_) each.CopyOut(agenda);
 }

@@ -1,5 +1,5 @@
-// The work of an operation that takes its rows in groups. It has a part for each group: the first
-// copies the inputs in, and the last copies the outputs out.
+// The work of an operation that takes its rows in groups. It has at least one part for each group.
+// The first copies the inputs in, and the last copies the outputs out.
 #pragma once
 
 #include "kernels/operations/shared/procedure.h"
@@ -16,7 +16,7 @@ class GroupedWork : public Work {
   double EstimateSeconds() const override;
   void Attach(Grant grant) override;
   std::span<std::byte> InlineInput(uint64_t offset) override;
-  bool done() const override { return next_row_ > 0 && next_row_ >= plan().shape.rows; }
+  bool done() const override { return next_.first_row > 0 && next_.first_row >= plan().shape.rows; }
   Output FinishPart() override;
 
  private:
@@ -27,7 +27,7 @@ class GroupedWork : public Work {
   const Array& rows() const { return input_runs_.front(); }
   void PlanPart(Agenda& agenda) override;
   std::optional<RowsInUse> rows_in_use() const override {
-    return RowsInUse{rows().for_kernels(), space_, next_row_ - procedures_.front()->group_rows()};
+    return RowsInUse{rows().for_kernels(), space_, running_row_};
   }
 
   const Space space_;
@@ -41,7 +41,9 @@ class GroupedWork : public Work {
   Memory scratch_;
   // One for each choice of memory, and after Attach only the chosen one.
   absl::InlinedVector<std::unique_ptr<Procedure>, 1> procedures_;
-  int64_t next_row_ = 0;
+  GroupPosition next_;
+  // The first row of the part that was planned last.
+  int64_t running_row_ = 0;
 };
 
 }  // namespace ketstream::kernels

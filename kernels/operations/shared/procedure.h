@@ -22,6 +22,12 @@ struct FurtherArrays {
   absl::InlinedVector<std::byte*, 1> outputs;
 };
 
+// Which of a task's groups, and which of that group's parts.
+struct GroupPosition {
+  int64_t first_row = 0;
+  int64_t part = 0;
+};
+
 class Procedure {
  public:
   // The Operation::PlanGroups of a subclass.
@@ -34,20 +40,30 @@ class Procedure {
 
   uint64_t scratch_bytes() const { return offsets_.end(); }
   int64_t group_rows() const { return rows_; }
+  // A group may take several parts, such as one for each output of a Jacobian. The scratch lasts
+  // from one to the next, and only one part's loops exist at a time.
+  virtual int64_t parts_in_group() const { return 1; }
+  // The position that follows, which after the task's last has a row beyond the task's.
+  GroupPosition After(GroupPosition at) const {
+    if (at.part + 1 < parts_in_group() && whole().rows > 0) return {at.first_row, at.part + 1};
+    return {at.first_row + rows_, 0};
+  }
   // Whether smaller groups would need less scratch.
   bool can_shrink() const { return rows_ > 1 && row_bytes() > 0; }
 
-  // `arrays` are the whole task's. Faults count their rows from `first_row`. A task with no rows
-  // has one group.
-  Loops GroupAt(int64_t first_row, const Arrays& arrays, const FurtherArrays& further = {}) const {
+  // `arrays` are the whole task's. Faults count their rows from the group's first. A task with no
+  // rows has one group.
+  Loops GroupAt(GroupPosition at, const Arrays& arrays, const FurtherArrays& further = {}) const {
+    const int64_t first_row = at.first_row;
     Group group = {Sequence(backend_),
                    *this,
                    task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row)),
                    first_row,
+                   at.part,
                    arrays,
                    further};
     for (const Extent& room : rooms_) {
-      if (first_row == 0 && !room.table.empty())
+      if (first_row == 0 && at.part == 0 && !room.table.empty())
         group.Upload(room.owner, room.table, arrays.scratch + room.offset);
     }
     AddLoops(group);
@@ -117,6 +133,7 @@ class Procedure {
     const Procedure& procedure;
     Plan plan;
     int64_t first_row;
+    int64_t part;
     Arrays arrays;
     const FurtherArrays& further;
   };

@@ -2,6 +2,7 @@
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
+from ketstream._client.derivatives import Derivatives
 from ketstream._errors import (
     Error,
     FileWarning,
@@ -23,6 +24,7 @@ __all__ = [
     "Circuit",
     "Client",
     "CudaArray",
+    "Derivatives",
     "Error",
     "FileWarning",
     "InvalidInput",

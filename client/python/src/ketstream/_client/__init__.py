@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._client.arranged import Arranged
+from ketstream._client.derivatives import Gradients
 from ketstream._client.matrices import Matrices
 from ketstream._client.measurements import Measurements
 from ketstream._deadline import Deadline
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Client(Measurements, Matrices):
+class Client(Measurements, Gradients, Matrices):
     """Talks to the server at "host:port" or "unix:path", which it connects to on first use.
 
     The address "local" runs the server's engines inside this process, and all of its clients share

@@ -47,7 +47,8 @@ class Run:
         # The size of the whole run, and what each further row would add to it.
         self.nbytes = self.row_bytes = 0
         for each in arrays:
-            columns, own = (shape[1], dtype) if each.dtype is None else (each.columns, each.dtype)
+            own = dtype if each.dtype is None else each.dtype
+            columns = each.columns * (shape[1] if each.dtype is None else 1)
             offset = -(-self.nbytes // _ALIGNMENT) * _ALIGNMENT
             self.parts.append(Part((shape[0] if each.per_row else 1, columns), own, offset))
             self.nbytes = self.parts[-1].end

@@ -9,19 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ketstream._errors import TooLarge
 from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import Observables
 from ketstream._types import DType
 from ketstream.v1 import encoder_pb2 as pb
+
+# For one row.
+MAX_JACOBIAN_ENTRIES = 1 << 26
 
 
 class NamedArray(NamedTuple):
     """A dense array with a row for each of the batch's or, unless `per_row`, with a single row."""
 
     name: str
-    # With None, it has the type and the columns of the batch's rows.
+    # With None, it has the type of the batch's rows, and `columns` times as many columns as they.
     dtype: DType | None = None
-    columns: int = 0
+    columns: int = 1
     per_row: bool = True
 
 
@@ -38,8 +42,9 @@ class Operation(NamedTuple):
     # A serialized batch header with only the role and the operation's own arguments.
     fields: bytes
     arrays: Arrays
-    # The name and the role of the operation that gives its gradient.
+    # The names and the roles of the operations that give its gradient and its Jacobian.
     backward: tuple[str, pb.Role] = "gradient", pb.ROLE_GRADIENT
+    derivatives: tuple[str, pb.Role] = "jacobian", pb.ROLE_JACOBIAN
     # A later operation that the server must list too. An earlier server would ignore some fields.
     needs: str = ""
 
@@ -89,7 +94,8 @@ def probabilities(of: object, qubits: int, dtype: DType) -> Operation:
     fields = pb.Batch(role=pb.ROLE_PROBABILITIES, measured_qubits=listed).SerializeToString()
     values = NamedArray("probabilities", real_type(dtype), 1 << (len(listed) or qubits))
     backward = "probability_gradient", pb.ROLE_PROBABILITY_GRADIENT
-    return Operation("probabilities", fields, Arrays((values,)), backward)
+    derivatives = "probability_jacobian", pb.ROLE_PROBABILITY_JACOBIAN
+    return Operation("probabilities", fields, Arrays((values,)), backward, derivatives)
 
 
 @functools.lru_cache(maxsize=16)
@@ -106,6 +112,26 @@ def gradient(forward: Operation, weights: int, of_rows: bool) -> Operation:
     rows, *matrices = forward.arrays.inputs
     arrays = Arrays(outputs if of_rows else outputs[:1], (rows, *forward.arrays.outputs, *matrices))
     return Operation(name, fields, arrays, needs=forward.needs)
+
+
+@functools.lru_cache(maxsize=16)
+def jacobian(forward: Operation, weights: int, columns: int | None) -> Operation:
+    """Each row's derivatives of `forward`'s result: by the weights, and by any `columns` it has."""
+    name, role = forward.derivatives
+    count, variables = forward.arrays.outputs[0].columns, weights + (columns or 0)
+    if count * max(variables, 1) > MAX_JACOBIAN_ENTRIES:
+        raise TooLarge(
+            f"a row's Jacobian has {count} outputs by {variables} variables, and the limit is "
+            f"{MAX_JACOBIAN_ENTRIES} entries",
+            cause="too_large",
+        )
+    header = pb.Batch(role=role, row_gradient=columns is not None)
+    outputs = (
+        NamedArray("weight jacobian", np.dtype("<f8"), count * weights),
+        NamedArray("row jacobian", columns=count),
+    )
+    arrays = Arrays(outputs[:1] if columns is None else outputs, forward.arrays.inputs)
+    return Operation(name, forward.fields + header.SerializeToString(), arrays)
 
 
 @functools.lru_cache(maxsize=64)

@@ -22,7 +22,7 @@ from ketstream._operations.shapes import Shape
 from ketstream._types import Array
 
 
-def _sets_before(shape: Shape, given: Shape) -> Shape | None:
+def sets_before(shape: Shape, given: Shape) -> Shape | None:
     """The dimensions of `given` before `shape`, or before its flat form. None if it has neither."""
     size, depth = math.prod(shape), len(given) - len(shape)
     if len(given) <= 1 and math.prod(given) == size:
@@ -40,14 +40,14 @@ def _wrong_shape(circuit: Circuit, given: Shape) -> InvalidInput:
 
 def sets_in(circuit: Circuit, given: Shape) -> Shape:
     """The dimensions that count the sets, in weights of the shape `given`."""
-    if (sets := _sets_before(circuit.weight_shape, given)) is None:
+    if (sets := sets_before(circuit.weight_shape, given)) is None:
         raise _wrong_shape(circuit, given)
     return sets
 
 
 def check_weight_shape(circuit: Circuit, given: Shape) -> None:
     """Refuses all but one set."""
-    if _sets_before(circuit.weight_shape, given) != ():
+    if sets_before(circuit.weight_shape, given) != ():
         raise _wrong_shape(circuit, given)
 
 
@@ -77,7 +77,7 @@ def joined_arrays(
     sets: Shape = ()
     for name, shape in shapes.items():
         array = read(given[name], f"weights[{name!r}]")
-        own = _sets_before(shape, tuple(array.shape))
+        own = sets_before(shape, tuple(array.shape))
         if own is None:
             raise bad_rows(f"the weights {name!r} have the shape {shape}, not {tuple(array.shape)}")
         sets = broadcast(sets, own, "the weights' arrays")
