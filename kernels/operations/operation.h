@@ -69,6 +69,9 @@ struct Arguments {
   uint64_t matrix_values = 0;
   // Whether the observables stand for their first and second moments, as in Observables::From.
   bool moments = false;
+  // How many outcomes are drawn for each row, and what decides them together with the row's number.
+  uint64_t shots = 0;
+  uint64_t seed = 0;
 };
 
 // A dense, row-major array.
@@ -124,6 +127,8 @@ struct Task {
   // The operation's own checked arguments, and the heap memory that they hold.
   std::any checked;
   uint64_t checked_bytes = 0;
+  // Like the weights, this may differ between batches that share one check.
+  uint64_t seed = 0;
 };
 
 class Procedure;

@@ -1,4 +1,4 @@
-// Every operation. Each is defined in the folder of its name, and its gradient beside it.
+// Every operation. Those that share their kernels share a folder.
 #pragma once
 
 #include <array>
@@ -17,9 +17,20 @@ extern const Operation kProbabilityGradient;
 extern const Operation kVariances;
 extern const Operation kJacobian;
 extern const Operation kProbabilityJacobian;
+extern const Operation kSamples;
+extern const Operation kEstimates;
 
-inline constexpr std::array kAll = {
-    &kStates,        &kExpectations,        &kGradient,  &kGram,     &kExplain,
-    &kProbabilities, &kProbabilityGradient, &kVariances, &kJacobian, &kProbabilityJacobian};
+inline constexpr std::array kAll = {&kStates,
+                                    &kExpectations,
+                                    &kGradient,
+                                    &kGram,
+                                    &kExplain,
+                                    &kProbabilities,
+                                    &kProbabilityGradient,
+                                    &kVariances,
+                                    &kJacobian,
+                                    &kProbabilityJacobian,
+                                    &kSamples,
+                                    &kEstimates};
 
 }  // namespace ketstream::kernels::operations

@@ -11,7 +11,7 @@ namespace ketstream::kernels {
 // Where an array is in a region. An array without one travels inline.
 using Place = std::optional<Buffer>;
 
-// Where a batch's arrays are. Errors count rows from `first_row`.
+// Where a batch's arrays are. Errors and random numbers count rows from `first_row`.
 struct Places {
   uint64_t first_row;
   Place input;

@@ -29,8 +29,8 @@ server::Buffer BufferAt(void* address, bool is_on_gpu) {
 }
 
 absl::StatusOr<server::Places> PlacesOf(const KetstreamCall& call, const KetstreamArrays& arrays,
-                                        uint64_t first_row, const kernels::Task& task) {
-  server::Places places = {first_row};
+                                        const kernels::Task& task) {
+  server::Places places = {arrays.first_row};
   uint64_t bytes = 0;
   std::span<void* const> addresses = arrays.arrays;
   const auto place = [&](const kernels::PackedArrays& packed, bool is_on_gpu, kernels::Place& first,
@@ -155,7 +155,7 @@ absl::Status Host::ChooseEngine(const KetstreamCall& call, const server::Request
     server::Request trial = request;
     trial.engine = route.Choose();
     const auto work = runtime_.Prepare(
-        trial, [&](const kernels::Task& task) { return PlacesOf(call, {}, 0, task); });
+        trial, [&](const kernels::Task& task) { return PlacesOf(call, {}, task); });
     status = work.status();
     if (!work.ok() || !trial.engine->memory().CouldFit((*work)->need())) return kNever;
     memory = (*work)->need().choices.front();
@@ -213,10 +213,10 @@ bool Host::RunShort(const KetstreamCall& call, const KetstreamArrays& arrays) {
   } else if (call.weights > 0) {
     request->batch.weights_on_gpu = WeightsAt(call, arrays.weights);
   }
+  request->arguments.seed = arrays.seed;
   const server::Fleet::Hold engine = request->engine = (*prepared)->route.Choose();
-  const absl::StatusOr<std::shared_ptr<server::Work>> work =
-      runtime_.Prepare(*std::move(request),
-                       [&](const kernels::Task& task) { return PlacesOf(call, arrays, 0, task); });
+  const absl::StatusOr<std::shared_ptr<server::Work>> work = runtime_.Prepare(
+      *std::move(request), [&](const kernels::Task& task) { return PlacesOf(call, arrays, task); });
   if (!work.ok()) return false;
   std::optional<server::Grant> grant = engine->memory().ReserveNow((*work)->need());
   if (!grant) return false;
@@ -228,7 +228,7 @@ bool Host::RunShort(const KetstreamCall& call, const KetstreamArrays& arrays) {
 
 absl::StatusOr<std::shared_ptr<Batch>> Host::Start(const KetstreamCall& call,
                                                    const KetstreamArrays& arrays,
-                                                   uint64_t first_row, const Batch* reference) {
+                                                   const Batch* reference) {
   ABSL_ASSIGN_OR_RETURN(const auto prepared, Prepare(call));
   ABSL_ASSIGN_OR_RETURN(server::Request request, RequestOf(call, *prepared));
   if ((reference != nullptr) != (prepared->header.role() == v1::ROLE_QUERY))
@@ -247,9 +247,10 @@ absl::StatusOr<std::shared_ptr<Batch>> Host::Start(const KetstreamCall& call,
   }
   if (!fetched.empty()) weights.data = fetched.data();
   Read(weights, request.batch.weights);
+  request.arguments.seed = arrays.seed;
 
   const auto places = [&](const kernels::Task& task) -> absl::StatusOr<server::Places> {
-    ABSL_ASSIGN_OR_RETURN(server::Places found, PlacesOf(call, arrays, first_row, task));
+    ABSL_ASSIGN_OR_RETURN(server::Places found, PlacesOf(call, arrays, task));
     if (prepared->header.role() == v1::ROLE_REFERENCE) found.output.reset();
     return found;
   };

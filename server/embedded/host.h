@@ -52,7 +52,7 @@ class Host {
   // As ketstream_run and ketstream_start.
   bool RunShort(const KetstreamCall& call, const KetstreamArrays& arrays);
   absl::StatusOr<std::shared_ptr<Batch>> Start(const KetstreamCall& call,
-                                               const KetstreamArrays& arrays, uint64_t first_row,
+                                               const KetstreamArrays& arrays,
                                                const Batch* reference);
 
  private:

@@ -84,11 +84,10 @@ int ketstream_run(const KetstreamCall* call, const KetstreamArrays* arrays) {
 }
 
 int ketstream_start(uint64_t batch, const KetstreamCall* call, const KetstreamArrays* arrays,
-                    uint64_t first_row, uint64_t reference, KetstreamBytes* reply) {
+                    uint64_t reference, KetstreamBytes* reply) {
   return WithHost(reply, [&](Host& host) {
-    return host.batches().Add(batch, [&] {
-      return host.Start(*call, *arrays, first_row, host.batches().Find(reference).get());
-    });
+    return host.batches().Add(
+        batch, [&] { return host.Start(*call, *arrays, host.batches().Find(reference).get()); });
   });
 }
 

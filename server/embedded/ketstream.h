@@ -28,7 +28,7 @@ typedef struct {
 
 // All that a batch has beside the addresses of its arrays.
 typedef struct {
-  // A Batch, without weights or places.
+  // A Batch, without weights, places, a seed or a first row.
   KetstreamBytes header;
   // A Circuit and its SHA-256, or both empty for a built-in encoding.
   KetstreamBytes circuit;
@@ -58,6 +58,9 @@ typedef struct {
   void* stream;
   // The operation's inputs and then its outputs, each dense and aligned to its elements.
   void* arrays[5];
+  // As in a Batch.
+  uint64_t seed;
+  uint64_t first_row;
 } KetstreamArrays;
 
 typedef struct {
@@ -104,10 +107,10 @@ int ketstream_run(const KetstreamCall* call, const KetstreamArrays* arrays);
 // may have started. The functions below take any number: one that isn't in use is a cancelled
 // batch.
 //
-// Errors count rows from `first_row`. A Gram query has its finished `reference`, and any other
+// A Gram query has its finished `reference`, and any other
 // batch 0. The arrays must last until the batch is released.
 int ketstream_start(uint64_t batch, const KetstreamCall* call, const KetstreamArrays* arrays,
-                    uint64_t first_row, uint64_t reference, KetstreamBytes* reply);
+                    uint64_t reference, KetstreamBytes* reply);
 
 // Waits for up to `seconds`. `entries` counts those of a Gram matrix that are done. After
 // KETSTREAM_DONE, `reply` is the output of an operation that gives text.

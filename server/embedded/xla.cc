@@ -105,8 +105,7 @@ class CustomCall {
   absl::Status RunLong(uint64_t number, const KetstreamCall& call, const KetstreamArrays& arrays,
                        const Batch* reference) {
     Batches& batches = host_.batches();
-    ABSL_RETURN_IF_ERROR(
-        batches.Add(number, [&] { return host_.Start(call, arrays, 0, reference); }));
+    ABSL_RETURN_IF_ERROR(batches.Add(number, [&] { return host_.Start(call, arrays, reference); }));
     const Batch::Progress progress = batches.Find(number)->Wait(deadline_ - absl::Now());
     if (progress.has_ended) return progress.status;
     return absl::DeadlineExceededError(

@@ -54,10 +54,14 @@ absl::StatusOr<kernels::Task> Runtime::Check(Request& request) const {
   request.batch.use = request.operation->use;
   ABSL_ASSIGN_OR_RETURN(auto plan,
                         kernels::Bind(request.program, request.batch, programs_.plan_limits()));
-  if (request.checked == nullptr)
-    return request.operation->check(std::move(plan), request.arguments);
-  kernels::Task task = *request.checked;
-  task.plan = std::move(plan);
+  kernels::Task task;
+  if (request.checked == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(task, request.operation->check(std::move(plan), request.arguments));
+  } else {
+    task = *request.checked;
+    task.plan = std::move(plan);
+  }
+  task.seed = request.arguments.seed;
   return task;
 }
 

@@ -20,8 +20,8 @@ struct Request {
   // Only the rows, the columns, the types and the weights are read.
   kernels::Request batch;
   kernels::Arguments arguments;
-  // The task of an earlier request that differed only in its weights. If it is set, the operation
-  // doesn't check the arguments again, and they may be left out.
+  // The task of an earlier request that differed only in its weights and its seed. If it is set,
+  // the operation doesn't check the arguments again, and all but the seed may be left out.
   const kernels::Task* checked = nullptr;
 };
 

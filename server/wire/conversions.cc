@@ -87,6 +87,10 @@ const kernels::Operation* OperationOf(v1::Role role) {
       return &operations::kJacobian;
     case v1::ROLE_PROBABILITY_JACOBIAN:
       return &operations::kProbabilityJacobian;
+    case v1::ROLE_SAMPLE:
+      return &operations::kSamples;
+    case v1::ROLE_ESTIMATE:
+      return &operations::kEstimates;
     case v1::ROLE_REFERENCE:
     case v1::ROLE_QUERY:
     case v1::ROLE_SYMMETRIC:
@@ -134,7 +138,9 @@ absl::StatusOr<kernels::Arguments> ArgumentsOf(const v1::Batch& batch) {
       .disassemble = batch.disassemble(),
       .keeps_rows = batch.role() == v1::ROLE_REFERENCE,
       .matrix_values = batch.matrix_values(),
-      .moments = batch.moments()};
+      .moments = batch.moments(),
+      .shots = batch.shots(),
+      .seed = batch.seed()};
   for (const v1::Observable& each : batch.observables()) {
     auto& observable = arguments.observables.emplace_back();
     for (const v1::PauliTerm& term : each.terms()) {

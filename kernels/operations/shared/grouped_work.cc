@@ -13,7 +13,8 @@ GroupedWork::GroupedWork(const Backend& backend, const Task& task, Places places
       inputs_(task.inputs),
       outputs_(task.outputs),
       input_runs_(RunsOf(inputs_, std::move(places.input), places.further_inputs)),
-      output_runs_(RunsOf(outputs_, std::move(places.output), places.further_outputs)) {
+      output_runs_(RunsOf(outputs_, std::move(places.output), places.further_outputs)),
+      next_{.rows_before = places.first_row} {
   AddWeights(layout_);
   AddHeld(task.checked_bytes, layout_);
   // Groups that take less than this are slow, and save too little.

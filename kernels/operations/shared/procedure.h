@@ -26,6 +26,8 @@ struct FurtherArrays {
 struct GroupPosition {
   int64_t first_row = 0;
   int64_t part = 0;
+  // How many rows the client's whole call has before the task's.
+  uint64_t rows_before = 0;
 };
 
 class Procedure {
@@ -45,8 +47,9 @@ class Procedure {
   virtual int64_t parts_in_group() const { return 1; }
   // The position that follows, which after the task's last has a row beyond the task's.
   GroupPosition After(GroupPosition at) const {
-    if (at.part + 1 < parts_in_group() && whole().rows > 0) return {at.first_row, at.part + 1};
-    return {at.first_row + rows_, 0};
+    if (at.part + 1 < parts_in_group() && whole().rows > 0)
+      return {at.first_row, at.part + 1, at.rows_before};
+    return {at.first_row + rows_, 0, at.rows_before};
   }
   // Whether smaller groups would need less scratch.
   bool can_shrink() const { return rows_ > 1 && row_bytes() > 0; }
@@ -60,6 +63,7 @@ class Procedure {
                    task_.plan.WithRows(std::min(rows_, task_.plan.shape.rows - first_row)),
                    first_row,
                    at.part,
+                   at.rows_before,
                    arrays,
                    further};
     for (const Extent& room : rooms_) {
@@ -134,6 +138,7 @@ class Procedure {
     Plan plan;
     int64_t first_row;
     int64_t part;
+    uint64_t rows_before;
     Arrays arrays;
     const FurtherArrays& further;
   };

@@ -34,12 +34,17 @@ if TYPE_CHECKING:
 
 
 def _for_observables(
-    call: Arranged, qubits: int | None, dtype: DTypeLike, observables: tuple[object, ...]
+    call: Arranged,
+    qubits: int | None,
+    dtype: DTypeLike,
+    observables: tuple[object, ...],
+    most: int = MAX_WIDE_QUBITS,
 ) -> Template:
     if qubits is None and is_basis(call.encoding) and isinstance(call.table, np.ndarray):
         qubits = basis_qubits_to_measure([call.table], observables)
-    qubits = qubits_for(call.encoding, qubits, call.table, MAX_WIDE_QUBITS)
-    return template_for(call.encoding, qubits, dtype, call.options, MAX_WIDE_QUBITS)
+    qubits = qubits_for(call.encoding, qubits, call.table, most)
+    states = dtype if most == MAX_WIDE_QUBITS else state_type(dtype, for_reals=True)
+    return template_for(call.encoding, qubits, states, call.options, most)
 
 
 def _for_qubits(
@@ -62,6 +67,8 @@ class Measurements(BaseClient):
         qubits: int | None = None,
         *,
         observables: object,
+        shots: int | None = None,
+        seed: int | np.random.Generator | None = None,
         dtype: DTypeLike = "complex128",
         device: object = None,
         engine: str = "",
@@ -75,11 +82,18 @@ class Measurements(BaseClient):
         PennyLane. The result is float64, or with `dtype="float32"` or "complex64" float32. The
         other arguments are those of `encode`, except that `basis` needs `qubits` for a PennyLane
         operator.
+
+        With `shots`, the result is an estimate from so many outcomes in each basis that the terms
+        need, and `seed` is as for `sample`.
         """
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         call, observables = Arranged(rows, encoding, options, gpu), as_list(observables)
-        template = _for_observables(call, qubits, dtype, observables).measuring(observables)
+        if shots is not None:
+            template = _for_observables(call, qubits, dtype, observables, MAX_QUBITS)
+            template = template.estimates(observables, shots, seed)
+        else:
+            template = _for_observables(call, qubits, dtype, observables).measuring(observables)
         return self._shaped_values(template, call, gpu, engine, deadline)
 
     @lists_encodings
@@ -130,3 +144,31 @@ class Measurements(BaseClient):
         call = Arranged(rows, encoding, options, gpu)
         template, of = _for_qubits(call, qubits, dtype, of)
         return self._shaped_values(template.probabilities(of), call, gpu, engine, deadline)
+
+    @lists_encodings
+    def sample(
+        self,
+        rows: object,
+        encoding: Encoding,
+        qubits: int | None = None,
+        *,
+        shots: int,
+        of: int | Iterable[int] | None = None,
+        seed: int | np.random.Generator | None = None,
+        dtype: DTypeLike = "complex128",
+        device: object = None,
+        engine: str = "",
+        timeout: float | None = None,
+        **options: "Unpack[Options]",
+    ) -> Any:
+        """Returns outcomes of measuring the qubits `of`, as int64 of the shape (rows, shots).
+
+        An outcome is an index into a row of `probabilities`, whose arguments these are too. A row's
+        outcomes depend only on its state, its number in the call, and `seed`, which by default is
+        new for each call.
+        """
+        deadline = Deadline(timeout, self._settings.address)
+        gpu = gpu_of(device)
+        call = Arranged(rows, encoding, options, gpu)
+        template, of = _for_qubits(call, qubits, dtype, of)
+        return self._shaped_values(template.samples(of, shots, seed), call, gpu, engine, deadline)

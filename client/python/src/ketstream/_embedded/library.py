@@ -82,8 +82,10 @@ def call_for(
 
 
 # KetstreamArrays as bytes, by the number of arrays. Each takes the addresses of the weights, the
-# stream and then the arrays.
-PACK_ARRAYS = [struct.Struct(f"{2 + count}P{8 * (5 - count)}x").pack for count in range(6)]
+# stream and then the arrays. The second kind also takes the seed and the first row, and the first
+# leaves those 0.
+PACK_ARRAYS = [struct.Struct(f"{2 + count}P{8 * (7 - count)}x").pack for count in range(6)]
+PACK_BATCH = [struct.Struct(f"{2 + count}P{8 * (5 - count)}x2Q").pack for count in range(6)]
 
 
 class Route(ctypes.Structure):
@@ -101,7 +103,7 @@ _ARGUMENTS = {
     "describe": (_BYTES,),
     "check_gpu": (c_int32, POINTER(_Text), _BYTES),
     "prepare": (_CALL, POINTER(Route), _BYTES),
-    "start": (c_uint64, _CALL, c_char_p, c_uint64, c_uint64, _BYTES),
+    "start": (c_uint64, _CALL, c_char_p, c_uint64, _BYTES),
     "wait": (c_uint64, c_double, POINTER(c_uint64), _BYTES),
     "cancel": (c_uint64,),
     "release": (c_uint64,),

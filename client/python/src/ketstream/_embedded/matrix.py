@@ -144,11 +144,11 @@ class EmbeddedMatrix(EmbeddedTransport, MatrixTransport):
     def _start_reference(self, rows: Rows) -> Error | None:
         template = self.template.gram(pb.ROLE_REFERENCE, 0)
         prepared = self._host.prepared(template, rows, self.gpu, self._engine)
-        call, arrays = prepared.call, prepared.arrays(template, [rows], None)
+        call, arrays = prepared.call, prepared.arrays(template, [rows], None, self._against_start)
         reference = self._reference = Running(self._runtime)
         self._host.transports.add(self)
         try:
-            reference.start(call, arrays, rows, self._against_start, None)
+            reference.start(call, arrays, rows, None)
         except Error as error:
             self._drop_reference()
             return error.with_traceback(None)

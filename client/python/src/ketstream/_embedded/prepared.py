@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._embedded.library import PACK_ARRAYS, Runtime, call_for
+from ketstream._embedded.library import PACK_BATCH, Runtime, call_for
 from ketstream._errors import Error
 from ketstream._inputs.rows import Rows
 from ketstream._memory import address_of, own_copy
@@ -46,10 +46,12 @@ class Prepared:
         except Error:  # Starting the batch gives the error again.
             self.is_short = False
         self._offsets = [part.offset for part in form.output.parts]
-        self._pack = PACK_ARRAYS[len(form.input.parts) + len(self._offsets)]
+        self._pack = PACK_BATCH[len(form.input.parts) + len(self._offsets)]
         self._run, self._by_reference = runtime.run_unchecked, ctypes.byref(self.call)
 
-    def arrays(self, template: Template, inputs: Sequence[Rows], result: Any) -> bytes:
+    def arrays(
+        self, template: Template, inputs: Sequence[Rows], result: Any, first_row: int = 0
+    ) -> bytes:
         """The KetstreamArrays of a batch. `result` has the form of its whole output, or is None."""
         start, weights = 0 if result is None else _address(result), template.weight_bytes
         return self._pack(
@@ -57,10 +59,14 @@ class Prepared:
             inputs[0].stream or 0 if self._is_on_gpu else 0,  # type: ignore[union-attr]
             *map(_address, inputs),
             *map(start.__add__, self._offsets),
+            template.seed,
+            first_row,
         )
 
-    def run(self, template: Template, inputs: Sequence[Rows], result: Any) -> bool:
+    def run(
+        self, template: Template, inputs: Sequence[Rows], result: Any, first_row: int = 0
+    ) -> bool:
         """Runs a batch on this thread. False means that it has to be started instead."""
         return self.is_short and bool(
-            self._run(self._by_reference, self.arrays(template, inputs, result))
+            self._run(self._by_reference, self.arrays(template, inputs, result, first_row))
         )

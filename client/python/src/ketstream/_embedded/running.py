@@ -32,15 +32,13 @@ class Running:
         self._runtime, self._functions = runtime, runtime.functions
         self._number = next(_numbers)
 
-    def start(
-        self, call: Call, arrays: bytes, owners: object, first_row: int, reference: "Running | None"
-    ) -> None:
+    def start(self, call: Call, arrays: bytes, owners: object, reference: "Running | None") -> None:
         """`owners` keep the memory alive that `arrays` has the addresses of."""
         against = reference._number if reference else 0
         # A query goes on reading its reference's rows, even after that has been released.
         _arrays[self._number] = owners, _arrays.get(against)
         outcome = self._functions.ketstream_start(
-            self._number, call, arrays, first_row, against, reply := Bytes()
+            self._number, call, arrays, against, reply := Bytes()
         )
         self._runtime.check(outcome, reply)
 

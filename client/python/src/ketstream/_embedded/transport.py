@@ -129,7 +129,7 @@ class EmbeddedTransport(Transport):
         reference: Running | None = None,
     ) -> None:
         """`batch.result` is where the output goes."""
-        if prepared.run(self.template, inputs, batch.result):
+        if prepared.run(self.template, inputs, batch.result, batch.first_row):
             self._ready += 1
             return batch.settle()
         if not batch.stable and inputs[0] is batch.rows:
@@ -138,10 +138,10 @@ class EmbeddedTransport(Transport):
         self._host.transports.add(self)
         batch.size = prepared.form.size or 1
         self._bytes_in_flight += batch.size
-        arrays = prepared.arrays(self.template, inputs, batch.result)
+        arrays = prepared.arrays(self.template, inputs, batch.result, batch.first_row)
         owners = inputs, batch.result
         try:
-            running.start(prepared.call, arrays, owners, batch.first_row, reference)
+            running.start(prepared.call, arrays, owners, reference)
         except Error as error:
             self._finish(batch, error.with_traceback(None))
         if self._is_closed or self._host.is_closed:  # Another thread has closed it meanwhile.

@@ -89,6 +89,17 @@ def variances(observables: Observables, dtype: DType) -> Operation:
     return _measuring("variances", _VARIANCE, observables, dtype, observables.size)
 
 
+def estimates(observables: Observables, dtype: DType, shots: int) -> Operation:
+    fields = pb.Batch(role=pb.ROLE_ESTIMATE, shots=shots).SerializeToString()
+    return _measuring("estimates", fields, observables, dtype, observables.size)
+
+
+def samples(of: object, qubits: int, shots: int) -> Operation:
+    header = pb.Batch(role=pb.ROLE_SAMPLE, measured_qubits=measured_qubits(of, qubits), shots=shots)
+    outcomes = NamedArray("samples", np.dtype("<i8"), shots)
+    return Operation("samples", header.SerializeToString(), Arrays((outcomes,)))
+
+
 def probabilities(of: object, qubits: int, dtype: DType) -> Operation:
     listed = measured_qubits(of, qubits)
     fields = pb.Batch(role=pb.ROLE_PROBABILITIES, measured_qubits=listed).SerializeToString()

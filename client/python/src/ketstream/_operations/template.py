@@ -17,6 +17,7 @@ from ketstream._operations.catalogue import OPTIONS, Encoding, index_bits
 from ketstream._operations.keys import CONSTANT_TYPES
 from ketstream._operations.observables import Observables, as_list, observables_of
 from ketstream._operations.operation import Operation
+from ketstream._operations.shots import seed_of, shot_count
 from ketstream._operations.weights import check_weight_shape, host_weights
 from ketstream._rpc import framing
 from ketstream._rpc.definition import Definition
@@ -88,6 +89,7 @@ class Template:
     """
 
     observables: Observables | None = None
+    seed = 0
 
     def __init__(self, header: pb.Batch, dtype: DType, circuit: Definition | None = None) -> None:
         self.name = header.encoding.name
@@ -122,6 +124,20 @@ class Template:
 
     def probabilities(self, of: object) -> "Template":
         return self.computing(operation.probabilities(of, self.qubits, self.state_type))
+
+    def samples(self, of: object, shots: object, seed: object) -> "Template":
+        return self.computing(operation.samples(of, self.qubits, shot_count(shots)))._seeded(seed)
+
+    def estimates(self, observables: object, shots: object, seed: object) -> "Template":
+        count = shot_count(shots)
+        read = observables_of(observables, self.name, self.qubits, has_shots=True)
+        own = operation.estimates(read, self.state_type, count)
+        return self.computing(own, observables=read)._seeded(seed)
+
+    def _seeded(self, given: object) -> "Template":
+        """This comes last, since `computing` and `weighted` write the header afresh."""
+        seed = seed_of(given)
+        return self._with(seed=seed, header=self.header + framing.seed(seed))
 
     def gram(self, role: pb.Role, columns: int) -> "Template":
         return self.computing(operation.gram(role, columns, self.state_type))

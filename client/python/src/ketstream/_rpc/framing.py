@@ -47,6 +47,10 @@ def weights(values: bytes) -> bytes:
     return values and _WEIGHTS + _varint(len(values)) + values
 
 
+def seed(value: int) -> bytes:
+    return pb.Batch(seed=value).SerializeToString()
+
+
 @functools.lru_cache(maxsize=4096)
 def place(field: str, region: int, offset: int) -> bytes:
     """`field` is "input" or "output"."""
