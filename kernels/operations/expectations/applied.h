@@ -24,4 +24,9 @@ Effort EffortOf(const GeneralTerm& term, ScalarType states);
 void AddApplication(Sequence& sequence, const Observables::Applied& observable,
                     Application application, int64_t rows, const AppliedArrays& arrays);
 
+// Adds the jobs that leave the observable's expectation in the partial sums that it returns.
+PartialSums AddExpectation(Sequence& sequence, const Observables::Applied& observable,
+                           AnyArray states, const Shape& shape, Space space,
+                           const AppliedArrays& arrays);
+
 }  // namespace ketstream::kernels

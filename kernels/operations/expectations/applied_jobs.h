@@ -59,6 +59,8 @@ struct PlacedMatrix {
   // Between an amplitude's index and the matrix's own.
   BitMove to_own;
   BitMove from_own;
+  // from_own of each number below 32, so that a run of the matrix's columns needs only one move.
+  std::array<uint32_t, 32> in_run = {};
   // Between an amplitude's index and a number that is made of all of its other bits.
   BitMove to_rest;
   BitMove from_rest;
@@ -70,6 +72,26 @@ struct PlacedMatrix {
   // The batch's array of matrices is aligned only to a real number.
   KETSTREAM_INLINE Complex<double> Entry(const double* matrices, int64_t number) const {
     return {matrices[offset + 2 * number], matrices[offset + 2 * number + 1]};
+  }
+
+  // The sum over one run of up to 32 columns j, from `first` on, of entry number `entry` + j times
+  // the amplitude of that column. The column 0 has the amplitude at `origin`.
+  template <bool kConjugates>
+  KETSTREAM_INLINE Complex<double> RunTimesState(const double* matrices, int64_t entry,
+                                                 uint32_t first, AnyArray states,
+                                                 int64_t origin) const {
+    const auto sum_of = [&](const auto* amplitudes) {
+      Complex<double> sum = {};
+      for (int j = 0; j < (qubits < 5 ? 1 << qubits : 32); ++j) {
+        const Complex<double> own = Entry(matrices, entry + first + j);
+        sum = sum + Complex<double>{own.re, kConjugates ? -own.im : own.im} *
+                        Cast<double>(amplitudes[in_run[j]]);
+      }
+      return sum;
+    };
+    const int64_t at = origin + from_own(first);
+    return states.type == ScalarType::kComplex64 ? sum_of(&states.At<Complex<float>>(at))
+                                                 : sum_of(&states.At<Complex<double>>(at));
   }
 };
 
@@ -100,11 +122,8 @@ struct SumOverlaps {
     const auto rest = static_cast<uint32_t>(i & ((1 << rest_bits) - 1));
     const auto sum_index = static_cast<uint32_t>(i >> rest_bits & (partial_sums.in_row - 1));
     const int64_t first = (row << qubits) + matrix.from_rest(rest);
-    Complex<double> sum = {};
-    for (uint32_t j = sum_index << own_bits; j < (sum_index + 1) << own_bits; ++j) {
-      const Complex<double> entry = matrix.Entry(matrices, j);
-      sum = sum + Complex<double>{entry.re, -entry.im} * states[first + matrix.from_own(j)];
-    }
+    const Complex<double> sum =
+        matrix.RunTimesState<true>(matrices, 0, sum_index << own_bits, states, first);
     partial_sums.At(row, sum_index, 2 * int64_t{rest}) = sum.re;
     partial_sums.At(row, sum_index, 2 * int64_t{rest} + 1) = sum.im;
   }
@@ -140,16 +159,15 @@ struct ApplyTerm {
     const int64_t own = matrix.to_own(index);
     const int64_t size = int64_t{1} << matrix.qubits;
     Complex<double> sum = {};
-    const auto add = [&](int64_t entry, int64_t column) {
-      sum = sum + matrix.Entry(matrices, entry) * application.from[first + matrix.from_own(column)];
-    };
     switch (matrix.form) {
       case MatrixForm::kProjector:
         return matrix.Entry(matrices, own) *
                overlaps[(row << (application.qubits - matrix.qubits)) + matrix.to_rest(index)];
       case MatrixForm::kDense:
       case MatrixForm::kSpectral:
-        for (int64_t column = 0; column < size; ++column) add(own * size + column, column);
+        for (uint32_t column = 0; column < 1U << matrix.qubits; column += 32)
+          sum = sum +
+                matrix.RunTimesState<false>(matrices, own * size, column, application.from, first);
         break;
       case MatrixForm::kSparse: {
         // A client may write anything here at any time, so each position is kept within bounds.
@@ -160,32 +178,44 @@ struct ApplyTerm {
         const int64_t begin = within(matrix.entries + own, matrix.entries);
         const int64_t end = within(matrix.entries + own + 1, matrix.entries);
         for (int64_t k = begin; k < end && k < begin + matrix.longest_row; ++k)
-          add(k, within(k, size - 1));
+          sum = sum + matrix.Entry(matrices, k) *
+                          application.from[first + matrix.from_own(within(k, size - 1))];
       }
     }
     return sum;
   }
 };
 
-// Sums Re conj(left) right over up to 2^kBits amplitudes. An index is a row and a partial sum.
+// Sums Re conj(left) right over up to 2^kBits amplitudes, and multiplies that by `factor`. An index
+// is a row and a partial sum.
 struct SumProducts {
   static constexpr int kBits = 5;
   AnyArray left;
   AnyArray right;
   int qubits;
-  // The CPU reads one run of memory for each index. On a GPU, neighbouring threads share each run.
-  bool is_interleaved;
+  double factor;
+  // Only the amplitudes count whose index has the bits `kept`, beside its `free_qubits` free ones.
+  uint32_t kept;
+  int free_qubits;
+  // The free bits that one index sums over, and the move from its partial sum to the others.
+  uint32_t own_bits;
+  BitMove from_sum;
   double* partial_sums;
 
+  constexpr int sum_bits() const { return free_qubits < kBits ? 0 : free_qubits - kBits; }
+
   KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int own_bits = qubits < kBits ? qubits : kBits;
-    const int sum_bits = qubits - own_bits;
-    const int64_t sum_index = i & ((1 << sum_bits) - 1);
-    int64_t at = is_interleaved ? (i >> sum_bits << qubits) + sum_index : i << own_bits;
+    const int64_t row = i >> sum_bits();
+    const int64_t first = (row << qubits) + (kept | from_sum(i - (row << sum_bits())));
     double sum = 0;
-    for (int k = 0; k < 1 << own_bits; ++k, at += is_interleaved ? 1 << sum_bits : 1)
-      sum += left[at].re * right[at].re + left[at].im * right[at].im;
-    partial_sums[i] = sum;
+    uint32_t own = 0;
+    do {
+      const Complex<double> a = left[first + own];
+      const Complex<double> b = right[first + own];
+      sum += a.re * b.re + a.im * b.im;
+      own = (own - own_bits) & own_bits;
+    } while (own != 0);
+    partial_sums[i] = factor * sum;
   }
 };
 

@@ -57,17 +57,9 @@ class Expectations : public Measuring {
 
   void AddApplied(Group& group, const Observables::Applied& observable, AnyArray out) const {
     const Shape& shape = group.plan.shape;
-    const AnyArray states = {group[states_], shape.output};
-    const AnyArray product = {group[product_], shape.output};
-    AddApplication(group, observable, {states, product, shape.qubits}, shape.rows,
-                   {group[terms_], group.Matrices(), group[product_], group[applied_sums_]});
-    const PartialSums partial_sums = {
-        group[applied_sums_], int64_t{1} << std::max(shape.qubits - SumProducts::kBits, 0), 1};
-    const auto summed = static_cast<double>(shape.amplitudes() / partial_sums.in_row);
-    group.Add(SumProducts{observable.is_squared ? product : states, product, shape.qubits,
-                          backend().traits().space != Space::kHost, partial_sums.first},
-              shape.rows * partial_sums.in_row,
-              {2 * summed * static_cast<double>(SizeOf(shape.output)), 10 + 6 * summed});
+    const PartialSums partial_sums = AddExpectation(
+        group, observable, {group[states_], shape.output}, shape, backend().traits().space,
+        {group[terms_], group.Matrices(), group[product_], group[applied_sums_]});
     AddTotals(group,
               {.partial_sums = partial_sums,
                .out = out.From(observable.number),

@@ -93,6 +93,7 @@ PlacedMatrix Placed(const MatrixFactor& matrix, const Program& program) {
     placed.to_own.Add(bit, own);
     placed.from_own.Add(own, bit);
   }
+  for (uint32_t j = 0; j < placed.in_run.size(); ++j) placed.in_run[j] = placed.from_own(j);
   for (int bit = 0, rest = 0; bit < program.qubits; ++bit) {
     if ((placed.bits >> bit & 1U) != 0) continue;
     placed.to_rest.Add(bit, rest);

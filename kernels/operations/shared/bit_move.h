@@ -30,6 +30,21 @@ class BitMove {
     return moved;
   }
 
+  // The same for several indices, in a loop that takes vectors.
+  template <size_t kCount>
+  KETSTREAM_INLINE std::array<uint32_t, kCount> operator()(
+      const std::array<uint32_t, kCount>& indices) const {
+    std::array<uint32_t, kCount> moved = {};
+    for (int step = 0; step < steps_; ++step) {
+      const uint32_t up = rotations_[step];
+      for (size_t k = 0; k < kCount; ++k) {
+        const uint32_t own = indices[k] & masks_[step];
+        moved[k] |= own << up | own >> 1U >> (31 - up);
+      }
+    }
+    return moved;
+  }
+
  private:
   int steps_ = 0;
   std::array<uint32_t, kMaxQubits> masks_ = {};

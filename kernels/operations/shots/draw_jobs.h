@@ -80,9 +80,11 @@ struct Accumulate {
   }
 };
 
-// Draws outcomes. An index is a row and a run of kShots shots, whose searches overlap in time.
+// Draws outcomes. An index is a row and a run of kShots shots.
 struct Draw {
-  static constexpr int kShots = 8;
+  static constexpr int kShots = 32;
+  // So many searches overlap in time, which is about as many as a CPU has registers for.
+  static constexpr int kSearches = 4;
   RunningSums sums;
   uint64_t seed;
   // The number of the group's first row within the client's whole call.
@@ -110,27 +112,34 @@ struct Draw {
       left[k] = static_cast<__uint128_t>(RandomBits(key, first_shot + k)) * total >> 64U;
     for (int level = sums.levels() - 1; level >= 0; --level) {
       level_start -= int64_t{1} << sums.EntryBits(level);
-      SearchBlocks(level_start, sums.BlockBits(level), left, found);
+      for (int k = 0; k < kShots; k += kSearches)
+        SearchBlocks(level_start, sums.BlockBits(level), level > 0, &left[k], &found[k]);
     }
-    for (int k = 0; k < kShots && first_shot + k < shots; ++k) {
-      const int64_t at = row * shots + first_shot + k;
-      outcomes != nullptr ? outcomes[at] = to_outcome(found[k]) : indices[at] = found[k];
+    const int64_t count = shots - first_shot < kShots ? shots - first_shot : kShots;
+    const int64_t at = row * shots + first_shot;
+    if (outcomes == nullptr) {
+      for (int k = 0; k < count; ++k) indices[at + k] = found[k];
+      return;
     }
+    const std::array<uint32_t, kShots> moved = to_outcome(found);
+    for (int k = 0; k < count; ++k) outcomes[at + k] = moved[k];
   }
 
-  // Replaces each shot's block with its entry in that block. The search has no branch, since a
-  // processor couldn't predict one.
-  static KETSTREAM_INLINE void SearchBlocks(const uint64_t* level, int block_bits,
-                                            std::array<uint64_t, kShots>& left,
-                                            std::array<uint32_t, kShots>& found) {
-    for (int k = 0; k < kShots; ++k) found[k] <<= block_bits;
-    for (uint32_t step = 1U << block_bits >> 1U; step > 0; step /= 2) {
-      for (int k = 0; k < kShots; ++k)
-        found[k] += step & -static_cast<uint32_t>(level[found[k] + step - 1] <= left[k]);
+  // Replaces each shot's block with its entry in that block, and takes off the sum before that
+  // entry if there is a level below. The search has no branch, since a processor couldn't predict
+  // one.
+  static KETSTREAM_INLINE void SearchBlocks(const uint64_t* level, int block_bits, bool has_below,
+                                            uint64_t* left, uint32_t* found) {
+    std::array<const uint64_t*, kSearches> at;
+    for (int k = 0; k < kSearches; ++k) at[k] = level + (found[k] << block_bits);
+    for (int64_t step = 1 << block_bits >> 1; step > 0; step /= 2) {
+      for (int k = 0; k < kSearches; ++k)
+        at[k] += step & -static_cast<int64_t>(at[k][step - 1] <= left[k]);
     }
-    for (int k = 0; k < kShots; ++k) {
-      const uint64_t has_passed = (found[k] & ((1U << block_bits) - 1)) != 0 ? 1 : 0;
-      left[k] -= level[found[k] - has_passed] & -has_passed;
+    for (int k = 0; k < kSearches; ++k) {
+      const int64_t has_passed = at[k] != level + (found[k] << block_bits) ? 1 : 0;
+      if (has_below) left[k] -= at[k][-has_passed] & -static_cast<uint64_t>(has_passed);
+      found[k] = at[k] - level;
     }
   }
 };
