@@ -115,6 +115,66 @@ TEST_P(CircuitClientTest, Probabilities) {
               HasSubstr("not both"));
 }
 
+TEST_P(CircuitClientTest, VariancesAndShots) {
+  const Client client = Connect({"--max_rows=2"});
+  const std::array values = {0.3, 0.3, 0.3, 0.7, 1.1};
+  const Rows rows = Rows::Of(values, 1);
+  const Shots shots = {10'000, 5};
+  const auto variances = client.Variance(rows, {"angle", 1}, {{{"Z", {0}}}, {{"1", {0}}}});
+  const auto samples = client.Sample(rows, {"angle", 1}, shots);
+  const auto estimates = client.Estimate(rows, {"angle", 1}, {{{"1", {0}}}}, shots);
+  ASSERT_EQ(samples.status(), absl::OkStatus());
+  const auto outcomes = [&](size_t row) {
+    return samples->values<int64_t>().subspan(row * shots.count, shots.count);
+  };
+  for (size_t row = 0; row < values.size(); ++row) {
+    const double one = std::pow(std::sin(values[row]), 2);
+    EXPECT_NEAR(variances->values<double>()[2 * row], 4 * one * (1 - one), 1e-12);
+    EXPECT_NEAR(variances->values<double>()[2 * row + 1], one * (1 - one), 1e-12);
+    const double share = static_cast<double>(std::ranges::count(outcomes(row), 1)) / 10'000;
+    EXPECT_NEAR(share, one, 0.025);
+    EXPECT_EQ(estimates->values<double>()[row], share);
+  }
+  // These equal rows are each the first of a batch.
+  EXPECT_FALSE(std::ranges::equal(outcomes(0), outcomes(2)));
+  EXPECT_FALSE(std::ranges::equal(client.Sample(rows, {"angle", 1}, {99})->values<int64_t>(),
+                                  client.Sample(rows, {"angle", 1}, {99})->values<int64_t>()));
+  EXPECT_THAT(client.Sample(rows, {"angle", 1}, {0}).status().message(), HasSubstr("shots, not 0"));
+}
+
+TEST_P(CircuitClientTest, Derivatives) {
+  const Client client = Connect({"--max_rows=3"});
+  // <Z> is cos(w x), and the probability of 1 is (1 - <Z>) / 2.
+  const Circuit circuit({.qubits = 1, .inputs = 1, .weights = 1},
+                        {Gate::Rotation("Y", {0}, Angle::Weight(0) * Angle::Input(0))});
+  const Encoding encoding = {.circuit = circuit, .weights = {0.7}};
+  const std::array<float, 5> x = {0.25, 0.5, 1, 2, 3};
+  const std::array<double, 5> cotangents = {1, -2, 3, 0.5, 4};
+  const StreamOptions of_z = {.observables = {{{"Z", {0}}}}};
+  const auto gradient = client.Gradient(Rows::Of(x, 1), encoding, Rows::Of(cotangents, 1), of_z);
+  const auto jacobian = client.Jacobian(Rows::Of(x, 1), encoding, of_z);
+  const auto of_outcomes = client.Jacobian(Rows::Of(x, 1), encoding, {.probabilities_of = {{0}}});
+  ASSERT_EQ(gradient.status(), absl::OkStatus());
+  double total = 0;
+  for (size_t row = 0; row < x.size(); ++row) {
+    const double slope = -std::sin(0.7 * x[row]);
+    total += cotangents[row] * slope * x[row];
+    EXPECT_NEAR(gradient->rows.values<float>()[row], cotangents[row] * slope * 0.7, 1e-6);
+    EXPECT_NEAR(jacobian->rows.values<float>()[row], slope * 0.7, 1e-6);
+    EXPECT_NEAR(jacobian->weights.values<double>()[row], slope * x[row], 1e-12);
+    EXPECT_NEAR(of_outcomes->weights.values<double>()[2 * row + 1], -slope * x[row] / 2, 1e-12);
+  }
+  EXPECT_NEAR(gradient->weights.values<double>()[0], total, 1e-12);
+  EXPECT_THAT(client.Gradient(Rows::Of(x, 1), encoding, Rows::Of(x, 1), of_z).status().message(),
+              HasSubstr("the result's type, and 5 rows of 1"));
+
+  const std::array with_weights = {0.7, 2.0, -0.1, 3.0};
+  const auto each =
+      client.Encode(Rows::Of(with_weights, 2), {.circuit = *circuit.WithWeightsInRows()}, of_z);
+  EXPECT_NEAR(each->values<double>()[0], std::cos(1.4), 1e-12);
+  EXPECT_NEAR(each->values<double>()[1], std::cos(0.3), 1e-12);
+}
+
 TEST(CircuitFileTest, BadFileNamesItsFault) {
   EXPECT_THAT(Circuit::Load("/absent.json").status().message(),
               HasSubstr("can't read /absent.json"));

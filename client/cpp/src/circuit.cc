@@ -58,8 +58,8 @@ class NodeTable {
 namespace {
 
 constexpr uint32_t kVersion = 1;
-// Of a circuit whose start has `unit_rows`. Only Python makes those.
-constexpr uint32_t kUnitRowsVersion = 2;
+// Of a circuit whose amplitude start has more than its padding.
+constexpr uint32_t kStartVersion = 2;
 
 uint64_t NextSerial() {
   static std::atomic<uint64_t> last = 0;
@@ -94,6 +94,12 @@ v1::Circuit MessageOf(const CircuitOptions& options, const std::vector<Gate>& ga
     added.set_label(gate.label);
   }
   return message;
+}
+
+absl::StatusOr<v1::Circuit> Parsed(const Definition& definition) {
+  v1::Circuit message;
+  if (message.ParseFromString(definition.serialized)) return message;
+  return absl::InvalidArgumentError("the circuit has text that is not UTF-8");
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the parser has limited the depth.
@@ -141,7 +147,7 @@ absl::StatusOr<Circuit> Circuit::FromJson(std::string_view json) {
   if (!parsed.ok())
     return absl::InvalidArgumentError(
         absl::StrCat("it is not a circuit's JSON: ", parsed.message()));
-  if (message.version() != client::kVersion && message.version() != client::kUnitRowsVersion) {
+  if (message.version() != client::kVersion && message.version() != client::kStartVersion) {
     return absl::InvalidArgumentError(absl::StrCat("the circuit has version ", message.version(),
                                                    ", and this library reads versions 1 and 2"));
   }
@@ -149,13 +155,31 @@ absl::StatusOr<Circuit> Circuit::FromJson(std::string_view json) {
 }
 
 absl::StatusOr<std::string> Circuit::ToJson() const {
-  v1::Circuit message;
-  if (!message.ParseFromString(definition_->serialized))
-    return absl::InvalidArgumentError("the circuit has text that is not UTF-8");
+  ABSL_ASSIGN_OR_RETURN(const v1::Circuit message, client::Parsed(*definition_));
   std::string json;
   ABSL_RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(
       message, &json, {.add_whitespace = true, .preserve_proto_field_names = true}));
   return json;
+}
+
+absl::StatusOr<Circuit> Circuit::WithWeightsInRows() const {
+  ABSL_ASSIGN_OR_RETURN(v1::Circuit message, client::Parsed(*definition_));
+  uint32_t count = message.weight_shape().empty() ? 0 : 1;
+  for (const uint32_t size : message.weight_shape()) count *= size;
+  for (v1::Node& node : *message.mutable_nodes()) {
+    if (node.function() == "input") node.set_index(count + node.index());
+    if (node.function() == "weight") node.set_function("input");
+  }
+  message.set_inputs(count + message.inputs());
+  if (message.has_amplitude_start()) {
+    message.set_version(client::kStartVersion);
+    message.mutable_amplitude_start()->set_first_column(count +
+                                                        message.amplitude_start().first_column());
+  }
+  message.clear_weight_shape();
+  message.clear_weight_arrays();
+  message.clear_input_shape();
+  return Circuit(std::make_shared<const client::Definition>(message));
 }
 
 int Circuit::qubits() const { return definition_->qubits; }

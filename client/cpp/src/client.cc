@@ -68,21 +68,6 @@ absl::StatusOr<Stream> Client::OpenStream(const Encoding& encoding,
   return Stream(std::move(state));
 }
 
-absl::StatusOr<Array> Client::Expect(const Rows& rows, const Encoding& encoding,
-                                     std::vector<Observable> observables,
-                                     StreamOptions options) const {
-  if (observables.empty())
-    return absl::InvalidArgumentError("there must be at least one observable");
-  options.observables = std::move(observables);
-  return Encode(rows, encoding, options);
-}
-
-absl::StatusOr<Array> Client::Probabilities(const Rows& rows, const Encoding& encoding,
-                                            std::vector<uint32_t> of, StreamOptions options) const {
-  options.probabilities_of = std::move(of);
-  return Encode(rows, encoding, options);
-}
-
 absl::StatusOr<GramStream> Client::OpenGram(const Encoding& encoding,
                                             const GramOptions& options) const {
   ABSL_ASSIGN_OR_RETURN(auto call, client::GramCall::Open(session_, encoding, options, false));

@@ -1,6 +1,9 @@
 #include "client/cpp/src/headers.h"
 
+#include <random>
+
 #include "absl/strings/str_cat.h"
+#include "client/cpp/src/session.h"
 
 namespace ketstream::client {
 namespace {
@@ -77,13 +80,34 @@ absl::StatusOr<Operation> Operation::Of(const Encoding& encoding, const StreamOp
     if (std::ssize(*of) > qubits)
       return absl::InvalidArgumentError(
           absl::StrCat("it measures ", of->size(), " of only ", qubits, " qubits"));
-    header.set_role(v1::ROLE_PROBABILITIES);
+    operation.As(v1::ROLE_PROBABILITIES, "probabilities");
     header.mutable_measured_qubits()->Assign(of->begin(), of->end());
     if (!of->empty()) operation.result_columns = size_t{1} << of->size();
   } else {
     operation.result_type = options.output_type;
   }
   return operation;
+}
+
+absl::Status Operation::SetShots(const Shots& shots) {
+  // The client sizes the samples, so it can't leave this to the server.
+  constexpr uint64_t kMaxShots = 100'000'000;
+  if (shots.count < 1 || shots.count > kMaxShots) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("there must be 1 to ", kMaxShots, " shots, not ", shots.count));
+  }
+  header.set_shots(shots.count);
+  std::random_device source;
+  header.set_seed(shots.seed ? *shots.seed : std::uniform_int_distribution<uint64_t>()(source));
+  return absl::OkStatus();
+}
+
+size_t RowsPerBatch(const BatchLimits& limits, uint64_t row_bytes, uint64_t host_bytes) {
+  // Half leaves room for the server's rounding and scratch memory.
+  const uint64_t room = std::min(limits.bytes / 2, uint64_t{256} << 20U);
+  const uint64_t count = std::min(
+      {(uint64_t{16} << 20U) / std::max<uint64_t>(host_bytes, 1), room / row_bytes, limits.rows});
+  return std::max<uint64_t>(count, 1);
 }
 
 Operation Operation::OfGram(const Encoding& encoding, DataType output_type,

@@ -13,6 +13,8 @@ inline constexpr size_t kChunkBytes = size_t{1} << 20U;
 // A header of more than this has a message to itself, so that only its own size can pass a limit.
 inline constexpr size_t kMaxHeaderBytes = size_t{128} << 10U;
 
+struct BatchLimits;
+
 // What all batches of a stream share.
 struct Operation {
   // The states, the expectations or the probabilities, as the options say.
@@ -20,6 +22,14 @@ struct Operation {
   // Symmetric matrices, or those against the `reference`.
   static Operation OfGram(const Encoding& encoding, DataType output_type,
                           std::optional<Array> reference);
+
+  // Gives the operation another role, which the server lists as `listed_as`.
+  Operation& As(v1::Role role, std::string_view listed_as) {
+    header.set_role(role);
+    name = listed_as;
+    return *this;
+  }
+  absl::Status SetShots(const Shots& shots);
 
   bool is_gram() const {
     return header.role() == v1::ROLE_QUERY || header.role() == v1::ROLE_SYMMETRIC;
@@ -35,9 +45,15 @@ struct Operation {
   size_t result_columns = 0;
   DataType result_type = DataType::kComplex128;
   std::optional<Array> reference;
+  // Empty if every server has it.
+  std::string_view name = {};
 };
 
 absl::StatusOr<size_t> CountRows(const Rows& rows);
+
+// Enough that a batch's fixed costs are small, and within the server's limits. Of the `row_bytes`
+// that a row takes in all of its arrays, `host_bytes` are on the host.
+size_t RowsPerBatch(const BatchLimits& limits, uint64_t row_bytes, uint64_t host_bytes);
 
 inline absl::Status Garbled() {
   return absl::InternalError("the server's replies don't match the batches");

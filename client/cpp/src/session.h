@@ -74,7 +74,10 @@ class Session {
   using WorkspaceKey = std::pair<std::optional<int>, std::string>;
 
   static absl::Status StatusIn(const absl::Status& status) { return status; }
-  static absl::Status StatusIn(const absl::StatusOr<Array>& array) { return array.status(); }
+  template <typename Result>
+  static absl::Status StatusIn(const absl::StatusOr<Result>& array) {
+    return array.status();
+  }
 
   // Sees closed links to their end even if the client makes no further call.
   void ReapUntilEnd();

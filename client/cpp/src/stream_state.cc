@@ -39,11 +39,13 @@ size_t FingerprintOf(const Array& rows) {
   return hash;
 }
 
-void SetRows(const Array& rows, size_t first_row, v1::Batch& header) {
+Layout LayoutOf(const Array& array) { return {array.rows(), array.columns(), array.type()}; }
+
+void SetRows(const Layout& rows, size_t first_row, v1::Batch& header) {
   header.set_first_row(first_row);
-  header.set_rows(rows.rows());
-  header.set_columns(rows.columns());
-  header.set_input_type(static_cast<v1::DataType>(rows.type()));
+  header.set_rows(rows.rows);
+  header.set_columns(rows.columns);
+  header.set_input_type(static_cast<v1::DataType>(rows.type));
 }
 
 void SetPlace(const Array& array, v1::Place* place) {
@@ -58,8 +60,8 @@ absl::StatusOr<std::unique_ptr<StreamState>> StreamState::Open(std::shared_ptr<S
                                                                Operation operation,
                                                                const StreamOptions& options,
                                                                absl::Time deadline) {
-  if (options.probabilities_of) {
-    ABSL_RETURN_IF_ERROR(session->Require("probabilities", deadline));
+  if (!operation.name.empty()) {
+    ABSL_RETURN_IF_ERROR(session->Require(operation.name, deadline));
   }
   if (options.prefetch < 1) return absl::InvalidArgumentError("prefetch must be 1 or more");
   if (options.gpu && !options.device.empty()) {
@@ -156,13 +158,13 @@ absl::StatusOr<Array> StreamState::CopyOf(const Rows& rows) {
 }
 
 absl::StatusOr<Array> StreamState::Download(const Array& rows) {
-  ABSL_ASSIGN_OR_RETURN(auto copy, Borrow({rows.rows(), rows.columns(), rows.type()}, false));
+  ABSL_ASSIGN_OR_RETURN(auto copy, Borrow(LayoutOf(rows), false));
   ABSL_RETURN_IF_ERROR(workspace_->gpu()->Copy(copy.data(), rows.data(), rows.bytes(), nullptr));
   return copy;
 }
 
 absl::StatusOr<Array> StreamState::Upload(const Array& states, const Array& into) {
-  const Layout layout = {states.rows(), states.columns(), states.type()};
+  const Layout layout = LayoutOf(states);
   ABSL_ASSIGN_OR_RETURN(auto copy, into.on_gpu() ? into : Borrow(layout, true));
   ABSL_RETURN_IF_ERROR(
       WorkspaceOf(copy)->gpu()->Copy(copy.data(), states.data(), copy.bytes(), nullptr));
@@ -212,7 +214,8 @@ absl::Status StreamState::Dispatch(InFlight& entry, const Array& rows, size_t tu
   batch->take_tile = entry.part.take_tile;
   batch->input = rows;
   batch->last = entry.part.last;
-  batch->output_layout = operation_.ResultOf(rows.rows());
+  batch->output_layout =
+      entry.part.packed ? entry.part.packed->output : operation_.ResultOf(rows.rows());
   ABSL_ASSIGN_OR_RETURN(auto output_bytes,
                         (operation_.is_gram() ? Layout() : batch->output_layout).Bytes());
   const absl::Status placed = away_.ok() ? Place(entry, *batch) : away_;
@@ -255,7 +258,8 @@ absl::Status StreamState::Place(const InFlight& entry, Pending& batch) {
   }
   v1::Batch& header = batch.header = operation_.header;
   header.set_id(entry.id);
-  SetRows(input, entry.part.first_row, header);
+  SetRows(entry.part.packed ? entry.part.packed->rows : LayoutOf(input), entry.part.first_row,
+          header);
   if (WorkspaceOf(input) != nullptr) SetPlace(input, header.mutable_input());
   if (WorkspaceOf(batch.output) != nullptr) SetPlace(batch.output, header.mutable_output());
   return absl::OkStatus();
@@ -269,7 +273,7 @@ void StreamState::SendReference(const std::shared_ptr<Link>& link, const Pending
     reference_->header.set_role(v1::ROLE_REFERENCE);
     reference_->circuit = query.circuit;
     reference_->input = *operation_.reference;
-    SetRows(reference_->input, 0, reference_->header);
+    SetRows(LayoutOf(reference_->input), 0, reference_->header);
     link->Send(reference_);
   }
   reference_link_ = query.last ? nullptr : link;

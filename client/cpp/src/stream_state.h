@@ -20,6 +20,13 @@ class StreamState {
     bool last = false;
     // For a Gram matrix, what to call with each tile. See Pending::take_tile.
     std::function<bool(GramTile tile)> take_tile;
+    // Set if the batch's input and output each pack several arrays: the rows', and all of the
+    // output.
+    struct Packed {
+      Layout rows;
+      Layout output;
+    };
+    std::optional<Packed> packed;
   };
 
   // No call to the server goes beyond `deadline`. A server that is away is no error yet.

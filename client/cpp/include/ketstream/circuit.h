@@ -98,6 +98,9 @@ class Circuit {
   static absl::StatusOr<Circuit> FromJson(std::string_view json);
   absl::StatusOr<std::string> ToJson() const;
 
+  // The same gates for rows that each have their own weights, in front of their real values.
+  absl::StatusOr<Circuit> WithWeightsInRows() const;
+
   int qubits() const;
   uint32_t inputs() const;
 

@@ -35,7 +35,8 @@ struct Encoding {
   std::vector<double> weights = {};
 };
 
-// Such as {"XZ", {0, 3}, 0.5}, for 0.5 X0 Z3.
+// Such as {"XZ", {0, 3}, 0.5}, for 0.5 X0 Z3. The letters 0 and 1 are the projectors on those
+// values.
 struct PauliTerm {
   std::string paulis;
   std::vector<uint32_t> qubits;
@@ -44,6 +45,19 @@ struct PauliTerm {
 
 // The sum of its terms.
 using Observable = std::vector<PauliTerm>;
+
+struct Shots {
+  // For each row.
+  uint64_t count = 0;
+  // A row's outcomes depend only on its state, its number and this. By default it is new each time.
+  std::optional<uint64_t> seed = {};
+};
+
+// Derivatives by the rows' values, in the rows' type, and by the weights, in double precision.
+struct Derivatives {
+  Array rows;
+  Array weights;
+};
 
 // Files may be renewed while the client runs. A Unix socket never has TLS.
 struct Credentials {
@@ -202,6 +216,30 @@ class Client {
   absl::StatusOr<Array> Probabilities(const Rows& rows, const Encoding& encoding,
                                       std::vector<uint32_t> of = {},
                                       StreamOptions options = {}) const;
+
+  // As Expect, for the observables' variances.
+  absl::StatusOr<Array> Variance(const Rows& rows, const Encoding& encoding,
+                                 std::vector<Observable> observables,
+                                 StreamOptions options = {}) const;
+
+  // As Expect, but estimated from shots in each basis that the terms need.
+  absl::StatusOr<Array> Estimate(const Rows& rows, const Encoding& encoding,
+                                 std::vector<Observable> observables, const Shots& shots,
+                                 StreamOptions options = {}) const;
+
+  // Each row's outcomes of measuring some qubits, as int64_t indices into its Probabilities.
+  absl::StatusOr<Array> Sample(const Rows& rows, const Encoding& encoding, const Shots& shots,
+                               std::vector<uint32_t> of = {}, StreamOptions options = {}) const;
+
+  // A loss's gradient, from `cotangents`: its gradient for the result of Encode with these options,
+  // in that result's shape and type. `weights` has one row. All arrays are on the host.
+  absl::StatusOr<Derivatives> Gradient(const Rows& rows, const Encoding& encoding,
+                                       const Rows& cotangents, const StreamOptions& options) const;
+
+  // Each row's derivatives of the expectations or probabilities that the options ask for. A row of
+  // either array has the first output's derivatives, then the second's, and so on.
+  absl::StatusOr<Derivatives> Jacobian(const Rows& rows, const Encoding& encoding,
+                                       const StreamOptions& options) const;
 
   absl::StatusOr<GramStream> OpenGram(const Encoding& encoding,
                                       const GramOptions& options = {}) const;
