@@ -9,11 +9,24 @@ from collections.abc import Sequence
 
 from ketstream import __version__
 from ketstream._client import Client
-from ketstream._command import encode, expect, explain, gram, info, probabilities, serve
+from ketstream._command import (
+    encode,
+    expect,
+    explain,
+    gradient,
+    gram,
+    info,
+    jacobian,
+    probabilities,
+    sample,
+    serve,
+    variance,
+)
 from ketstream._command.report import say
 from ketstream._errors import Error
 from ketstream._settings import DEFAULT_ADDRESS, default_address
 
+_COMMANDS = encode, expect, variance, probabilities, sample, gradient, jacobian, gram, explain, info
 _FILES = {
     "ca_file": "use TLS, and trust these authorities",
     "cert_file": "this client's certificate",
@@ -27,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="print the package's version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     commands.add_parser("serve", help=serve.__doc__)
-    for module in (encode, expect, probabilities, gram, explain, info):
+    for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)

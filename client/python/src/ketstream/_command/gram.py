@@ -20,7 +20,7 @@ from ketstream._types import Array
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_arguments(parser, ".npy", reals=True)
+    shared.add_arguments(parser, ".npy", reals=True, needs_rows=True)
     parser.add_argument(
         "--against",
         metavar="FILE",

@@ -11,15 +11,9 @@ from ketstream._operations.template import MAX_QUBITS, state_type
 from ketstream._types import Array
 
 
-def qubit_list(text: str) -> list[int]:
-    return [int(each) for each in text.split(",")]
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_arguments(parser, ".npy or .csv", reals=True)
-    parser.add_argument(
-        "--of", type=qubit_list, action="extend", metavar="A,B", help="the qubits; by default all"
-    )
+    shared.add_qubits(parser)
 
 
 def run(client: Client, arguments: argparse.Namespace) -> None:

@@ -47,8 +47,14 @@ def _delimiter(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
 
 
-def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = False) -> None:
-    parser.add_argument("input", help="a file, a folder of Parquet parts, or an s3:// or gs:// URI")
+def add_arguments(
+    parser: argparse.ArgumentParser, outputs: str, reals: bool = False, needs_rows: bool = False
+) -> None:
+    rows = "a file, a folder of Parquet parts, or an s3:// or gs:// URI"
+    if needs_rows:
+        parser.add_argument("input", help=rows)
+    else:
+        parser.add_argument("input", nargs="?", help=f"{rows}; a circuit with no inputs needs none")
     parser.add_argument("-o", "--output", required=True, help=f"a {outputs} file")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only errors and warnings")
 
@@ -76,6 +82,29 @@ def add_arguments(parser: argparse.ArgumentParser, outputs: str, reals: bool = F
 
     _add_file_options(parser, "--")
     _add_file_options(parser, _WEIGHTS)
+
+
+def add_observables(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--observables",
+        type=lambda text: [each.strip() for each in text.split(",")],
+        action="extend",
+        metavar="A,B",
+        help='such as "Z0, X1 Y2 - 0.5 Z3"; by default Z on each qubit',
+    )
+
+
+def qubit_list(text: str) -> list[int]:
+    return [int(each) for each in text.split(",")]
+
+
+def add_qubits(parser: argparse.ArgumentParser, help: str = "the qubits; by default all") -> None:
+    parser.add_argument("--of", type=qubit_list, action="extend", metavar="A,B", help=help)
+
+
+def add_shots(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--shots", type=int, required=required, help="how many for each row")
+    parser.add_argument("--seed", type=int, help="by default a new one, which the last line gives")
 
 
 def _add_file_options(parser: argparse.ArgumentParser, prefix: str) -> None:
@@ -141,7 +170,7 @@ def encoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def inputs_of(arguments: argparse.Namespace) -> list[str]:
     """The files that the output must not replace."""
-    names = ["input", "against", "circuit", "weights"]
+    names = ["input", "against", "cotangents", "circuit", "weights"]
     return [path for name in names if (path := getattr(arguments, name, None))]
 
 
