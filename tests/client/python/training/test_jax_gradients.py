@@ -84,19 +84,6 @@ def test_single_precision(expect):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), results, expected)
 
 
-def test_other_derivatives_are_errors(expect):
-    def loss(w):
-        return expect(X, w).sum() + (w**3).sum()
-
-    with pytest.raises(ketstream.Error, match="first derivatives only"):
-        jax.grad(lambda w: jax.grad(loss)(w).sum())(W)
-    with pytest.raises(ketstream.Error, match="first derivatives only"):
-        jax.hessian(loss)(W)
-    for derivative in [jax.jacfwd(loss), jax.jit(lambda w: jax.jvp(loss, [w], [w]))]:
-        with pytest.raises(ketstream.Error, match="reverse mode only"):
-            derivative(W)
-
-
 def test_bad_weights_are_refused_while_tracing(expect):
     with pytest.raises(ketstream.InvalidInput, match=r"not an array of shape \(3, 2, 1\)"):
         jax.jit(expect)(X, W.T)
@@ -271,19 +258,6 @@ def test_tables_are_matched_by_name(client):
     np.testing.assert_allclose(matrix, client.gram(X, "angle"), atol=1e-14)
 
 
-def test_traced_coefficients_and_options_are_refused(client):
-    for loss in [
-        lambda c: kj.expect(client, X, "angle", observables=[{"Z0": c}]).sum(),
-        lambda c: kj.gram(client, X, "qiskit-z", alpha=c).sum(),
-    ]:
-        with pytest.raises(ketstream.InvalidInput, match="rows and the weights"):
-            jax.grad(loss)(0.7)
-
-
-def test_other_derivatives_of_a_matrix_are_errors(client):
-    def loss(w):
-        return kj.gram(client, X, CIRCUIT, weights=w).sum()
-
-    for derivative in [jax.jacfwd(loss), jax.hessian(loss), jax.jacrev(jax.grad(loss))]:
-        with pytest.raises(ketstream.Error, match="first derivatives only"):
-            derivative(W)
+def test_traced_options_are_refused(client):
+    with pytest.raises(ketstream.InvalidInput, match="rows and the weights"):
+        jax.grad(lambda c: kj.gram(client, X, "qiskit-z", alpha=c).sum())(0.7)

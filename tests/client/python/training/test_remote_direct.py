@@ -11,7 +11,7 @@ import pytest
 import ketstream
 from ketstream._deadline import Deadline
 from ketstream._pipeline.direct import Signature
-from ketstream._training import Function, gradient_of
+from ketstream._training.function import Function, gradient_of
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers, weights_for
 from tests.support.wire import eventually

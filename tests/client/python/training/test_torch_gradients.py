@@ -105,14 +105,6 @@ def test_layer_is_an_ordinary_module(route):
     assert model(x[:0]).shape == (0, 2, 3)
 
 
-def test_second_derivative_is_an_error(client):
-    x, w = leaves("cpu", (2, 3), CIRCUIT.weight_shape)
-    loss = kt.expect(client, x, CIRCUIT, observables="Z0", weights=w).sum() + (w**3).sum()
-    (first,) = torch.autograd.grad(loss, w, create_graph=True)
-    with pytest.raises(ketstream.Error, match="first derivatives only"):
-        first.sum().backward()
-
-
 def test_backward_may_reach_another_server_and_take_several_batches(device, tmp_path):
     address = f"unix:{tmp_path}/socket"
     (x,), w = leaves("cpu" if device == "cpu" else "cuda", (9, 3)), weights_for(CIRCUIT)

@@ -70,7 +70,8 @@ def test_compiled_training_step(client, method):
 
 def with_tangent(function, x):
     with forward_ad.dual_level():
-        return function(forward_ad.make_dual(x, torch.ones_like(x)))
+        result = function(forward_ad.make_dual(x, torch.ones_like(x)))
+        return forward_ad.unpack_dual(result[0] if isinstance(result, tuple) else result).tangent
 
 
 def make_fx(model, **options):
@@ -85,48 +86,69 @@ def backward_with(model, cotangents_for, **options):
     return cotangents_for(lambda g: torch.autograd.grad(y, x, g, **options), torch.ones_like(y))
 
 
-REFUSED = {
-    "vmap": (lambda m: torch.vmap(m)(OTHER), "torch.vmap"),
-    "func.grad": (lambda m: torch.func.grad(lambda x: m(x).sum())(X), "torch.func"),
-    "func.jvp": (lambda m: torch.func.jvp(m, (X,), (X,)), "torch.func"),
+def jacobian_of(model):
+    return torch.autograd.functional.jacobian(model, X)
+
+
+def gradient_of(model, x=X):
+    return torch.autograd.functional.jacobian(lambda x: model(x).sum(), x)
+
+
+def by_differences(function):
+    return (function(X + 1e-6) - function(X - 1e-6)) / 2e-6
+
+
+# Each transform, and the same from plain calls and first derivatives in reverse mode.
+FORWARD = {
+    "vmap": (lambda m: torch.vmap(m)(OTHER), lambda m: torch.stack([m(each) for each in OTHER])),
+    "func.grad": (lambda m: torch.func.grad(lambda x: m(x).sum())(X), gradient_of),
+    "func.jvp": (lambda m: torch.func.jvp(m, (X,), (torch.ones_like(X),))[1], by_differences),
+    "forward mode": (lambda m: with_tangent(m, X), by_differences),
+    "forward mode in no_grad": (lambda m: with_tangent(torch.no_grad()(m), X), by_differences),
+}
+BACKWARD = {
     "vmap of backward": (
-        lambda m: backward_with(m, lambda f, g: torch.vmap(f)(g[None])),
-        "torch.vmap",
+        lambda m: backward_with(m, lambda f, g: torch.vmap(f)(g[None]))[0][0],
+        gradient_of,
     ),
-    "vectorize": (lambda m: torch.autograd.functional.jacobian(m, X, vectorize=True), "vectorize"),
-    "symbolic_trace": (torch.fx.symbolic_trace, "torch.fx"),
-    "forward mode": (lambda m: with_tangent(m, X), "reverse mode only"),
-    "forward mode in no_grad": (lambda m: with_tangent(torch.no_grad()(m), X), "reverse mode only"),
-    "forward over reverse": (lambda m: backward_with(m, with_tangent), "reverse mode only"),
+    "vectorize": (lambda m: torch.autograd.functional.jacobian(m, X, vectorize=True), jacobian_of),
+    "forward over reverse": (lambda m: backward_with(m, with_tangent), gradient_of),
     "hessian": (
-        lambda m: torch.autograd.functional.hessian(lambda x: m(x).sum() + (x**3).sum(), X),
-        "this is a second one",
+        lambda m: torch.autograd.functional.hessian(lambda x: m(x).sum(), X).sum((2, 3)),
+        lambda m: by_differences(lambda x: gradient_of(m, x)),
     ),
 }
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_refused_by_name(client, method, name):
-    transform, words = REFUSED[name]
-    with pytest.raises(ketstream.InvalidInput, match=words):
-        transform(Model(client, method, False))
+@pytest.mark.parametrize("name", FORWARD | BACKWARD)
+def test_transforms_equal_plain_calls(client, method, name):
+    (transform, plain), model = (FORWARD | BACKWARD)[name], Model(client, method, False)
+    torch.testing.assert_close(transform(model), plain(model), atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("name", [name for name in REFUSED if name != "symbolic_trace"])
-def test_exported_program_refuses_the_same(client, method, name):
-    transform, words = REFUSED[name]
-    program = make_fx(Model(client, method, False), pre_dispatch=True)
-    with pytest.raises(ketstream.InvalidInput, match=words):
-        transform(program)
+def test_symbolic_trace_is_refused(client, method):
+    with pytest.raises(ketstream.InvalidInput, match=r"torch\.fx"):
+        torch.fx.symbolic_trace(Model(client, method, False))
+
+
+@pytest.mark.parametrize("name", FORWARD | BACKWARD)
+def test_recorded_graph_has_any_backward_call_and_refuses_the_rest(client, method, name):
+    (transform, plain), model = (FORWARD | BACKWARD)[name], Model(client, method, False)
+    program = make_fx(model, pre_dispatch=True)
+    if name in BACKWARD:
+        torch.testing.assert_close(transform(program), plain(model), atol=1e-6, rtol=0)
+    else:
+        with pytest.raises(ketstream.InvalidInput, match="once it is in a recorded graph"):
+            transform(program)
 
 
 # Under torch.func.grad the compiler itself fails at a graph break, with an error of its own.
 @pytest.mark.parametrize("name", ["vmap", "func.jvp", "forward mode"])
-def test_transform_inside_a_compiled_function_is_refused_too(client, name):
-    (transform, words), model = REFUSED[name], Model(client, "expect", False)
+def test_transform_inside_a_compiled_function(client, name):
+    (transform, plain), model = FORWARD[name], Model(client, "expect", False)
     torch.compiler.reset()
-    with pytest.raises(ketstream.InvalidInput, match=words):
-        torch.compile(transform, backend="eager")(model)
+    found = torch.compile(transform, backend="eager")(model)
+    torch.testing.assert_close(found, plain(model), atol=1e-6, rtol=0)
     torch.compiler.reset()
 
 
@@ -151,10 +173,20 @@ def test_clients_own_methods_are_never_frozen(client):
             transform()
 
 
-def test_coefficients_and_options_are_never_frozen(client):
+def test_traced_coefficient_stays_variable(client):
+    def function(c):
+        return kt.expect(client, X, "angle", observables=[{"Z0": c}])
+
+    factor = torch.tensor(0.7, dtype=torch.float64)
+    for other in [torch.jit.trace(function, factor), torch.compile(function, backend="eager")]:
+        torch.testing.assert_close(other(2 * factor), function(1.4))
+    torch.testing.assert_close(with_tangent(function, factor), function(1))
+    torch.testing.assert_close(torch.vmap(function)(factor[None])[0], function(0.7))
+
+
+def test_options_are_never_frozen(client):
     factor = torch.tensor(0.7, dtype=torch.float64)
     for function in [
-        lambda c: kt.expect(client, X, "angle", observables=[{"Z0": c}]),
         lambda c: kt.gram(client, X, "qiskit-z", alpha=c),
         lambda c: kt.encode(client, X, "amplitude", 2, pad_with=c),
     ]:

@@ -1,6 +1,7 @@
 """Circuits that are made from another, and take more of their numbers from the row."""
 
 import functools
+from collections.abc import Sequence
 
 from ketstream._circuits.circuit import Circuit
 from ketstream.v1 import encoder_pb2 as pb
@@ -35,3 +36,26 @@ def with_weights_in_rows(circuit: Circuit, in_pairs: bool) -> Circuit:
     derived = Circuit(message)
     derived._weights_in_row = count, in_pairs
     return derived
+
+
+def with_angles_in_rows(
+    circuit: Circuit, varying: Sequence[int], start_values: int, in_pairs: bool
+) -> Circuit:
+    """The same gates for rows that hold the angles themselves:
+
+        | the angle of each gate in `varying` | `start_values` for an amplitude start |
+
+    The other gates' angles must be constant. The start is normalised, and padded with 0.
+    """
+    message = bare_message(circuit)
+    for node in message.nodes:
+        if node.function in ("input", "weight"):
+            node.CopyFrom(pb.Node(function="constant"))
+    for column, number in enumerate(varying):
+        message.gates[number].angle = len(message.nodes)
+        message.nodes.add(function="input", index=column)
+    message.inputs = max(len(varying) + start_values, 1)
+    if start_values:
+        start = pb.AmplitudeStart(first_column=len(varying), in_pairs=in_pairs)
+        message.amplitude_start.CopyFrom(start)
+    return Circuit(message)

@@ -5,6 +5,7 @@ Ketstream reads from an argument, and never the argument's identity. It has each
 since `reps=2.0` is an error although 2.0 == 2.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
@@ -29,6 +30,13 @@ class NoKey(Exception):
     """Only reading the argument in full tells what it means, as with a tensor or a subclass."""
 
 
+class Keyed(ABC):
+    """An argument of the package's own, which knows its key."""
+
+    @abstractmethod
+    def key(self) -> Hashable: ...
+
+
 def key_of(value: Any) -> Hashable:
     kind: Any = type(value)
     if kind is tuple or kind is list:
@@ -46,6 +54,8 @@ def key_of(value: Any) -> Hashable:
     if is_a(value, "qiskit.quantum_info", "SparsePauliOp"):
         paulis = value.paulis
         return kind, *map(key_of, (paulis.x, paulis.z, paulis.phase, value.coeffs))
+    if isinstance(value, Keyed):
+        return kind, value.key()
     if is_a(value, "torch", "dtype"):
         return kind, value
     raise NoKey

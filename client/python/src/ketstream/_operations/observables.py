@@ -13,7 +13,7 @@ import numpy as np
 from ketstream._errors import prefixed
 from ketstream._inputs.frameworks import is_a
 from ketstream._operations import matrices
-from ketstream._operations.keys import NoKey, key_of
+from ketstream._operations.keys import Keyed, NoKey, key_of
 from ketstream._operations.pennylane_observables import terms_of_operator
 from ketstream._operations.terms import (
     MAX_FACTORS,
@@ -43,7 +43,7 @@ _TERM = re.compile(
 )
 
 
-class Observables:
+class Observables(Keyed):
     """A list of observables that has been read. It may stand for that list in a later call."""
 
     def __init__(self, serialized: bytes, size: int, values: Array | None, is_plain: bool) -> None:
@@ -55,9 +55,22 @@ class Observables:
         # Whether all terms are Pauli strings, which every server takes.
         self.is_plain = is_plain
 
+    def key(self) -> Hashable:
+        return self.serialized, self.matrix_digest
+
     @functools.cached_property
     def matrix_digest(self) -> bytes:
         return b"" if self.matrices is None else hashlib.sha256(self.matrices.data).digest()
+
+
+class SumOf(Keyed):
+    """One observable that is the sum of others, of any kinds."""
+
+    def __init__(self, parts: Iterable[object]) -> None:
+        self.parts = tuple(parts)
+
+    def key(self) -> Hashable:
+        return key_of(self.parts)
 
 
 def on_each_qubit(paulis: str, qubits: int) -> tuple[str, ...]:
@@ -139,6 +152,8 @@ def _terms_of(given: Any, reading: Reading) -> Iterable[Term]:
         return matrices.terms_of_matrix(given, (), reading)
     if isinstance(given, Mapping):
         return _from_dict(given)
+    if isinstance(given, SumOf):
+        return itertools.chain.from_iterable(_terms_of(each, reading) for each in given.parts)
     raise invalid(
         "it must be text such as 'X0 Z1', a dict of those and their coefficients, a matrix, or an "
         f"operator of Qiskit or PennyLane, not {type(given).__name__}"

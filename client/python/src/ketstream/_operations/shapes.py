@@ -28,6 +28,16 @@ def table_shape(encoding: object, shape: Shape) -> tuple[Shape, int]:
     return shape[:-1], shape[-1]
 
 
+def check_width(encoding: object, columns: int) -> None:
+    """For rows that are reshaped or joined before an engine can check them."""
+    if isinstance(encoding, Circuit) and columns != encoding.inputs:
+        values = "value" if encoding.inputs == 1 else "values"
+        raise bad_rows(
+            f"circuit on {encoding.qubits} qubits takes {encoding.inputs} {values} a row, "
+            f"not {columns}"
+        )
+
+
 def check_needs_no_rows(encoding: object) -> None:
     if not isinstance(encoding, Circuit) or encoding._reads_rows:
         raise bad_rows("the rows are None, which is only for a circuit that has no inputs")

@@ -18,7 +18,7 @@ from ketstream._circuits.circuit import Circuit
 from ketstream._circuits.derived import with_weights_in_rows
 from ketstream._errors import Error, InvalidInput, bad_rows, prefixed
 from ketstream._inputs.frameworks import unwrap
-from ketstream._operations.shapes import Shape
+from ketstream._operations.shapes import Shape, check_width
 from ketstream._types import Array
 
 
@@ -119,11 +119,7 @@ def host_weights(circuit: Circuit, given: object) -> Array:
 
 def joined_rows(xp: Any, circuit: Circuit, rows: Any, weights: Any, is_complex: bool) -> Any:
     """Rows for `with_weights_in_rows`, from (leading..., values) and (sets..., weights)."""
-    if rows.shape[-1] != circuit.inputs:
-        raise bad_rows(
-            f"circuit on {circuit.qubits} qubits takes {circuit.inputs} values a row, "
-            f"not {rows.shape[-1]}"
-        )
+    check_width(circuit, rows.shape[-1])
     if is_complex:
         if not circuit._takes_complex:
             raise bad_rows(f"circuit takes real values, not {rows.dtype}")

@@ -1,18 +1,26 @@
 """A call as a function of rows and weights, for the frameworks that differentiate it."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
 from ketstream._circuits.circuit import Circuit
+from ketstream._circuits.encodings import circuit_of
 from ketstream._client import Client
 from ketstream._deadline import Deadline, check_seconds
-from ketstream._errors import Error, InvalidInput
+from ketstream._errors import InvalidInput
 from ketstream._inputs.rows import as_rows
 from ketstream._operations import operation
-from ketstream._operations.catalogue import Encoding, fewest_qubits, qubits_from_width
+from ketstream._operations.catalogue import (
+    OPTIONS,
+    Encoding,
+    Options,
+    fewest_qubits,
+    qubits_from_width,
+)
 from ketstream._operations.template import (
     MAX_QUBITS,
     MAX_WIDE_QUBITS,
@@ -25,21 +33,11 @@ from ketstream._operations.template import (
 from ketstream._operations.weights import naming_weights
 from ketstream._pipeline.placement import check_engine
 from ketstream._pipeline.transport import Result
+from ketstream._training.shift_rule import Expansion, expansion_of
+from ketstream.v1 import encoder_pb2 as pb
 
-Method = Literal["encode", "expect", "probabilities", "gram"]
-
-
-def second_derivative() -> Error:
-    return InvalidInput(
-        "Ketstream gives first derivatives only, and this is a second one", cause="no_derivative"
-    )
-
-
-def forward_mode(remedy: str) -> Error:
-    return InvalidInput(
-        f"Ketstream gives first derivatives only, and in reverse mode only: use {remedy}",
-        cause="no_derivative",
-    )
+# "moments" is the method behind variances, whose result is that of the operation `moments`.
+Method = Literal["encode", "expect", "moments", "probabilities", "gram"]
 
 
 def gradient_of(template: Template, weights: int, of_rows: bool) -> Template:
@@ -68,13 +66,13 @@ class Function:
         if not isinstance(client, Client):
             raise InvalidInput(f"the first argument must be a Client, not {type(client).__name__}")
         own = dict(options)
-        self.client, self.encoding = client, encoding
+        self.client, self.method, self.encoding = client, method, encoding
         self._engine, self._timeout = own.pop("engine", ""), own.pop("timeout", None)
         check_engine(self._engine)
         check_seconds("timeout", self._timeout)
         is_gram = method == "gram"
         self._outlets = {name: own.pop(name, None) for name in ("out", "progress") if is_gram}
-        observables = own.pop("observables") if method == "expect" else ()
+        observables = own.pop("observables") if method in ("expect", "moments") else ()
         self.unweighted = _template(method, encoding, qubits, columns, dtype, observables, **own)
         self._gram_options = copy.deepcopy(own) if is_gram and own else {}
 
@@ -88,6 +86,29 @@ class Function:
         """What it computes, as a key."""
         read = self.unweighted.observables
         return self.encoding, self.unweighted.header, read and read.matrix_digest
+
+    def plain_options(self, of_encoding: bool = True) -> dict[str, Any]:
+        """The options as they were read, without `out` and `progress`."""
+        options: dict[str, Any] = {"engine": self._engine, "timeout": self._timeout}
+        if read := self.unweighted.observables:
+            options["observables"] = [read]
+        if self.method == "probabilities":
+            header = pb.Batch.FromString(self.unweighted.header)
+            options["of"] = list(header.measured_qubits) or None
+        return options | _options_in(self.unweighted._encoding) if of_encoding else options
+
+    def of_circuit(self, circuit: Circuit) -> "Function":
+        """The same call with another circuit. That of `gram` gives states."""
+        method = "encode" if self.method == "gram" else self.method
+        dtype, options = self.unweighted.state_type, self.plain_options(of_encoding=False)
+        return Function(self.client, method, circuit, None, circuit.inputs, dtype, options)
+
+    def expansion(self, columns: int, is_complex: bool) -> Expansion:
+        """For the shift rule, on rows of this length and kind."""
+        circuit = self.encoding
+        if not isinstance(circuit, Circuit):
+            circuit = _circuit_in(self.unweighted._encoding, columns)
+        return expansion_of(circuit, is_complex, 1 if self.method in ("encode", "gram") else 2)
 
     def deadline(self) -> Deadline:
         """For a call that starts now."""
@@ -164,6 +185,27 @@ class Function:
         return gpu if host.shares_gpu(gpu, self._engine, deadline) else None
 
 
+def _options_in(header: bytes) -> dict[str, Any]:
+    """The options of a built-in encoding, as Python's own numbers, text and lists."""
+    options = {}
+    for field, value in pb.Batch.FromString(header).encoding.ListFields():
+        if isinstance(value, pb.Complex):
+            value = complex(value.real, value.imag)
+        elif isinstance(value, pb.Entanglement):
+            pairs = [[pair.first, pair.second] for pair in value.pairs]
+            value = value.name if value.HasField("name") else pairs
+        if field.name in Options.__annotations__:
+            options[field.name] = value
+    return options
+
+
+@functools.lru_cache(maxsize=16)
+def _circuit_in(header: bytes, columns: int) -> Circuit:
+    encoding = pb.Batch.FromString(header).encoding
+    options = OPTIONS.get(encoding.name, {}) | _options_in(header)
+    return circuit_of(encoding.name, encoding.qubits, columns, options)
+
+
 def _template(
     method: Method,
     encoding: Encoding,
@@ -174,7 +216,7 @@ def _template(
     /,
     **options: Any,
 ) -> Template:
-    most = MAX_WIDE_QUBITS if method in ("expect", "gram") else MAX_QUBITS
+    most = MAX_WIDE_QUBITS if method in ("expect", "moments", "gram") else MAX_QUBITS
     of = options.pop("of") if method == "probabilities" else None
     if isinstance(encoding, Circuit):
         options = {**options, "weights": WEIGHTS_LATER}
@@ -183,4 +225,6 @@ def _template(
     template = template_for(encoding, qubits, state_type(dtype, method != "encode"), options, most)
     if method == "probabilities":
         return template.probabilities(of)
+    if method == "moments":
+        return template.measuring(observables, operation.moments)
     return template.measuring(observables) if method == "expect" else template

@@ -1,7 +1,7 @@
-"""The client's calls on JAX's arrays, which work under jit, grad and vmap."""
+"""The client's calls on JAX's arrays, which work under all of its transformations."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,16 @@ from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import as_numbers, in_order, is_basis
 from ketstream._operations.catalogue import Encoding
 from ketstream._operations.observables import as_list
-from ketstream._operations.shapes import table_shape
+from ketstream._operations.shapes import check_needs_no_rows, check_width, table_shape
 from ketstream._operations.template import state_type
-from ketstream._operations.weights import check_weight_shape
-from ketstream._training import Function, Method
+from ketstream._operations.weights import (
+    check_weight_shape,
+    joined_arrays,
+    sets_in,
+    weights_into_rows,
+)
+from ketstream._training.coefficients import Combinations, at_least_zero, variances_from
+from ketstream._training.function import Function, Method
 from ketstream._versions import check_version
 
 with needs_extra("jax", "ketstream.jax"):
@@ -25,9 +31,10 @@ with needs_extra("jax", "ketstream.jax"):
 
     check_version("jax")
 
-    from ketstream.jax import _meshes, _primitives
+    # Importing _batching registers all of the primitives' rules.
+    from ketstream.jax import _batching, _meshes, _primitives  # noqa: F401
 
-__all__ = ["encode", "expect", "gram", "probabilities"]
+__all__ = ["encode", "expect", "gram", "probabilities", "variance"]
 
 
 def _as_array(values: Any, name: str, exact: bool = False) -> Any:
@@ -61,20 +68,33 @@ def _as_array(values: Any, name: str, exact: bool = False) -> Any:
 def _table(rows: Any, encoding: Encoding, name: str = "rows") -> tuple[Any, tuple[int, ...]]:
     """The rows in two dimensions, and the dimensions that counted them."""
     array = _as_array(rows, name, exact=is_basis(encoding))
+    if isinstance(encoding, Circuit) and not encoding._reads_rows and array.shape[-1:] == (0,):
+        array = jnp.zeros((*array.shape[:-1], 1), array.dtype)
     leading, columns = table_shape(encoding, array.shape)
+    check_width(encoding, columns)
     return array.reshape(math.prod(leading), columns), leading
 
 
-def _flat(weights: Any, function: Function) -> Any:
+def _weight_array(weights: Any, encoding: Encoding) -> Any:
     """The weights are checked here, since an error inside a compiled program becomes JAX's own."""
+    if weights is None or not isinstance(encoding, Circuit):
+        return weights
+    if isinstance(weights, Mapping):
+        array = joined_arrays(jnp, encoding, weights, _as_array)
+    else:
+        array = _as_array(weights, "weights")
+    if jnp.iscomplexobj(array):
+        raise bad_rows(f"the weights must be real, not {array.dtype}")
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+
+
+def _flat(weights: Any, function: Function) -> Any:
+    """For one set of weights from `_weight_array`."""
     if weights is None or not isinstance(function.encoding, Circuit):
         function.template(weights)
         return jnp.asarray(np.empty(0, np.float32))
-    array = _as_array(weights, "weights")
-    check_weight_shape(function.encoding, array.shape)
-    if jnp.iscomplexobj(array):
-        raise bad_rows(f"the weights must be real, not {array.dtype}")
-    return (array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)).ravel()
+    check_weight_shape(function.encoding, weights.shape)
+    return weights.ravel()
 
 
 def _function(
@@ -99,11 +119,54 @@ def _rounded(result: Any, table: Any, dtype: Any) -> Any:
     return result.astype(table.dtype) if is_narrow else result
 
 
-def _values(function: Function, table: Any, leading: tuple[int, ...], weights: Any) -> Any:
-    values = _primitives.bind(
-        _primitives.values, table, _flat(weights, function), function=function
-    )
-    return values.reshape(*leading, values.shape[1])
+def _values(
+    client: Client,
+    method: Method,
+    rows: Any,
+    encoding: Encoding,
+    qubits: int | None,
+    weights: Any,
+    dtype: Any,
+    options: dict[str, Any],
+) -> Any:
+    """Any method's result but that of `gram`. "moments" gives the variances."""
+    weights = _weight_array(weights, encoding)
+    if rows is None:
+        check_needs_no_rows(encoding)
+        rows = jnp.zeros(1, float if weights is None else weights.dtype)
+    table, leading = _table(rows, encoding)
+    function = _function(client, method, table, encoding, qubits, dtype, options)
+    own = table
+    if (
+        isinstance(encoding, Circuit)
+        and weights is not None
+        and (sets := sets_in(encoding, weights.shape))
+    ):
+        own = table.reshape(*leading, table.shape[1])
+        flat = weights.reshape(*sets, encoding._weight_count)
+        circuit, joined = weights_into_rows(jnp, encoding, own, flat, jnp.iscomplexobj(table))
+        function, weights = function.of_circuit(circuit), None
+        own, leading = _table(joined, circuit)
+    values = _primitives.bind(_primitives.values, own, _flat(weights, function), function=function)
+    values = values.reshape(*leading, values.shape[1])
+    if method == "moments":
+        values = variances_from(jnp, values, jax.lax.stop_gradient)
+    return values if method == "encode" else _rounded(values, table, dtype)
+
+
+def _measured(
+    method: Method, observables: object, options: dict[str, Any], call: Callable[[Method], Any]
+) -> Any:
+    """`call` reads `options`, which get the observables whose coefficients aren't traced."""
+    options["observables"] = as_list(observables)
+    sums = Combinations(options["observables"], lambda each: isinstance(each, jax.core.Tracer))
+    if not sums.has_variables:
+        return call(method)
+    for_variances = method == "moments"
+    options["observables"] = tuple(sums.measured(for_variances))
+    values = call(method)
+    result = sums.combined(jnp, values, for_variances, lambda each: jnp.asarray(each, values.dtype))
+    return at_least_zero(jnp, result, jax.lax.stop_gradient) if for_variances else result
 
 
 def encode(
@@ -121,9 +184,7 @@ def encode(
     The result is on the rows' device, and has their precision unless `dtype` is given. States
     have at least single precision.
     """
-    table, leading = _table(rows, encoding)
-    function = _function(client, "encode", table, encoding, qubits, dtype, options)
-    return _values(function, table, leading, weights)
+    return _values(client, "encode", rows, encoding, qubits, weights, dtype, options)
 
 
 def expect(
@@ -137,11 +198,33 @@ def expect(
     dtype: Any = None,
     **options: Any,
 ) -> Any:
-    """Client.expect, in the same way as `encode`."""
-    table, leading = _table(rows, encoding)
-    options["observables"] = as_list(observables)
-    function = _function(client, "expect", table, encoding, qubits, dtype, options)
-    return _rounded(_values(function, table, leading, weights), table, dtype)
+    """Client.expect, in the same way as `encode`. Gradients reach the coefficients too."""
+    return _measured(
+        "expect",
+        observables,
+        options,
+        lambda method: _values(client, method, rows, encoding, qubits, weights, dtype, options),
+    )
+
+
+def variance(
+    client: Client,
+    rows: Any,
+    encoding: Encoding,
+    qubits: int | None = None,
+    *,
+    observables: object,
+    weights: Any = None,
+    dtype: Any = None,
+    **options: Any,
+) -> Any:
+    """Client.variance, in the same way as `expect`."""
+    return _measured(
+        "moments",
+        observables,
+        options,
+        lambda method: _values(client, method, rows, encoding, qubits, weights, dtype, options),
+    )
 
 
 def probabilities(
@@ -156,10 +239,8 @@ def probabilities(
     **options: Any,
 ) -> Any:
     """Client.probabilities, in the same way as `encode`."""
-    table, leading = _table(rows, encoding)
     options["of"] = of
-    function = _function(client, "probabilities", table, encoding, qubits, dtype, options)
-    return _rounded(_values(function, table, leading, weights), table, dtype)
+    return _values(client, "probabilities", rows, encoding, qubits, weights, dtype, options)
 
 
 def gram(
@@ -181,6 +262,10 @@ def gram(
     y = [] if against is None or against is rows else [_table(against, encoding, "against")[0]]
     function = _function(client, "gram", x, encoding, qubits, dtype, options)
     matrix = _primitives.bind(
-        _primitives.matrix, x, _flat(weights, function), *y, function=function
+        _primitives.matrix,
+        x,
+        _flat(_weight_array(weights, encoding), function),
+        *y,
+        function=function,
     )
     return _rounded(matrix, x, dtype)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ketstream._inputs.frameworks import unwrap
-from ketstream._training import Function
+from ketstream._training.function import Function
 from ketstream._types import Array
 
 

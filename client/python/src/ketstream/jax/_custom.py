@@ -19,7 +19,7 @@ from ketstream._embedded.host import EmbeddedHost
 from ketstream._errors import Error
 from ketstream._operations.form import form_of
 from ketstream._operations.template import Template
-from ketstream._training import Function
+from ketstream._training.function import Function
 from ketstream._types import DType, wire_type
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -74,8 +74,8 @@ def emit(
     rows, weights, *others = context.avals_in
     row_type = _readable(rows.dtype)
     form = form_of(template.operation.arrays, rows.shape[-2:], row_type)
-    # The observables' matrices are a constant of the program, and have no examples of their own.
-    shared = [each.reshape((1,) * (rows.ndim - 2) + each.shape) for each in template.shared_inputs]
+    # The observables' matrices are a constant of the program.
+    shared = template.shared_inputs
     types = [part.dtype for part in form.input.parts[: len(form.input.parts) - len(shared)]]
     reference = b""
     if len(others) == len(types):  # The operation has no input for `against`.

@@ -6,8 +6,8 @@ from ketstream._versions import check_version
 with needs_extra("torch", "ketstream.torch"):
     check_version("torch")
 
-    from ketstream.torch._functions import encode, expect, gram, probabilities
+    from ketstream.torch._functions import encode, expect, gram, probabilities, variance
     from ketstream.torch._layer import CircuitLayer
     from ketstream.torch._loader import EncodedLoader
 
-__all__ = ["CircuitLayer", "EncodedLoader", "encode", "expect", "gram", "probabilities"]
+__all__ = ["CircuitLayer", "EncodedLoader", "encode", "expect", "gram", "probabilities", "variance"]

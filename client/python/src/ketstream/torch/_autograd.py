@@ -1,84 +1,49 @@
-"""The client's calls as nodes of PyTorch's graph.
+"""The client's calls as nodes of PyTorch's graph, for a first derivative in reverse mode.
 
+These nodes cost less than those of _derivatives.py, and hand any other derivative over to those.
 All that depends on the tensors' shapes and types happens inside `forward`, which torch.jit.trace
 records as one step. So a traced model works with other rows than those it was traced with.
 """
 
-import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from ketstream._training import second_derivative
-from ketstream.torch import _tensors
+from ketstream._operations.shapes import table_shape
+from ketstream.torch import _derivatives, _tensors
 from ketstream.torch._arguments import Arguments
 from ketstream.torch._transforms import (
-    check_backward,
     is_ordinary,
+    is_transformed,
     is_vectorized,
     never_compiled,
-    no_forward_mode,
+    shapes_as_constants,
     untraced,
 )
 
 
-class _Call(torch.autograd.Function):  # type: ignore[misc]
-    """A subclass's `forward` sets `context.differentiate`, and saves that function's arguments."""
-
-    jvp = staticmethod(no_forward_mode)
-
-    @classmethod
-    def run(cls, call: Arguments, rows: Any, *others: Any) -> Any:
-        if torch._C._is_tracing() or torch.autograd.forward_ad._current_level >= 0:
-            # Neither the tracer nor a tangent shows inside `forward`. So a tensor among the
-            # options or the coefficients, which would be frozen, is found and refused here.
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", torch.jit.TracerWarning)
-                call.function_for(rows)
-        return cls.apply(call, rows, *others)
-
-    @staticmethod
-    @never_compiled
-    def backward(context: Any, cotangents: Any) -> tuple[Any, ...]:
-        check_backward(cotangents)
-        arguments = context, cotangents, *context.saved_tensors
-        if torch.is_grad_enabled():
-            return None, *_Gradient.apply(*arguments)
-        return None, *_Gradient.forward(None, *arguments)
+def _is_plain_backward(cotangents: Any) -> bool:
+    return not (
+        torch.compiler.is_dynamo_compiling()
+        or torch.is_grad_enabled()
+        or not is_ordinary(cotangents)
+        or is_vectorized(cotangents)
+    )
 
 
-class _Gradient(torch.autograd.Function):  # type: ignore[misc]
-    """Under create_graph it joins the graph, so that a second derivative fails and isn't zero."""
-
-    @staticmethod
-    def forward(_: Any, origin: Any, cotangents: Any, *tensors: Any) -> Any:
-        wanted = origin.needs_input_grad[1:]
-        return origin.differentiate(origin.prepared, wanted, cotangents, *tensors)
-
-    @staticmethod
-    def backward(*_: Any) -> NoReturn:
-        raise second_derivative()
-
-
-class Values(_Call):
-    """States, expectations or probabilities."""
-
-    @staticmethod
-    @untraced
-    def forward(context: Any, call: Arguments, rows: Any, weights: Any) -> Any:
-        prepared = call.prepared_for(rows, weights)
-        context.differentiate, context.prepared = _tensors.value_gradients, prepared
-        context.client = call.client  # `prepared` doesn't keep the client alive.
-        context.save_for_backward(rows, weights)
-        return call.rounded(_tensors.values(prepared, rows, weights), rows)
+@never_compiled
+def _other_backward(
+    context: Any, function: Any, wanted: Any, cotangents: Any, *tensors: Any
+) -> Any:
+    return _derivatives.gradients(context.call.frozen(function), wanted, cotangents, *tensors)
 
 
 class OrdinaryValues(torch.autograd.Function):  # type: ignore[misc]
-    """`Values` for plain tensors where `is_ordinary` holds, without the cost of its checks."""
+    """States, expectations, moments or probabilities."""
 
     @staticmethod
     def forward(context: Any, call: Arguments, rows: Any, weights: Any) -> Any:
-        context.client = call.client
+        context.call = call  # This also keeps the client alive, which `prepared` doesn't.
         context.prepared = prepared = call.prepared_for(rows, weights)
         context.save_for_backward(rows, weights)
         values = _tensors.values(prepared, rows, weights)
@@ -86,28 +51,59 @@ class OrdinaryValues(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, cotangents: Any) -> tuple[Any, ...]:
-        if (
-            torch.compiler.is_dynamo_compiling()
-            or torch.is_grad_enabled()
-            or not is_ordinary(cotangents)
-            or is_vectorized(cotangents)
-        ):
-            context.differentiate = _tensors.value_gradients
-            return _Call.backward(context, cotangents)
         rows, weights = context.saved_tensors
-        wanted = context.needs_input_grad[1:]
-        return None, *_tensors.value_gradients(context.prepared, wanted, cotangents, rows, weights)
+        wanted, prepared = context.needs_input_grad[1:], context.prepared
+        if _is_plain_backward(cotangents):
+            return None, *_tensors.value_gradients(prepared, wanted, cotangents, rows, weights)
+        each = wanted[0], False, wanted[1]
+        found = _other_backward(context, prepared.function, each, cotangents, rows, None, weights)
+        return None, found[0], found[2]
 
 
 # Function.apply only prepares for torch.func, and then calls this.
 ordinary_values = super(torch.autograd.Function, OrdinaryValues).apply
 
 
-class Matrix(_Call):
+class _TracedValues(OrdinaryValues):
+    forward = staticmethod(untraced(OrdinaryValues.forward))
+
+
+class _TracedMatrix(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @untraced
     def forward(context: Any, call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
-        function = call.function_for(rows)
-        context.differentiate, context.prepared = _tensors.matrix_gradients, function
+        context.call, context.function = call, call.function_for(rows)
         context.save_for_backward(rows, against, weights)
-        return call.rounded(_tensors.matrix(function, rows, against, weights), rows)
+        return call.rounded(_tensors.matrix(context.function, rows, against, weights), rows)
+
+    @staticmethod
+    def backward(context: Any, cotangents: Any) -> tuple[Any, ...]:
+        arguments = (
+            context.function,
+            context.needs_input_grad[1:],
+            cotangents,
+            *context.saved_tensors,
+        )
+        if _is_plain_backward(cotangents):
+            return None, *_tensors.matrix_gradients(*arguments)
+        return None, *_other_backward(context, *arguments)
+
+
+def watched(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
+    """Any call, while PyTorch may be tracing or transforming it."""
+    if is_transformed():
+        own = call.frozen(call.function_for(rows))
+        x, w = _derivatives.table_of(own, rows), _derivatives.flat_weights(own, weights)
+        if call.method == "gram":
+            y = None if against is None else _derivatives.table_of(own, against)
+            return _derivatives.Matrix.apply(own, x, y, w)
+        values = _derivatives.Values.apply(own, x, w)
+        return values.reshape(*table_shape(call.encoding, tuple(rows.shape))[0], values.shape[1])
+    if torch._C._is_tracing():
+        # The tracer doesn't show inside `forward`. So a tensor among the options, which would be
+        # frozen, is found and refused here.
+        with shapes_as_constants():
+            call.function_for(rows)
+    if call.method == "gram":
+        return _TracedMatrix.apply(call, rows, against, weights)
+    return _TracedValues.apply(call, rows, weights)

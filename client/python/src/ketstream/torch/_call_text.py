@@ -22,30 +22,8 @@ from ketstream._errors import InvalidInput
 from ketstream._inputs.frameworks import unwrap
 from ketstream.torch._arguments import Arguments
 from ketstream.torch._frozen import thawed
-from ketstream.v1 import encoder_pb2 as pb
 
 _VERSION = 1
-
-
-def plain_options(call: Arguments, row_type: Any, columns: int) -> dict[str, Any]:
-    """Checks the call, and gives its options as Python's own numbers, text and lists."""
-    function = call.function_of(row_type, columns)
-    header = pb.Batch.FromString(function.unweighted.header)
-    options: dict[str, Any] = {"engine": function._engine, "timeout": function._timeout}
-    for name in call.options:
-        if name == "observables":
-            options[name] = [function.unweighted.observables]
-        elif name == "of":
-            options[name] = list(header.measured_qubits) or None
-        elif name in pb.Encoding.DESCRIPTOR.fields_by_name and header.encoding.HasField(name):
-            value = getattr(header.encoding, name)
-            if isinstance(value, pb.Complex):
-                value = complex(value.real, value.imag)
-            elif isinstance(value, pb.Entanglement):
-                pairs = [[pair.first, pair.second] for pair in value.pairs]
-                value = value.name if value.HasField("name") else pairs
-            options[name] = value
-    return options
 
 
 def text_of(call: Arguments, options: Any, keeps_client: bool) -> str:

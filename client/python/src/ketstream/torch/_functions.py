@@ -1,13 +1,13 @@
 """The client's calls on tensors, as part of PyTorch's graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from ketstream._client import Client
-from ketstream._errors import bad_rows, prefixed
+from ketstream._errors import InvalidInput, bad_rows, prefixed
 from ketstream._inputs.constants import leaves
 from ketstream._inputs.names import names_of
 from ketstream._inputs.rows import as_numbers, in_order
@@ -15,12 +15,21 @@ from ketstream._operations.catalogue import Encoding
 from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import as_list
 from ketstream._operations.template import MAX_QUBITS
+from ketstream._training.coefficients import Combinations, at_least_zero, variances_from
 from ketstream._types import wire_type
-from ketstream.torch import _graphs
-from ketstream.torch._arguments import Arguments
-from ketstream.torch._autograd import Matrix, Values, ordinary_values
+from ketstream.torch import _autograd, _graphs
+from ketstream.torch._arguments import NARROW_TYPES, Arguments
+from ketstream.torch._arranging import arranged, carrying
+from ketstream.torch._autograd import ordinary_values
 from ketstream.torch._shortcut import PLAIN
-from ketstream.torch._transforms import check_forward, is_ordinary, is_recorded, never_compiled
+from ketstream.torch._transforms import (
+    check_forward,
+    is_ordinary,
+    is_recorded,
+    is_variable,
+    never_compiled,
+    shapes_as_constants,
+)
 
 
 def _as_tensor(values: Any, name: str) -> Any:
@@ -53,31 +62,79 @@ def _is_plain(tensor: Any) -> bool:
     )
 
 
+def _is_simple(call: Arguments, rows: Any, weights: Any) -> bool:
+    """Whether the tensors need no arranging, and nothing watches the call."""
+    return bool(
+        _is_plain(rows)
+        and is_ordinary(rows)
+        and (
+            weights is None
+            or (
+                _is_plain(weights)
+                and (
+                    weights.ndim < 2 or weights.shape == getattr(call.encoding, "weight_shape", ())
+                )
+            )
+        )
+    )
+
+
 def _result(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
     if torch.compiler.is_dynamo_compiling():
         result = _graphs.compiled(call, rows, against, weights)
         if result is not None:
-            return result
-    elif (
-        call.method != "gram"
-        and _is_plain(rows)
-        and (weights is None or _is_plain(weights))
-        and is_ordinary(rows)
-    ):
-        return ordinary_values(call, rows, weights)
+            return _finished(call, result)
+    elif call.method != "gram" and _is_simple(call, rows, weights) and rows.numel():
+        try:
+            return _finished(call, ordinary_values(call, rows, weights))
+        except InvalidInput as error:
+            # Looking for trainable coefficients beforehand would slow every other call.
+            if error.cause != "requires_gradient":
+                raise
     return _checked_result(call, rows, against, weights)
+
+
+def _finished(call: Arguments, values: Any) -> Any:
+    return variances_from(torch, values, torch.detach) if call.method == "moments" else values
 
 
 @never_compiled
 def _checked_result(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
     check_forward(rows, against, weights)
-    x = _as_tensor(rows if against is None else in_order(rows, names_of(against)), "rows")
-    y, weights = _optional(against, "against"), _optional(weights, "weights")
-    if is_recorded(x):
-        return _graphs.recorded(call, x, y, weights)
-    return (
-        Matrix.run(call, x, y, weights) if call.method == "gram" else Values.run(call, x, weights)
-    )
+    if "observables" in call.options and call.method in ("expect", "moments"):
+        sums = Combinations(call.options["observables"], is_variable)
+        if sums.has_variables:
+            return _combined(call, sums, rows, weights)
+    x = _optional(rows if against is None else in_order(rows, names_of(against)), "rows")
+    if not isinstance(weights, Mapping):
+        weights = _optional(weights, "weights")
+    with shapes_as_constants():
+        table, weights, in_rows = arranged(call, x, weights, _as_tensor)
+    x, y = table if x is None else x, _optional(against, "against")
+    own = carrying(call, in_rows, x.dtype)
+    if is_recorded(table):
+        result = _graphs.recorded(own, table, y, weights)
+    elif call.method != "gram" and _is_simple(own, table, weights):
+        result = ordinary_values(own, table, weights)
+    else:
+        result = _autograd.watched(own, table, y, weights)
+    return _finished(call, call.rounded(result, x))
+
+
+def _combined(call: Arguments, sums: Combinations, rows: Any, weights: Any) -> Any:
+    for_variances = call.method == "moments"
+    call.options["observables"] = tuple(sums.measured(for_variances))
+    values = _result(call, rows, None, weights)
+
+    def scalar(coefficient: Any) -> Any:
+        return (
+            coefficient.to(values)
+            if torch.is_tensor(coefficient)
+            else values.new_full((), coefficient)
+        )
+
+    result = sums.combined(torch, values, for_variances, scalar)
+    return at_least_zero(torch, result, torch.detach) if for_variances else result
 
 
 _listed_qubits = never_compiled(measured_qubits)
@@ -114,11 +171,30 @@ def expect(
     dtype: Any = None,
     **options: Any,
 ) -> Any:
-    """Client.expect, in the same way as `encode`."""
+    """Client.expect, in the same way as `encode`. Gradients reach the coefficients too."""
     options["observables"] = as_list(observables)
     return _result(
         Arguments(client, "expect", encoding, qubits, dtype, options), rows, None, weights
     )
+
+
+def variance(
+    client: Client,
+    rows: Any,
+    encoding: Encoding,
+    qubits: int | None = None,
+    *,
+    observables: object,
+    weights: Any = None,
+    dtype: Any = None,
+    **options: Any,
+) -> Any:
+    """Client.variance, in the same way as `expect`."""
+    options["observables"] = as_list(observables)
+    call = Arguments(client, "moments", encoding, qubits, dtype, options)
+    result = _result(call, rows, None, weights)
+    is_narrow = dtype is None and isinstance(rows, torch.Tensor) and rows.dtype in NARROW_TYPES
+    return result.to(rows.dtype) if is_narrow else result
 
 
 def probabilities(

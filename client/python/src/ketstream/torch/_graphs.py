@@ -10,22 +10,21 @@ from ketstream._client import Client
 from ketstream._client.base import named_clients
 from ketstream._errors import Error
 from ketstream._operations.shapes import table_shape
-from ketstream._training import Method
-from ketstream.torch._arguments import Arguments
-from ketstream.torch._call_text import outline_in, plain_options, text_of
+from ketstream._training.function import Method
+from ketstream.torch._arguments import OUTLETS, Arguments
+from ketstream.torch._arranging import arranged, carrying
+from ketstream.torch._call_text import outline_in, text_of
 from ketstream.torch._frozen import frozen, specialized, thawed
 from ketstream.torch._operators import compute
 from ketstream.torch._transforms import check_no_onnx, unsupported
 
-_OUTLETS = ("out", "progress")
-
 
 def recorded(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
     """For the tracers that run Python as it is, and so can read any argument now."""
-    if any(call.options.get(name) is not None for name in _OUTLETS):
+    if any(call.options.get(name) is not None for name in OUTLETS):
         raise unsupported("torch.export with out or progress", "leave them out")
     columns = int(table_shape(call.encoding, tuple(rows.shape))[1])
-    options = frozen(plain_options(call, rows.dtype, columns), [], [])
+    options = frozen(call.function_of(rows.dtype, columns).plain_options(), [], [])
     return compute(text_of(call, options, keeps_client=False), rows, against, weights, [])
 
 
@@ -40,7 +39,7 @@ def compiled(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
         refused.append("a call under torch.vmap or torch.func")
     if torch.autograd.forward_ad._current_level >= 0:
         refused.append("a call in forward mode")
-    refused.extend([name for name in _OUTLETS if call.options.get(name) is not None])
+    refused.extend([name for name in OUTLETS if call.options.get(name) is not None])
     client, encoding, dtype = call.client, call.encoding, call.dtype
     if not (isinstance(client, Client) and isinstance(encoding, (str, Circuit))):
         refused.append("a call without a Client and an encoding")
@@ -51,11 +50,20 @@ def compiled(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
     if constants:
         refused.append("an array as qubits or of, which decide the result's shape")
     options = frozen(call.options, constants, refused)
-    tensors = [None if each is None else _tensor_of(each, refused) for each in (against, weights)]
-    rows = _tensor_of(rows, refused)
+    rows, against, weights = [
+        {name: _tensor_of(one, refused) for name, one in each.items()}
+        if isinstance(each, dict)
+        else None
+        if each is None
+        else _tensor_of(each, refused)
+        for each in (rows, against, weights)
+    ]
     if refused:
         reason = f"no graph can hold {refused[0]}"
     else:
+        given = rows
+        rows, weights, in_rows = arranged(call, rows, weights, lambda each, _: each)
+        given = rows if given is None else given
         text, reason = _text_or_error(
             client._name,
             call.method,
@@ -64,11 +72,12 @@ def compiled(call: Arguments, rows: Any, against: Any, weights: Any) -> Any:
             dtype,
             options,
             len(constants) > 0,
-            rows.dtype,
-            specialized(table_shape(encoding, tuple(rows.shape))[1]),
+            given.dtype,
+            specialized(rows.shape[-1] if in_rows else table_shape(encoding, tuple(rows.shape))[1]),
+            in_rows,
         )
         if text:
-            return compute(text, rows, *tensors, constants)
+            return call.rounded(compute(text, rows, against, weights, constants), given)
     torch._dynamo.graph_break(msg=f"ketstream.torch: {reason}")  # fullgraph's error quotes this.
     return None
 
@@ -99,18 +108,21 @@ def _text_or_error(
     has_constants: bool,
     row_type: Any,
     columns: int,
+    in_rows: str,
 ) -> tuple[str, str]:
     """TorchDynamo runs this once, untraced, and keeps the result. One of the two texts is empty."""
     try:
         check_no_onnx()
         own = encoding if isinstance(encoding, str) else Circuit(encoding)
-        call = Arguments(named_clients[client], method, own, qubits, dtype, {})
+        call = carrying(
+            Arguments(named_clients[client], method, own, qubits, dtype, {}), in_rows, row_type
+        )
         keeps_client = not torch.compiler.is_exporting()
         if has_constants:  # The options can be checked only when the graph runs.
             outline_in(text := text_of(call, options, keeps_client)).function_of(row_type, columns)
             return text, ""
         call.options = thawed(options, ())
-        options = frozen(plain_options(call, row_type, columns), [], [])
+        options = frozen(call.function_of(row_type, columns).plain_options(), [], [])
         return text_of(call, options, keeps_client), ""
     except (Error, TypeError, ValueError) as error:
         return "", str(error)

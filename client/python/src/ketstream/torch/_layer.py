@@ -15,8 +15,9 @@ from ketstream.torch._functions import expect
 class CircuitLayer(torch.nn.Module):  # type: ignore[misc]
     """Maps (..., inputs) to (..., observables), which by default are Z on each qubit.
 
-    Its parameter `weight` has the circuit's shape, and starts uniform in [0, 2 pi). `device` and
-    `dtype` are that parameter's. `options` are `engine` and `timeout`.
+    Its parameter `weight` has the circuit's shape, and starts uniform in [0, 2 pi). If the circuit
+    names its arrays of weights, there is a parameter of each name instead. `device` and `dtype` are
+    the parameters'. `options` are `engine` and `timeout`.
     """
 
     __module__ = "ketstream.torch"
@@ -38,21 +39,26 @@ class CircuitLayer(torch.nn.Module):  # type: ignore[misc]
         self.observables = (
             on_each_qubit("Z", circuit.qubits) if observables is None else as_list(observables)
         )
-        weight = torch.empty(circuit.weight_shape, device=device, dtype=dtype)
-        self.register_parameter("weight", torch.nn.Parameter(weight) if weight.numel() else None)
+        for name, shape in (circuit.weight_shapes or {"weight": circuit.weight_shape}).items():
+            if hasattr(self, name) or "." in name:
+                raise bad_circuit(f"a layer's parameter can't have the name {name!r}")
+            weight = torch.empty(shape, device=device, dtype=dtype)
+            self.register_parameter(name, torch.nn.Parameter(weight) if weight.numel() else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        if self.weight is not None:
-            torch.nn.init.uniform_(self.weight, 0, 2 * math.pi)
+        for name in self.circuit.weight_shapes or ["weight"]:
+            if (weight := getattr(self, name)) is not None:
+                torch.nn.init.uniform_(weight, 0, 2 * math.pi)
 
-    def forward(self, rows: Any) -> Any:
+    def forward(self, rows: Any = None) -> Any:
+        names = self.circuit.weight_shapes
         return expect(
             self.client,
             rows,
             self.circuit,
             observables=self.observables,
-            weights=self.weight,
+            weights={name: getattr(self, name) for name in names} if names else self.weight,
             **self.options,
         )
 

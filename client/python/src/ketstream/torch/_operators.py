@@ -6,7 +6,7 @@ circuit does.
 """
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -14,17 +14,17 @@ from ketstream._inputs.constants import refuse_trainable
 from ketstream._inputs.frameworks import has_tangent
 from ketstream._operations.operation import real_type
 from ketstream._operations.shapes import table_shape
-from ketstream._training import second_derivative
-from ketstream.torch import _tensors
+from ketstream.torch import _derivatives, _tensors
 from ketstream.torch._call_text import call_in, outline_in
 from ketstream.torch._shortcut import TORCH_TYPES
 from ketstream.torch._transforms import (
-    check_cotangents,
+    check_forward,
     check_no_capture,
-    check_no_transform,
+    has_transform,
+    is_recorded,
+    is_vectorized,
     never_compiled,
-    no_forward_mode,
-    no_transform,
+    not_in_a_graph,
 )
 
 _TENSORS = "Tensor rows, Tensor? against, Tensor? weights, Tensor[] constants"
@@ -106,9 +106,15 @@ class _Compute(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @never_compiled
     def backward(context: Any, cotangents: Any) -> tuple[Any, ...]:
-        check_cotangents(cotangents)
+        check_forward(cotangents)
         rows, against, weights, *constants = context.saved_tensors
         wanted = list(context.needs_input_grad[1:4])
+        is_plain = not (torch.is_grad_enabled() or has_transform() or is_vectorized(cotangents))
+        if not (is_plain and not has_tangent(torch, cotangents)) and not is_recorded(rows):
+            call = call_in(context.text, constants)
+            call = call.frozen(call.function_for(rows))
+            found = _derivatives.gradients(call, wanted, cotangents, rows, against, weights)
+            return None, *found, *[None] * len(constants)
         gradients = iter(
             compute_backward(context.text, rows, against, weights, constants, cotangents, wanted)
         )
@@ -123,16 +129,13 @@ class _ComputeBackward(torch.autograd.Function):  # type: ignore[misc]
         with torch._C._AutoDispatchBelowAutograd():
             return tuple(compute_backward(*arguments))
 
-    @staticmethod
-    def backward(*_: Any) -> NoReturn:
-        raise second_derivative()
+    backward = staticmethod(not_in_a_graph)
 
 
 def _check_reverse_mode(*tensors: Any) -> None:
     """torch.library.register_autograd has no such check, and would drop a tangent silently."""
-    check_no_transform()
-    if any(each is not None and has_tangent(torch, each) for each in tensors):
-        no_forward_mode()
+    if has_transform() or any(each is not None and has_tangent(torch, each) for each in tensors):
+        not_in_a_graph()
 
 
 @never_compiled
@@ -156,5 +159,5 @@ for _name, _kernel, _fake, _in_graph in [
 ]:
     _library.impl(_name, _kernel, "CompositeExplicitAutograd")
     _library.impl(_name, _in_graph, "Autograd")
-    _library.impl(_name, no_transform, "FuncTorchBatched")
+    _library.impl(_name, not_in_a_graph, "FuncTorchBatched")
     torch.library.register_fake(f"ketstream::{_name}", _fake, lib=_library)

@@ -17,7 +17,7 @@ from ketstream._operations.shapes import table_shape
 from ketstream._operations.template import Template
 from ketstream._operations.weights import check_weight_shape
 from ketstream._pipeline.direct import Direct, Signature
-from ketstream._training import Function, gradient_of
+from ketstream._training.function import Function, gradient_of
 from ketstream._types import DATA_TYPES, DType
 from ketstream.torch._transforms import dispatch_modes, has_transform
 

@@ -9,7 +9,7 @@ import torch
 from ketstream._deadline import Deadline
 from ketstream._operations.shapes import table_shape
 from ketstream._operations.template import Template
-from ketstream._training import Function
+from ketstream._training.function import Function
 from ketstream.torch._arguments import Prepared
 from ketstream.torch._transforms import dispatch_modes
 

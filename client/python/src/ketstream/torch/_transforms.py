@@ -1,12 +1,14 @@
 """What happens to a call under PyTorch's compilers, tracers and other kinds of derivative.
 
-None of them can see into a call. So each holds it as an operator, or runs it as it is, or is
+None of them can see into a call. So each holds it as an operator, or is given its rules, or is
 refused by name. Otherwise it would keep the first result as a constant.
 """
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar, cast
 
 import torch
@@ -14,7 +16,6 @@ import torch.fx
 
 from ketstream._errors import Error, InvalidInput
 from ketstream._inputs.frameworks import has_tangent, is_captured_by_fx
-from ketstream._training import forward_mode
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
 
@@ -25,10 +26,6 @@ def unsupported(transform: str, remedy: str) -> Error:
     return InvalidInput(
         f"ketstream.torch doesn't work under {transform}; {remedy}", cause="unsupported_transform"
     )
-
-
-def no_forward_mode(*_: Any) -> NoReturn:
-    raise forward_mode("backward or torch.autograd.grad")
 
 
 _compiler_hook = torch._C._dynamo.eval_frame.get_eval_frame_callback
@@ -53,21 +50,68 @@ def is_ordinary(tensor: Any) -> bool:
     )
 
 
+def is_transformed() -> bool:
+    """Whether torch.vmap, torch.func or forward mode is at work."""
+    return bool(has_transform() or _forward_ad._current_level >= 0)
+
+
 def is_recorded(rows: Any) -> bool:
     """Whether torch.export or make_fx is making a graph, or the rows have no values."""
     return is_captured_by_fx(torch) or isinstance(rows, torch._subclasses.FakeTensor)
 
 
-def no_transform(*_: Any) -> NoReturn:
+def not_in_a_graph(*_: Any) -> NoReturn:
     raise unsupported(
-        "torch.vmap and torch.func",
-        "give it all of the rows at once, and use backward or torch.autograd.grad",
+        "torch.vmap, torch.func or forward mode once it is in a recorded graph, nor under a second "
+        "derivative that is being recorded",
+        "call the model itself",
     )
 
 
-def check_no_transform() -> None:
-    if has_transform():
-        no_transform()
+def is_variable(value: Any) -> bool:
+    """Whether PyTorch follows a tensor, so that reading it as a constant would be wrong."""
+    return isinstance(value, torch.Tensor) and (
+        value.requires_grad
+        or torch._C._functorch.is_functorch_wrapped_tensor(value)
+        or has_tangent(torch, value)
+        or _is_tracing()
+    )
+
+
+def unvectorized(function: Callable[..., tuple[Any, ...]], *tensors: Any) -> tuple[Any, ...]:
+    """Calls a rule on cotangents or tangents, which may be None, as its results may be.
+
+    `vectorize=True` and `is_grads_batched` batch those by an older vmap, which asks for no rule of
+    ours. So its batches are taken out, and mapped by torch.vmap.
+    """
+    if not any(each is not None and is_vectorized(each) for each in tensors):
+        return function(*tensors)
+    # The innermost of the older vmaps has the highest level. Another thread can't ask for that.
+    level = max(_highest_level(each) for each in tensors if each is not None)
+    axes = [0 if each is not None and _highest_level(each) == level else None for each in tensors]
+    plain = [
+        each if axis is None else torch._remove_batch_dim(each, level, 0, 0)
+        for each, axis in zip(tensors, axes, strict=True)
+    ]
+    is_given: list[bool] = []
+
+    def for_one(*own: Any) -> list[Any]:
+        results = unvectorized(function, *own)
+        is_given.extend(each is not None for each in results)
+        return [each for each in results if each is not None]
+
+    results = iter(torch.vmap(for_one, tuple(axes))(*plain))
+    return tuple(
+        torch._add_batch_dim(next(results), 0, level) if each else None for each in is_given
+    )
+
+
+def _highest_level(tensor: Any) -> int:
+    level = 0
+    while is_vectorized(tensor):
+        level += 1
+        tensor = torch._remove_batch_dim(tensor, level, 1, 0)
+    return level
 
 
 def check_no_onnx() -> None:
@@ -81,7 +125,6 @@ def check_no_capture(rows: Any) -> None:
 
 
 def check_forward(*arguments: Any) -> None:
-    check_no_transform()
     if any(isinstance(each, torch.fx.Proxy) for each in arguments):
         raise unsupported(
             "torch.fx.symbolic_trace, which doesn't know the rows' type", "use torch.export"
@@ -90,17 +133,9 @@ def check_forward(*arguments: Any) -> None:
     check_no_capture(arguments[0])
 
 
-def check_cotangents(cotangents: Any) -> None:
-    if is_vectorized(cotangents):
-        raise unsupported("is_grads_batched and vectorize=True", "leave that option out")
-    check_forward(cotangents)
-    if has_tangent(torch, cotangents):
-        no_forward_mode()
-
-
 def check_backward(cotangents: Any) -> None:
     """For the backward call of an eager forward call."""
-    check_cotangents(cotangents)
+    check_forward(cotangents)
     if is_captured_by_fx(torch):
         raise unsupported("torch.fx for only the backward call", "trace the forward call too")
 
@@ -125,6 +160,15 @@ def never_compiled(function: Wrapped) -> Wrapped:
         return call(*arguments, **keywords)
 
     return cast(Wrapped, wrapper)
+
+
+@contextlib.contextmanager
+def shapes_as_constants() -> Iterator[None]:
+    """torch.jit.trace warns whenever a tensor's shape is compared, even only to check it."""
+    with warnings.catch_warnings() if _is_tracing() else contextlib.nullcontext():
+        if _is_tracing():
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        yield
 
 
 def untraced(forward: Wrapped) -> Wrapped:

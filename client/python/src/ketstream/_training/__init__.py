@@ -1,0 +1,1 @@
+"""What the frameworks that differentiate a call have in common."""
