@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,9 +7,13 @@ import pytest
 from scripts.local_server import ROOT
 
 
-def last_number(name, *arguments):
+def output_of(name, *arguments):
     command = [sys.executable, ROOT / "examples" / name, *arguments]
-    return float(subprocess.check_output(command, text=True).split()[-1])
+    return subprocess.check_output(command, text=True)
+
+
+def last_number(name, *arguments):
+    return float(output_of(name, *arguments).split()[-1])
 
 
 def test_classifier_learns(server, device):
@@ -26,6 +31,22 @@ def test_circuit_gives_what_its_own_feature_map_does(server, name):
 def test_svm_predicts_as_with_qiskit(server, name):
     pytest.importorskip("qiskit_machine_learning")
     assert last_number(name, server.tcp) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "figure", "bounds"),
+    [
+        ("born_machine.py", r"([\d.]+)% of samples", (90, 100)),
+        ("differential_equation.py", r"within ([\d.]+)", (0, 0.02)),
+    ],
+)
+def test_measuring_examples_learn_as_in_pennylane(server, name, figure, bounds):
+    pytest.importorskip("pennylane")
+    said = output_of(name, server.unix)
+    ours, theirs = map(float, re.findall(figure, said))
+    assert bounds[0] < ours < bounds[1]
+    assert ours == pytest.approx(theirs, rel=0.02)
+    assert float(said.split()[-1]) < 1e-9
 
 
 @pytest.mark.long
