@@ -241,6 +241,75 @@ TEST_P(TrainingTest, ResultsEqualThoseOfTheCpusTiles) {
   }
 }
 
+// One of a Jacobian's two arrays, as [row][output][variable], times the cotangents. The result has
+// a row's own values, or if `sums_rows` the total over the rows.
+std::vector<Value> Contracted(std::span<const Value> jacobian, const Problem& problem,
+                              bool sums_rows) {
+  const size_t rows = problem.batch.request.rows;
+  const size_t outputs = problem.cotangents.size() / rows;
+  const size_t variables = jacobian.size() / problem.cotangents.size();
+  std::vector<Value> gradient(variables * (sums_rows ? 1 : rows));
+  for (size_t i = 0; i < jacobian.size(); ++i) {
+    const size_t row = sums_rows ? 0 : i / variables / outputs;
+    gradient[row * variables + i % variables] += problem.cotangents[i / variables] * jacobian[i];
+  }
+  return gradient;
+}
+
+TEST_P(TrainingTest, JacobianTimesCotangentsIsTheGradient) {
+  for (int i = 0; i < 52; ++i) {
+    const auto circuit =
+        RandomCircuit(1 + i % 13, static_cast<int>(Between(random(), 0, 40)), random());
+    const Request request = {.rows = static_cast<uint64_t>(Between(random(), 1, 11))};
+    Problem problem = ProblemOf(BatchFor(circuit, request, random()), Between(random(), 1, 4));
+    if (i % 4 == 0) problem.observables.back().push_back({0.5, "1", {0}});
+    const auto arrays_of = [&](const Operation& operation, std::span<const std::byte> input) {
+      const Task task = problem.TaskFor(operation);
+      std::vector<std::byte> output =
+          backend().Train(operation, task, input, 4 * 32 << circuit.qubits);
+      const std::span all(output);
+      return std::pair(ValuesIn(all.first(task.outputs.arrays[0].bytes()), ScalarType::kFloat64),
+                       ValuesIn(all.subspan(task.outputs.OffsetOf(1)), ScalarType::kFloat64));
+    };
+    const auto [of_weights, of_rows] = arrays_of(kGradient, problem.Input());
+    const auto [by_weights, by_rows] =
+        arrays_of(kernels::operations::kJacobian, problem.batch.Bytes());
+    EXPECT_LE(Distance(Contracted(by_weights, problem, true), of_weights), 1e-11) << i;
+    EXPECT_LE(Distance(Contracted(by_rows, problem, false), of_rows), 1e-11) << i;
+  }
+}
+
+// The oracle knows no such start, so the same circuit with its weights apart is the reference.
+TEST_P(TrainingTest, AmplitudesBehindTheRowsOwnWeights) {
+  for (int qubits = 1; qubits <= 13; ++qubits) {
+    kernels::circuit::Circuit circuit = RandomCircuit(qubits, 20, random());
+    while (!circuit.amplitude_pad) circuit = RandomCircuit(qubits, 20, random());
+    const Problem apart = ProblemOf(BatchFor(circuit, {.rows = 1}, random()), qubits % 3);
+    const std::vector<double>& weights = apart.batch.request.weights;
+    for (kernels::circuit::Node& node : circuit.nodes) {
+      using kernels::circuit::Function;
+      if (node.function == Function::kInput) node.index += weights.size();
+      if (node.function == Function::kWeight) node.function = Function::kInput;
+    }
+    circuit.start_columns.first = std::ssize(weights);
+    circuit.inputs += std::exchange(circuit.weights, 0);
+    Problem joined = apart;
+    joined.batch.values.insert(joined.batch.values.begin(), weights.begin(), weights.end());
+    joined.batch.request.weights.clear();
+    joined.batch.request.columns = circuit.inputs;
+    joined.batch.request.circuit = std::make_shared<const kernels::circuit::Circuit>(circuit);
+    const auto gradients_of = [&](const Problem& problem) {
+      const Task task = problem.TaskFor(kGradient);
+      std::vector<std::byte> output =
+          backend().Train(kGradient, task, problem.Input(), kLargeGroups);
+      output.erase(output.begin() + static_cast<int64_t>(task.outputs.arrays[0].bytes()),
+                   output.begin() + static_cast<int64_t>(task.outputs.OffsetOf(1)));
+      return ValuesIn(output, ScalarType::kFloat64);
+    };
+    EXPECT_LE(Distance(gradients_of(joined), gradients_of(apart)), 1e-11) << qubits;
+  }
+}
+
 TEST_P(TrainingTest, ProbabilitiesOfAnyQubitsInAnyOrder) {
   for (int qubits = 1; qubits <= 16; ++qubits) {
     for (int i = 0; i < (qubits > 9 ? 2 : 8); ++i) {
