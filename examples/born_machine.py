@@ -66,7 +66,9 @@ def main(address: str = "local") -> None:
             optimizer.step()
         share = np.isin(sample(weights.detach().numpy()), pictures).mean()
         seconds = time.perf_counter() - start
-        print(f"{name:10}{seconds:7.3f} s, loss {loss.item():.4f}, {share:.1%} of samples are valid")
+        print(
+            f"{name:10}{seconds:7.3f} s, loss {loss.item():.4f}, {share:.1%} of samples are valid"
+        )
         losses.append(loss.item())
     print(f"the losses differ by {abs(losses[0] - losses[1]):.1e}")
 
