@@ -33,14 +33,14 @@ def main(address: str = "local") -> None:
     client = ketstream.Client(address)
     circuit = ketstream.Circuit.from_pennylane(gates, QUBITS, inputs=(), weights=SHAPE)
 
-    @qml.qnode(qml.device("default.qubit", wires=QUBITS))
-    def node(weights: Any) -> Any:
+    def measured(weights: Any) -> Any:
         gates(x, weights)  # All points at once.
         return qml.expval(total)
 
     def ours(weights: Any) -> Any:
         return ketstream.torch.expect(client, x, circuit, observables=total, weights=weights)[:, 0]
 
+    node = qml.QNode(measured, qml.device("default.qubit", wires=QUBITS))
     models: dict[str, Callable[[Any], Any]] = {"Ketstream": ours, "PennyLane": node}
     solutions = []
     for name, model in models.items():

@@ -46,7 +46,7 @@ struct PauliString {
   std::string paulis;
   std::vector<uint32_t> qubits;
   // A further factor, on other qubits.
-  std::optional<MatrixFactor> matrix = {};
+  std::optional<MatrixFactor> matrix;
 };
 using Observable = std::vector<PauliString>;
 

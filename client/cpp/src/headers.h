@@ -46,7 +46,7 @@ struct Operation {
   DataType result_type = DataType::kComplex128;
   std::optional<Array> reference;
   // Empty if every server has it.
-  std::string_view name = {};
+  std::string_view name;
 };
 
 absl::StatusOr<size_t> CountRows(const Rows& rows);

@@ -38,9 +38,10 @@ class Arranged:
         self.row_dimensions = self.leading
         if self.sets:
             assert isinstance(encoding, Circuit)
-            self._join(encoding, np.reshape(weights, (*self.sets, encoding._weight_count)))
+            self._join(encoding, weights)
 
     def _join(self, circuit: Circuit, weights: Any) -> None:
+        weights = np.reshape(weights, (*self.sets, circuit._weight_count))
         rows = np.reshape(self.table, (*self.leading, self.table.shape[1]))  # type: ignore[arg-type]
         self.encoding, joined = weights_into_rows(
             np, circuit, rows, weights, rows.dtype.kind == "c"

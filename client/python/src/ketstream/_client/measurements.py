@@ -142,8 +142,8 @@ class Measurements(BaseClient):
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         call = Arranged(rows, encoding, options, gpu)
-        template, of = _for_qubits(call, qubits, dtype, of)
-        return self._shaped_values(template.probabilities(of), call, gpu, engine, deadline)
+        template, measured = _for_qubits(call, qubits, dtype, of)
+        return self._shaped_values(template.probabilities(measured), call, gpu, engine, deadline)
 
     @lists_encodings
     def sample(
@@ -170,5 +170,7 @@ class Measurements(BaseClient):
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         call = Arranged(rows, encoding, options, gpu)
-        template, of = _for_qubits(call, qubits, dtype, of)
-        return self._shaped_values(template.samples(of, shots, seed), call, gpu, engine, deadline)
+        template, measured = _for_qubits(call, qubits, dtype, of)
+        return self._shaped_values(
+            template.samples(measured, shots, seed), call, gpu, engine, deadline
+        )

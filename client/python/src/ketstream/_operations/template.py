@@ -173,7 +173,8 @@ def basis_qubits_to_measure(tables: Iterable[Array], observables: object) -> int
             one, "qiskit.quantum_info", "SparsePauliOp", "Pauli", "SparseObservable", "Operator"
         ):
             return int(one.num_qubits)  # type: ignore[attr-defined]
-        if len(shape := getattr(one, "shape", ())) == 2:
+        shape: tuple[int, ...] = getattr(one, "shape", ())
+        if len(shape) == 2:
             return max(int(shape[0] - 1).bit_length(), 1)
     return max(
         index_bits(tables), _width_of(observables_of(each, "basis", MAX_WIDE_QUBITS).serialized)

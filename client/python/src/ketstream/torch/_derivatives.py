@@ -87,7 +87,7 @@ def _tangent_of(
 
 def _second_order(
     call: Arguments, rows: Any, weights: Any, cotangents: Any, *tangents: Any
-) -> tuple[Any, Any, Any]:
+) -> tuple[Any, ...]:
     """The tangents of the rows' gradient, of the weights' gradient and of the result."""
     rule, point, moved = _shifting(call, rows, weights, tangents)
     tangent, products = rule.tangent_and_hessian_product(point, moved, _in_double(cotangents, rows))
@@ -271,13 +271,12 @@ def _matrix_gradients(
     )
     found: list[Any] = [None, None]
     of_weights = []
-    for side, (table, product) in enumerate(
-        [(rows, lambda: factors @ right), (against, lambda: factors.mH @ left)]
-    ):
+    for side, table in enumerate((rows, against)):
         if table is not None and (wanted[side] or wanted[2]):
+            product = factors.mH @ left if side else factors @ right
             own = wanted[side], wanted[2]
             found[side], term = Gradient.apply(
-                call.of_states(), table, weights, product().to(table.device), own
+                call.of_states(), table, weights, product.to(table.device), own
             )
             of_weights.append(term)
     return found[0], found[1], sum(of_weights) if wanted[2] else None
