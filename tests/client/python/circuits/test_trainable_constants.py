@@ -78,16 +78,14 @@ def test_captured_constants_are_taken(client, place):
 
 
 OBSERVABLES = {
-    "dict": lambda p: {"Z0": p[0]},
-    "sum": lambda p: qml.Hamiltonian(p, [qml.X(0), qml.Z(0)]),
     "matrix": lambda p: qml.Hermitian(qml.math.diag(p), 0),
-    "scaled matrix": lambda p: qml.s_prod(p[0], qml.Hermitian(np.eye(2), 0)),
+    "scaled matrix": lambda p: qml.s_prod(p[0], qml.Hermitian(qml.math.diag(p), 0)),
 }
-ADVICE = "only the rows and the weights.* each term .*multiply the results"
+ADVICE = "only the rows and the weights.* train the coefficients"
 
 
 @pytest.mark.parametrize("form", OBSERVABLES)
-def test_trainable_coefficient_is_refused_in_torch(client, form):
+def test_trainable_matrix_is_refused_in_torch(client, form):
     torch = pytest.importorskip("torch")
     import ketstream.torch
 
@@ -97,9 +95,9 @@ def test_trainable_coefficient_is_refused_in_torch(client, form):
 
 
 @pytest.mark.parametrize("form", OBSERVABLES)
-def test_trainable_coefficient_is_refused_in_jax(client, form):
+def test_trainable_matrix_is_refused_in_jax(client, form):
     jax = pytest.importorskip("jax")
-    if form == "matrix" and not hasattr(jax.core, "is_concrete"):
+    if not hasattr(jax.core, "is_concrete"):
         pytest.skip("PennyLane's Hermitian can't take a tracer of this JAX")
     import ketstream.jax
 
