@@ -79,9 +79,8 @@ uint64_t AppliedSumsInRow(const Observables& observables, int qubits) {
 
 Effort EffortOf(const GeneralTerm& term, ScalarType states) {
   const PlacedMatrix& matrix = term.matrix;
-  const auto products = static_cast<double>(matrix.form == MatrixForm::kSparse ? matrix.longest_row
-                                            : IsProjector(matrix) ? 1
-                                                                  : int64_t{1} << matrix.qubits);
+  double products = IsProjector(matrix) ? 1 : static_cast<double>(int64_t{1} << matrix.qubits);
+  if (matrix.form == MatrixForm::kSparse) products = static_cast<double>(matrix.longest_row);
   return {(2 + products / 4) * static_cast<double>(SizeOf(states)), 15 + 12 * products};
 }
 

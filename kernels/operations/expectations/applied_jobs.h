@@ -154,8 +154,8 @@ struct ApplyTerm {
 
   KETSTREAM_INLINE Complex<double> MatrixTimesState(int64_t row, uint32_t index) const {
     const PlacedMatrix& matrix = term.matrix;
-    const int64_t first = (row << application.qubits) + (index & ~matrix.bits);
-    if (matrix.qubits == 0) return application.from[first];
+    const int64_t origin = (row << application.qubits) + (index & ~matrix.bits);
+    if (matrix.qubits == 0) return application.from[origin];
     const int64_t own = matrix.to_own(index);
     const int64_t size = int64_t{1} << matrix.qubits;
     Complex<double> sum = {};
@@ -167,7 +167,7 @@ struct ApplyTerm {
       case MatrixForm::kSpectral:
         for (uint32_t column = 0; column < 1U << matrix.qubits; column += 32)
           sum = sum +
-                matrix.RunTimesState<false>(matrices, own * size, column, application.from, first);
+                matrix.RunTimesState<false>(matrices, own * size, column, application.from, origin);
         break;
       case MatrixForm::kSparse: {
         // A client may write anything here at any time, so each position is kept within bounds.
@@ -179,7 +179,7 @@ struct ApplyTerm {
         const int64_t end = within(matrix.entries + own + 1, matrix.entries);
         for (int64_t k = begin; k < end && k < begin + matrix.longest_row; ++k)
           sum = sum + matrix.Entry(matrices, k) *
-                          application.from[first + matrix.from_own(within(k, size - 1))];
+                          application.from[origin + matrix.from_own(within(k, size - 1))];
       }
     }
     return sum;

@@ -21,6 +21,13 @@ struct Transfer {
   // The letter that acts on the site's qubit, as in PauliString.
   char pauli = 'I';
 
+  // The letter takes |amplitude> to a basis state with a phase: -1 for Z|1>, i for Y|0>, -i for
+  // Y|1>.
+  KETSTREAM_INLINE Complex<double> TimesPhase(Complex<double> value, int amplitude) const {
+    if (pauli >= 'Y' && amplitude == 1) value = value * -1.0;
+    return pauli == 'Y' ? Complex<double>{-value.im, value.re} : value;
+  }
+
   // One column of the environment past the site.
   KETSTREAM_INLINE std::array<Complex<double>, kMaxBond> Column(int column) const {
     const auto entry = [&](int amplitude, int from, int to) {
@@ -34,8 +41,7 @@ struct Transfer {
         Complex<double> sum = before != nullptr ? Complex<double>{} : entry(amplitude, 0, column);
         for (int j = 0; before != nullptr && j < bond; ++j)
           sum = AddProduct(sum, before[i * bond + j], entry(amplitude, j, column));
-        if (pauli >= 'Y' && amplitude == 1) sum = sum * -1.0;
-        if (pauli == 'Y') sum = {-sum.im, sum.re};
+        sum = TimesPhase(sum, amplitude);
         for (int k = 0; k < bond; ++k)
           past[k] = AddProduct(past[k], sum, Conjugate(entry(amplitude ^ flip, i, k)));
       }
