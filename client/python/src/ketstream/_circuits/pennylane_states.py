@@ -70,7 +70,7 @@ def _is_norm(root: Symbol, inputs: int) -> bool:
 
 
 def amplitude_start(op: Any, places: list[int], message: pb.Circuit) -> list[Gate]:
-    """The server fills the last qubits, so swaps then take the amplitudes to their wires."""
+    """Makes the circuit start from its row, and returns the gates that follow that."""
     pad, size = op.hyperparameters["pad_with"], 1 << len(places)
     if message.inputs > size or (pad is None and message.inputs < size):
         raise bad_circuit(
@@ -89,7 +89,12 @@ def amplitude_start(op: Any, places: list[int], message: pb.Circuit) -> list[Gat
     if pad and (len(places) < message.qubits or root is not None):
         raise bad_circuit("it can pad only the row itself, on all wires, with anything but 0")
     message.amplitude_start.pad_with.CopyFrom(pb.Complex(real=pad.real, imag=pad.imag))
-    spare = iter(range(message.qubits - len(places)))
-    filled = dict(zip(places, range(message.qubits - len(places), message.qubits), strict=True))
-    pattern = [filled[qubit] if qubit in filled else next(spare) for qubit in range(message.qubits)]
-    return gates.permutation(pattern, range(message.qubits))
+    return moved_from_last_qubits(places, message.qubits)
+
+
+def moved_from_last_qubits(places: list[int], qubits: int) -> list[Gate]:
+    """An amplitude start fills the last qubits, and these swaps take it to `places`."""
+    spare = iter(range(qubits - len(places)))
+    filled = dict(zip(places, range(qubits - len(places), qubits), strict=True))
+    pattern = [filled[qubit] if qubit in filled else next(spare) for qubit in range(qubits)]
+    return gates.permutation(pattern, range(qubits))
