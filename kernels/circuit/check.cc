@@ -37,14 +37,23 @@ absl::Status CheckHead(const Circuit& circuit) {
   }
   const StartColumns& start = circuit.start_columns;
   const auto inputs = static_cast<int64_t>(circuit.inputs);
-  if (start.first >= inputs || (start.in_pairs && (inputs - start.first) % 2 != 0)) {
-    return Error(Cause::kBadEncoding,
-                 std::format("of {} inputs, those from column {} on are no whole amplitudes",
-                             inputs, start.first));
+  const int64_t values = inputs - start.first - start.after;
+  if (values < 1 || (start.in_pairs && values % 2 != 0)) {
+    return Error(
+        Cause::kBadEncoding,
+        std::format("of {} inputs, those from column {} on{} are no whole amplitudes", inputs,
+                    start.first, start.after > 0 ? " and before columns_after" : ""));
   }
-  if (start.AmplitudesIn(inputs) > int64_t{1} << std::min<int64_t>(circuit.qubits, kMaxQubits)) {
+  const int64_t amplitudes = int64_t{1} << std::min<int64_t>(circuit.qubits, kMaxQubits);
+  if (start.AmplitudesIn(inputs) > amplitudes) {
     return Error(Cause::kBadEncoding, std::format("{} inputs don't fit the amplitudes of {} qubits",
                                                   start.AmplitudesIn(inputs), circuit.qubits));
+  }
+  if (start.padded != 0 &&
+      (start.padded > amplitudes || start.padded < start.AmplitudesIn(inputs))) {
+    return Error(
+        Cause::kBadEncoding,
+        "padded_qubits must hold the row's amplitudes, and be at most the circuit's qubits");
   }
   return absl::OkStatus();
 }

@@ -161,8 +161,9 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
                             circuit::Compiled::FromLowered(source, std::move(lowered), kForward)),
                         nullptr, source.qubit0_is_high};
   if (source.amplitude_pad) {
-    const Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()},
-                             source.unit_rows};
+    Normalise start = {{source.amplitude_pad->real(), source.amplitude_pad->imag()},
+                       source.unit_rows};
+    if (source.start_columns.padded != 0) std::swap(start.pad, family.gathered_pad);
     family.start = std::make_shared<const Program>(
         Program{kCircuitName, static_cast<int>(source.qubits), RowLength::kUpToAmplitudes, start});
     family.start_columns = source.start_columns;

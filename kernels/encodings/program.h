@@ -34,6 +34,8 @@ struct Interpreted {
   std::shared_ptr<const Program> start;
   bool qubit0_is_high = false;
   StartColumns start_columns = {};
+  // The padding up to `start_columns.padded`. `start` then pads with 0.
+  Complex<double> gathered_pad = {0, 0};
 };
 
 using Family = std::variant<Normalise, Product, Basis, Layered, Interpreted>;
@@ -102,8 +104,8 @@ struct Plan {
     if (circuit == nullptr || circuit->start == nullptr) return std::nullopt;
     Plan start = {circuit->start, shape};
     if (const StartColumns& own = circuit->start_columns; !own.is_whole_row()) {
-      start.shape.columns = own.AmplitudesIn(shape.columns);
-      start.shape.input = own.in_pairs ? ScalarType::kComplex128 : ScalarType::kFloat64;
+      start.shape.columns = own.Gathered(shape.columns) / (own.gathers_pairs() ? 2 : 1);
+      start.shape.input = own.gathers_pairs() ? ScalarType::kComplex128 : ScalarType::kFloat64;
     }
     return start;
   }

@@ -15,17 +15,31 @@ struct Normalise {
   bool unit_rows = false;
 };
 
-// Which of a row's values a circuit's amplitude start takes. With `first` 2 and `in_pairs`:
+// Which of a row's values a circuit's amplitude start takes. With `first` 2, `in_pairs` and `after`
+// 1:
 //
-//   | angle | angle | re 0 | im 0 | re 1 | im 1 | ...
+//   | angle | angle | re 0 | im 0 | re 1 | im 1 | angle |
 struct StartColumns {
   int64_t first = 0;
   bool in_pairs = false;
+  int64_t after = 0;
+  // Unless this is 0, the start pads only up to so many amplitudes, and the rest are 0.
+  int64_t padded = 0;
 
   // Otherwise the amplitudes have to be gathered before they can be normalised.
-  constexpr bool is_whole_row() const { return first == 0 && !in_pairs; }
-  constexpr int64_t AmplitudesIn(int64_t columns) const {
-    return (columns - first) / (in_pairs ? 2 : 1);
+  constexpr bool is_whole_row() const {
+    return first == 0 && !in_pairs && after == 0 && padded == 0;
+  }
+  // The amplitude that a column belongs to.
+  constexpr int64_t AmplitudeAt(int64_t column) const {
+    return (column - first) / (in_pairs ? 2 : 1);
+  }
+  constexpr int64_t AmplitudesIn(int64_t columns) const { return AmplitudeAt(columns - after); }
+  // Gathered amplitudes include that padding, which may be complex.
+  constexpr bool gathers_pairs() const { return in_pairs || padded != 0; }
+  // How many real values are gathered from each row.
+  constexpr int64_t Gathered(int64_t columns) const {
+    return padded != 0 ? 2 * padded : columns - first - after;
   }
 };
 

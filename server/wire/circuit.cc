@@ -94,11 +94,12 @@ absl::StatusOr<circuit::Circuit> ParseCircuit(std::string_view serialized, uint6
   for (const uint64_t size : message.weight_shape())
     out.weights = std::min<uint64_t>(out.weights, UINT32_MAX) * size;
   if (message.has_amplitude_start()) {
-    const v1::Complex& pad = message.amplitude_start().pad_with();
-    out.amplitude_pad.emplace(pad.real(), pad.imag());
-    out.unit_rows = message.amplitude_start().unit_rows();
-    out.start_columns = {message.amplitude_start().first_column(),
-                         message.amplitude_start().in_pairs()};
+    const v1::AmplitudeStart& start = message.amplitude_start();
+    out.amplitude_pad.emplace(start.pad_with().real(), start.pad_with().imag());
+    out.unit_rows = start.unit_rows();
+    const uint32_t padded = std::min(start.padded_qubits(), 62U);
+    out.start_columns = {start.first_column(), start.in_pairs(), start.columns_after(),
+                         padded == 0 ? 0 : int64_t{1} << padded};
   }
   out.nodes.reserve(message.nodes_size());
   for (const v1::Node& node : message.nodes()) {

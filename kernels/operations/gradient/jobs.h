@@ -151,8 +151,8 @@ struct WriteRowGradient {
     const int64_t column = i % group.shape.columns;
     const double unscale = group.scales.Of(row, -1);
     Complex<double> gradient = {};
-    if (has_start && column >= start.first) {
-      const int64_t at = (row << group.shape.qubits) + start.AmplitudesIn(column);
+    if (has_start && column >= start.first && column < group.shape.columns - start.after) {
+      const int64_t at = (row << group.shape.qubits) + start.AmplitudeAt(column);
       gradient = projections == nullptr
                      ? group.cotangents[at] * unscale
                      : (group.cotangents[at] - group.states[at] * projections[2 * row]) * unscale *

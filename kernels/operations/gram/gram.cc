@@ -41,7 +41,8 @@ absl::Status CheckQuery(const Plan& query, const Plan& reference) {
 absl::StatusOr<Task> CheckGram(Plan plan, const Arguments& arguments) {
   if (!plan.start_columns().is_whole_row()) {
     return Error(Cause::kBadEncoding,
-                 "a Gram matrix takes an amplitude start only if that is the whole row");
+                 "a Gram matrix takes an amplitude start only if that is the whole row, and pads "
+                 "with 0 or on all qubits");
   }
   const Shape shape = plan.shape;
   int64_t columns = arguments.keeps_rows ? 0 : shape.rows;

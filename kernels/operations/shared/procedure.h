@@ -109,11 +109,13 @@ class Procedure {
     void GatherStart() {
       if (plan.start_columns().is_whole_row()) return;
       const Shape& shape = plan.shape;
-      const int64_t first = plan.start_columns().first;
-      Add(
-          GatherAmplitudes{
-              {Input(0), shape.input}, shape.columns, first, (*this)[procedure.gathered_]},
-          shape.rows * (shape.columns - first), {16, 20});
+      const auto& circuit = std::get<Interpreted>(plan.family());
+      Add(GatherAmplitudes{{Input(0), shape.input},
+                           shape.columns,
+                           circuit.start_columns,
+                           circuit.gathered_pad,
+                           (*this)[procedure.gathered_]},
+          shape.rows * circuit.start_columns.Gathered(shape.columns), {16, 20});
     }
     void WriteStates(std::byte* states, const Measure* on_chip = nullptr) {
       GatherStart();
@@ -145,7 +147,7 @@ class Procedure {
 
   Procedure(const Backend& backend, Task task) : backend_(backend), task_(std::move(task)) {
     if (const StartColumns start = task_.plan.start_columns(); !start.is_whole_row())
-      gathered_ = ForEachRow<double>(whole().columns - start.first);
+      gathered_ = ForEachRow<double>(start.Gathered(whole().columns));
   }
 
   template <typename T = std::byte>

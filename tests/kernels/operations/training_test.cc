@@ -310,6 +310,33 @@ TEST_P(TrainingTest, AmplitudesBehindTheRowsOwnWeights) {
   }
 }
 
+// Values after the amplitudes change nothing, and a padding is as if the row held it.
+TEST_P(TrainingTest, AmplitudesOfSomeColumnsThatArePaddedOnSomeQubits) {
+  for (int qubits = 3; qubits <= 13; ++qubits) {
+    kernels::circuit::Circuit circuit = RandomCircuit(qubits, 20, random());
+    for (kernels::circuit::Node& node : circuit.nodes) node.index %= 3;
+    circuit.weights = 3;
+    circuit.inputs = 4;
+    circuit.amplitude_pad = 0;
+    Problem whole = ProblemOf(BatchFor(circuit, {.rows = 1}, random()), qubits % 3);
+    Problem partly = whole;
+    circuit.amplitude_pad = whole.batch.values[3].real();
+    circuit.start_columns = {.after = 1, .padded = 4};
+    partly.batch.values[3] = 7;
+    partly.batch.request.circuit = std::make_shared<const kernels::circuit::Circuit>(circuit);
+    const auto gradients_of = [&](const Problem& problem) {
+      const Task task = problem.TaskFor(kGradient);
+      std::vector<std::byte> output =
+          backend().Train(kGradient, task, problem.Input(), kLargeGroups);
+      output.erase(output.begin(), output.begin() + static_cast<int64_t>(task.outputs.OffsetOf(1)));
+      return ValuesIn(output, ScalarType::kFloat64);
+    };
+    auto expected = gradients_of(whole);
+    expected[3] = 0;
+    EXPECT_LE(Distance(gradients_of(partly), expected), 1e-11) << qubits;
+  }
+}
+
 TEST_P(TrainingTest, ProbabilitiesOfAnyQubitsInAnyOrder) {
   for (int qubits = 1; qubits <= 16; ++qubits) {
     for (int i = 0; i < (qubits > 9 ? 2 : 8); ++i) {

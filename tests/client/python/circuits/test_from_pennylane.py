@@ -212,8 +212,8 @@ def test_basis_embedding_takes_only_bits(client):
         (lambda x: qml.Projector([1], 0), r"\(Projector\): it is not unitary"),
         (lambda x: qml.exp(qml.X(0), x[0]), "Exp is not unitary"),
         (lambda x: qml.SpecialUnitary(x[:3], 0), r"\(SpecialUnitary\): it has no gates"),
-        (lambda x: [qml.X(0), qml.AmplitudeEmbedding(x, [0, 1])], "whole row, and come first"),
-        (lambda x: qml.AmplitudeEmbedding(x[::-1], [0, 1]), "whole row, and come first"),
+        (lambda x: [qml.X(0), qml.AmplitudeEmbedding(x, [0, 1])], "the row or a slice of it"),
+        (lambda x: qml.AmplitudeEmbedding(x[::-1], [0, 1]), "the row or a slice of it"),
         (lambda x: qml.AmplitudeEmbedding(x, [0]), "2 amplitudes, but the row has 4"),
     ],
 )

@@ -265,6 +265,16 @@ def test_raw_feature_vector_is_an_amplitude_start(client):
         ketstream.Circuit.from_qiskit(ansatz.compose(library.raw_feature_vector(8)))
 
 
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_raw_feature_vector_on_some_qubits_and_columns(client, name):
+    library = pytest.importorskip("qiskit_machine_learning.circuit.library")
+    circuit = QuantumCircuit(3)
+    circuit.ry(qc.ParameterVector(name, 1)[0], 1)
+    circuit.compose(library.raw_feature_vector(4), [2, 0], inplace=True)
+    circuit.cx(1, 0)
+    check(client, circuit)
+
+
 def test_loops_and_boxes_are_unrolled(client):
     circuit, flat = QuantumCircuit(2), QuantumCircuit(2)
     with circuit.for_loop(range(1, 4)) as i, circuit.box():

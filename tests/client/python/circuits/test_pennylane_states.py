@@ -43,7 +43,7 @@ def test_nearly_normalised_state_is_normalised(client):
         (lambda x: qml.StatePrep(x / np.sqrt(np.sum(x)), 0), "other than its norm"),
         (lambda x: qml.StatePrep(x / np.sqrt(x @ x + 1), 0), "other than its norm"),
         (lambda x: qml.StatePrep(x / np.sqrt(x[0] ** 2), 0), "other than its norm"),
-        (lambda x: qml.StatePrep(1j * x / np.sqrt(x @ x), 0), "whole row"),
+        (lambda x: qml.StatePrep(1j * x / np.sqrt(x @ x), 0), "the row or a slice"),
     ],
 )
 def test_state_that_is_not_normalised_is_refused(function, text):
@@ -60,7 +60,7 @@ def test_part_of_a_complex_row_is_not_taken_for_the_row(client, part):
         qml.AmplitudeEmbedding(x, [0], normalize=True)
         qml.RX(part(x[1]), 0)
 
-    with pytest.raises(ketstream.InvalidInput, match="whole row"):
+    with pytest.raises(ketstream.InvalidInput, match="the row or a slice"):
         ketstream.Circuit.from_pennylane(embeds, 1, 2)
     with pytest.raises(ketstream.InvalidInput, match="real values"):
         client.encode([[0.6, 0.8j]], ketstream.Circuit.from_pennylane(turns, 1, 2))
@@ -96,6 +96,8 @@ def gradients(client, start, row):
         (lambda x: qml.AmplitudeEmbedding(x, [0, 1], pad_with=0.0), [0.3, 2.0, 1.0]),
         (lambda x: qml.AmplitudeEmbedding(x / qml.math.sqrt((x**2).sum()), [0]), [0.3, 2.0]),
         (lambda x: qml.StatePrep(x / qml.math.sqrt((abs(x) ** 2).sum()), [0]), [0.6, 0.8]),
+        (lambda x: qml.AmplitudeEmbedding(x, [0], pad_with=0.5), [0.3]),
+        (lambda x: [qml.StatePrep(x[1:3], [1]), qml.RX(x[0] * x[3], 0)], [0.2, 0.6, 0.8, 0.7]),
     ],
 )
 def test_gradient_of_amplitudes_equals_pennylanes(client, start, row):
@@ -121,3 +123,55 @@ def test_bits_of_a_basis_embedding_get_a_gradient_of_zero(client):
         qml.RX(x[2], 0)
 
     np.testing.assert_allclose(*gradients(client, start, [1, 0, 0.4]), rtol=0, atol=1e-9)
+
+
+PARTLY = {
+    "padded": lambda x: qml.AmplitudeEmbedding(x, [3, 0, 2], pad_with=0.5),
+    "complex padding": lambda x: qml.AmplitudeEmbedding(x[1:4], [2, 1], pad_with=0.5j),
+    "angles after": lambda x: [
+        qml.AmplitudeEmbedding(x[:4], [0, 1], normalize=True),
+        qml.AngleEmbedding(x[4:], [2, 3]),
+    ],
+    "angles before": lambda x: [
+        qml.AngleEmbedding(x[:2], [0, 3]),
+        qml.CNOT([0, 3]),
+        qml.AmplitudeEmbedding(x[2:] / qml.math.sqrt((x[2:] ** 2).sum()), [2, 1]),
+    ],
+    "after a constant state": lambda x: [
+        qml.StatePrep([0.6, 0.8j], 0),
+        qml.AmplitudeEmbedding(x[3:5], [2], normalize=True),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", PARTLY)
+def test_amplitudes_on_some_wires_or_from_some_columns(client, name):
+    check_pennylane(client, PARTLY[name], 4, 6, rows=np.random.default_rng(0).normal(size=(3, 6)))
+
+
+@pytest.mark.parametrize("name", PARTLY)
+def test_those_amplitudes_have_first_and_second_derivatives(client, name):
+    torch = pytest.importorskip("torch")
+    import ketstream.torch
+
+    circuit = ketstream.Circuit.from_pennylane(PARTLY[name], 4, 6)
+    x = torch.tensor(np.random.default_rng(0).normal(size=(2, 6)), requires_grad=True)
+
+    def measured(x):
+        return ketstream.torch.expect(client, x, circuit, observables="X0 + Z1 Y2 + X2 + Z3")
+
+    assert torch.autograd.gradcheck(measured, x)
+    assert torch.autograd.gradgradcheck(measured, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [qml.H(0), qml.StatePrep(x[:2], 0)],
+        lambda x: [qml.StatePrep(x[:2], 0), qml.StatePrep(x[2:], 1)],
+        lambda x: qml.StatePrep(x[::2], 0),
+    ],
+)
+def test_amplitudes_that_cant_be_the_start_are_refused(function):
+    with pytest.raises(ketstream.InvalidInput, match="the row or a slice"):
+        ketstream.Circuit.from_pennylane(function, 2, 4)

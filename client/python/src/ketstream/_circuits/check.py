@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from ketstream._circuits.starts import amplitudes_in
 from ketstream._errors import bad_circuit
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -103,8 +104,7 @@ def check_circuit(message: pb.Circuit) -> None:
         pad = message.amplitude_start.pad_with
         if not (math.isfinite(pad.real) and math.isfinite(pad.imag)):
             raise bad_circuit("pad_with must be a finite number")
-        start = message.amplitude_start
-        if (count := (message.inputs - start.first_column) >> start.in_pairs) > 1 << message.qubits:
+        if (count := amplitudes_in(message)) > 1 << message.qubits:
             raise bad_circuit(f"{count} inputs don't fit the amplitudes of {message.qubits} qubits")
     weights = 1 if message.weight_shape else 0
     for size in message.weight_shape:

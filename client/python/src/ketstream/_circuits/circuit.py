@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from ketstream._circuits import text
 from ketstream._circuits.check import check_qubits, check_shapes
+from ketstream._circuits.starts import is_whole_row
 from ketstream._errors import bad_circuit, prefixed
 from ketstream._files.output import Replacement
 from ketstream._files.table import bad_file
@@ -78,7 +79,7 @@ class Circuit:
         check_shapes(own)
         start = own.amplitude_start
         # Version 2 added these, which a reader of version 1 would ignore. It refuses a 2.
-        is_second = start.unit_rows or start.first_column or start.in_pairs
+        is_second = start.unit_rows or not is_whole_row(start)
         own.version = max(own.version, 2 if is_second else 1)
         self._head = own.qubits, own.inputs, tuple(own.weight_shape), len(own.gates)
         self._weight_count = math.prod(self.weight_shape)
@@ -86,8 +87,8 @@ class Circuit:
         self._weight_shapes = {each.name: tuple(each.sizes) for each in own.weight_arrays}
         angles_read_rows = any(node.function == "input" for node in own.nodes)
         self._reads_rows = angles_read_rows or own.HasField("amplitude_start") or own.inputs > 1
-        self._takes_complex = own.HasField("amplitude_start") and not (
-            angles_read_rows or start.first_column or start.in_pairs
+        self._takes_complex = (
+            own.HasField("amplitude_start") and is_whole_row(start) and not angles_read_rows
         )
         self._definition = Definition(own.SerializeToString())
 

@@ -31,17 +31,23 @@ def _places(qubits: int, wires: Any) -> list[int]:
     return [int(wire) for wire in wires]
 
 
-def _first(op: Any, importer: Importer, row: list[Symbol], message: pb.Circuit) -> list[Gate]:
-    """The simulators set the state that a leading preparation has, and run no gates for it."""
-    if not isinstance(op, qml.StatePrep):
-        return importer.lower(op)
-    refuse_trainable(op)
-    places = importer.places(op.wires)
-    if not has_symbols(op):
-        return synthesis.state(op.data[0], places)
-    if pennylane_states.is_row(op.data[0], row):
-        return pennylane_states.amplitude_start(op, places, message)
-    return importer.lower(op)
+def _add_operation(
+    earlier: list[Gate], op: Any, importer: Importer, row: list[Symbol], message: pb.Circuit
+) -> None:
+    """Adds an operation's gates. A preparation of wires that are still 0 needs fewer, or none."""
+    if isinstance(op, qml.StatePrep):
+        refuse_trainable(op)
+        places = importer.places(op.wires)
+        starts = message.HasField("amplitude_start")
+        if not (earlier or starts or has_symbols(op)):
+            earlier += gates.labelled(synthesis.state(op.data[0], places), op.name)
+            return
+        columns = has_symbols(op) and pennylane_states.columns_of(op.data[0], row)
+        if columns and not starts and gates.touched_by(earlier).isdisjoint(places):
+            swaps = pennylane_states.amplitude_start(op, columns, places, message)
+            earlier[:0] = gates.labelled(swaps, op.name)
+            return
+    earlier += gates.labelled(importer.lower(op), op.name)
 
 
 def _operations(
@@ -87,8 +93,7 @@ def lower(
                 prefixed(f"operation {count} ({op.name}): "),
                 explained("it can't be decomposed: "),
             ):
-                own = importer.lower(op) if count else _first(op, importer, row, message)
-            lowered += gates.labelled(own, op.name)
+                _add_operation(lowered, op, importer, row, message)
             gates.check_count(len(lowered))
     gates.add_gates(message, lowered)
     return message

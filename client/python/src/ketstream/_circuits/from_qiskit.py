@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._circuits import gates, synthesis
+from ketstream._circuits import gates, starts, synthesis
 from ketstream._circuits.gates import Gate, Qubits, phase, rotation
 from ketstream._circuits.symbols import Symbol
 from ketstream._circuits.unrolling import Unrolling
@@ -100,14 +100,16 @@ class _Importer:
     def value(self, value: Any) -> Any:
         return qiskit_expressions.value_of(value, self._known)
 
-    def circuit(self, circuit: Any, qubits: Qubits, skipped: int = 0) -> list[Gate]:
+    def circuit(self, circuit: Any, qubits: Qubits, skipped: int | None = None) -> list[Gate]:
         # A definition may leave out its gate's last qubits, as mcx with a dirty V chain does.
         places = dict(zip(circuit.qubits, qubits[: circuit.num_qubits], strict=True))
         result = []
         if isinstance(circuit.global_phase, qc.ParameterExpression) or circuit.global_phase:
             result = [phase(self.value(circuit.global_phase))._replace(label="global phase")]
         self._unrolling.count(len(circuit.data))
-        for each in circuit.data[skipped:]:
+        for number, each in enumerate(circuit.data):
+            if number == skipped:
+                continue
             try:
                 lowered = self._operation(each.operation, [places[qubit] for qubit in each.qubits])
             except (Error, RecursionError):
@@ -147,7 +149,10 @@ class _Importer:
     def _other(self, operation: Any, qubits: Qubits) -> list[Gate]:
         name = operation.name
         if name == "ParameterizedInitialize":
-            raise bad_circuit("raw_feature_vector must come first, on all qubits and on the row")
+            raise bad_circuit(
+                "raw_feature_vector must come first on its qubits, and only once, "
+                "and take the row or a slice of it"
+            )
         for kind, reason in _NOT_UNITARY.items():
             if isinstance(operation, kind):
                 raise bad_circuit(reason)
@@ -305,6 +310,25 @@ def _parameters(given: Any, what: str) -> Any:
     return np.array(parts, object)
 
 
+def _amplitude_start(
+    circuit: Any, row: list[Any], message: pb.Circuit
+) -> tuple[int | None, list[Gate]]:
+    """For a raw_feature_vector that can be the start: its instruction's number, and its gates."""
+    used: set[Any] = set()
+    for number, each in enumerate(circuit.data):
+        if each.name == "ParameterizedInitialize":
+            first = row.index(each.params[0]) if each.params[0] in row else len(row)
+            columns = range(first, first + len(each.params))
+            if each.params != row[first : columns.stop] or not used.isdisjoint(each.qubits):
+                break
+            starts.take_columns(message, columns)
+            places = [circuit.find_bit(qubit).index for qubit in each.qubits]
+            return number, gates.labelled(starts.moved_to(places, message), each.name)
+        if each.name != "barrier":
+            used.update(each.qubits)
+    return None, []
+
+
 def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
     if not isinstance(circuit, qc.QuantumCircuit):
         raise bad_circuit(f"from_qiskit takes a QuantumCircuit, not {type(circuit).__name__}")
@@ -333,16 +357,9 @@ def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
         gates.name_weights(message, {name: array.shape for name, array in named.items()})
     if shaped_row.ndim > 1 and row:
         message.input_shape.sizes.extend(shaped_row.shape)
-    first = circuit.data[0] if circuit.data else None
-    starts = bool(
-        first is not None
-        and first.name == "ParameterizedInitialize"
-        and (list(first.qubits), first.params) == (circuit.qubits, row)
-    )
-    if starts:
-        message.amplitude_start.SetInParent()
+    number, lowered = _amplitude_start(circuit, row, message)
     try:
-        lowered = _Importer(known).circuit(circuit, range(circuit.num_qubits), starts)
+        lowered += _Importer(known).circuit(circuit, range(circuit.num_qubits), number)
     except RecursionError:
         raise bad_circuit("the circuit's gates are nested too deeply") from None
     gates.add_gates(message, lowered)

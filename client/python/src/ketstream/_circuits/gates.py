@@ -71,6 +71,12 @@ def permutation(pattern: list[int], qubits: Qubits) -> list[Gate]:
     return swaps
 
 
+def touched_by(gates: Iterable[Gate]) -> set[int]:
+    return {
+        qubit for each in gates for qubit in (*each.qubits, *each.controls, *each.open_controls)
+    }
+
+
 def labelled(gates: Iterable[Gate], label: str) -> list[Gate]:
     return [each._replace(label=label) for each in gates]
 

@@ -95,7 +95,10 @@ class Importer:
         _refuse_what_is_not_a_gate(op)
         symbolic = has_symbols(op)
         if isinstance(op, qml.StatePrep) and symbolic:
-            raise bad_circuit("amplitudes must be the whole row, and come first")
+            raise bad_circuit(
+                "amplitudes must be the row or a slice of it, on wires that no gate has touched, "
+                "and a circuit has one such state"
+            )
         is_users = not type(op).__module__.startswith("pennylane.")
         literal = is_users or isinstance(op, _LITERAL) or not op.has_decomposition
         if (

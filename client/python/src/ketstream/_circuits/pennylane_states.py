@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._circuits import gates
+from ketstream._circuits import starts
 from ketstream._circuits.gates import Gate, Qubits, phase, rotation
 from ketstream._circuits.symbols import Symbol
 from ketstream._errors import bad_circuit
@@ -36,13 +36,16 @@ def _divisor(values: Any) -> Symbol | None:
     return root if shared else None
 
 
-def is_row(values: Any, row: list[Symbol]) -> bool:
-    """Whether `values` are the row's values in order, perhaps all divided by one root."""
-    if np.shape(values) != (len(row),) or not all(isinstance(each, Symbol) for each in values):
-        return False
+def columns_of(values: Any, row: list[Symbol]) -> range | None:
+    """The run of the row's columns that `values` are, perhaps all divided by one root."""
+    if np.ndim(values) != 1 or not all(isinstance(each, Symbol) for each in values):
+        return None
     if _divisor(values) is not None:
         values = [each.operands[0] for each in values]
-    return all(map(operator.is_, values, row))
+    first = int(values[0].value) if values[0].function == "input" else len(row)
+    columns = range(first, first + len(values))
+    is_run = columns.stop <= len(row) and all(map(operator.is_, values, row[first:]))
+    return columns if is_run else None
 
 
 def _squared_input(term: Symbol) -> int:
@@ -57,44 +60,38 @@ def _squared_input(term: Symbol) -> int:
     return int(base.value) if is_square and base.function == "input" else -1
 
 
-def _is_norm(root: Symbol, inputs: int) -> bool:
-    """Whether `root` is the square root of the sum of the squares of all inputs."""
+def _is_norm(root: Symbol, columns: range) -> bool:
+    """Whether `root` is the square root of the sum of the squares of these inputs."""
     pending = [root.operands[0]]
     squared: list[int] = []
-    while pending and len(squared) <= inputs:
+    while pending and len(squared) <= len(columns):
         if (term := pending.pop()).function == "add":
             pending += term.operands
         else:
             squared.append(_squared_input(term))
-    return sorted(squared) == list(range(inputs))
+    return sorted(squared) == list(columns)
 
 
-def amplitude_start(op: Any, places: list[int], message: pb.Circuit) -> list[Gate]:
-    """Makes the circuit start from its row, and returns the gates that follow that."""
+def amplitude_start(op: Any, columns: range, places: list[int], message: pb.Circuit) -> list[Gate]:
+    """Makes the circuit start from these columns of its row, and returns its first gates."""
     pad, size = op.hyperparameters["pad_with"], 1 << len(places)
-    if message.inputs > size or (pad is None and message.inputs < size):
+    if len(columns) > size or (pad is None and len(columns) < size):
         raise bad_circuit(
-            f"its wires have {size} amplitudes, but the row has {message.inputs} values"
+            f"its wires have {size} amplitudes, but the row has {len(columns)} values"
         )
-    root = _divisor(op.data[0])
+    start, root = message.amplitude_start, _divisor(op.data[0])
+    if root is not None and not (
+        pad is not None or op.hyperparameters["normalize"] or _is_norm(root, columns)
+    ):
+        raise bad_circuit(
+            "the row is divided by something other than its norm; pass normalize=True"
+        )
     # PennyLane normalises whenever it is given a padding.
-    if pad is None and not op.hyperparameters["normalize"]:
-        if root is None:
-            message.amplitude_start.unit_rows = True
-        elif not _is_norm(root, message.inputs):
-            raise bad_circuit(
-                "the row is divided by something other than its norm; pass normalize=True"
-            )
-    pad = complex(pad or 0) if message.inputs < size else 0j
-    if pad and (len(places) < message.qubits or root is not None):
-        raise bad_circuit("it can pad only the row itself, on all wires, with anything but 0")
-    message.amplitude_start.pad_with.CopyFrom(pb.Complex(real=pad.real, imag=pad.imag))
-    return moved_from_last_qubits(places, message.qubits)
-
-
-def moved_from_last_qubits(places: list[int], qubits: int) -> list[Gate]:
-    """An amplitude start fills the last qubits, and these swaps take it to `places`."""
-    spare = iter(range(qubits - len(places)))
-    filled = dict(zip(places, range(qubits - len(places), qubits), strict=True))
-    pattern = [filled[qubit] if qubit in filled else next(spare) for qubit in range(qubits)]
-    return gates.permutation(pattern, range(qubits))
+    start.unit_rows = pad is None and root is None and not op.hyperparameters["normalize"]
+    pad = complex(pad or 0) if len(columns) < size else 0j
+    if pad and root is not None:
+        raise bad_circuit("it can pad only the row's own values with anything but 0")
+    start.pad_with.CopyFrom(pb.Complex(real=pad.real, imag=pad.imag))
+    start.padded_qubits = len(places) if pad and len(places) < message.qubits else 0
+    starts.take_columns(message, columns)
+    return starts.moved_to(places, message)

@@ -64,6 +64,10 @@ def lines_of(message: pb.Circuit) -> Iterator[str]:
     if message.amplitude_start.first_column or message.amplitude_start.in_pairs:
         pairs = ", each as its real and its imaginary part" * message.amplitude_start.in_pairs
         yield f"the amplitudes start at x[{message.amplitude_start.first_column}]{pairs}"
+    if after := message.amplitude_start.columns_after:
+        yield f"the amplitudes end before x[{message.inputs - after}]"
+    if padded := message.amplitude_start.padded_qubits:
+        yield f"only the amplitudes of {padded} qubits are padded"
     if message.amplitude_start.unit_rows:
         yield "start from the row's amplitudes, whose norm must be 1"
     elif message.HasField("amplitude_start"):

@@ -22,6 +22,7 @@ import numpy as np
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._circuits.derived import with_angles_in_rows
+from ketstream._circuits.starts import amplitudes_in
 from ketstream._training.angles import ROWS, Angles, moved_by
 from ketstream._training.library import Library
 from ketstream.v1 import encoder_pb2 as pb
@@ -69,11 +70,11 @@ class Expansion:
         self.shifts = np.array(shifts, float).reshape(-1, 3)
 
         start = message.amplitude_start
-        self.first_column, self.normalises = start.first_column, not start.unit_rows
-        given = (source.inputs - start.first_column) >> start.in_pairs
+        self.columns = slice(start.first_column, -start.columns_after or None)
+        self.normalises, given = not start.unit_rows, amplitudes_in(message)
         self.has_start = message.HasField("amplitude_start")
         pad = complex(start.pad_with.real, start.pad_with.imag)
-        padding = np.full((1 << source.qubits) - given if pad else 0, pad)
+        padding = np.full((1 << (start.padded_qubits or source.qubits)) - given if pad else 0, pad)
         has_pairs = is_complex or start.in_pairs
         # Real amplitudes get imaginary parts of 0 if their padding is complex.
         self.adds_pairs = bool(not has_pairs and padding.imag.any())
@@ -151,7 +152,7 @@ class ShiftRule:
         return self._xp.stack([real, imaginary], -1).reshape((len(real), 2 * real.shape[1]))
 
     def _padded(self, rows: Any, padding: Any) -> Any:
-        xp, own = self._xp, rows[:, self._expansion.first_column :]
+        xp, own = self._xp, rows[:, self._expansion.columns]
         if self._expansion.adds_pairs:
             own = self._in_pairs(own, 0 * own)
         rest = xp.broadcast_to(self._library.constant(padding, rows), (len(rows), len(padding)))

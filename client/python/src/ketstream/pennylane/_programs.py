@@ -16,8 +16,8 @@ from ketstream._circuits import gates, synthesis
 from ketstream._circuits.check import check_qubits
 from ketstream._circuits.circuit import Circuit
 from ketstream._circuits.pennylane_gates import Importer
-from ketstream._circuits.pennylane_states import moved_from_last_qubits
 from ketstream._circuits.pennylane_tracing import taking_symbols
+from ketstream._circuits.starts import moved_to
 from ketstream._circuits.symbols import symbols
 from ketstream.pennylane._frameworks import Framework
 from ketstream.pennylane._keys import varying_parameters
@@ -91,7 +91,7 @@ class Program:
             message.amplitude_start.in_pairs = start.is_complex
             message.amplitude_start.unit_rows = not start.normalises
             message.inputs += (1 + start.is_complex) << len(start.wires)
-            lowered += moved_from_last_qubits(importer.places(start.wires), qubits)
+            lowered += moved_to(importer.places(start.wires), message)
         message.inputs = message.inputs or 1
         known = self._row.symbols("input") | self._weights.symbols("weight")
         in_order = (known[at] for at in range(len(known)))
