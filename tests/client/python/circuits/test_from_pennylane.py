@@ -199,7 +199,6 @@ def test_basis_embedding_takes_only_bits(client):
 @pytest.mark.parametrize(
     ("function", "text"),
     [
-        (lambda x: qml.expval(qml.Z(0)), "expval is a measurement"),
         (lambda x: qml.measure(0, reset=True), r"operation 0 \(MidMeasure\w*\): .*measure, reset"),
         (lambda x: [qml.X(0), qml.BitFlip(0.1, 0)], r"operation 1 \(BitFlip\): .*noise"),
         (lambda x: qml.X(0) if x[0] > 0 else None, "branch on a value of its row"),

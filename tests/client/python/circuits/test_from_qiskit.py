@@ -275,6 +275,21 @@ def test_raw_feature_vector_on_some_qubits_and_columns(client, name):
     check(client, circuit)
 
 
+@pytest.mark.parametrize("state", [[0.5, 0.5j, -0.1, 0.7], "+r", 2])
+def test_leading_resets_initialize_and_final_measurements(client, state):
+    circuit = QuantumCircuit(3, 1)
+    circuit.reset(range(3))
+    circuit.ry(X[0], 1)
+    circuit.initialize(state, [2, 0])
+    circuit.cx(1, 2)
+    unmeasured = circuit.copy()
+    circuit.measure(1, 0)
+    for each in (circuit, unmeasured):
+        each.crx(X[1], 2, 0)
+    circuit.measure_all()
+    check(client, circuit, reference=unmeasured)
+
+
 def test_loops_and_boxes_are_unrolled(client):
     circuit, flat = QuantumCircuit(2), QuantumCircuit(2)
     with circuit.for_loop(range(1, 4)) as i, circuit.box():
@@ -311,9 +326,9 @@ def branch(circuit):
 @pytest.mark.parametrize(
     ("add", "text"),
     [
-        (lambda c: c.measure(0, 0), "measure is not a unitary gate.*remove_final_measurements"),
-        (lambda c: c.reset(0), "reset is not a unitary gate"),
-        (lambda c: c.initialize([0, 1], 0), "initialize resets"),
+        (lambda c: [c.measure(0, 0), c.cz(1, 0)], "measure: qubit 0 is measured before cz uses it"),
+        (lambda c: [c.h(0), c.reset(0)], "reset: qubit 0 is reset after it has been used"),
+        (lambda c: [c.h(0), c.initialize([0, 1], 0)], "initialize: qubit 0 is reset after"),
         (branch, "if_else branches on data"),
         (
             lambda c: c.append(qi.Kraus([np.eye(2) * 0.6, np.eye(2) * 0.8]), [0]),

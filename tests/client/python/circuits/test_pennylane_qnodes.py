@@ -37,6 +37,20 @@ def imported(node):
     return ketstream.Circuit.from_pennylane(node, 3, 3)
 
 
+@pytest.mark.parametrize(
+    "measure", [lambda: [qml.expval(qml.X(0)), qml.var(qml.Y(1))], lambda: qml.probs(op=qml.X(2))]
+)
+def test_state_is_the_one_before_the_measurements(client, measure):
+    def function(x):
+        qml.QueuingManager.remove(gates(x))
+        return measure()
+
+    node = qml.QNode(function, qml.device("default.qubit", wires=3))
+    np.testing.assert_allclose(
+        client.encode(ROWS, imported(node)), [*map(node_on(), ROWS)], atol=1e-12
+    )
+
+
 def rotate_wires(node):
     return qml.map_wires(node, {0: 1, 1: 2, 2: 0})
 

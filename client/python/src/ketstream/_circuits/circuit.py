@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ketstream._circuits import text
+from ketstream._circuits import qasm, text
 from ketstream._circuits.check import check_qubits, check_shapes
 from ketstream._circuits.starts import is_whole_row
 from ketstream._errors import bad_circuit, prefixed
@@ -51,7 +51,7 @@ def _parsed(message: object) -> pb.Circuit:
     if not isinstance(message, bytes):
         raise bad_circuit(
             f"Circuit takes the protocol's message or its bytes, not {type(message).__name__}; "
-            "see from_qiskit, from_pennylane, from_json and load"
+            "see from_qiskit, from_pennylane, from_qasm, from_json and load"
         )
     try:
         return pb.Circuit.FromString(message)
@@ -62,8 +62,8 @@ def _parsed(message: object) -> pb.Circuit:
 class Circuit:
     """Gates whose angles are expressions in a row's values and in weights. It never changes.
 
-    It goes wherever an encoding's name does. Make one with `from_qiskit`, `from_pennylane` or
-    `load`, or from the protocol's own message. `print` lists its gates.
+    It goes wherever an encoding's name does. Make one with `from_qiskit`, `from_pennylane`,
+    `from_qasm` or `load`, or from the protocol's own message. `print` lists its gates.
     """
 
     # Pickles name the public place, so this module may move.
@@ -125,6 +125,20 @@ class Circuit:
         has_none = inputs is None or (isinstance(inputs, int | np.integer) and inputs == 0)
         row = None if has_none else _shape("inputs", inputs)
         return cls(from_pennylane.lower(function, int(qubits), row, _weight_shapes(weights)))
+
+    @classmethod
+    def from_qasm(cls, text: str, weights: str | Sequence[str] | None = None) -> "Circuit":
+        """From OpenQASM 2 or 3. Its states are ordered as Qiskit's are.
+
+        `weights` names the inputs that are weights, in their order. A name may stand for an array,
+        or for a family such as w0, w1 and w2. The other inputs are the row.
+        """
+        if not isinstance(text, str):
+            raise bad_circuit(f"from_qasm takes a program's text, not {type(text).__name__}")
+        names = [weights] if isinstance(weights, str) else () if weights is None else weights
+        if not (isinstance(names, Sequence) and all(isinstance(each, str) for each in names)):
+            raise bad_circuit(f"weights must be the names of inputs, not {weights!r:.100}")
+        return cls(qasm.lower(text.removeprefix("\ufeff"), list(names), 0, "weights")[0])
 
     @classmethod
     def from_json(cls, json: str | bytes) -> "Circuit":

@@ -1,10 +1,11 @@
-"""Reads a circuit from its own JSON, from Qiskit's QPY, or from OpenQASM 3."""
+"""Reads a circuit from its own JSON, from Qiskit's QPY, or from OpenQASM."""
 
 import io
 from typing import Any
 
 import numpy as np
 
+from ketstream._circuits import qasm
 from ketstream._circuits.circuit import Circuit
 from ketstream._circuits.parameters import Declared, Roles, assign_roles
 from ketstream._errors import bad_circuit, needs_extra
@@ -13,6 +14,7 @@ from ketstream._versions import check_version
 
 # "QISKIT", the format's version, and the version of Qiskit that wrote the file.
 _QPY_HEADER_BYTES = 10
+_OPTION = "--weight-names"
 
 
 def _load_qpy(data: bytes) -> Any:
@@ -41,22 +43,19 @@ def _load_qpy(data: bytes) -> Any:
 def _from_qpy(data: bytes, weight_names: list[str] | None, count: int) -> tuple[Circuit, Roles]:
     circuit = _load_qpy(data)
     parameters = list(circuit.parameters)
-    roles = assign_roles([Declared(each.name) for each in parameters], weight_names, count)
+    roles = assign_roles([Declared(each.name) for each in parameters], weight_names, count, _OPTION)
     weights = np.array([parameters[at] for at in roles.weights], object)
     row = [parameters[at] for at in roles.row]
     return Circuit.from_qiskit(circuit, weights.reshape(roles.weight_shape or 0), inputs=row), roles
 
 
 def _from_qasm(data: bytes, weight_names: list[str] | None, count: int) -> tuple[Circuit, Roles]:
-    from ketstream._circuits import from_qasm
-
     try:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeError as error:
         raise bad_circuit(f"it is not text in UTF-8: {error}") from None
-    program = from_qasm.read(text)
-    roles = assign_roles(program.parameters, weight_names, count)
-    return Circuit(program.message(roles)), roles
+    message, roles = qasm.lower(text, weight_names, count, _OPTION)
+    return Circuit(message), roles
 
 
 _READERS = {".qpy": _from_qpy, ".qasm": _from_qasm, ".qasm3": _from_qasm}

@@ -58,10 +58,6 @@ def _operations(
         pennylane_qnodes.check_device(node)
     with prefixed("the function can't be traced: "):
         tape = trace(functools.partial(function if node is None else node.func, **named), arguments)
-    for each in tape.measurements:
-        if type(each) is not qml.measurements.StateMP:
-            name = repr(each).partition("(")[0]
-            raise bad_circuit(f"{name} is a measurement; return qml.state(), or nothing")
     return list((tape if node is None else pennylane_qnodes.transformed(node, tape)).operations)
 
 

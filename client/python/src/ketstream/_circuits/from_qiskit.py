@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ketstream._circuits import gates, starts, synthesis
+from ketstream._circuits import ends, gates, starts, synthesis
 from ketstream._circuits.gates import Gate, Qubits, phase, rotation
 from ketstream._circuits.symbols import Symbol
 from ketstream._circuits.unrolling import Unrolling
@@ -71,16 +71,12 @@ _DIRECT: dict[type, Callable[..., list[Gate]]] = {
     library.IGate: lambda _: [],
     qc.Barrier: lambda _: [],
     qc.Delay: lambda *_: [],
+    qc.Measure: lambda q: ends.markers("measure", q),
+    qc.Reset: lambda q: ends.markers("reset", q),
 }
 
 # Gates whose definitions equal their matrices, so that either may stand for them.
 _STANDARD = {each.base_class for each in library.get_standard_gate_name_mapping().values()}
-_NOT_UNITARY = {
-    qc.Measure: "measure is not a unitary gate; for the state before the final measurements, "
-    "call remove_final_measurements() first",
-    qc.Reset: "reset is not a unitary gate; qubits start as 0, so remove one that comes first",
-    library.Initialize: "initialize resets its qubits, which a circuit can't; use prepare_state",
-}
 
 
 def _class_of(operation: Any) -> type:
@@ -153,9 +149,6 @@ class _Importer:
                 "raw_feature_vector must come first on its qubits, and only once, "
                 "and take the row or a slice of it"
             )
-        for kind, reason in _NOT_UNITARY.items():
-            if isinstance(operation, kind):
-                raise bad_circuit(reason)
         # Statevector prefers a matrix to a definition. In Qiskit's own gates the two agree.
         is_own = not _class_of(operation).__module__.startswith("qiskit.")
         has_matrix = hasattr(operation, "__array__") or (
@@ -181,7 +174,8 @@ class _Importer:
 
     def _annotated(self, base: Any, modifiers: list[Any], qubits: Qubits) -> list[Gate]:
         if not modifiers:
-            return self._operation(base, qubits)
+            ends.refuse_markers(lowered := self._operation(base, qubits))
+            return lowered
         *inner, last = modifiers
         if isinstance(last, qc.ControlModifier):
             return _controlled(
@@ -312,8 +306,8 @@ def _parameters(given: Any, what: str) -> Any:
 
 def _amplitude_start(
     circuit: Any, row: list[Any], message: pb.Circuit
-) -> tuple[int | None, list[Gate]]:
-    """For a raw_feature_vector that can be the start: its instruction's number, and its gates."""
+) -> tuple[int | None, list[int]]:
+    """For a raw_feature_vector that can be the start: its instruction's number, and its qubits."""
     used: set[Any] = set()
     for number, each in enumerate(circuit.data):
         if each.name == "ParameterizedInitialize":
@@ -322,8 +316,7 @@ def _amplitude_start(
             if each.params != row[first : columns.stop] or not used.isdisjoint(each.qubits):
                 break
             starts.take_columns(message, columns)
-            places = [circuit.find_bit(qubit).index for qubit in each.qubits]
-            return number, gates.labelled(starts.moved_to(places, message), each.name)
+            return number, [circuit.find_bit(qubit).index for qubit in each.qubits]
         if each.name != "barrier":
             used.update(each.qubits)
     return None, []
@@ -357,10 +350,11 @@ def lower(circuit: Any, weights: Any, inputs: Any) -> pb.Circuit:
         gates.name_weights(message, {name: array.shape for name, array in named.items()})
     if shaped_row.ndim > 1 and row:
         message.input_shape.sizes.extend(shaped_row.shape)
-    number, lowered = _amplitude_start(circuit, row, message)
+    number, started = _amplitude_start(circuit, row, message)
     try:
-        lowered += _Importer(known).circuit(circuit, range(circuit.num_qubits), number)
+        lowered = _Importer(known).circuit(circuit, range(circuit.num_qubits), number)
     except RecursionError:
         raise bad_circuit("the circuit's gates are nested too deeply") from None
-    gates.add_gates(message, lowered)
+    swaps = gates.labelled(starts.moved_to(started, message), "raw_feature_vector")
+    gates.add_gates(message, swaps + ends.without_ends(lowered, started))
     return message

@@ -76,10 +76,13 @@ def _listed(words: Sequence[str], most: int = 6) -> str:
     return ", ".join(shown) or "none"
 
 
-def assign_roles(parameters: list[Declared], names: list[str] | None, count: int) -> Roles:
+def assign_roles(
+    parameters: list[Declared], names: list[str] | None, count: int, option: str
+) -> Roles:
     """`names` are those of the weights' parameters or families, and `count` is how many are given.
 
     Without names, the weights are the family of that size, if no other families add up to it.
+    `option` is how the caller gives names.
     """
     families = defaultdict(list)
     for each in parameters:
@@ -90,14 +93,14 @@ def assign_roles(parameters: list[Declared], names: list[str] | None, count: int
         names = [name for name, size in sizes.items() if size == count]
         if count and (not names or _ways_to_make(count, list(sizes.values())) > 1):
             raise bad_circuit(
-                f"say with --weight-names which parameters the {count} weights are: {listing}"
+                f"say with {option} which parameters the {count} weights are: {listing}"
             )
     known = {each.name: [each] for each in parameters} | families
     if unknown := [name for name in names if name not in known]:
         raise bad_circuit(f"it has no parameter {unknown[0]!r}; it has {listing}")
     weights = [each for name in names for each in known[name]]
     if twice := [each.name for each, uses in Counter(weights).items() if uses > 1]:
-        raise bad_circuit(f"--weight-names names {twice[0]} twice")
+        raise bad_circuit(f"{option} names {twice[0]} twice")
     trained = set(weights)
     row = [each for each in parameters if each not in trained]
 

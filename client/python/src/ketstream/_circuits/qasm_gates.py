@@ -4,6 +4,7 @@ Each gate has the matrix of Qiskit's gate of that name, so that a circuit keeps 
 Qiskit exports it. The language's own U(θ, φ, λ) is exp(iθ/2) times Qiskit's.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ def _about(pauli: str) -> Definition:
     return Definition(1, 1, lambda q, angle: [rotation(pauli, q, angle)], scales=True)
 
 
-def _controlled(base: Definition) -> Definition:
+def controlled(base: Definition) -> Definition:
     def lower(q: Qubits, *angles: Any) -> list[Gate]:
         return gates.controlled(base.lower(q[1:], *angles), q[:1], [1])
 
@@ -58,9 +59,9 @@ _PHASE = Definition(1, 1, lambda q, angle: [phase(angle, q)], scales=True)
 BUILT_IN = {"U": _U, "gphase": _PHASE._replace(qubits=0)}
 STANDARD = {
     **{kind: _fixed(kind) for kind in "xyzh"},
-    **{f"c{kind}": _controlled(_fixed(kind)) for kind in "xyzh"},
+    **{f"c{kind}": controlled(_fixed(kind)) for kind in "xyzh"},
     **{f"r{pauli.lower()}": _about(pauli) for pauli in "XYZ"},
-    **{f"cr{pauli.lower()}": _controlled(_about(pauli)) for pauli in "XYZ"},
+    **{f"cr{pauli.lower()}": controlled(_about(pauli)) for pauli in "XYZ"},
     **dict.fromkeys(["p", "phase"], _PHASE),
     **dict.fromkeys(["cp", "cphase"], _PHASE._replace(qubits=2)),
     "s": _turn(1 / 4),
@@ -69,15 +70,17 @@ STANDARD = {
     "tdg": _turn(-1 / 8),
     "sx": Definition(0, 1, lambda q: [Gate("matrix", q, matrix=_SX)]),
     "swap": _fixed("swap", 2),
-    "cswap": _controlled(_fixed("swap", 2)),
-    "CX": _controlled(_fixed("x")),
-    "ccx": _controlled(_controlled(_fixed("x"))),
-    "cu": _controlled(Definition(4, 1, lambda q, *angles: [phase(angles[3]), *_u(q, *angles[:3])])),
+    "cswap": controlled(_fixed("swap", 2)),
+    "CX": controlled(_fixed("x")),
+    "ccx": controlled(controlled(_fixed("x"))),
+    "cu": controlled(Definition(4, 1, lambda q, *angles: [phase(angles[3]), *_u(q, *angles[:3])])),
     "id": Definition(0, 1, lambda _: []),
     "u1": _PHASE._replace(scales=False),
     "u2": Definition(2, 1, lambda q, phi, lam: _u(q, math.pi / 2, phi, lam)),
     "u3": _U,
 }
+# Cirq writes this after including stdgates.inc, which lacks it.
+OF_CIRQ = {"sxdg": Definition(0, 1, lambda q: [Gate("matrix", q, matrix=_SX.conj())])}
 
 _MATRICES: dict[str, Array] = {
     "x": np.array([[0, 1], [1, 0]]),
@@ -89,7 +92,7 @@ _MATRICES: dict[str, Array] = {
 
 
 def _matrix_of(gate: Gate) -> Array:
-    """On the gate's own qubits, without its controls. OpenQASM's rotations have one qubit."""
+    """On the gate's own qubits, without its controls."""
     if isinstance(gate.angle, Symbol):
         raise bad_circuit("the gate depends on an input, so its power must be whole")
     if gate.angle is None:
@@ -97,7 +100,8 @@ def _matrix_of(gate: Gate) -> Array:
     if gate.kind == "phase":
         return np.exp([[1j * gate.angle]])
     half = gate.angle / 2
-    return math.cos(half) * np.eye(2) - 1j * math.sin(half) * _MATRICES[gate.paulis.lower()]
+    pauli = functools.reduce(np.kron, [_MATRICES[each] for each in gate.paulis.lower()])
+    return math.cos(half) * np.eye(len(pauli)) - 1j * math.sin(half) * pauli
 
 
 def _product(lowered: list[Gate], qubits: Qubits) -> Array:

@@ -15,9 +15,6 @@ with needs_extra("qasm", "reading OpenQASM"):
 
 check_version("openqasm3")
 
-_VERSION = re.compile(r"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*OPENQASM\s+([\d.]+)")
-_FROM_VERSION_2 = "convert it with qiskit.qasm3.dumps(qiskit.QuantumCircuit.from_qasm_file(path))"
-
 
 class _Refuser(antlr4.error.ErrorListener.ErrorListener):  # type: ignore[misc]
     """Raises at the first syntax error. `openqasm3.parse` would say only "parse failed"."""
@@ -41,10 +38,6 @@ class _Refuser(antlr4.error.ErrorListener.ErrorListener):  # type: ignore[misc]
 
 def parse(text: str) -> list[Any]:
     """The program's statements."""
-    if (version := _VERSION.match(text)) and version[1] not in ("3", "3.0", "3.1"):
-        advice = _FROM_VERSION_2 if version[1].startswith("2") else "3.0 and 3.1 are"
-        line = text.count("\n", 0, version.end()) + 1
-        raise bad_circuit(f"line {line}: OpenQASM {version[1]:.20} is not read; {advice}")
     # The parser takes about a millisecond for each statement.
     gates.check_count(text.count(";"))
     lexer = reference.qasm3Lexer(antlr4.InputStream(text))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ketstream._circuits import gates, qasm_gates
+from ketstream._circuits import ends, gates, qasm_braket, qasm_gates
 from ketstream._circuits.gates import Gate, Qubits
 from ketstream._circuits.parameters import Declared, Roles
 from ketstream._circuits.qasm_gates import Definition
@@ -24,25 +24,6 @@ from ketstream.v1 import encoder_pb2 as pb
 _MAX_QUBITS = 4096
 # More than a server takes of inputs and weights together.
 _MAX_INPUTS = 1 << 21
-# Amazon Braket's names for gates of stdgates.inc, and for some of its own.
-_BRAKET = {
-    "i",
-    "si",
-    "ti",
-    "v",
-    "vi",
-    "cnot",
-    "ccnot",
-    "phaseshift",
-    "cphaseshift",
-    "xx",
-    "yy",
-    "zz",
-}
-_MEASUREMENT = (
-    "measure is not a unitary gate; for the state before the measurements delete them, "
-    "or call remove_final_measurements() before exporting from Qiskit"
-)
 
 Scope = ChainMap[str, Any]
 
@@ -74,7 +55,7 @@ def read(text: str) -> Program:
         raise bad_circuit("an expression, a block or a gate is nested too deeply") from None
     if not interpreter.qubits:
         raise bad_circuit("it declares no qubits")
-    return Program(interpreter.qubits, interpreter.parameters, lowered)
+    return Program(interpreter.qubits, interpreter.parameters, ends.without_ends(lowered))
 
 
 class _Interpreter:
@@ -85,6 +66,9 @@ class _Interpreter:
         self._gates = dict(qasm_gates.BUILT_IN)
         # The globals that a gate's body sees, which are all but the qubits.
         self._numbers: dict[str, Any] = dict(CONSTANTS)
+        # The gates that a program may use with no definition, and those of them that it has used.
+        self._implicit = qasm_gates.STANDARD | qasm_braket.GATES
+        self._used_implicitly: set[str] = set()
         self._inputs = 0
         self._kinds_of_qubit: set[str] = set()
         self._unrolling = Unrolling()
@@ -122,14 +106,20 @@ class _Interpreter:
                 if node.filename != "stdgates.inc":
                     raise bad_circuit(
                         f"only stdgates.inc can be included, not {node.filename!r}"
-                        + ", which is OpenQASM 2's" * (node.filename == "qelib1.inc")
+                        + ", which needs the header OPENQASM 2.0;" * (node.filename == "qelib1.inc")
                     )
                 for name, definition in qasm_gates.STANDARD.items():
                     self._check_new(name, scope)
                     self._gates[name] = definition
+                self._implicit = qasm_gates.OF_CIRQ
+            case ast.Pragma() if node.command.startswith("braket "):
+                return qasm_braket.pragma(node.command, lambda text: self._named(text, evaluator))
             case ast.QuantumGateDefinition():
                 self._check_new(node.name.name, scope)
-                self._gates[node.name.name] = self._definition(node)
+                definition = self._definition(node)
+                if node.name.name in self._used_implicitly:
+                    raise bad_circuit(f"the gate {node.name.name} is used before its definition")
+                self._gates[node.name.name] = definition
             case ast.QubitDeclaration():
                 register = _register("qubit", self.qubits, node.size, evaluator)
                 self._note_qubits(register)
@@ -138,24 +128,37 @@ class _Interpreter:
                 self._declare(node.target.name, evaluator.register(node.value), scope)
             case ast.IODeclaration() if node.io_identifier is ast.IOKeyword.input:
                 self._declare(node.identifier.name, self._input(node, evaluator), scope)
+            case ast.QuantumMeasurementStatement():
+                if node.target is not None and evaluator.register(node.target).kind != "bit":
+                    raise bad_circuit(f"{quoted(node.target)} is not a bit or a register of bits")
+                return self._markers("measure", node.measure.qubit, node, evaluator)
+            case ast.QuantumReset():
+                return self._markers("reset", node.qubits, node, evaluator)
             case (
-                ast.QuantumMeasurementStatement()
-                | ast.ClassicalDeclaration(init_expression=ast.QuantumMeasurement())
+                ast.ClassicalDeclaration(
+                    type=ast.BitType(), init_expression=None | ast.QuantumMeasurement()
+                )
+                | ast.IODeclaration(type=ast.BitType(), io_identifier=ast.IOKeyword.output)
             ):
-                raise bad_circuit(_MEASUREMENT)
-            case ast.ClassicalDeclaration(type=ast.BitType(), init_expression=None):
                 register = _register("bit", 0, node.type.size, evaluator)
                 self._declare(node.identifier.name, register, scope)
+                if measurement := getattr(node, "init_expression", None):
+                    return self._markers("measure", measurement.qubit, node, evaluator)
             case ast.ClassicalDeclaration() | ast.ConstantDeclaration() if node.init_expression:
                 value = evaluator.typed(node.type, node.init_expression)
                 self._declare(node.identifier.name, value, scope)
-            case ast.QuantumReset():
-                raise bad_circuit(
-                    "reset is not a unitary gate; qubits start as 0, so delete one that comes first"
-                )
             case _:
                 raise bad_circuit(f"the statement {quoted(node)} is not supported")
         return []
+
+    def _markers(self, kind: str, operand: Any, node: Any, evaluator: Evaluator) -> list[Gate]:
+        qubits = self._qubits_of(operand, evaluator).members
+        return ends.markers(kind, qubits, f"line {node.span.start_line}")
+
+    def _named(self, operands: str, evaluator: Evaluator) -> Qubits:
+        """The qubits in text such as "q[0], q[1]"."""
+        (barrier,) = parse(f"barrier {operands};")
+        return [at for each in barrier.qubits for at in self._qubits_of(each, evaluator).members]
 
     def _check_new(self, name: str, scope: Scope) -> None:
         if scope is self.globals and name in self._gates:
@@ -250,11 +253,10 @@ class _Interpreter:
     def _gate(self, name: str) -> Definition:
         if name in self._gates:
             return self._gates[name]
-        advice = ""
-        if name in qasm_gates.STANDARD:
-            advice = '; add include "stdgates.inc";, which Braket\'s dialect leaves out'
-        elif name in _BRAKET:
-            advice = "; it is from Braket's dialect, so use the gates of stdgates.inc or define it"
+        if name in self._implicit:
+            self._used_implicitly.add(name)
+            return self._implicit[name]
+        advice = "; it is Braket's, whose files have no include" * (name in qasm_braket.GATES)
         raise bad_circuit(f"the gate {name} is not defined{advice}")
 
     def _call(self, name: str, arguments: list[Any], node: Any, evaluator: Evaluator) -> list[Gate]:
