@@ -5,25 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from qiskit.circuit import QuantumCircuit, library
+from qiskit_machine_learning import kernels
+from qiskit_machine_learning.utils import algorithm_globals
 
+from ketstream import sklearn
 from ketstream._circuits.circuit import Circuit
-from ketstream._errors import InvalidInput, needs_extra
+from ketstream._errors import InvalidInput
 from ketstream._operations.catalogue import fewest_qubits
 from ketstream._settings import check_count
 from ketstream._types import Array
-from ketstream._versions import check_version
-
-with needs_extra("qiskit", "ketstream.qiskit"):
-    check_version("qiskit")
-    check_version("qiskit_machine_learning")
-
-    from qiskit.circuit import QuantumCircuit, library
-    from qiskit_machine_learning import kernels
-    from qiskit_machine_learning.utils import algorithm_globals
-
-    from ketstream import sklearn
-
-__all__ = ["Kernel", "TrainableKernel"]
 
 _FEATURE_MAPS = {"qiskit-z": library.z_feature_map, "qiskit-zz": library.zz_feature_map}
 # FidelityStatevectorKernel's arguments. No state is kept here, so only the last three matter.
@@ -64,6 +55,9 @@ class Kernel(kernels.BaseKernel):  # type: ignore[misc]
     kernel, such as `feature_map` and `shots`, and those of ketstream.sklearn.Kernel, such as
     `server` and `reps`. A search can vary any of them, as in `quantum_kernel__reps`.
     """
+
+    # Pickles name the public place, so this module may move.
+    __module__ = "ketstream.qiskit"
 
     # These also stand in where a stored kernel lacks them.
     _given: Mapping[str, Any] = _QISKITS
@@ -131,6 +125,8 @@ class TrainableKernel(kernels.TrainableKernel):  # type: ignore[misc]
 
     The circuit's other parameters are the row. `options` are those of Kernel.
     """
+
+    __module__ = "ketstream.qiskit"
 
     def __init__(
         self, feature_map: Any, *, training_parameters: Any = None, **options: Any
