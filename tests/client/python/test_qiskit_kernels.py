@@ -109,3 +109,25 @@ def test_pegasos_predicts_as_with_qiskits_own_kernel(client):
         model = PegasosQSVC(quantum_kernel=kernel, C=1000, num_steps=30, seed=1)
         scores.append(model.fit(x, y).decision_function(x))
     np.testing.assert_allclose(*scores, atol=1e-9)
+
+
+def test_kernels_take_a_fidelity_and_need_no_server(monkeypatch):
+    from qiskit.primitives import StatevectorSampler
+    from qiskit_machine_learning.primitives import QMLSampler
+    from qiskit_machine_learning.state_fidelities import ComputeUncompute
+
+    monkeypatch.delenv("KETSTREAM_SERVER", raising=False)
+    x, feature_map = wine()[0][:3], zz_feature_map(4)
+    arguments = {
+        "feature_map": feature_map,
+        "fidelity": ComputeUncompute(QMLSampler()),
+        "evaluate_duplicates": "none",
+    }
+    exact = kernels.FidelityQuantumKernel(**arguments).evaluate(x)
+    for ours in (Kernel(**arguments, max_circuits_per_job=5), TrainableKernel(**arguments)):
+        np.testing.assert_allclose(ours.evaluate(x), exact, atol=1e-10)
+    fidelity = ComputeUncompute(StatevectorSampler(default_shots=7))
+    counts = 7 * Kernel(feature_map, fidelity=fidelity, enforce_psd=False).evaluate(x)
+    np.testing.assert_allclose(counts, counts.round(), atol=1e-9)
+    with pytest.raises(ketstream.InvalidInput, match="ComputeUncompute that isn't local"):
+        Kernel(feature_map, fidelity=ComputeUncompute(QMLSampler(), local=True))

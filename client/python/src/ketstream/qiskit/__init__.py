@@ -7,6 +7,20 @@ with needs_extra("qiskit", "ketstream.qiskit"):
     check_version("qiskit")
     check_version("qiskit_machine_learning")
 
+    from ketstream.qiskit._gradient import EstimatorGradient
     from ketstream.qiskit._kernels import Kernel, TrainableKernel
+    from ketstream.qiskit._models import VQC, VQR
+    from ketstream.qiskit._networks import EstimatorQNN, SamplerQNN
+    from ketstream.qiskit._primitives import Estimator, Sampler
 
-__all__ = ["Kernel", "TrainableKernel"]
+__all__ = [
+    "VQC",
+    "VQR",
+    "Estimator",
+    "EstimatorGradient",
+    "EstimatorQNN",
+    "Kernel",
+    "Sampler",
+    "SamplerQNN",
+    "TrainableKernel",
+]

@@ -1,43 +1,78 @@
 """Quantum kernels for Qiskit Machine Learning."""
 
 import copy
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from qiskit.circuit import QuantumCircuit, library
 from qiskit_machine_learning import kernels
+from qiskit_machine_learning.state_fidelities import ComputeUncompute
 from qiskit_machine_learning.utils import algorithm_globals
 
 from ketstream import sklearn
 from ketstream._circuits.circuit import Circuit
-from ketstream._errors import InvalidInput
+from ketstream._embedded import files
+from ketstream._errors import InvalidInput, MissingExtra
 from ketstream._operations.catalogue import fewest_qubits
-from ketstream._settings import check_count
+from ketstream._settings import LOCAL, check_count, default_address
 from ketstream._types import Array
+from ketstream.qiskit._simulators import is_simulator, shots_of
 
 _FEATURE_MAPS = {"qiskit-z": library.z_feature_map, "qiskit-zz": library.zz_feature_map}
-# FidelityStatevectorKernel's arguments. No state is kept here, so only the last three matter.
+# The arguments of Qiskit's kernels. The first five are about caches and jobs, and do nothing.
 _QISKITS = {
     "statevector_type": None,
     "cache_size": None,
     "auto_clear_cache": True,
+    "evaluate_duplicates": "off_diagonal",
+    "max_circuits_per_job": None,
+    "fidelity": None,
     "feature_map": None,
     "shots": None,
     "enforce_psd": True,
 }
 
 
+def _shots_in(options: Mapping[str, Any]) -> Any:
+    """Those that were given, or else those of the fidelity's sampler. None is for exact entries."""
+    if (fidelity := options.get("fidelity")) is None:
+        return options.get("shots")
+    if (
+        type(fidelity) is not ComputeUncompute
+        or fidelity._local
+        or not is_simulator(fidelity._sampler)
+    ):
+        raise InvalidInput(
+            "the fidelity must be a ComputeUncompute that isn't local, on a statevector sampler"
+        )
+    own = shots_of(fidelity._sampler)
+    return options.get("shots") or (own and fidelity._default_options.get("shots", own))
+
+
+def _default_server() -> str:
+    """Where the engines are installed, a kernel needs no server, like Qiskit's own."""
+    try:
+        files.program()
+    except MissingExtra:
+        return default_address()
+    return os.environ.get("KETSTREAM_SERVER") or LOCAL
+
+
 def _split(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Into Qiskit's arguments, and those of ketstream.sklearn.Kernel."""
-    if options.get("shots") is not None:
-        check_count("shots", np.asarray(options["shots"]).tolist())
+    if (shots := _shots_in(options)) is not None:
+        check_count("shots", np.asarray(shots).tolist())
     theirs = {name: options.get(name, default) for name, default in _QISKITS.items()}
     return theirs, {name: value for name, value in options.items() if name not in _QISKITS}
 
 
 def _evaluate(owner: Any, kernel: sklearn.Kernel, x: Any, y: Any) -> Array:
-    matrix, shots = kernel.matrix(x, y), owner._given.get("shots")
+    if kernel.server is None:
+        kernel = copy.copy(kernel)
+        kernel.server = _default_server()
+    matrix, shots = kernel.matrix(x, y), _shots_in(owner._given)
     if shots is None:
         return matrix
     # Qiskit draws from this generator, entry by entry, and not for equal states.
@@ -49,7 +84,7 @@ def _evaluate(owner: Any, kernel: sklearn.Kernel, x: Any, y: Any) -> Array:
 
 
 class Kernel(kernels.BaseKernel):  # type: ignore[misc]
-    """Stands in for FidelityStatevectorKernel, as in `QSVC(quantum_kernel=...)`.
+    """Stands in for FidelityStatevectorKernel and FidelityQuantumKernel, as in a QSVC.
 
     `encoding` is a QuantumCircuit, a ketstream.Circuit or a name. `options` are those of Qiskit's
     kernel, such as `feature_map` and `shots`, and those of ketstream.sklearn.Kernel, such as
@@ -121,7 +156,7 @@ class Kernel(kernels.BaseKernel):  # type: ignore[misc]
 
 
 class TrainableKernel(kernels.TrainableKernel):  # type: ignore[misc]
-    """Stands in for TrainableFidelityStatevectorKernel, as in QuantumKernelTrainer.
+    """Stands in for Qiskit's two trainable fidelity kernels, as in QuantumKernelTrainer.
 
     The circuit's other parameters are the row. `options` are those of Kernel.
     """
