@@ -159,6 +159,15 @@ def test_vmap_equals_broadcasting(model):
     assert_same(gradients("jax", mapped, ROWS), gradients("torch", theirs, ROWS))
 
 
+def test_shift_rule_under_jit_and_vmap():
+    def model(x, w):
+        layers(x, w)
+        return (qml.expval(Z(0)),)
+
+    ours, theirs = on_both(model, 3, diff_method="parameter-shift")[0], on_both(model)[1]
+    assert_same(gradients("jax", jax.vmap(ours, (0, None)), ROWS), gradients("torch", theirs, ROWS))
+
+
 def test_torch_vmap():
     ours, theirs = on_both(templates)
     x, w = tensors(ROWS, WEIGHTS)

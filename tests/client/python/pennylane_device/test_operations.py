@@ -209,6 +209,7 @@ STARTS = {
     "real": lambda x: qml.StatePrep(unit(x[..., :4]), [C, A]),
     "complex": lambda x: qml.StatePrep(unit(x[..., :8] + 1j * x[..., 4:]), [C, F, A]),
     "padded": lambda x: qml.AmplitudeEmbedding(x, WIRES[:4], pad_with=0.3),
+    "rounded": lambda x: qml.StatePrep(unit(x[..., :2]).round(2), B),
     "integers": lambda x: qml.StatePrep(np.array([0, 1]), B),
     "sparse": lambda x: qml.StatePrep(sparse.csr_matrix([[0, 0.6, 0, 0.8j]]), [B, A]),
     "basis": lambda x: qml.BasisState([1, 0, 1], [B, A, F]),

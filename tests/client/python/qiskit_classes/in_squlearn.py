@@ -17,9 +17,9 @@ X = np.linspace(-0.8, 0.8, 5)[:, None]
 def results(execution):
     circuit, executor = ChebyshevRx(2, num_layers=1), Executor(execution)
     parts = circuit, SummedPaulis(2), executor, SquaredLoss(), Adam({"maxiter": 2})
-    model = QNNRegressor(*parts, np.arange(2.0), np.ones(3))
+    model = QNNRegressor(*parts, np.arange(4.0), np.ones(3))
     model.fit(X, X[:, 0] ** 2)
-    kernel = ProjectedQuantumKernel(circuit, executor, initial_parameters=np.arange(2.0))
+    kernel = ProjectedQuantumKernel(circuit, executor, initial_parameters=np.arange(4.0))
     return np.concatenate([model.predict(X), kernel.evaluate(X).ravel()])
 
 

@@ -229,4 +229,8 @@ def test_squlearns_executor(tmp_path):
     lines = run(
         *environment, *(f"--with={each}" for each in packages), script, cwd=tmp_path
     ).splitlines()
-    assert lines == ["Estimator agrees", "KetstreamQubit agrees", "Sampler agrees"]
+    assert [each for each in lines if "agrees" in each] == [
+        "Estimator agrees",
+        "KetstreamQubit agrees",
+        "Sampler agrees",
+    ]

@@ -15,13 +15,14 @@ from pennylane.measurements import (
     VarianceMP,
 )
 
+from ketstream._errors import InvalidInput
 from ketstream._operations.keys import NoKey
 from ketstream.pennylane import _exact, _preparing, _shots
 from ketstream.pennylane._frameworks import NUMPY, Framework, Target, framework_of, is_variable
 from ketstream.pennylane._observables import key_of_observable
 from ketstream.pennylane._simulation import Simulation
 from ketstream.pennylane._structure import Structure
-from ketstream.pennylane._wires import default_order, order_of, with_named_wires
+from ketstream.pennylane._wires import Order, default_order, order_of, with_named_wires
 
 _BATCHED_MEASUREMENTS = {CountsMP, ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP}
 
@@ -105,10 +106,22 @@ class Execution(NamedTuple):
                 found = self._sampled(simulation, tape, [keys[number] for number in group])
             else:
                 framework = framework_of(values, self.interface)
-                found = self._exact(Simulation(self.target, framework, order, members), tape)
+                found = self._exact_for_any_norm(tape, framework, order, members)
             for number, result in zip(group, found, strict=True):
                 results[number] = result
         return tuple(results)
+
+    def _exact_for_any_norm(
+        self, tape: Any, framework: Framework, order: Order, members: list[Structure]
+    ) -> list[Any]:
+        """default.qubit takes amplitudes such as [0.71, 0.71] as they are. An engine objects."""
+        try:
+            return self._exact(Simulation(self.target, framework, order, members), tape)
+        except InvalidInput as error:
+            if error.cause != "out_of_domain":
+                raise
+        alone = (Simulation(self.target, framework, order, [each], False) for each in members)
+        return [self._exact(each, tape)[0] for each in alone]
 
     def _exact(self, simulation: Simulation, tape: Any) -> list[Any]:
         each = [simulation.split(own) for own in _exact.results(simulation, tape.measurements)]

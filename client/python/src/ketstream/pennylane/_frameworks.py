@@ -172,4 +172,5 @@ def framework_of(values: Iterable[Any], otherwise: Framework) -> Framework:
 
 
 def is_variable(value: Any) -> bool:
-    return _framework_of_type(type(value)).is_variable(value)
+    kind: type = type(value)
+    return _framework_of_type(kind).is_variable(value)

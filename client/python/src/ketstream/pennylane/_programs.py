@@ -42,7 +42,7 @@ class _Columns:
         self.shapes = shapes
         self.scalars = [place for place, shape in shapes.items() if not shape]
         self.arrays = [place for place, shape in shapes.items() if shape and math.prod(shape)]
-        self.size = sum(map(math.prod, shapes.values()))
+        self.size = sum(math.prod(shape) for shape in shapes.values())
 
     def symbols(self, function: str) -> dict[int, Any]:
         found, first = {}, 0

@@ -74,14 +74,26 @@ class Batch:
 
 
 class Simulation:
-    """The final states of tapes of one structure. Only one tape at a time may have opaque parts."""
+    """The final states of tapes of one structure.
+
+    There must be only one tape if it has opaque operations, or amplitudes whose norm isn't 1.
+    """
 
     def __init__(
-        self, target: Target, framework: Framework, order: Order, structures: Sequence[Structure]
+        self,
+        target: Target,
+        framework: Framework,
+        order: Order,
+        structures: Sequence[Structure],
+        has_unit_start: bool = True,
     ) -> None:
         self.target, self.framework, self.order = target, framework, order
         self._structures = structures
-        self.tapes, self.is_one_circuit = len(structures), not structures[0].opaque
+        self.tapes, self.is_one_circuit = (
+            len(structures),
+            has_unit_start and not structures[0].opaque,
+        )
+        self._has_unit_start = has_unit_start
         self.start = structures[0].start
         self._kept: Any = None
 
@@ -161,19 +173,24 @@ class Simulation:
     def _through_opaque_operations(self) -> Any:
         (structure,) = self._structures
         first, *others = structure.segments
-        if first.key:
+        if first.key and self._has_unit_start:
             state = self._from_start([first]).call("encode")
         else:
             start = structure.start and self.on_qubits(structure.start)
             tensor = create_initial_state(range(len(self.order)), start, self.framework.name)
-            state = self._flat(tensor)
+            state = self._through(first, self._flat(tensor))
         for op, segment in zip(structure.opaque, others, strict=True):
             state = self._applied(state, op)
             if isinstance(op, qml.Projector):
                 state = self._postselect(state)
-            if segment.key:
-                state = self._from_state(state, segment).call("encode") * self._norm(state)
+            state = self._through(segment, state)
         return state
+
+    def _through(self, segment: Segment, state: Any) -> Any:
+        """The segment's gates on a state of any norm."""
+        if not segment.key:
+            return state
+        return self._from_state(state, segment).call("encode") * self._norm(state)
 
     def _applied(self, state: Any, op: Any) -> Any:
         return self._flat(

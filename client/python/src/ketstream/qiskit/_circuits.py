@@ -23,7 +23,7 @@ known: BoundedCache[Circuit] = BoundedCache(256, 1 << 20)
 def _key_of_parameter(value: Any) -> Hashable:
     """Qiskit takes expressions for equal if their constants are close, but prints them exactly."""
     if type(value) is float or isinstance(value, qc.Parameter):
-        return value  # type: ignore[no-any-return]
+        return value
     return (str(value), value) if isinstance(value, qc.ParameterExpression) else key_of(value)
 
 

@@ -137,7 +137,7 @@ class SamplerQNN(_OnAnEngine, neural_networks.SamplerQNN):  # type: ignore[misc]
         super().set_interpret(interpret, output_shape)
         # Qiskit's own identity is a lambda, which pickle can't store.
         self._interpret = int if interpret is None else interpret
-        vars(self).pop("_outputs", None)
+        self.__dict__.pop("_outputs", None)
 
     @functools.cached_property
     def _outputs(self) -> Outputs:
