@@ -1,0 +1,85 @@
+"""Times PennyLane's and Qiskit's programs with only the device or the class changed.
+
+It runs on a GPU if there is one, or on the device that its first argument names: cpu or cuda.
+Further arguments choose among eager, jitted and networks. docs/performance.md has the method.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.small_steps import model_of
+from benchmarks.timing import alone, best_seconds
+from tests.conftest import has_gpu
+
+# Ours, the framework's default, and its fast simulator, each with the package that it needs.
+PENNYLANE = {
+    "ketstream.qubit": "pennylane",
+    "default.qubit": "pennylane",
+    "lightning.qubit": "pennylane_lightning",
+}
+QISKIT = {"ketstream": "qiskit", "Qiskit": "qiskit", "Aer": "qiskit_aer"}
+# lightning.qubit fails on the jitted models, whose templates get a batch from vmap.
+SIMULATORS = {"eager": PENNYLANE, "jitted": dict([*PENNYLANE.items()][:2]), "networks": QISKIT}
+
+
+def timed(group, simulator):
+    """For each program, a step's milliseconds and its result, or None if it can't run there."""
+    programs, argument = importlib.import_module(f"benchmarks.programs.{group}").PROGRAMS, simulator
+    if group != "networks":
+        import pennylane as qml
+
+        def argument(wires):
+            return qml.device(simulator, wires=wires)
+
+    found = {}
+    for name, program in programs.items():
+        if step := program(argument):
+            start = time.perf_counter()
+            result = np.array(step())
+            turns = 2 if time.perf_counter() - start > 1 and group != "jitted" else 7
+            found[name] = 1e3 * best_seconds(step, turns, 0.05) / getattr(step, "share", 1), result
+    return found
+
+
+def report(group, device):
+    present = [name for name, needs in SIMULATORS[group].items() if importlib.util.find_spec(needs)]
+    if len(present) < 2:
+        print(f"{group}: its framework is not installed")
+        return
+    columns = [
+        alone(timed, group, name, TORCH_DEVICE="cpu" if name == "lightning.qubit" else device)
+        for name in present
+    ]
+    targets = alone(targets_of, group) if device == "cpu" else {}
+    print(f"{group + ', ms':36}" + "".join(f"{name:>17}" for name in present))
+    for name, (ours, result) in columns[0].items():
+        for column in columns[1:]:
+            np.testing.assert_allclose(
+                result, column.get(name, (0, result))[1], atol=1e-6, err_msg=name
+            )
+        ratio, target = columns[1][name][0] / ours, targets.get(name)
+        verdict = f", target {target}{' MISSED' * (ratio < target)}" if target else ""
+        cells = "".join(f"{each[name][0]:17,.3f}" if name in each else " " * 17 for each in columns)
+        print(f"{name:36}{cells}  {ratio:,.2f} x {present[1]}{verdict}")
+
+
+def targets_of(group):
+    return importlib.import_module(f"benchmarks.programs.{group}").TARGETS
+
+
+def main(device=None, *groups):
+    device = device or ("cuda" if has_gpu() else "cpu")
+    os.environ.update(JAX_PLATFORMS=device, KETSTREAM_DEVICES="cpu" if device == "cpu" else "0,cpu")
+    os.environ.pop("KETSTREAM_SERVER", None)
+    print(alone(model_of, device))
+    for group in groups or SIMULATORS:
+        report(group, device)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
