@@ -25,6 +25,8 @@ PENNYLANE = {
 QISKIT = {"ketstream": "qiskit", "Qiskit": "qiskit", "Aer": "qiskit_aer"}
 # lightning.qubit fails on the jitted models, whose templates get a batch from vmap.
 SIMULATORS = {"eager": PENNYLANE, "jitted": dict([*PENNYLANE.items()][:2]), "networks": QISKIT}
+# A slow program gets fewer turns.
+TURNS, TURN_SECONDS, MOST_SECONDS = 25, 0.04, 5
 
 
 def timed(group, simulator):
@@ -36,14 +38,19 @@ def timed(group, simulator):
         def argument(wires):
             return qml.device(simulator, wires=wires)
 
-    found = {}
-    for name, program in programs.items():
-        if step := program(argument):
+    steps = {name: step for name, program in programs.items() if (step := program(argument))}
+    results = {name: np.array(step()) for name, step in steps.items()}
+    best, spent = dict.fromkeys(steps, np.inf), dict.fromkeys(steps, 0)
+    # Each turn goes through all programs, so that a busy spell of the machine spoils one of each.
+    for _ in range(TURNS):
+        for name in (name for name in steps if spent[name] < MOST_SECONDS):
             start = time.perf_counter()
-            result = np.array(step())
-            turns = 2 if time.perf_counter() - start > 1 and group != "jitted" else 7
-            found[name] = 1e3 * best_seconds(step, turns, 0.05) / getattr(step, "share", 1), result
-    return found
+            best[name] = min(best[name], best_seconds(steps[name], 1, TURN_SECONDS))
+            spent[name] += time.perf_counter() - start
+    return {
+        name: (1e3 * best[name] / getattr(step, "share", 1), results[name])
+        for name, step in steps.items()
+    }
 
 
 def report(group, device):
