@@ -159,6 +159,16 @@ def test_vmap_equals_broadcasting(model):
     assert_same(gradients("jax", mapped, ROWS), gradients("torch", theirs, ROWS))
 
 
+def test_vmap_puts_only_what_it_maps_into_the_rows():
+    ours, theirs = on_both(gate_by_gate)
+    sets = np.stack([WEIGHTS, 2 * WEIGHTS])
+    nested = jax.vmap(jax.vmap(jax.jit(ours), (0, None)), (None, 0))
+    expected = [theirs(ROWS, each)[0] for each in sets]
+    assert_same(list(np.array(nested(ROWS, sets)[0])), expected)
+    program = jax.make_jaxpr(jax.vmap(jax.jit(on_both(templates)[0]), (0, None)))(ROWS, WEIGHTS)
+    assert "f64[2,4]" in str(program)  # Three angles and the unused value, but no weight.
+
+
 def test_shift_rule_under_jit_and_vmap():
     def model(x, w):
         layers(x, w)

@@ -1,6 +1,7 @@
 """Circuits that are made from another, and take more of their numbers from the row."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from ketstream._circuits.circuit import Circuit
@@ -36,6 +37,25 @@ def with_weights_in_rows(circuit: Circuit, in_pairs: bool) -> Circuit:
     derived = Circuit(message)
     derived._weights_in_row = count, in_pairs
     return derived
+
+
+@functools.lru_cache(maxsize=32)
+def with_some_weights_in_rows(circuit: Circuit, are_in_row: tuple[bool, ...]) -> Circuit:
+    """As `with_weights_in_rows` for real rows, but the other weights stay, in one flat array."""
+    message, count = bare_message(circuit), sum(are_in_row)
+    counters = itertools.count(), itertools.count()
+    places = [next(counters[each]) for each in are_in_row]
+    for node in message.nodes:
+        if node.function == "input":
+            node.index += count
+        elif node.function == "weight":
+            node.function = "input" if are_in_row[node.index] else "weight"
+            node.index = places[node.index]
+    message.inputs += count
+    message.weight_shape.append(len(are_in_row) - count)
+    if message.HasField("amplitude_start"):
+        message.amplitude_start.first_column += count
+    return Circuit(message)
 
 
 def with_angles_in_rows(

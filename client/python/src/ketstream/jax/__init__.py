@@ -32,7 +32,7 @@ with needs_extra("jax", "ketstream.jax"):
     check_version("jax")
 
     # Importing _batching registers all of the primitives' rules.
-    from ketstream.jax import _batching, _meshes, _primitives  # noqa: F401
+    from ketstream.jax import _batching, _meshes, _parts, _primitives  # noqa: F401
 
 __all__ = ["encode", "expect", "gram", "probabilities", "variance"]
 
@@ -130,7 +130,8 @@ def _values(
     options: dict[str, Any],
 ) -> Any:
     """Any method's result but that of `gram`. "moments" gives the variances."""
-    weights = _weight_array(weights, encoding)
+    parts = weights.arrays if isinstance(weights, _parts.Parts) else ()
+    weights = None if parts else _weight_array(weights, encoding)
     if rows is None:
         check_needs_no_rows(encoding)
         rows = jnp.zeros(1, float if weights is None else weights.dtype)
@@ -147,7 +148,13 @@ def _values(
         circuit, joined = weights_into_rows(jnp, encoding, own, flat, jnp.iscomplexobj(table))
         function, weights = function.of_circuit(circuit), None
         own, leading = _table(joined, circuit)
-    values = _primitives.bind(_primitives.values, own, _flat(weights, function), function=function)
+    if parts:
+        reals = [_weight_array(each, encoding) for each in parts]
+        values = _primitives.bind(_parts.values_of_parts, own, *reals, function=function)
+    else:
+        values = _primitives.bind(
+            _primitives.values, own, _flat(weights, function), function=function
+        )
     values = values.reshape(*leading, values.shape[1])
     if method == "moments":
         values = variances_from(jnp, values, jax.lax.stop_gradient)

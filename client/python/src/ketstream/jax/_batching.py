@@ -23,7 +23,7 @@ from ketstream.jax._primitives import bind, gradient, matrix, values
 Axes = Sequence[int | None]
 
 
-def _examples(arrays: Sequence[Any], axes: Axes) -> list[Any]:
+def by_example(arrays: Sequence[Any], axes: Axes) -> list[Any]:
     """Each array with the examples as its first axis."""
     size = next(
         each.shape[axis] for each, axis in zip(arrays, axes, strict=True) if axis is not None
@@ -38,7 +38,7 @@ def _table(array: Any) -> Any:
     return None if array is None else jax.lax.collapse(array, 0, 2)
 
 
-def _by_example(table: Any, rows: Any) -> Any:
+def _split(table: Any, rows: Any) -> Any:
     return table.reshape(*rows.shape[:2], table.shape[1])
 
 
@@ -55,22 +55,22 @@ def _carrying(function: Function, rows: Any, weights: Any) -> tuple[Function, tu
 
 
 def _map_values(arrays: Any, axes: Axes, *, function: Function) -> Any:
-    rows, weights = _examples(arrays, axes)
+    rows, weights = by_example(arrays, axes)
     operands = _table(rows), arrays[1] if weights.shape[1] else jnp.zeros(0)
     if axes[1] is not None and weights.shape[1]:
         function, operands = _carrying(function, rows, weights)
-    return _by_example(bind(values, *operands, function=function), rows), 0
+    return _split(bind(values, *operands, function=function), rows), 0
 
 
 def _map_gradient(arrays: Any, axes: Axes, *, function: Function, of_rows: bool) -> Any:
-    rows, weights, cotangents = _examples(arrays, axes)
+    rows, weights, cotangents = by_example(arrays, axes)
     count, operands = weights.shape[1], (_table(rows), jnp.zeros(0))
     if count:
         function, operands = _carrying(function, rows, weights)
     elif not of_rows:
         return [weights], [0]
     found = bind(gradient, *operands, _table(cotangents), function=function, of_rows=True)[1]
-    found = _by_example(found, rows)
+    found = _split(found, rows)
     results, own = [found[..., :count].real.sum(1).astype(weights.dtype)], found[..., count:]
     if of_rows:
         is_in_pairs = count and jnp.iscomplexobj(rows)
@@ -90,7 +90,7 @@ def _map_tangent(arrays: Any, axes: Axes, *, function: Function, moved: Moved) -
         run = _derivatives.shifted_tangent
         return _map_shifts(run, arrays, axes, function=function, moved=moved), 0
     # The result is again a `tangent`, so that reverse mode can still transpose it.
-    rows, weights, *present = _examples(arrays, axes)
+    rows, weights, *present = by_example(arrays, axes)
     of_rows, of_weights = with_gaps(present, moved)
     if not weights.shape[1]:
         operands, tangents = (_table(rows), jnp.zeros(0)), (_table(of_rows), None)
@@ -107,7 +107,7 @@ def _map_tangent(arrays: Any, axes: Axes, *, function: Function, moved: Moved) -
         )
         function, operands = _carrying(function, rows, weights)
         tangents = joined.astype(operands[0].dtype), None
-    return _by_example(bind_linear(tangent, operands, tangents, function=function), rows), 0
+    return _split(bind_linear(tangent, operands, tangents, function=function), rows), 0
 
 
 def _map_hessian(arrays: Any, axes: Axes, **parameters: Any) -> Any:

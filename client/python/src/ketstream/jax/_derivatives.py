@@ -120,7 +120,7 @@ def shifted_hessian(
     return found
 
 
-def _define_by(primitive: Primitive, run: Callable[..., Any], types: Callable[..., Any]) -> None:
+def define_by(primitive: Primitive, run: Callable[..., Any], types: Callable[..., Any]) -> None:
     """The primitive is `run`, which JAX can differentiate further by itself."""
 
     def jvp(primals: Any, tangents: Any, **parameters: Any) -> Any:
@@ -247,10 +247,10 @@ def _transpose_hessian(
     return [None, None, None, *_of_moved(found, moved)]
 
 
-_define_by(
+define_by(
     tangent, shifted_tangent, lambda *kinds, **named: _primitives.values_type(*kinds, **named)[0]
 )
-_define_by(hessian, shifted_hessian, _primitives.gradient_types)
+define_by(hessian, shifted_hessian, _primitives.gradient_types)
 ad.primitive_jvps[values] = _values_jvp
 ad.primitive_jvps[gradient] = _gradient_jvp
 ad.primitive_jvps[matrix] = _matrix_jvp

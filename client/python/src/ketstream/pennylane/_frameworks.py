@@ -35,6 +35,10 @@ class Framework:
         """The values as arrays that the framework can join."""
         return [np.asarray(each) for each in values]
 
+    def deferred(self, parts: Iterable[Any]) -> Any:
+        """Stands for the weights that these arrays make, or is None to have them joined now."""
+        return None
+
     def unused_row(self, weights: Any) -> Any:
         """The row of a circuit that reads none."""
         return np.zeros(1)
@@ -139,6 +143,10 @@ class _Jax(Framework):
 
     def arrays(self, values: Sequence[Any]) -> Sequence[Any]:
         return [self.xp.asarray(each) for each in values]
+
+    def deferred(self, parts: Iterable[Any]) -> Any:
+        arrays = list(parts)
+        return self._functions._parts.Parts(arrays) if any(map(self.is_variable, arrays)) else None
 
     def columns(self, values: Any) -> Sequence[Any]:
         return self.xp.unstack(values, axis=-1)  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ since a framework stacks those in one step:
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ketstream._cache import BoundedCache
@@ -42,7 +42,8 @@ class _Columns:
         self.shapes = shapes
         self.scalars = [place for place, shape in shapes.items() if not shape]
         self.arrays = [place for place, shape in shapes.items() if shape and math.prod(shape)]
-        self.size = sum(math.prod(shape) for shape in shapes.values())
+        sizes: list[int] = [math.prod(shape) for shape in shapes.values()]
+        self.size = sum(sizes)
 
     def symbols(self, function: str) -> dict[int, Any]:
         found, first = {}, 0
@@ -50,6 +51,9 @@ class _Columns:
             found[place] = symbols(function, self.shapes[place], first)[()]
             first += math.prod(self.shapes[place])
         return found
+
+    def each(self, values: Sequence[Any]) -> Iterator[Any]:
+        return (values[place] for place in [*self.scalars, *self.arrays])
 
     def parts(self, xp: Any, values: Sequence[Any], leading: tuple[int, ...]) -> list[Any]:
         """Arrays of the shape (*leading, columns), to be joined."""
@@ -111,9 +115,12 @@ class Program:
         self.circuit, self.size = Circuit(message), len(lowered) + len(segment.key)
 
     def arrays(
-        self, framework: Framework, values: Sequence[Any], amplitudes: Any
+        self, framework: Framework, values: Sequence[Any], amplitudes: Any, is_alone: bool
     ) -> tuple[Any, Any]:
-        """The rows, as (batch, columns) or without a batch as (columns,), and any weights."""
+        """The rows, as (batch, columns) or without a batch as (columns,), and any weights.
+
+        Those are one array unless the segment `is_alone` in its call, when a framework may defer.
+        """
         xp = framework.xp
         values = framework.arrays(values if amplitudes is None else [*values, amplitudes])
         sizes = {len(values[place]) for place in self._row.shapes}
@@ -136,6 +143,8 @@ class Program:
             )
         if self._is_one_array:
             weights = values[self._weights.arrays[0]]
+        elif is_alone and (deferred := framework.deferred(self._weights.each(values))):
+            weights = deferred
         else:
             weights = _joined(xp, self._weights.parts(xp, values, ()))
         return _joined(xp, parts) if parts else framework.unused_row(weights), weights

@@ -47,7 +47,7 @@ class Batch:
         program = program_for(segments[0], order, start)
         self._circuit: Circuit = program.circuit
         each = [
-            program.arrays(framework, segment.values, own)
+            program.arrays(framework, segment.values, own, len(segments) == 1)
             for segment, own in zip(segments, amplitudes, strict=True)
         ]
         self._rows, self._weights = each[0]
