@@ -41,9 +41,8 @@ class _Columns:
     def __init__(self, shapes: dict[int, tuple[int, ...]]) -> None:
         self.shapes = shapes
         self.scalars = [place for place, shape in shapes.items() if not shape]
-        self.arrays = [place for place, shape in shapes.items() if shape and math.prod(shape)]
-        sizes: list[int] = [math.prod(shape) for shape in shapes.values()]
-        self.size = sum(sizes)
+        self.arrays = [place for place, shape in shapes.items() if shape and 0 not in shape]
+        self.size = sum(map(math.prod, shapes.values()))
 
     def symbols(self, function: str) -> dict[int, Any]:
         found, first = {}, 0
