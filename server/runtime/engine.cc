@@ -52,10 +52,12 @@ Engine::~Engine() {
   long_.Close();
 }
 
-void Engine::Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener) {
+void Engine::Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener,
+                    StepMeter* meter) {
   const bool has_started = work->StartPart() > 0;
   FairQueue& queue = work->part_seconds() <= info().short_seconds ? short_ : long_;
-  Enqueue(queue, {std::move(work), std::move(listener)}, has_started);
+  Enqueue(queue, {.work = std::move(work), .listener = std::move(listener), .meter = meter},
+          has_started);
 }
 
 bool Engine::RunAsGuest(Work& work, const Guest& guest) {
@@ -79,13 +81,14 @@ absl::Status Engine::Fetch(const Copy& copy, const Guest& guest) {
 }
 
 void Engine::Withdraw(const WorkListener& listener) {
-  short_.Withdraw(&listener);
-  long_.Withdraw(&listener);
+  short_.Withdraw(listener);
+  long_.Withdraw(listener);
 }
 
 void Engine::Serve(FairQueue& queue, Worker& worker) {
+  FairQueue::Running running;
   while (true) {
-    std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().group_seconds);
+    std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().group_seconds, running);
     if (group.empty()) return;
     RunGroup(group, worker);
     for (Submission& each : group) {
@@ -115,7 +118,16 @@ void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker) {
   }
   if (steps.empty()) return;
   if (!failed_) {
+    const absl::Duration before = busy_.Start(start);
     const absl::Status status = worker.Run({steps.data(), steps.size()});
+    const absl::Duration busy = busy_.Stop(absl::Now()) - before;
+    for (size_t i = 0; i < running.size(); ++i) {
+      if (running[i]->meter == nullptr) continue;
+      // A GPU times only the whole group, so its steps share that by their estimates.
+      const double share = (steps[i]->seconds + kLeastSeconds) /
+                           (seconds + kLeastSeconds * static_cast<double>(steps.size()));
+      running[i]->meter->Add(busy * share, start - running[i]->since);
+    }
     if (status.ok()) {
       for (const Submission* each : running) each->work->FinishStep(seconds, start - each->since);
       return;

@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "server/runtime/busy_clock.h"
 #include "server/runtime/device.h"
 #include "server/runtime/fair_queue.h"
 #include "server/runtime/memory_pool.h"
@@ -41,7 +42,8 @@ class Engine {
   const MemoryPool& memory() const { return memory_; }
 
   // Runs the work's next part.
-  void Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener);
+  void Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener,
+              StepMeter* meter = nullptr);
 
   // Runs a whole work, which has its memory, on the calling thread. It is for work that is short,
   // since nothing can stop it. False after any error or bad value, which Submit would explain. With
@@ -65,8 +67,10 @@ class Engine {
   const EngineOptions options_;
   const std::unique_ptr<Device> device_;
   MemoryPool memory_;
-  FairQueue short_;
-  FairQueue long_;
+  ActiveUsers users_;
+  FairQueue short_{users_, info().workers};
+  FairQueue long_{users_, info().workers};
+  BusyClock busy_;
   std::atomic<bool> failed_ = false;
   std::vector<std::jthread> threads_;
 };

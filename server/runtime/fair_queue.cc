@@ -5,25 +5,60 @@
 #include "common/spin.h"
 
 namespace ketstream::server {
+namespace {
 
-void FairQueue::Push(Submission submission, bool has_started) {
+// With more users than this, those who have no work are forgotten even if they are ahead.
+constexpr size_t kMostKeptUsers = 64;
+
+}  // namespace
+
+void ActiveUsers::Add(UserKey user, int change) {
   const absl::MutexLock lock(mutex_);
-  Flow& flow = flows_[submission.listener.get()];
-  const Claim claim = {&flow, submission.seconds};
-  if (flow.queued.empty()) ++waiting_flows_;
-  if (has_started) {
-    flow.queued.push_front(std::move(submission));
-  } else {
-    flow.queued.push_back(std::move(submission));
-  }
-  flow.end = std::max(flow.end, clock_) + claim.seconds;
-  claims_.emplace_hint(claims_.end(), flow.end, claim);
-  if (size_++ == 0 && !watched_) pushed_.Signal();
+  if ((queues_[user] += change) == 0) queues_.erase(user);
+  count_ = static_cast<int>(queues_.size());
 }
 
-std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds) {
+void FairQueue::Push(Submission submission, bool has_started) {
+  const UserKey key = submission.listener->user();
   const absl::MutexLock lock(mutex_);
-  if (claims_.empty() && !watched_) {
+  User& user = users_[key];
+  if (!user.is_active()) active_.Add(key, 1);
+  const bool was_empty = user.flows.empty();
+  if (was_empty) user.start = std::max(user.start, clock_);
+  user.flows.Push(std::move(submission), has_started);
+  ++size_;
+  if (was_empty && !watched_) pushed_.Signal();
+}
+
+FairQueue::Users::pointer FairQueue::Next(const Running& running) {
+  const int width = std::max(workers_ / std::max(active_.count(), 1), 1);
+  const auto end_of = [](const User& user) { return user.start + user.flows.front().seconds; };
+  Users::pointer next = nullptr;
+  for (auto& each : users_) {
+    const User& user = each.second;
+    if (user.flows.empty()) continue;
+    if (user.groups >= width && std::ranges::count(running, each.first) == 0) continue;
+    if (next == nullptr || end_of(user) < end_of(next->second)) next = &each;
+  }
+  return next;
+}
+
+std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds,
+                                            Running& running) {
+  const absl::MutexLock lock(mutex_);
+  for (const UserKey key : running) {
+    User& user = users_.at(key);
+    --user.groups;
+    if (!user.is_active()) active_.Add(key, -1);
+  }
+  running.clear();
+  if (users_.size() > 1) {
+    const bool are_many = users_.size() > kMostKeptUsers;
+    absl::erase_if(users_, [are_many, clock = clock_](const auto& each) {
+      return !each.second.is_active() && (are_many || each.second.start <= clock);
+    });
+  }
+  if (size_ == 0 && !watched_) {
     // About one round trip of a Python client's over TCP, so that its next batch finds a consumer
     // awake.
     constexpr std::chrono::microseconds kSpin(1000);
@@ -33,49 +68,36 @@ std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds
     mutex_.lock();
     watched_ = false;
   }
-  while (claims_.empty() && !closed_) pushed_.Wait(&mutex_);
+  // If steps wait only for their users' width, each of those users has a consumer that will return.
+  Users::pointer next = Next(running);
+  for (; next == nullptr && !closed_; next = Next(running)) pushed_.Wait(&mutex_);
 
   std::vector<Submission> group;
-  group.reserve(std::min(max_count, claims_.size()));
-  for (double seconds = 0; !claims_.empty() && group.size() < max_count;) {
-    seconds += claims_.begin()->second.flow->queued.front().seconds;
+  group.reserve(std::min<size_t>(max_count, size_));
+  for (double seconds = 0; next != nullptr && group.size() < max_count; next = Next(running)) {
+    auto& [key, user] = *next;
+    seconds += user.flows.front().seconds;
     if (!group.empty() && seconds > max_seconds) break;
-    group.push_back(Pop());
+    group.push_back(user.flows.Pop());
+    clock_ = std::max(clock_, user.start);
+    user.start += group.back().seconds;
+    if (std::ranges::count(running, key) > 0) continue;
+    running.push_back(key);
+    ++user.groups;
   }
   size_ -= group.size();
-  if (size_ > 0) pushed_.Signal();
+  if (size_ > 0 && Next({}) != nullptr) pushed_.Signal();
   return group;
 }
 
-Submission FairQueue::Pop() {
-  const auto [end, claim] = *claims_.begin();
-  claims_.erase(claims_.begin());
-  // Flows that are running aren't counted here. So the clock goes at half speed, lest it pass
-  // claims that still wait, and otherwise keeps up with the claim that starts.
-  const double share = claim.seconds / static_cast<double>(2 * waiting_flows_);
-  clock_ = std::max(clock_, std::clamp(clock_ + share, end - claim.seconds, end));
-
-  std::deque<Submission>& queued = claim.flow->queued;
-  Submission submission = std::move(queued.front());
-  queued.pop_front();
-  if (queued.empty()) --waiting_flows_;
-  if (++pops_since_sweep_ > flows_.size() + 256) {
-    pops_since_sweep_ = 0;
-    absl::erase_if(flows_, [clock = clock_](const auto& each) {
-      return each.second.queued.empty() && each.second.end <= clock;
-    });
-  }
-  return submission;
-}
-
-std::deque<Submission> FairQueue::Withdraw(const WorkListener* listener) {
+std::deque<Submission> FairQueue::Withdraw(const WorkListener& listener) {
   const absl::MutexLock lock(mutex_);
-  auto flow = flows_.extract(listener);
-  if (flow.empty() || flow.mapped().queued.empty()) return {};
-  const Flow* own = &flow.mapped();
-  --waiting_flows_;
-  size_ -= std::erase_if(claims_, [&](const auto& each) { return each.second.flow == own; });
-  return std::move(flow.mapped().queued);
+  const auto found = users_.find(listener.user());
+  if (found == users_.end()) return {};
+  std::deque<Submission> withdrawn = found->second.flows.Withdraw(&listener);
+  size_ -= withdrawn.size();
+  if (!withdrawn.empty() && !found->second.is_active()) active_.Add(found->first, -1);
+  return withdrawn;
 }
 
 void FairQueue::Close() {

@@ -1,78 +1,82 @@
-// A queue in which the streams share a device's time, whatever each has queued.
+// A queue that shares a device's time evenly between users, and then between a user's streams.
+//
+// Two rules give a user with one call as much as a user with many:
+//
+// - Order. Each user has a virtual time, which grows by the estimate of each step that it gets. The
+//   user whose next step would end first goes next. One who has been away gets no credit for that,
+//   as in start-time fair queueing (Goyal, Vin and Cheng, 1996).
+// - Width. Several workers run steps at once, and one call can occupy only one of them. So a user
+//   gets at most workers / users of them, or one. A user who is alone gets them all.
 #pragma once
 
 #include <atomic>
-#include <deque>
-#include <map>
 #include <vector>
 
-#include "absl/container/node_hash_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "server/runtime/types.h"
+#include "server/runtime/flow_queue.h"
 
 namespace ketstream::server {
 
-// Told, on a worker's thread, when parts have ended and the device no longer uses their memory.
-class WorkListener {
+// The users who have steps queued or running, in any of an engine's queues. Thread-safe.
+class ActiveUsers {
  public:
-  virtual ~WorkListener() = default;
-  // Called for each work of a group, and then `Flush` for each.
-  virtual void PartEnded(Work& work) = 0;
-  virtual void Flush() = 0;
+  // `change` is 1 when one of the queues gets work of the user's, and -1 when it has none left.
+  void Add(UserKey user, int change);
+  int count() const { return count_; }
+
+ private:
+  absl::Mutex mutex_;
+  absl::flat_hash_map<UserKey, int> queues_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<int> count_ = 0;
 };
 
-// A work that waits for its next step. Those with the same listener are one flow.
-struct Submission {
-  std::shared_ptr<Work> work;
-  std::shared_ptr<WorkListener> listener;
-  // The step's estimate, and since when it has waited.
-  double seconds = 0;
-  absl::Time since;
-};
-
-// This is weighted fair queueing (Demers, Keshav and Shenker, 1989). The step that goes next is the
-// one that would end first if all flows ran at once at equal speeds. So a tiny step overtakes all
-// longer ones, and no flow starves. Thread-safe.
+// Thread-safe.
 class FairQueue {
  public:
+  // `workers` is the number of its consumers.
+  FairQueue(ActiveUsers& active, int workers) : active_(active), workers_(workers) {}
+
   // A work that has had a step already goes ahead of the rest of its flow.
   void Push(Submission submission, bool has_started);
 
+  // The users who have steps in a consumer's group.
+  using Running = std::vector<UserKey>;
+
   // Waits for a submission, then takes more that are already queued, up to `max_count` and
-  // `max_seconds` in all. Returns nothing once the queue is closed and empty.
-  std::vector<Submission> PopGroup(size_t max_count, double max_seconds);
+  // `max_seconds` in all. Returns nothing once the queue is closed and has nothing for this
+  // consumer. `running` is the consumer's own: its last group counts as running until this call.
+  std::vector<Submission> PopGroup(size_t max_count, double max_seconds, Running& running);
 
   // Takes a flow's submissions out.
-  std::deque<Submission> Withdraw(const WorkListener* listener);
+  std::deque<Submission> Withdraw(const WorkListener& listener);
 
   void Close();
 
   size_t size() const { return size_; }
 
  private:
-  struct Flow {
-    std::deque<Submission> queued;
-    // The virtual time at which the flow's last claim ends.
-    double end = 0;
-  };
-  // A flow's claim on the device, for one step. It goes to whichever submission is first in the
-  // flow by then.
-  struct Claim {
-    Flow* flow;
-    double seconds;
-  };
+  struct User {
+    FlowQueue flows;
+    // The virtual time at which the user's next step starts.
+    double start = 0;
+    // The number of running groups that have a step of the user's.
+    int groups = 0;
 
-  Submission Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+    bool is_active() const { return groups > 0 || !flows.empty(); }
+  };
+  using Users = absl::node_hash_map<UserKey, User>;
 
+  // The user whose step goes next in a group that has `running`, or null if none may.
+  Users::pointer Next(const Running& running) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  ActiveUsers& active_;
+  const int workers_;
   absl::Mutex mutex_;
-  // A flow with nothing queued is kept while its last claim ends ahead of the clock.
-  absl::node_hash_map<const WorkListener*, Flow> flows_ ABSL_GUARDED_BY(mutex_);
-  // The claims, by the virtual time at which they end.
-  std::multimap<double, Claim> claims_ ABSL_GUARDED_BY(mutex_);
-  // Virtual time: the time that a flow would have had so far, had it always been waiting.
+  // A user with no work is kept for a while, until the others have caught up.
+  Users users_ ABSL_GUARDED_BY(mutex_);
+  // Virtual time: the latest start of a step.
   double clock_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t waiting_flows_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t pops_since_sweep_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   // Whether a consumer is polling `size_` rather than sleeping, and so needs no signal.
   bool watched_ ABSL_GUARDED_BY(mutex_) = false;

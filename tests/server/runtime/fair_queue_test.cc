@@ -10,9 +10,28 @@ namespace {
 
 using ::testing::ElementsAre;
 
+// A queue with one consumer.
+class Queue : ActiveUsers, public FairQueue {
+ public:
+  Queue() : FairQueue(*this, 1) {}
+  std::vector<Submission> PopGroup(size_t max_count, double max_seconds) {
+    return FairQueue::PopGroup(max_count, max_seconds, running_);
+  }
+
+ private:
+  Running running_;
+};
+
 class Listener : public WorkListener {
+ public:
+  explicit Listener(UserKey user = 0) : user_(user) {}
+
+ private:
+  UserKey user() const override { return user_; }
   void PartEnded(Work& /*work*/) override {}
   void Flush() override {}
+
+  UserKey user_;
 };
 
 // A submission is known by its time in seconds since the epoch.
@@ -23,7 +42,7 @@ void Push(FairQueue& queue, const std::shared_ptr<WorkListener>& listener,
   }
 }
 
-std::vector<int64_t> Pop(FairQueue& queue, size_t max_count, double max_seconds) {
+std::vector<int64_t> Pop(Queue& queue, size_t max_count, double max_seconds) {
   std::vector<int64_t> names;
   for (const Submission& each : queue.PopGroup(max_count, max_seconds)) {
     names.push_back(absl::ToUnixSeconds(each.since));
@@ -32,7 +51,7 @@ std::vector<int64_t> Pop(FairQueue& queue, size_t max_count, double max_seconds)
 }
 
 TEST(FairQueueTest, StreamsTakeTurnsAndTheirStepsMerge) {
-  FairQueue queue;
+  Queue queue;
   Push(queue, std::make_shared<Listener>(), {1, 2, 3, 4, 5});
   Push(queue, std::make_shared<Listener>(), {11, 12});
   EXPECT_THAT(Pop(queue, 3, 1000), ElementsAre(1, 11, 2));
@@ -44,20 +63,63 @@ TEST(FairQueueTest, StreamsTakeTurnsAndTheirStepsMerge) {
 }
 
 TEST(FairQueueTest, StartedWorkGoesFirstInItsFlowAndAWithdrawnFlowIsGone) {
-  FairQueue queue;
+  Queue queue;
   const auto kept = std::make_shared<Listener>();
   const auto withdrawn = std::make_shared<Listener>();
   Push(queue, withdrawn, {11, 12});
   Push(queue, kept, {2, 3});
   Push(queue, kept, {1}, 1, true);
-  EXPECT_EQ(queue.Withdraw(withdrawn.get()).size(), 2);
+  EXPECT_EQ(queue.Withdraw(*withdrawn).size(), 2);
   EXPECT_EQ(queue.size(), 3);
   EXPECT_THAT(Pop(queue, 10, 1000), ElementsAre(1, 2, 3));
 }
 
+TEST(FairQueueTest, UsersGetEqualTimesWhateverTheirStreamsAndSteps) {
+  Queue queue;
+  for (int i = 0; i < 12; ++i) Push(queue, std::make_shared<Listener>(0), {0, 0}, 3);
+  Push(queue, std::make_shared<Listener>(1), {1}, 10);
+  std::vector<double> times(3);
+  const auto serve = [&](int steps) {
+    for (int step = 0; step < steps; ++step) {
+      const Submission next = queue.PopGroup(1, 0).front();
+      times[absl::ToUnixSeconds(next.since)] += next.seconds;
+      queue.Push(next, true);
+    }
+  };
+  serve(1000);
+  EXPECT_NEAR(times[0], times[1], 10);
+  // A newcomer gets an even share from now on, and nothing for the past.
+  Push(queue, std::make_shared<Listener>(2), {2}, 1);
+  times = {0, 0, 0};
+  serve(1000);
+  EXPECT_NEAR(times[2], times[0], 20);
+  EXPECT_NEAR(times[2], times[1], 20);
+}
+
+TEST(FairQueueTest, UserHasAllWorkersOnlyWhileAlone) {
+  ActiveUsers active;
+  FairQueue queue(active, 3);
+  FairQueue other_queue(active, 3);
+  // A closed queue returns nothing where an open one would wait.
+  queue.Close();
+  Push(queue, std::make_shared<Listener>(0), std::vector<int64_t>(20));
+  std::vector<FairQueue::Running> workers(3);
+  const auto busy_workers = [&] {
+    int busy = 0;
+    for (FairQueue::Running& each : workers) busy += queue.PopGroup(1, 0, each).empty() ? 0 : 1;
+    return busy;
+  };
+  EXPECT_EQ(busy_workers(), 3);
+  const auto newcomer = std::make_shared<Listener>(1);
+  Push(other_queue, newcomer, {1});
+  EXPECT_EQ(busy_workers(), 1);
+  other_queue.Withdraw(*newcomer);
+  EXPECT_EQ(busy_workers(), 3);
+}
+
 TEST(FairQueueTest, BusyFlowsGetEqualTimesAndATinyStepOvertakesThem) {
   testing::Random random(3);
-  FairQueue queue;
+  Queue queue;
   constexpr int kFlows = 50;
   for (int i = 0; i < kFlows; ++i) {
     Push(queue, std::make_shared<Listener>(), {i, i},
