@@ -14,9 +14,9 @@ bool IsToken(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isgraph);
 }
 
-absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path) {
+absl::StatusOr<std::vector<TokenLine>> ReadTokenFile(const std::string& path) {
   std::ifstream file(path);
-  std::vector<std::string> tokens;
+  std::vector<TokenLine> tokens;
   std::string line;
   bool is_blank = true;
   for (int number = 1; std::getline(file, line); ++number) {
@@ -24,11 +24,13 @@ absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path) 
         absl::StripAsciiWhitespace(absl::StripPrefix(line, "\xEF\xBB\xBF"));
     is_blank = is_blank && text.empty();
     if (text.empty() || text.starts_with('#')) continue;
-    if (!IsToken(text)) {
+    const std::string_view token = text.substr(0, text.find_first_of(" \t"));
+    if (!IsToken(token)) {
       return absl::InvalidArgumentError(absl::StrCat(
           path, ", line ", number, ": a token is one word of printable ASCII characters"));
     }
-    tokens.emplace_back(text);
+    tokens.push_back(
+        {std::string(token), std::string(absl::StripAsciiWhitespace(text.substr(token.size())))});
   }
   if (!file.eof()) return absl::ErrnoToStatus(errno, absl::StrCat("can't read ", path));
   if (is_blank) return absl::InvalidArgumentError(path + " holds no token");

@@ -12,8 +12,14 @@ namespace ketstream {
 // Whether `text` can be a token: one word of printable ASCII.
 bool IsToken(std::string_view text);
 
-// One token a line, apart from empty lines and those that start with '#'. A blank file is an error,
-// since it may be one that is being written. No error quotes the file.
-absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path);
+struct TokenLine {
+  std::string token;
+  // The rest of the line, which may be empty.
+  std::string name;
+};
+
+// A line is "TOKEN" or "TOKEN NAME", apart from empty lines and those that start with '#'. A blank
+// file is an error, since it may be one that is being written. No error quotes the file.
+absl::StatusOr<std::vector<TokenLine>> ReadTokenFile(const std::string& path);
 
 }  // namespace ketstream

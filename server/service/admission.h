@@ -9,6 +9,7 @@
 #include "kernels/operations/registry.h"
 #include "server/service/limits.h"
 #include "server/service/quota.h"
+#include "server/telemetry/failure_log.h"
 #include "server/wire/conversions.h"
 
 namespace ketstream::server {
@@ -24,10 +25,11 @@ inline Method MethodOf(v1::Role role) {
 // What a transport knows about its call.
 struct Caller {
   Method method = Method::kEncode;
-  // Asked at the start of each stream, so that a call which is kept doesn't outlast its token.
+  // Asked at the start of each stream and then about once a second, so none outlasts its token.
   std::function<absl::Status()> check_access = absl::OkStatus;
   // It is kept until the call has ended and none of its batches is running.
   std::shared_ptr<void> held;
+  Who who;
 };
 
 // A call holds one share at a time. Thread-safe.
@@ -38,9 +40,19 @@ class Admission {
         streams_(limits.max_streams),
         idle_calls_(limits.max_idle_calls) {}
 
+  // At the limit, `make_room` may end another user's stream for a user's new one, and says whether
+  // it has. This is set before any call arrives.
+  void set_make_room(std::function<bool(const std::string& user)> make_room) {
+    make_room_ = std::move(make_room);
+  }
+
+  // No stream's mutex may be held.
   absl::StatusOr<Quota::Share> StartStream(const Caller& caller) {
     ABSL_RETURN_IF_ERROR(caller.check_access());
     if (Quota::Share share = streams_.Take()) return share;
+    // The stream that makes room first answers its batches, and the newcomer doesn't wait for that.
+    Quota::Share beyond = streams_.Take(max_streams_);
+    if (beyond != nullptr && make_room_(caller.who.user)) return beyond;
     return Error(
         Cause::kTooManyCalls,
         std::format("the server has its limit of {} streams (--max_streams)", max_streams_));
@@ -53,6 +65,7 @@ class Admission {
   const uint64_t max_streams_;
   Quota streams_;
   Quota idle_calls_;
+  std::function<bool(const std::string&)> make_room_;
 };
 
 }  // namespace ketstream::server

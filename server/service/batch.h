@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "ketstream/v1/encoder.pb.h"
-#include "server/runtime/types.h"
+#include "server/runtime/submission.h"
 
 namespace ketstream::server {
 
@@ -36,6 +36,9 @@ class Batch {
   // Adds the next piece of its replies to `response`, and returns whether that was the last.
   bool Respond(std::string_view device, v1::EncodeResponse& response);
 
+  // The name of its operation, which is empty for an unknown role, and what counts its steps.
+  std::string_view operation;
+  StepMeter* meter = nullptr;
   absl::Time admitted;
   Ticket ticket = 0;
   // The bytes of its grant.

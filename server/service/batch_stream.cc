@@ -1,7 +1,6 @@
 #include "server/service/batch_stream.h"
 
-#include <spdlog/spdlog.h>
-
+#include "absl/hash/hash.h"
 #include "absl/status/status_macros.h"
 #include "server/service/programs.h"
 
@@ -12,6 +11,7 @@ BatchStream::BatchStream(const StreamContext& context, Transport& transport, Cal
     : context_(context),
       transport_(transport),
       caller_(std::move(caller)),
+      user_key_(absl::HashOf(caller_.who.user)),
       share_(std::move(share)) {}
 
 BatchStream::~BatchStream() {
@@ -56,9 +56,25 @@ void BatchStream::EndIfStalled() {
   const Event event(*this, Thread::kOther);
   const std::optional<std::string> reason =
       state_.Stall(context_.limits, replies_.empty() && !reference_.expired(), context_.now());
-  if (!reason) return;
-  Stop(Error(Cause::kStalled, *reason));
-  spdlog::warn("ending a stream: {}", *reason);
+  if (reason) Stop(Error(Cause::kStalled, *reason));
+}
+
+void BatchStream::EndIfRefused() {
+  // An idle call is checked when it starts its next stream.
+  absl::Status access = caller_.check_access();
+  if (access.ok()) return;
+  const Event event(*this, Thread::kOther);
+  if (!state_.is_idle()) Stop(std::move(access));
+}
+
+bool BatchStream::Yield() {
+  const Event event(*this, Thread::kOther);
+  if (!holds_a_stream_.exchange(false)) return false;
+  state_.Fail(Error(Cause::kUnavailable,
+                    "the server has its limit of streams (--max_streams), and has given this one's "
+                    "place to a user who had fewer"));
+  state_.Drain();
+  return true;
 }
 
 void BatchStream::PartEnded(Work& work) {
@@ -81,14 +97,18 @@ void BatchStream::Advance(Thread thread) {
     Perform(action, thread);
   }
   const absl::Status status = state_.status();
+  const std::string_view operation = operation_;
   if (action == Action::kEnd) {
+    holds_a_stream_ = false;
     // The transport may keep the stream for as long as its client reads nothing.
     maker_.reset();
     definitions_ = {};
     framing_.FailBatch(status);
   }
   mutex_.unlock();
-  if (action == Action::kEnd) transport_.End(status);
+  if (action != Action::kEnd) return;
+  if (!status.ok()) LogFailure(caller_.who, operation, status);
+  transport_.End(status);
 }
 
 CallState::Action BatchStream::NextAction() {
@@ -107,7 +127,7 @@ CallState::Action BatchStream::NextAction() {
                                      .has_response = due <= now},
                                     now);
   if (action == Action::kWrite) {
-    replies_.TakeResponse(*engine_, context_.metrics, now, response_);
+    replies_.TakeResponse(*engine_, context_.metrics, caller_.who, now, response_);
     if (!replies_.empty()) Resume(replies_.front());
   }
   return action;
@@ -150,6 +170,7 @@ void BatchStream::GoIdle() {
   if (share == nullptr) return;
   share_ = std::move(share);
   state_.set_idle(true);
+  holds_a_stream_ = false;
   state_.SetInput(Input::kWanted, false);
   framing_ = {};
   definitions_.Sleep();
@@ -158,7 +179,7 @@ void BatchStream::GoIdle() {
 }
 
 void BatchStream::Resume(Batch& batch) {
-  if (batch.Resume()) engine_->Submit(batch.work(), shared_from_this());
+  if (batch.Resume()) engine_->Submit(batch.work(), shared_from_this(), batch.meter);
 }
 
 void BatchStream::Take() {
@@ -188,10 +209,18 @@ void BatchStream::Take() {
 }
 
 absl::Status BatchStream::StartStream() {
+  absl::ReleasableMutexLock asking(mutex_);
+  const bool is_idle = state_.is_idle();
+  asking.Release();
+  Quota::Share share;
+  if (is_idle) {
+    ABSL_ASSIGN_OR_RETURN(share, context_.admission.StartStream(caller_));
+  }
   const absl::MutexLock lock(mutex_);
-  if (state_.is_idle()) {
-    ABSL_ASSIGN_OR_RETURN(share_, context_.admission.StartStream(caller_));
+  if (is_idle) {
+    share_ = std::move(share);
     state_.set_idle(false);
+    holds_a_stream_ = true;
   }
   ABSL_ASSIGN_OR_RETURN(auto route, RouteOf(framing_.request().route()));
   engine_ = route.engine;
@@ -263,6 +292,11 @@ bool BatchStream::Admit(v1::Batch& header) {
     }
   }
   const std::shared_ptr<Batch> batch = maker_->Make(header, definitions_);
+  if (const kernels::Operation* operation = OperationOf(header.role())) {
+    batch->operation = operation->name;
+    if (!batch->settled())
+      batch->meter = &context_.metrics.MeterOf(*engine_, operation->name, caller_.who.user);
+  }
   // Parsed observables can take megabytes, which no budget counts while the batch waits.
   if (!header.observables().empty()) v1::Batch().Swap(&header);
   const absl::MutexLock lock(mutex_);
@@ -271,6 +305,7 @@ bool BatchStream::Admit(v1::Batch& header) {
     return false;
   }
   batch->admitted = context_.now();
+  operation_ = batch->operation;
   replies_.Push(batch);
   if (batch->is_reference()) reference_ = batch->work();
   framing_.StartBatch(batch->settled() ? nullptr : batch);
@@ -307,7 +342,8 @@ void BatchStream::Attach(absl::StatusOr<Grant> grant) {
 
 void BatchStream::Submit(Framing::Framed framed) {
   if (framed.batch == nullptr) return;
-  if (framed.status.ok()) return engine_->Submit(framed.batch->work(), shared_from_this());
+  if (framed.status.ok())
+    return engine_->Submit(framed.batch->work(), shared_from_this(), framed.batch->meter);
   const absl::MutexLock lock(mutex_);
   framed.batch->Fail(std::move(framed.status));
 }

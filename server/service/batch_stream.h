@@ -3,6 +3,7 @@
 // another, and is idle between them.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -53,6 +54,15 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   // Ends the stream if the client has kept it waiting, with memory held, beyond the limit.
   void EndIfStalled();
 
+  // Ends the stream if its token has been removed.
+  void EndIfRefused();
+
+  // As Drain, to make room for another user's stream. False if the call holds no stream any more.
+  bool Yield();
+  bool holds_a_stream() const { return holds_a_stream_; }
+  const std::string& user_name() const { return caller_.who.user; }
+
+  UserKey user() const override { return user_key_; }
   void PartEnded(Work& work) override;
   void Flush() override;
 
@@ -104,6 +114,9 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   const StreamContext& context_;
   Transport& transport_;
   const Caller caller_;
+  const UserKey user_key_;
+  // False while the call is idle, and once it is bound to end.
+  std::atomic<bool> holds_a_stream_ = true;
 
   // A stream's first request sets these, under the mutex.
   Fleet::Hold engine_;
@@ -120,6 +133,8 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   ReplyQueue replies_ ABSL_GUARDED_BY(mutex_);
   // The latest reference batch's. The maker keeps it unless it fails.
   std::weak_ptr<Work> reference_ ABSL_GUARDED_BY(mutex_);
+  // The name of the latest batch's operation, for the log.
+  std::string_view operation_ ABSL_GUARDED_BY(mutex_);
   // For a reply that waits for the next one.
   bool timer_is_set_ ABSL_GUARDED_BY(mutex_) = false;
   // The latest batch's, which may be waiting for memory.

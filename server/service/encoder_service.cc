@@ -13,21 +13,36 @@ namespace {
 
 using BytesReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
+// The common name in a client's certificate, which TLS has verified. Empty if there is none.
+std::string CertifiedName(const grpc::CallbackServerContext& context) {
+  const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+  if (peer == nullptr) return "";
+  const std::vector<grpc::string_ref> names = peer->FindPropertyValues("x509_common_name");
+  return names.empty() ? "" : std::string(names.front().data(), names.front().size());
+}
+
 // One call's admission, and its way of ending.
 class Call {
  public:
-  Call(grpc::CallbackServerContext& context, Metrics& metrics, Tokens& tokens)
-      : context_(context), metrics_(metrics), tokens_(tokens) {
+  // `rpc` is the method's name, for the log.
+  Call(grpc::CallbackServerContext& context, std::string_view rpc, Metrics& metrics, Tokens& tokens)
+      : context_(context), rpc_(rpc), metrics_(metrics), tokens_(tokens) {
     const auto found = context.client_metadata().find("authorization");
     if (found != context.client_metadata().end()) {
       authorization_.assign(found->second.data(), found->second.size());
     }
-    access_ = tokens.Check(authorization_);
+    const std::string certified = CertifiedName(context);
+    const absl::StatusOr<std::string> user = tokens.UserOf(authorization_, certified);
+    access_ = user.status();
+    who_ = {user.value_or(certified), context.peer()};
   }
 
   // It may outlive the call.
   Caller caller(Method method) const {
-    return {method, std::bind_front(&Tokens::Check, &tokens_, authorization_)};
+    const auto check = [&tokens = tokens_, authorization = authorization_] {
+      return tokens.UserOf(authorization, "").status();
+    };
+    return {.method = method, .check_access = check, .who = who_};
   }
 
   // Unless this is OK, the call must end with it and do nothing else.
@@ -41,8 +56,14 @@ class Call {
     return {static_cast<grpc::StatusCode>(error.code()), error.message()};
   }
 
-  // Also counts an error.
+  // Also counts and logs an error.
   grpc::Status Outcome(const absl::Status& status) const {
+    if (!status.ok()) LogFailure(who_, rpc_, status);
+    return StreamOutcome(status);
+  }
+
+  // A stream logs its own errors.
+  grpc::Status StreamOutcome(const absl::Status& status) const {
     if (status.ok()) return grpc::Status::OK;
     metrics_.CountError(DetailsOf(status).cause);
     return Outcome(ErrorOf(status));
@@ -61,9 +82,11 @@ class Call {
 
  private:
   grpc::CallbackServerContext& context_;
+  std::string_view rpc_;
   Metrics& metrics_;
   Tokens& tokens_;
   std::string authorization_;
+  Who who_;
   absl::Status access_;
 };
 
@@ -114,7 +137,7 @@ class BatchReactor : public StreamReactor<BytesReactor> {
     StartWrite(&sent_);
     return false;
   }
-  void End(const absl::Status& status) override { Finish(call().Outcome(status)); }
+  void End(const absl::Status& status) override { Finish(call().StreamOutcome(status)); }
 
   void OnReadDone(bool ok) override {
     const absl::Status status = ok ? Parse(received_, *request_) : absl::OkStatus();
@@ -153,7 +176,7 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
   }
 
   void End(const absl::Status& status) override {
-    if (!status.ok()) return Finish(call().Outcome(status));
+    if (!status.ok()) return Finish(call().StreamOutcome(status));
     if (reply_.has_error()) return Finish(call().Outcome(reply_.error()));
     v1::EncodeValuesResponse response;
     response.set_device(reply_.device());
@@ -233,16 +256,16 @@ class EncoderService : public Service {
         description_(DescriptionOf(context.runtime.fleet(), context.limits)) {}
 
   BytesReactor* Encode(Context* context) override {
-    return (new BatchReactor(CallOf(context)))->Start(streams_);
+    return (new BatchReactor(CallOf(context, "Encode")))->Start(streams_);
   }
 
   BytesReactor* Gram(Context* context) override {
-    return (new BatchReactor(CallOf(context)))->Start(streams_, Method::kGram);
+    return (new BatchReactor(CallOf(context, "Gram")))->Start(streams_, Method::kGram);
   }
 
   grpc::ServerUnaryReactor* EncodeValues(Context* context, const grpc::ByteBuffer* bytes,
                                          grpc::ByteBuffer* response) override {
-    const Call call = CallOf(context);
+    const Call call = CallOf(context, "EncodeValues");
     if (!call.access().ok()) return call.Reply(call.access());
     grpc::ByteBuffer shared = *bytes;
     v1::EncodeValuesRequest values;
@@ -254,20 +277,20 @@ class EncoderService : public Service {
 
   grpc::ServerUnaryReactor* Describe(Context* context, const v1::DescribeRequest* /*request*/,
                                      v1::DescribeResponse* response) override {
-    const Call call = CallOf(context);
+    const Call call = CallOf(context, "Describe");
     if (call.access().ok()) *response = description_;
     return call.Reply(call.access());
   }
 
   grpc::ServerWriteReactor<v1::OpenWorkspaceResponse>* OpenWorkspace(
       Context* context, const v1::OpenWorkspaceRequest* request) override {
-    return new WorkspaceReactor(CallOf(context), workspaces_, request->device());
+    return new WorkspaceReactor(CallOf(context, "OpenWorkspace"), workspaces_, request->device());
   }
 
   grpc::ServerUnaryReactor* AllocateRegion(Context* context,
                                            const v1::AllocateRegionRequest* request,
                                            v1::AllocateRegionResponse* response) override {
-    const Call call = CallOf(context);
+    const Call call = CallOf(context, "AllocateRegion");
     if (!call.access().ok()) return call.Reply(call.access());
     const auto workspace = workspaces_.Find(request->workspace_id());
     if (!workspace.ok()) return call.Reply(workspace.status());
@@ -283,7 +306,7 @@ class EncoderService : public Service {
 
   grpc::ServerUnaryReactor* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                                           v1::ReleaseRegionResponse* /*response*/) override {
-    return CallOf(context).Answer([&]() -> absl::Status {
+    return CallOf(context, "ReleaseRegion").Answer([&]() -> absl::Status {
       ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(request->workspace_id()));
       return workspace->ReleaseRegion(request->region_id());
     });
@@ -291,7 +314,7 @@ class EncoderService : public Service {
 
   grpc::ServerUnaryReactor* OpenDoorbell(Context* context, const v1::OpenDoorbellRequest* request,
                                          v1::OpenDoorbellResponse* response) override {
-    const Call call = CallOf(context);
+    const Call call = CallOf(context, "OpenDoorbell");
     return call.Answer([&]() -> absl::Status {
       const std::string& id = request->workspace_id();
       ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(id));
@@ -305,11 +328,15 @@ class EncoderService : public Service {
   grpc::ServerUnaryReactor* CloseWorkspace(Context* context,
                                            const v1::CloseWorkspaceRequest* request,
                                            v1::CloseWorkspaceResponse* /*response*/) override {
-    return CallOf(context).Answer([&] { return workspaces_.Close(request->workspace_id()); });
+    return CallOf(context, "CloseWorkspace").Answer([&] {
+      return workspaces_.Close(request->workspace_id());
+    });
   }
 
  private:
-  Call CallOf(Context* context) const { return {*context, metrics_, tokens_}; }
+  Call CallOf(Context* context, std::string_view rpc) const {
+    return {*context, rpc, metrics_, tokens_};
+  }
 
   Workspaces& workspaces_;
   Metrics& metrics_;

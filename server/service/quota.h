@@ -17,9 +17,9 @@ class Quota {
 
   explicit Quota(uint64_t limit) : limit_(limit) {}
 
-  // Null if all are in use.
-  Share Take() {
-    for (uint64_t used = used_; used < limit_;) {
+  // Null if all are in use, and `extra` more.
+  Share Take(uint64_t extra = 0) {
+    for (uint64_t used = used_; used < limit_ + extra;) {
       if (used_.compare_exchange_weak(used, used + 1)) return Share(this);
     }
     return nullptr;

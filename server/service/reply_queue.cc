@@ -1,7 +1,5 @@
 #include "server/service/reply_queue.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 
 namespace ketstream::server {
@@ -40,8 +38,8 @@ absl::Time ReplyQueue::ResponseTime() const {
   return waits ? front().admitted + kQuickBatch : absl::InfinitePast();
 }
 
-void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics, absl::Time now,
-                              v1::EncodeResponse& response) {
+void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics, const Who& who,
+                              absl::Time now, v1::EncodeResponse& response) {
   while (FrontIsReady() && response.data().empty() && response.replies_size() < kMaxReplies) {
     Batch& batch = *batches_.front();
     if (!batch.Respond(engine.options().name, response)) return;
@@ -49,7 +47,7 @@ void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics, absl::Time
       metrics.ObserveTotal(engine, now - batch.admitted);
     } else {
       metrics.CountError(DetailsOf(batch.status()).cause);
-      spdlog::debug("batch {}: {}", batch.id(), batch.status().message());
+      LogFailure(who, batch.operation, batch.status());
     }
     bytes_ -= batch.reserved;
     batches_.pop_front();

@@ -6,6 +6,7 @@
 
 #include "server/service/batch.h"
 #include "server/service/limits.h"
+#include "server/telemetry/failure_log.h"
 #include "server/telemetry/metrics.h"
 
 namespace ketstream::server {
@@ -29,7 +30,7 @@ class ReplyQueue {
   absl::Time ResponseTime() const;
 
   // Fills an empty `response` with all that can go in one message.
-  void TakeResponse(const Engine& engine, Metrics& metrics, absl::Time now,
+  void TakeResponse(const Engine& engine, Metrics& metrics, const Who& who, absl::Time now,
                     v1::EncodeResponse& response);
 
   // Cancels the batches, and forgets them.

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 
 namespace ketstream::server {
 
 Streams::Streams(StreamContext context)
-    : context_(std::move(context)), watcher_(&Streams::WatchForStalls, this) {}
+    : context_(std::move(context)), watcher_(&Streams::Watch, this) {
+  context_.admission.set_make_room(std::bind_front(&Streams::MakeRoomFor, this));
+}
 
 Streams::~Streams() {
   const absl::MutexLock lock(mutex_, absl::Condition(this, &Streams::IsEmpty));
@@ -49,7 +52,22 @@ std::vector<std::shared_ptr<BatchStream>> Streams::Snapshot() {
   return streams;
 }
 
-void Streams::WatchForStalls() {
+bool Streams::MakeRoomFor(const std::string& user) {
+  const std::vector<std::shared_ptr<BatchStream>> streams = Snapshot();
+  absl::flat_hash_map<std::string_view, int> counts;
+  BatchStream* newest = nullptr;
+  int most = 0;
+  for (const auto& stream : streams) {
+    if (!stream->holds_a_stream()) continue;
+    if (const int count = ++counts[stream->user_name()]; count > most) {
+      most = count;
+      newest = stream.get();
+    }
+  }
+  return most >= counts[user] + 2 && newest->Yield();
+}
+
+void Streams::Watch() {
   const absl::Duration period =
       std::clamp(context_.limits.stall_timeout / 4, absl::Milliseconds(10), absl::Seconds(1));
   while (true) {
@@ -57,7 +75,10 @@ void Streams::WatchForStalls() {
       const absl::MutexLock lock(mutex_);
       if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), period)) return;
     }
-    for (const auto& stream : Snapshot()) stream->EndIfStalled();
+    for (const auto& stream : Snapshot()) {
+      stream->EndIfStalled();
+      stream->EndIfRefused();
+    }
   }
 }
 

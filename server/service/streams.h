@@ -1,4 +1,5 @@
-// The open streams: their stall timer and their draining.
+// The open streams: their share of the limit, their watch for stalls and tokens, and their
+// draining.
 #pragma once
 
 #include <list>
@@ -23,7 +24,9 @@ class Streams {
 
  private:
   std::vector<std::shared_ptr<BatchStream>> Snapshot();
-  void WatchForStalls();
+  // Ends the newest stream of the user who has the most, if that leaves no fewer than `user` gets.
+  bool MakeRoomFor(const std::string& user);
+  void Watch();
   bool IsEmpty() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return open_.empty(); }
 
   const StreamContext context_;

@@ -9,9 +9,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/error.h"
-#include "common/token_file.h"
 
 namespace ketstream::server {
 
@@ -30,8 +30,9 @@ absl::Status Tokens::Read() {
   return absl::OkStatus();
 }
 
-absl::Status Tokens::Check(std::string_view authorization) {
-  if (path_.empty()) return absl::OkStatus();
+absl::StatusOr<std::string> Tokens::UserOf(std::string_view authorization,
+                                           std::string_view certified) {
+  if (path_.empty()) return std::string(certified.empty() ? "anonymous" : certified);
   constexpr std::string_view kScheme = "bearer ";
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
     return Error(Cause::kUnauthenticated,
@@ -46,12 +47,15 @@ absl::Status Tokens::Check(std::string_view authorization) {
       spdlog::warn("refusing every call: {} holds only comments", path_);
     }
   }
-  const bool known = std::ranges::any_of(tokens_, [&](const std::string& token) {
-    return token.size() == given.size() &&
-           CRYPTO_memcmp(token.data(), given.data(), given.size()) == 0;
+  const auto found = std::ranges::find_if(tokens_, [&](const TokenLine& line) {
+    return line.token.size() == given.size() &&
+           CRYPTO_memcmp(line.token.data(), given.data(), given.size()) == 0;
   });
-  return known ? absl::OkStatus()
-               : Error(Cause::kUnauthenticated, "this server doesn't know the call's token");
+  if (found == tokens_.end())
+    return Error(Cause::kUnauthenticated, "this server doesn't know the call's token");
+  if (!found->name.empty()) return found->name;
+  if (!certified.empty()) return std::string(certified);
+  return absl::StrCat("token-", found - tokens_.begin() + 1);
 }
 
 }  // namespace ketstream::server

@@ -1,4 +1,4 @@
-// Checks callers' bearer tokens against a file, which may change while the server runs.
+// Finds callers' names by their bearer tokens, in a file which may change while the server runs.
 #pragma once
 
 #include <memory>
@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "common/token_file.h"
 
 namespace ketstream::server {
 
@@ -18,8 +19,10 @@ class Tokens {
   // last reading is older than `refresh`. If that fails, the earlier tokens stay.
   static absl::StatusOr<std::unique_ptr<Tokens>> Create(std::string path, absl::Duration refresh);
 
-  // Takes a call's authorization header, which is empty if it has none.
-  absl::Status Check(std::string_view authorization);
+  // Takes a call's authorization header, which is empty if it has none, and the name in its client
+  // certificate, likewise. Returns its user: the first that it has of its token's name, that name,
+  // "token-N" for the file's Nth token, and "anonymous".
+  absl::StatusOr<std::string> UserOf(std::string_view authorization, std::string_view certified);
 
  private:
   Tokens(std::string path, absl::Duration refresh) : path_(std::move(path)), refresh_(refresh) {}
@@ -29,7 +32,7 @@ class Tokens {
   const std::string path_;
   const absl::Duration refresh_;
   absl::Mutex mutex_;
-  std::vector<std::string> tokens_ ABSL_GUARDED_BY(mutex_);
+  std::vector<TokenLine> tokens_ ABSL_GUARDED_BY(mutex_);
   absl::Time read_at_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/encodings/compile.h"
+#include "server/telemetry/usage.h"
 
 namespace ketstream::server {
 
@@ -66,6 +67,7 @@ class Metrics::Series : public prometheus::Collectable {
   }
 
   const OfEngine& of(const Engine& engine) const { return engines_.at(&engine); }
+  Usage& usage() { return usage_; }
   Counter& calls(CallKind kind) const { return *calls_[static_cast<int>(kind)]; }
   Counter& errors(Cause cause) const { return *errors_[static_cast<int>(cause)]; }
 
@@ -157,6 +159,7 @@ class Metrics::Series : public prometheus::Collectable {
   const ProgramCache& programs_;
   mutable absl::Mutex collecting_;
   prometheus::Registry registry_;
+  Usage usage_{registry_};
   std::array<Counter*, kCauseCount> errors_ = {};
   std::vector<Counter*> calls_;
   Counter* compiled_ = nullptr;
@@ -212,6 +215,11 @@ void Metrics::PartEnded(const Engine& engine, const Work& work, const Output& ou
   series.queue->Observe(absl::ToDoubleSeconds(tally.queue_time));
   series.copy->Observe(absl::ToDoubleSeconds(tally.copy_time));
   series.kernel->Observe(absl::ToDoubleSeconds(tally.kernel_time));
+}
+
+StepMeter& Metrics::MeterOf(const Engine& engine, std::string_view operation,
+                            const std::string& user) {
+  return series_->usage().MeterOf(engine, operation, user);
 }
 
 void Metrics::CountCall(CallKind kind) { series_->calls(kind).Increment(); }

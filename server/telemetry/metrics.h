@@ -12,7 +12,8 @@ namespace ketstream::server {
 
 enum class CallKind : uint8_t { kGrpc, kDoorbell, kWorkspace };
 
-// Every series exists from the start, and no label holds text from a client. Thread-safe.
+// Every series but a user's exists from the start, and no label holds text that a client has
+// chosen. Thread-safe.
 class Metrics : public Observer {
  public:
   explicit Metrics(const Runtime& runtime);
@@ -23,6 +24,8 @@ class Metrics : public Observer {
 
   // A batch that succeeds counts once, with its last part.
   void PartEnded(const Engine& engine, const Work& work, const Output& output) override;
+  // As in Usage.
+  StepMeter& MeterOf(const Engine& engine, std::string_view operation, const std::string& user);
   void CountCall(CallKind kind);
   void CountError(Cause cause);
   void ObserveTotal(const Engine& engine, absl::Duration time);

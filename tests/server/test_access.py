@@ -68,6 +68,21 @@ def works(address, **options):
         return False
 
 
+@pytest.mark.parametrize(
+    ("line", "mutual", "user"),
+    [(f"{TOKEN} Ada", True, "Ada"), (TOKEN, True, "client"), (TOKEN, False, "token-1")],
+)
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_user_is_named_by_token_or_certificate(files, language, line, mutual, user):
+    (files / "tokens").write_text(line)
+    with (
+        LocalServer(*flags_of(files, mutual)) as server,
+        client_in(language, server.tcp, **options_of(files)) as client,
+    ):
+        client.encode()
+        assert server.metric("busy_seconds_total", user=user) > 0
+
+
 def test_each_credential_is_needed(files, tmp_path):
     stranger, options = renew(tmp_path / "stranger", "other"), options_of(files)
     with LocalServer(*flags_of(files)) as server:
@@ -216,7 +231,7 @@ def test_no_secret_reaches_the_log_and_json_lines_stay_whole(files, device):
         server.process.wait()
         lines = [json.loads(line) for line in server.log().splitlines()]
     assert {tuple(line) for line in lines} == {("time", "level", "message")}
-    assert [line["level"] for line in lines if "forged" in line["message"]] == ["debug"]
+    assert [line["level"] for line in lines if "forged" in line["message"]] == ["info"]
     text = re.sub(r"/\S+", "", " ".join(line["message"] for line in lines))
     assert not re.search(rf"{TOKEN}|wrong-secret|[0-9a-f]{{32}}", text)
 
@@ -238,7 +253,7 @@ def test_listening_beyond_loopback_needs_credentials_or_a_flag(files):
 
 def test_bad_files_are_named(files):
     (files / "empty").write_text("# Nobody\n")
-    (files / "words").write_text("fine\nsecret words\n")
+    (files / "words").write_text("fine\nsecret\x01 words\n")
     for flags, text in [
         ("tls_cert=server.crt", "go together"),
         ("tls_client_ca=ca.crt", "needs --tls_cert"),

@@ -38,7 +38,7 @@ absl::StatusOr<std::string> TokenOf(const Credentials& credentials) {
     return absl::InvalidArgumentError("set token or token_file, not both");
   ABSL_ASSIGN_OR_RETURN(auto tokens, ReadTokenFile(credentials.token_file));
   if (tokens.empty()) return absl::InvalidArgumentError(credentials.token_file + " holds no token");
-  return tokens.front();
+  return tokens.front().token;
 }
 
 }  // namespace ketstream::client

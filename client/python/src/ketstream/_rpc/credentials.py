@@ -93,7 +93,8 @@ def metadata(settings: Settings) -> list[tuple[str, str]]:
     token = settings.token.text if settings.token else None
     if (content := _read(_token_file(settings))) is not None:
         lines = map(str.strip, content.decode("utf-8-sig", "replace").splitlines())
-        token = next((line for line in lines if line and not line.startswith("#")), "")
+        # In a server's own file, a name may follow the token.
+        token = next((line.split()[0] for line in lines if line and line[0] != "#"), "")
     if token is None:
         return []
     if not re.fullmatch(r"[!-~]+", token.strip()):
