@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "common/error.h"
 #include "common/start_thread.h"
+#include "server/runtime/turns.h"
 
 namespace ketstream::server {
 namespace {
@@ -42,7 +43,7 @@ void MemoryPool::Stop() {
 
 absl::StatusOr<MemoryPool::Answer> MemoryPool::Reserve(const Need& need,
                                                        absl::FunctionRef<std::string()> purpose,
-                                                       OnGrant later) {
+                                                       OnGrant later, UserKey user) {
   absl::ReleasableMutexLock lock(mutex_);
   if (need.replaces != 0) budget_.TurnIntoBatch(need.replaces);
   ABSL_RETURN_IF_ERROR(budget_.CheckEver(need, purpose));
@@ -53,7 +54,7 @@ absl::StatusOr<MemoryPool::Answer> MemoryPool::Reserve(const Need& need,
     lock.Release();
     return Answer{claim.ticket, *Lend(claim, std::move(grant))};
   }
-  waiters_.push_back({claim.ticket, need, std::move(later)});
+  waiters_.insert(PlaceInTurn(waiters_, user), {claim.ticket, need, std::move(later), user});
   Admit();
   return Answer{claim.ticket};
 }

@@ -15,7 +15,8 @@
 namespace ketstream::server {
 
 // A batch reserves its host and device memory together, so no two batches wait on each other. One
-// that doesn't fit waits for other batches, but never for regions or references.
+// that doesn't fit waits for other batches, but never for regions or references. Users take
+// turns among the waiters.
 //
 // Freeing, every callback, and allocating for all but ReserveNow run on the pool's two threads. One
 // takes only small blocks, so that none waits while gigabytes are pinned. The pool must outlive the
@@ -50,7 +51,7 @@ class MemoryPool {
   // Reserve never blocks. It fails as too_large if the need can never be met, and here or through
   // `later` as out_of_memory if regions, references or other programs hold the memory.
   absl::StatusOr<Answer> Reserve(const Need& need, absl::FunctionRef<std::string()> purpose,
-                                 OnGrant later);
+                                 OnGrant later, UserKey user = 0);
 
   // Whether the need is within the limits, whatever holds memory now.
   bool CouldFit(const Need& need) const;
@@ -77,6 +78,7 @@ class MemoryPool {
     Ticket ticket;
     Need need;
     OnGrant done;
+    UserKey user;
   };
   struct CachedBlock {
     Memory memory;
@@ -116,7 +118,7 @@ class MemoryPool {
   Budget budget_ ABSL_GUARDED_BY(mutex_);
   PerSpace<Cache> caches_ ABSL_GUARDED_BY(mutex_);
   std::list<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
-  // What the oldest waiter waits for.
+  // What the first waiter waits for.
   std::optional<Budget::Claim> first_ ABSL_GUARDED_BY(mutex_);
   Ticket next_ticket_ ABSL_GUARDED_BY(mutex_) = 1;
   // The two allocators are under the mutex too.

@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
+#include "server/runtime/turns.h"
 
 namespace ketstream::server {
 namespace {
@@ -85,7 +86,8 @@ void ProgramCache::CompileLater(Order order) {
   std::deque<Order>& queue = order.is_short ? short_orders_ : long_orders_;
   std::jthread& thread = threads_.at(order.is_short ? 0 : 1);
   if (!thread.joinable()) thread = std::jthread(&ProgramCache::Serve, this, std::ref(queue));
-  queue.push_back(std::move(order));
+  const auto place = PlaceInTurn(queue, order.user);
+  queue.insert(place, std::move(order));
 }
 
 void ProgramCache::Serve(std::deque<Order>& queue) {

@@ -16,6 +16,7 @@
 #include "absl/time/time.h"
 #include "kernels/encodings/compile.h"
 #include "server/runtime/program_text.h"
+#include "server/runtime/types.h"
 
 namespace ketstream::server {
 
@@ -48,6 +49,8 @@ class ProgramCache {
     std::weak_ptr<void> wanted;
     absl::AnyInvocable<void(Result)> done;
     absl::Time placed = absl::Now();
+    // Users take turns in each queue.
+    UserKey user = 0;
   };
 
   struct Usage {

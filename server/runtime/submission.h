@@ -8,9 +8,6 @@
 
 namespace ketstream::server {
 
-// Stands for whom work is done for. An engine is shared evenly between users.
-using UserKey = uint64_t;
-
 // Told, on a worker's thread, when parts have ended and the device no longer uses their memory.
 class WorkListener {
  public:

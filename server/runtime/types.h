@@ -22,4 +22,7 @@ using kernels::Ticket;
 using kernels::Use;
 using kernels::Work;
 
+// Stands for whom work is done for. Engines, memory and the compiler are shared between users.
+using UserKey = uint64_t;
+
 }  // namespace ketstream::server

@@ -271,6 +271,7 @@ bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
     return true;
   }
   ProgramCache::Order order = OrderFor(std::move(whole->text));
+  order.user = user_key_;
   order.wanted = weak_from_this();
   order.done = [stream = weak_from_this(), number = whole->number](ProgramCache::Result result) {
     const std::shared_ptr<BatchStream> self = stream.lock();
@@ -321,7 +322,8 @@ bool BatchStream::Admit(v1::Batch& header) {
         const Event event(*self, Thread::kOther);
         self->Attach(std::move(grant));
         self->state_.SetInput(Input::kReady, self->framing_.batch() != nullptr);
-      });
+      },
+      user_key_);
   if (!answer.ok()) {
     Attach(answer.status());
     return true;

@@ -91,6 +91,23 @@ def test_user_alone_has_every_stream_and_gives_half_to_another(tokens):
         assert re.search(r'user="token-2" .* operation=Encode cause=too_many_calls', server.log())
 
 
+def test_users_take_turns_for_memory(tokens):
+    flags = "--host_memory=48MiB", "--batch_memory=48MiB"
+    # Each batch takes all of the memory that is free, and holds it until its call ends.
+    with server_for(tokens, *flags) as server, contextlib.ExitStack() as stack:
+        calls = []
+        for token in ["one"] * 5 + ["two"]:
+            calls.append(stack.enter_context(Call(server.tcp, token=token)))
+            long_work(calls[-1], 21)
+            assert eventually(
+                lambda: busy(server) and server.metric("memory_waiters") == len(calls) - 1
+            )
+        for call, waiters in zip(calls[:2], [4, 3], strict=True):
+            call.responses.cancel()
+            assert eventually(lambda left=waiters: server.metric("memory_waiters") == left)
+        assert eventually(lambda: busy(server, user="token-2"))
+
+
 def test_removing_a_token_ends_its_streams_and_their_work(tokens):
     with (
         server_for(tokens) as server,

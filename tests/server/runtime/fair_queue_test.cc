@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "server/runtime/turns.h"
 #include "tests/support/batches.h"
 
 namespace ketstream::server {
@@ -115,6 +116,18 @@ TEST(FairQueueTest, UserHasAllWorkersOnlyWhileAlone) {
   EXPECT_EQ(busy_workers(), 1);
   other_queue.Withdraw(*newcomer);
   EXPECT_EQ(busy_workers(), 3);
+}
+
+TEST(TurnsTest, UsersNthEntryGoesBeforeOthersLaterOnes) {
+  struct Entry {
+    UserKey user;
+  };
+  std::deque<Entry> queue;
+  for (const UserKey user : {1, 1, 1, 1, 2, 3, 2, 2, 2, 2})
+    queue.insert(PlaceInTurn(queue, user), {user});
+  std::string order;
+  for (const Entry& each : queue) order += std::to_string(each.user);
+  EXPECT_EQ(order, "1231212122");
 }
 
 TEST(FairQueueTest, BusyFlowsGetEqualTimesAndATinyStepOvertakesThem) {
