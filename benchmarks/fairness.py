@@ -1,11 +1,13 @@
-"""Times a tiny batch beside heavy loads, and how soon such loads stop. It runs on any machine.
+"""Times a tiny batch beside heavy loads, how soon such loads stop, and two users' shares.
 
 Arguments name the loads to run. docs/performance.md has the method.
 """
 
 import contextlib
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -78,6 +80,27 @@ def measure(server, client, on_gpu, name, load):
     print(f"{name:28}{median:10.2f}{tail:10.2f}{stop:10.0f}{'  MISSED' * int(missed)}")
 
 
+def shares():
+    """Two users repeat the same call, with one thread and with twelve."""
+    with tempfile.NamedTemporaryFile("w") as tokens:
+        print("first\nsecond", file=tokens, flush=True)
+        with LocalServer(f"--token_file={tokens.name}") as server, ThreadPoolExecutor(13) as pool:
+            clients = [ketstream.Client(server.tcp, token=each) for each in ("first", "second")]
+            rows = np.ones((2048 if clients[0].describe().devices[0].uuid else 8, 16))
+            end = time.perf_counter() + 3 * SECONDS
+
+            def repeat(client):
+                calls = 0
+                while client.expect(rows, "qiskit-zz", observables="Z0", reps=8).size:
+                    if time.perf_counter() > end:
+                        return calls
+                    calls += 1
+
+            single, *many = pool.map(repeat, clients[:1] + clients[1:] * 12)
+    share = single / (single + sum(many))
+    print(f"one thread beside another user's twelve gets {share:.0%}{'  MISSED' * (share < 0.4)}")
+
+
 def main():
     with LocalServer("--shutdown_grace=1s") as server, ketstream.Client(server.unix) as client:
         engine = client.describe().devices[0]
@@ -102,3 +125,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    shares()
