@@ -21,7 +21,7 @@ gpu:
 
 # Set at least one of tokens.secret, tls.requireClientCertificate and allowAnonymous.
 tokens:
-  # A Secret whose key "tokens" has one bearer token a line.
+  # A Secret whose key "tokens" has a line "TOKEN" or "TOKEN NAME" for each user.
   secret: ""
 tls:
   # A Secret with tls.crt and tls.key, and with ca.crt for client certificates.
@@ -69,6 +69,33 @@ serviceMonitor:
   enabled: false
   interval: 15s
   labels: {}
+
+# The alerts, as a PrometheusRule of the Prometheus operator's.
+alerts:
+  enabled: false
+  labels: {}
+
+# The dashboard, in a ConfigMap with the label that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels: { grafana_dashboard: "1" }
+
+# A route from outside the cluster, through a proxy that ends TLS. Set host, and then either gateway
+# or ingress.tlsSecret.
+external:
+  host: ""
+  # A Gateway's HTTPS listener, as in a route's parentRefs: {name: public, namespace: infra, sectionName: https}.
+  gateway: {}
+  ingress:
+    # A Secret with the host's tls.crt and tls.key.
+    tlsSecret: ""
+    className: ""
+    # These are for ingress-nginx, which would otherwise cut a call after 1 MiB, or a minute's silence.
+    annotations:
+      nginx.ingress.kubernetes.io/backend-protocol: GRPC
+      nginx.ingress.kubernetes.io/proxy-body-size: "0"
+      nginx.ingress.kubernetes.io/proxy-read-timeout: "86400"
+      nginx.ingress.kubernetes.io/proxy-send-timeout: "86400"
 
 # One server on each node, whose Unix sockets are in a folder of the node. Any pod that mounts the
 # folder can connect to grpc.sock there, and needs a token if there are tokens, but no certificate.

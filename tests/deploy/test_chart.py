@@ -20,7 +20,9 @@ yaml = pytest.importorskip("yaml")
 pytestmark = pytest.mark.checkout
 
 SECURED = "tokens.secret=t,tls.secret=c,tls.requireClientCertificate=true"
+EXTERNAL = "tokens.secret=t,external.host=qml.example.test"
 VARIANTS = {
+    "ingress": f"{EXTERNAL},external.ingress.tlsSecret=c,dashboard.enabled=true",
     "plain": "allowAnonymous=true,gpu.count=0",
     "full": f"{SECURED},gpu.count=2,autoscaling.enabled=true,serviceMonitor.enabled=true,"
     "serviceMonitor.labels.release=monitoring,runtimeClassName=nvidia",
@@ -65,9 +67,35 @@ def test_chart_wires_gpus_secrets_and_probes():
 
 
 @needs("helm")
+def test_chart_ships_the_alerts_and_the_dashboard_as_they_are():
+    made = objects("allowAnonymous=true,alerts.enabled=true,dashboard.enabled=true")
+    alerts = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())
+    dashboard = json.loads((ROOT / "deploy/grafana/dashboards/ketstream.json").read_text())
+    assert made["PrometheusRule"]["spec"] == alerts
+    assert json.loads(made["ConfigMap"]["data"]["ketstream.json"]) == dashboard
+    assert made["ConfigMap"]["metadata"]["labels"]["grafana_dashboard"] == "1"
+
+
+@needs("helm")
+def test_routes_from_outside_reach_the_servers_pods():
+    made = list(yaml.safe_load_all(render(VARIANTS["ingress"])))
+    ingress, workload = (objects(VARIANTS["ingress"])[kind] for kind in ("Ingress", "Deployment"))
+    assert ingress["spec"]["tls"] == [{"hosts": ["qml.example.test"], "secretName": "c"}]
+    backend = ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]
+    (service,) = (each["spec"] for each in made if each["metadata"]["name"] == backend["name"])
+    assert service["selector"] == workload["spec"]["selector"]["matchLabels"]
+    assert service["ports"][0]["name"] == backend["port"]["name"]
+    route = objects(f"{EXTERNAL},external.gateway.name=public")["GRPCRoute"]["spec"]
+    assert route["parentRefs"] == [{"name": "public"}]
+    assert route["rules"] == [{"backendRefs": [{"name": backend["name"], "port": 50051}]}]
+
+
+@needs("helm")
 @pytest.mark.parametrize(
     ("values", "text"),
     [
+        (EXTERNAL, "either external.gateway or"),
+        (f"{VARIANTS['ingress']},tls.secret=c", "unset tls.secret"),
         ("replicas=1", "say who may call"),
         ("tls.requireClientCertificate=true", "needs tls.secret"),
         (f"{VARIANTS['local']},autoscaling.enabled=true", "can't be autoscaled"),
