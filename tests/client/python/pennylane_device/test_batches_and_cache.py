@@ -64,6 +64,14 @@ def test_mixed_tapes_keep_their_order():
     )
 
 
+def test_real_and_complex_starts_in_one_batch_of_tensors():
+    torch = pytest.importorskip("torch")
+    states = [torch.from_numpy(np.array(each)) for each in ([0.6, 0.8], [0.6, 0.8j])]
+    check_tapes(
+        [qml.tape.QuantumScript([qml.StatePrep(each, 0)], [qml.expval(Y(0))]) for each in states]
+    )
+
+
 def random_tape(choices):
     """Each choice is 0 or 1, and picks between two things that differ as little as they can."""
     pick = iter(choices)

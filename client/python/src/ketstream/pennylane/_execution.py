@@ -49,7 +49,10 @@ def _groups(tapes: Sequence[Any], structures: dict[int, Structure]) -> list[list
         tape, key = tapes[number], number
         if not structure.opaque:
             try:
-                start = structure.start and structure.start.batch_size is None
+                start = structure.start and (
+                    structure.start.batch_size is None,
+                    structure.start.data[0].dtype,
+                )
                 measured = tuple(map(_key_of_measurement, tape.measurements))
                 key = structure.key(), start, measured, tape.shots  # type: ignore[assignment]
             except NoKey:

@@ -154,7 +154,7 @@ class Simulation:
         start, amplitudes = None, [None] * len(segments)
         if self.start is not None:
             amplitudes = [_amplitudes_of(each.start) for each in self._structures]
-            start = Start(self.start.wires.labels, any(map(_is_complex, amplitudes)), False)
+            start = Start(self.start.wires.labels, _is_complex(amplitudes[0]), False)
         return Batch(self.target, self.framework, self.order, start, segments, amplitudes)
 
     def _from_state(self, state: Any, segment: Segment) -> Batch:
