@@ -145,9 +145,9 @@ def test_server_is_an_address_a_client_or_the_environments(server, client, monke
     check(layer, x, server=server.tcp)
     check(layer, x, server=client)
     monkeypatch.setenv("KETSTREAM_SERVER", server.tcp)
-    assert qml.device("ketstream.qubit")._target.client._settings.address == server.tcp
+    assert qml.device("ketstream.qubit")._client._settings.address == server.tcp
     monkeypatch.delenv("KETSTREAM_SERVER")
-    assert qml.device("ketstream.qubit")._target.client._settings.address == "local"
+    assert qml.device("ketstream.qubit")._client._settings.address == "local"
     with pytest.raises(ketstream.InvalidInput, match="an address or a Client"):
         qml.device("ketstream.qubit", server=50051)
 
@@ -161,6 +161,7 @@ def test_single_precision():
 
 def test_qnode_can_be_copied_and_pickled():
     node, theirs = on_both(layer, 2)
+    assert b"ketstream.pennylane._" not in pickle.dumps(node.device)
     for each in (copy.deepcopy(node), qml.QNode(layer, pickle.loads(pickle.dumps(node.device)))):
         assert_same(each([0.1, 0.2]), theirs([0.1, 0.2]))
 

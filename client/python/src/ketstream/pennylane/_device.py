@@ -51,7 +51,9 @@ class KetstreamQubit(qml.devices.Device):  # type: ignore[misc]
     ) -> None:
         super().__init__(wires=wires, shots=shots)
         check_engine(engine)
-        self._target = Target(client_for(server), state_type(c_dtype).name, engine)
+        # A pickle holds these, so none is of a private class.
+        self._client, self._dtype = client_for(server), state_type(c_dtype).name
+        self._engine = engine
         if isinstance(seed, str) and seed == "global":
             seed = np.random.randint(10_000_000)
         # These have default.qubit's names, under which sQUlearn seeds a device.
@@ -89,7 +91,7 @@ class KetstreamQubit(qml.devices.Device):  # type: ignore[misc]
         config = execution_config or ExecutionConfig()
         is_backprop = config.gradient_method == "backprop"
         execution = Execution(
-            self._target,
+            Target(self._client, self._dtype, self._engine),
             framework_named(config.interface.value) if is_backprop else NUMPY,
             self._rng,
             config.mcm_config.postselect_mode == "fill-shots",
