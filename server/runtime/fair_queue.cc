@@ -14,7 +14,9 @@ constexpr size_t kMostKeptUsers = 64;
 
 void ActiveUsers::Add(UserKey user, int change) {
   const absl::MutexLock lock(mutex_);
-  if ((queues_[user] += change) == 0) queues_.erase(user);
+  int& queues = queues_[user];
+  queues += change;
+  if (queues == 0) queues_.erase(user);
   count_ = static_cast<int>(queues_.size());
 }
 

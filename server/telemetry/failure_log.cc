@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
@@ -22,16 +23,20 @@ struct Allowance {
   uint64_t left_out = 0;
 };
 
-constinit absl::Mutex mutex(absl::kConstInit);
-constinit std::array<Allowance, kCauseCount> allowances ABSL_GUARDED_BY(mutex);
+struct Allowances {
+  absl::Mutex mutex;
+  std::array<Allowance, kCauseCount> of_cause ABSL_GUARDED_BY(mutex);
+};
 
 }  // namespace
 
 void LogFailure(const Who& who, std::string_view operation, const absl::Status& status) {
   const Cause cause = DetailsOf(status).cause;
   const absl::Time now = absl::Now();
-  absl::ReleasableMutexLock lock(mutex);
-  Allowance& own = allowances[static_cast<int>(cause)];
+  static absl::NoDestructor<Allowances> allowances;
+  Allowances& all = *allowances;
+  absl::ReleasableMutexLock lock(all.mutex);
+  Allowance& own = all.of_cause[static_cast<int>(cause)];
   if (absl::AbsDuration(now - own.since) >= absl::Seconds(1)) own = {now, 0, own.left_out};
   if (own.written == kLinesInSecond) {
     ++own.left_out;
