@@ -37,6 +37,7 @@ def loss(x, w):
         kj.expect(CLIENT, x, CIRCUIT, observables=["Y0 X1", "Z1"], weights=w),
         jax.vmap(lambda row: kj.expect(CLIENT, row, CIRCUIT, observables="X0", weights=w))(x),
         kj.encode(CLIENT, x, CIRCUIT, weights=w).real,
+        kj.expect(CLIENT, x, "qiskit-zz", observables="X0"),
         kj.gram(CLIENT, x, CIRCUIT, against=Y[:3], weights=w),
         kj.gram(CLIENT, Y[:3], CIRCUIT, against=x, weights=w),
         jax.vmap(lambda pair: kj.gram(CLIENT, pair, CIRCUIT, weights=w))(x.reshape(-1, 2, 2)),

@@ -261,3 +261,14 @@ def test_tables_are_matched_by_name(client):
 def test_traced_options_are_refused(client):
     with pytest.raises(ketstream.InvalidInput, match="rows and the weights"):
         jax.grad(lambda c: kj.gram(client, X, "qiskit-z", alpha=c).sum())(0.7)
+
+
+def test_backward_pass_saves_no_empty_array(client):
+    """JAX 0.11.2's compiler crashes if a shard_map saves one."""
+
+    def values(x):
+        return ketstream.jax.expect(client, x, "qiskit-zz", observables="X0")
+
+    saved = jax.tree.leaves(jax.vjp(values, X)[1])
+    assert saved
+    assert all(each.size for each in saved)

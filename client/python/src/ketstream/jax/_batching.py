@@ -92,7 +92,7 @@ def _map_tangent(arrays: Any, axes: Axes, *, function: Function, moved: Moved) -
     # The result is again a `tangent`, so that reverse mode can still transpose it.
     rows, weights, *present = by_example(arrays, axes)
     of_rows, of_weights = with_gaps(present, moved)
-    if not weights.shape[1]:
+    if not _derivatives.real_weights(function, weights).shape[1]:
         operands, tangents = (_table(rows), jnp.zeros(0)), (_table(of_rows), None)
         if of_rows is None:
             tangents = None, jnp.zeros(0)

@@ -21,6 +21,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, mlir
 
+from ketstream._circuits.circuit import Circuit
 from ketstream._training.function import Function
 from ketstream._training.library import Library
 from ketstream._training.shift_rule import ShiftRule
@@ -58,8 +59,21 @@ def with_gaps(present: Sequence[Any], moved: Moved) -> list[Any]:
     return [next(rest) if each else None for each in moved]
 
 
+def _has_weights(function: Function) -> bool:
+    return isinstance(function.encoding, Circuit) and function.encoding._weight_count > 0
+
+
+def real_weights(function: Function, operand: Any) -> Any:
+    """The weights that a linear primitive's operand stands for."""
+    return operand if _has_weights(function) else operand[..., :0]
+
+
 def bind_linear(primitive: Primitive, primals: Any, tangents: Any, **parameters: Any) -> Any:
     """`tangents` are the rows' and the weights', of which one may be None."""
+    # Reverse mode saves these primals for the backward pass, and JAX 0.11.2's compiler crashes if
+    # a shard_map saves an empty array. So one unused number stands for no weights.
+    if not _has_weights(parameters["function"]):
+        primals = primals[0], jnp.zeros(1, primals[1].dtype), *primals[2:]
     moved = tuple(each is not None for each in tangents)
     present = [each for each in tangents if each is not None]
     return bind(primitive, *primals, *present, moved=moved, **parameters)
@@ -87,6 +101,7 @@ def _shift_rule(function: Function, rows: Any) -> ShiftRule:
 def shifted_tangent(
     rows: Any, weights: Any, *present: Any, function: Function, moved: Moved
 ) -> Any:
+    weights = real_weights(function, weights)
     point, tangents = (
         list(map(_widened, each)) for each in ([rows, weights], with_gaps(present, moved))
     )
@@ -106,6 +121,7 @@ def shifted_hessian(
     moved: Moved,
     of_rows: bool,
 ) -> list[Any]:
+    weights = real_weights(function, weights)
     point, tangents = (
         list(map(_widened, each)) for each in ([rows, weights], with_gaps(present, moved))
     )
@@ -224,6 +240,7 @@ def _transpose_tangent(
     cotangents: Any, rows: Any, weights: Any, *_: Any, function: Function, moved: Moved
 ) -> list[Any]:
     given = _conjugate(ad.instantiate_zeros(cotangents))
+    weights = real_weights(function, weights)
     found = bind(gradient, rows, weights, given, function=function, of_rows=moved[0])
     return [None, None, *_of_moved(found, moved)]
 
@@ -247,10 +264,15 @@ def _transpose_hessian(
     return [None, None, None, *_of_moved(found, moved)]
 
 
+def _hessian_types(rows: Any, weights: Any, *_: Any, function: Function, **named: Any) -> list[Any]:
+    own = weights if _has_weights(function) else weights.update(shape=(0,))
+    return _primitives.gradient_types(rows, own, **named)
+
+
 define_by(
     tangent, shifted_tangent, lambda *kinds, **named: _primitives.values_type(*kinds, **named)[0]
 )
-define_by(hessian, shifted_hessian, _primitives.gradient_types)
+define_by(hessian, shifted_hessian, _hessian_types)
 ad.primitive_jvps[values] = _values_jvp
 ad.primitive_jvps[gradient] = _gradient_jvp
 ad.primitive_jvps[matrix] = _matrix_jvp
