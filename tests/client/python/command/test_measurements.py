@@ -52,6 +52,7 @@ def test_jacobian_and_gradient(command, client):
     np.testing.assert_equal(dict(np.load("out.npz")), vars(expected))
     assert "rows (5, 2, 3) and weights (5, 2, 1, 2, 3)" in command.said
 
+    pytest.importorskip("duckdb")
     Path("g.csv").write_text("Z0;Z1;Z2\n" + "1;2;3\n" * 5)
     command.result(f"gradient {FILES} --cotangents g.csv -o out.npz")
     expected = client.gradient(
