@@ -67,7 +67,7 @@ class Engine {
   const EngineOptions options_;
   const std::unique_ptr<Device> device_;
   MemoryPool memory_;
-  ActiveUsers users_;
+  ActiveUsers users_{absl::Milliseconds(20)};
   FairQueue short_{users_, info().workers};
   FairQueue long_{users_, info().workers};
   BusyClock busy_;

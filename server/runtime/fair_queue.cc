@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "common/spin.h"
 
 namespace ketstream::server {
@@ -14,10 +15,18 @@ constexpr size_t kMostKeptUsers = 64;
 
 void ActiveUsers::Add(UserKey user, int change) {
   const absl::MutexLock lock(mutex_);
-  int& queues = queues_[user];
-  queues += change;
-  if (queues == 0) queues_.erase(user);
-  count_ = static_cast<int>(queues_.size());
+  Presence& own = users_[user];
+  own.queues += change;
+  own.counts_until = own.queues > 0 ? absl::InfiniteFuture() : absl::Now() + linger_;
+}
+
+int ActiveUsers::Count() {
+  const absl::MutexLock lock(mutex_);
+  if (users_.size() > 1) {
+    absl::erase_if(
+        users_, [now = absl::Now()](const auto& each) { return each.second.counts_until <= now; });
+  }
+  return static_cast<int>(users_.size());
 }
 
 void FairQueue::Push(Submission submission, bool has_started) {
@@ -33,7 +42,7 @@ void FairQueue::Push(Submission submission, bool has_started) {
 }
 
 FairQueue::Users::pointer FairQueue::Next(const Running& running) {
-  const int width = std::max(workers_ / std::max(active_.count(), 1), 1);
+  const int width = std::max(workers_ / std::max(active_.Count(), 1), 1);
   const auto end_of = [](const User& user) { return user.start + user.flows.front().seconds; };
   Users::pointer next = nullptr;
   for (auto& each : users_) {

@@ -6,7 +6,9 @@
 //   user whose next step would end first goes next. One who has been away gets no credit for that,
 //   as in start-time fair queueing (Goyal, Vin and Cheng, 1996).
 // - Width. Several workers run steps at once, and one call can occupy only one of them. So a user
-//   gets at most workers / users of them, or one. A user who is alone gets them all.
+//   gets at most workers / users of them, or one. A user who is alone gets them all. One who waits
+//   for each reply is away for a round trip between two calls, and still counts meanwhile.
+//   Otherwise each of those calls would find all workers taken.
 #pragma once
 
 #include <atomic>
@@ -21,14 +23,22 @@ namespace ketstream::server {
 // The users who have steps queued or running, in any of an engine's queues. Thread-safe.
 class ActiveUsers {
  public:
+  // A user counts for `linger` after the last step.
+  explicit ActiveUsers(absl::Duration linger = absl::ZeroDuration()) : linger_(linger) {}
+
   // `change` is 1 when one of the queues gets work of the user's, and -1 when it has none left.
   void Add(UserKey user, int change);
-  int count() const { return count_; }
+  int Count();
 
  private:
+  struct Presence {
+    int queues = 0;
+    absl::Time counts_until;
+  };
+
+  const absl::Duration linger_;
   absl::Mutex mutex_;
-  absl::flat_hash_map<UserKey, int> queues_ ABSL_GUARDED_BY(mutex_);
-  std::atomic<int> count_ = 0;
+  absl::flat_hash_map<UserKey, Presence> users_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Thread-safe.

@@ -118,6 +118,19 @@ TEST(FairQueueTest, UserHasAllWorkersOnlyWhileAlone) {
   EXPECT_EQ(busy_workers(), 3);
 }
 
+TEST(FairQueueTest, UserBetweenTwoCallsStillCounts) {
+  ActiveUsers active(absl::Hours(1));
+  FairQueue queue(active, 3);
+  queue.Close();
+  const auto away = std::make_shared<Listener>(1);
+  Push(queue, away, {1});
+  queue.Withdraw(*away);
+  Push(queue, std::make_shared<Listener>(0), std::vector<int64_t>(20));
+  std::vector<FairQueue::Running> workers(2);
+  EXPECT_FALSE(queue.PopGroup(1, 0, workers[0]).empty());
+  EXPECT_TRUE(queue.PopGroup(1, 0, workers[1]).empty());
+}
+
 TEST(TurnsTest, UsersNthEntryGoesBeforeOthersLaterOnes) {
   struct Entry {
     UserKey user;
