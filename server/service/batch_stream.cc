@@ -67,6 +67,14 @@ void BatchStream::EndIfRefused() {
   if (!state_.is_idle()) Stop(std::move(access));
 }
 
+void BatchStream::BeatIfSilent() {
+  const Event event(*this, Thread::kOther);
+  const bool is_awaited = wants_heartbeats_ && (!replies_.empty() || state_.is_taking());
+  const absl::Time now = context_.now();
+  silent_since_ = is_awaited ? std::min(silent_since_, now) : absl::InfiniteFuture();
+  heartbeat_is_due_ = now - silent_since_ >= kHeartbeatPeriod;
+}
+
 bool BatchStream::Yield() {
   const Event event(*this, Thread::kOther);
   if (!holds_a_stream_.exchange(false)) return false;
@@ -124,9 +132,11 @@ CallState::Action BatchStream::NextAction() {
   }
   const Action action = state_.Next({.empty = replies_.empty(),
                                      .has_room = replies_.HasRoom(context_.limits),
-                                     .has_response = due <= now},
+                                     .has_response = due <= now || heartbeat_is_due_},
                                     now);
   if (action == Action::kWrite) {
+    silent_since_ = absl::InfiniteFuture();
+    heartbeat_is_due_ = false;
     replies_.TakeResponse(*engine_, context_.metrics, caller_.who, now, response_);
     if (!replies_.empty()) Resume(replies_.front());
   }
@@ -154,6 +164,7 @@ void BatchStream::Perform(Action action, Thread thread) {
 }
 
 void BatchStream::Stop(absl::Status reason) {
+  wants_heartbeats_ = heartbeat_is_due_ = false;
   if (!state_.Stop(std::move(reason)) || engine_ == nullptr) return;
   replies_.Clear();
   engine_->memory().Cancel(ticket_);
@@ -224,6 +235,7 @@ absl::Status BatchStream::StartStream() {
   }
   ABSL_ASSIGN_OR_RETURN(auto route, RouteOf(framing_.request().route()));
   engine_ = route.engine;
+  wants_heartbeats_ = framing_.request().route().heartbeats();
   maker_ = std::make_unique<BatchMaker>(caller_.method, std::move(route), context_.runtime);
   context_.metrics.AddStreams(*engine_, 1);
   return absl::OkStatus();

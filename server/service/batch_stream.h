@@ -57,6 +57,9 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   // Ends the stream if its token has been removed.
   void EndIfRefused();
 
+  // Sends an empty response if the client has asked for those, and has long been waiting for one.
+  void BeatIfSilent();
+
   // As Drain, to make room for another user's stream. False if the call holds no stream any more.
   bool Yield();
   bool holds_a_stream() const { return holds_a_stream_; }
@@ -135,6 +138,10 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   std::weak_ptr<Work> reference_ ABSL_GUARDED_BY(mutex_);
   // The name of the latest batch's operation, for the log.
   std::string_view operation_ ABSL_GUARDED_BY(mutex_);
+  bool wants_heartbeats_ ABSL_GUARDED_BY(mutex_) = false;
+  // When the client was first seen to wait since the last response, and whether to send one now.
+  absl::Time silent_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+  bool heartbeat_is_due_ ABSL_GUARDED_BY(mutex_) = false;
   // For a reply that waits for the next one.
   bool timer_is_set_ ABSL_GUARDED_BY(mutex_) = false;
   // The latest batch's, which may be waiting for memory.

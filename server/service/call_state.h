@@ -51,6 +51,8 @@ class CallState {
   bool Stop(absl::Status reason);
 
   bool takes_batches() const { return !stopped_ && !draining_; }
+  // Whether the server is busy with a request, as while it compiles a circuit.
+  bool is_taking() const { return input_ == Input::kTaking; }
   bool is_idle() const { return idle_; }
   const absl::Status& status() const { return status_; }
 

@@ -17,6 +17,8 @@ inline constexpr uint64_t kMaxPlainAmplitudes = uint64_t{1} << 17U;
 inline constexpr uint64_t kMaxHeaderBytes = uint64_t{3} << 20U;
 // The most in one EncodeValues request.
 inline constexpr uint64_t kMaxPlainBytes = uint64_t{4} << 20U;
+// Well within the 50 or 60 s of silence after which proxies end a call.
+inline constexpr absl::Duration kHeartbeatPeriod = absl::Seconds(5);
 // The most in one packet on a doorbell.
 inline constexpr uint64_t kMaxPacketBytes = uint64_t{64} << 10U;
 

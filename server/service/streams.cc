@@ -78,6 +78,7 @@ void Streams::Watch() {
     for (const auto& stream : Snapshot()) {
       stream->EndIfStalled();
       stream->EndIfRefused();
+      stream->BeatIfSilent();
     }
   }
 }
