@@ -202,7 +202,7 @@ class WorkspaceReactor : public grpc::ServerWriteReactor<v1::OpenWorkspaceRespon
       return;
     }
     absl::StatusOr<v1::OpenWorkspaceResponse> opened =
-        workspaces.Open(call.context().peer(), device, [this](absl::Status reason) {
+        workspaces.Open(call.caller(Method::kEncode), device, [this](absl::Status reason) {
           reason_ = std::move(reason);
           FinishIfLast();
         });

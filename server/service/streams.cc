@@ -80,6 +80,7 @@ void Streams::Watch() {
       stream->EndIfRefused();
       stream->BeatIfSilent();
     }
+    context_.workspaces.CloseRefused();
   }
 }
 

@@ -27,10 +27,9 @@ Workspaces::Workspaces(Fleet& fleet, DescriptorServer& descriptors, Metrics& met
                        const Limits& limits)
     : fleet_(fleet), descriptors_(descriptors), metrics_(metrics), limits_(limits) {}
 
-absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer,
-                                                           std::string_view device,
+absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(Caller caller, std::string_view device,
                                                            OnClose on_close) {
-  if (!limits_.share_memory_with_any && !IsLocalPeer(peer)) {
+  if (!limits_.share_memory_with_any && !IsLocalPeer(caller.who.peer)) {
     return Error(
         Cause::kCannotShare,
         "memory is shared only with clients on a Unix socket or loopback. From another "
@@ -57,7 +56,8 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(std::string_view peer
   metrics_.CountCall(CallKind::kWorkspace);
   metrics_.AddWorkspaces(*engine, 1);
   open_[response.workspace_id()] = {
-      std::make_shared<Workspace>(engine, descriptors_, limits_.max_regions), std::move(on_close)};
+      std::make_shared<Workspace>(engine, descriptors_, limits_.max_regions), std::move(on_close),
+      std::move(caller.check_access)};
   return response;
 }
 
@@ -75,6 +75,18 @@ absl::Status Workspaces::Close(std::string_view id) {
   if (node.empty()) return Unknown();
   End(std::move(node.mapped()), absl::OkStatus());
   return absl::OkStatus();
+}
+
+void Workspaces::CloseRefused() {
+  std::vector<std::pair<Entry, absl::Status>> refused;
+  absl::ReleasableMutexLock lock(mutex_);
+  for (auto each = open_.begin(); each != open_.end();) {
+    const auto own = each++;
+    if (absl::Status access = own->second.check_access(); !access.ok())
+      refused.emplace_back(std::move(open_.extract(own).mapped()), std::move(access));
+  }
+  lock.Release();
+  for (auto& [entry, reason] : refused) End(std::move(entry), std::move(reason));
 }
 
 void Workspaces::Shutdown() {

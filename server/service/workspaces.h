@@ -1,6 +1,7 @@
 // The open workspaces, by their secret ids.
 #pragma once
 
+#include "server/service/admission.h"
 #include "server/service/limits.h"
 #include "server/service/workspace.h"
 #include "server/telemetry/metrics.h"
@@ -18,12 +19,15 @@ class Workspaces {
   Workspaces(Fleet& fleet, DescriptorServer& descriptors, Metrics& metrics, const Limits& limits);
 
   // If this succeeds, `on_close` is called exactly once, with the reason that the workspace ended.
-  absl::StatusOr<v1::OpenWorkspaceResponse> Open(std::string_view peer, std::string_view device,
+  absl::StatusOr<v1::OpenWorkspaceResponse> Open(Caller caller, std::string_view device,
                                                  OnClose on_close);
 
   absl::StatusOr<std::shared_ptr<Workspace>> Find(std::string_view id) const;
 
   absl::Status Close(std::string_view id);
+
+  // Closes those whose token has been removed.
+  void CloseRefused();
 
   // Closes all, and opens no more.
   void Shutdown();
@@ -32,6 +36,7 @@ class Workspaces {
   struct Entry {
     std::shared_ptr<Workspace> workspace;
     OnClose on_close;
+    std::function<absl::Status()> check_access;
   };
 
   void End(Entry entry, absl::Status reason);

@@ -127,6 +127,17 @@ def test_removing_a_token_ends_its_streams_and_their_work(tokens):
         assert eventually(lambda: not server.metric("memory_bytes", use="batches"))
 
 
+def test_removing_a_token_frees_its_workspaces(tokens):
+    with server_for(tokens) as server:
+        clients = [ketstream.Client(server.unix, token=each) for each in ("one", "two")]
+        arrays = [client.empty((1 << 20, 1)) for client in clients]
+        held = server.metric("memory_bytes", use="regions")
+        tokens.write_text("one\n")
+        assert eventually(lambda: server.metric("workspaces") == 1)
+        assert eventually(lambda: server.metric("memory_bytes", use="regions") == held / 2)
+        arrays[1][:] = 1  # Its owner can still use the mapping.
+
+
 def use(server, token):
     with Call(server.tcp, token=token) as call:
         assert answers(call)
