@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/encodings/compile.h"
+#include "server/telemetry/gpu_gauges.h"
 #include "server/telemetry/usage.h"
 
 namespace ketstream::server {
@@ -171,7 +172,8 @@ struct Metrics::Endpoint : prometheus::Exposer {
   using Exposer::Exposer;
 };
 
-Metrics::Metrics(const Runtime& runtime) : series_(std::make_shared<Series>(runtime)) {}
+Metrics::Metrics(const Runtime& runtime)
+    : series_(std::make_shared<Series>(runtime)), gpus_(GpuGauges(runtime.fleet())) {}
 
 Metrics::~Metrics() = default;
 
@@ -197,6 +199,7 @@ absl::StatusOr<std::string> Metrics::Serve(const std::string& address) {
     }
   }
   endpoint_->RegisterCollectable(series_);
+  if (gpus_ != nullptr) endpoint_->RegisterCollectable(gpus_);
   return absl::StrCat(address.substr(0, colon + 1), endpoint_->GetListeningPorts().front());
 }
 

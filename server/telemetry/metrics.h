@@ -1,6 +1,8 @@
 // The server's Prometheus metrics. docs/operations.md lists them.
 #pragma once
 
+#include <prometheus/collectable.h>
+
 #include <memory>
 #include <string>
 
@@ -37,6 +39,8 @@ class Metrics : public Observer {
   struct Endpoint;
 
   std::shared_ptr<Series> series_;
+  // It may be null.
+  std::shared_ptr<prometheus::Collectable> gpus_;
   std::unique_ptr<Endpoint> endpoint_;
 };
 

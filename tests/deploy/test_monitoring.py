@@ -86,6 +86,9 @@ def test_every_dashboard_query_has_data_from_loaded_servers(tmp_path):
             return [row["metric"] for row in rows if math.isfinite(float(row["value"][1]))]
 
         for target in [each for panel in dashboard["panels"] for each in panel["targets"]]:
+            if "ketstream_gpu_" in target["expr"]:  # Prometheus must still accept the query.
+                assert not series(target["expr"])
+                continue
             assert eventually(lambda target=target: series(target["expr"])), target
             legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
             assert all(legend <= set(labels) for labels in series(target["expr"])), target

@@ -69,6 +69,20 @@ def test_busy_time_grows_during_a_batch_and_stays_once_it_is_cancelled(tokens, d
         assert server.metric("encoded_batches_total") == 1
 
 
+def test_gpus_utilisation_and_memory_are_those_of_the_card(tokens, device):
+    with server_for(tokens, device=device) as server:
+        if device == "cpu":
+            assert "ketstream_gpu_" not in server.scrape()
+            return
+        with Call(server.tcp, token="one") as call:
+            long_work(call, 22)
+            assert eventually(lambda: server.metric("gpu_utilization_ratio", device="cuda:0") > 0.5)
+            assert server.metric("gpu_utilization_ratio") <= 1
+            used, total = (server.metric(f"gpu_memory_{each}_bytes") for each in ("used", "total"))
+            assert server.metric("memory_bytes", space="device") < used < total
+            assert server.metric("memory_budget_bytes", space="device") < total
+
+
 def test_user_alone_has_every_stream_and_gives_half_to_another(tokens):
     with server_for(tokens, "--max_streams=4") as server, contextlib.ExitStack() as stack:
 
