@@ -32,8 +32,8 @@ absl::StatusOr<std::shared_ptr<Work>> BatchMaker::WorkOf(const v1::Batch& header
 }
 
 absl::Status BatchMaker::CheckRole(const v1::Batch& header) const {
-  if (OperationOf(header.role()) == nullptr || MethodOf(header.role()) != method_) {
-    return Error(Cause::kBadFraming, method_ == Method::kGram
+  if (OperationOf(header.role()) == nullptr || MethodOf(header.role()) != caller_.method) {
+    return Error(Cause::kBadFraming, caller_.method == Method::kGram
                                          ? "a Gram batch's role is reference, query or symmetric"
                                          : "its role is not one that Encode takes");
   }
@@ -52,6 +52,9 @@ absl::Status BatchMaker::CheckReference() const {
 
 absl::StatusOr<Places> BatchMaker::PlacesOf(const v1::Batch& header,
                                             const kernels::Task& task) const {
+  if (caller_.check_outputs) {
+    ABSL_RETURN_IF_ERROR(caller_.check_outputs(task.outputs));
+  }
   Places places = {header.first_row()};
   if (route_.workspace == nullptr && (header.has_input() || header.has_output()))
     return Error(Cause::kBadPlace, "it names a region, but the stream's route has no workspace");

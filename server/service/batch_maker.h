@@ -19,8 +19,9 @@ struct Route {
 // There is one for each stream.
 class BatchMaker {
  public:
-  BatchMaker(Method method, Route route, Runtime& runtime)
-      : method_(method), route_(std::move(route)), runtime_(runtime) {}
+  // `caller` outlives it.
+  BatchMaker(const Caller& caller, Route route, Runtime& runtime)
+      : caller_(caller), route_(std::move(route)), runtime_(runtime) {}
 
   // Any earlier reference batch has been answered by now.
   std::shared_ptr<Batch> Make(const v1::Batch& header, const Definitions& definitions);
@@ -32,7 +33,7 @@ class BatchMaker {
   absl::Status CheckReference() const;
   absl::StatusOr<Places> PlacesOf(const v1::Batch& header, const kernels::Task& task) const;
 
-  const Method method_;
+  const Caller& caller_;
   const Route route_;
   Runtime& runtime_;
   // A Gram stream's latest reference batch.

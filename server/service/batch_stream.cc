@@ -236,7 +236,7 @@ absl::Status BatchStream::StartStream() {
   ABSL_ASSIGN_OR_RETURN(auto route, RouteOf(framing_.request().route()));
   engine_ = route.engine;
   wants_heartbeats_ = framing_.request().route().heartbeats();
-  maker_ = std::make_unique<BatchMaker>(caller_.method, std::move(route), context_.runtime);
+  maker_ = std::make_unique<BatchMaker>(caller_, std::move(route), context_.runtime);
   context_.metrics.AddStreams(*engine_, 1);
   return absl::OkStatus();
 }

@@ -96,8 +96,8 @@ class StreamReactor : public Reactor, public Transport {
  public:
   explicit StreamReactor(Call call) : call_(std::move(call)) {}
 
-  Reactor* Start(Streams& streams, Method method = Method::kEncode) {
-    absl::StatusOr<std::shared_ptr<BatchStream>> stream = streams.Open(*this, call_.caller(method));
+  Reactor* Start(Streams& streams, Method method) {
+    absl::StatusOr<std::shared_ptr<BatchStream>> stream = streams.Open(*this, CallerFor(method));
     if (stream.ok()) {
       call_.metrics().CountCall(CallKind::kGrpc);
       stream_ = *std::move(stream);
@@ -115,6 +115,7 @@ class StreamReactor : public Reactor, public Transport {
   void Abort() override { call_.context().TryCancel(); }
 
  protected:
+  virtual Caller CallerFor(Method method) { return call_.caller(method); }
   const Call& call() const { return call_; }
   BatchStream& stream() const { return *stream_; }
 
@@ -155,41 +156,46 @@ class BatchReactor : public StreamReactor<BytesReactor> {
   grpc::ByteBuffer sent_;
 };
 
-// Plays the client of a stream of one batch.
+// Plays the client of a stream that has one batch of plain values.
 class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
  public:
-  ValuesReactor(const Call& call, v1::EncodeRequest request, grpc::ByteBuffer& response)
+  ValuesReactor(const Call& call, std::deque<v1::EncodeRequest> requests,
+                grpc::ByteBuffer& response)
       : StreamReactor(call),
-        rows_(static_cast<int>(request.batches(0).rows())),
-        request_(std::move(request)),
+        result_(requests.back().batches(0).role()),
+        requests_(std::move(requests)),
         response_(response) {}
 
   void Read(v1::EncodeRequest& request) override {
-    request = std::exchange(request_, {});
-    stream().OnRead(request.batches_size() > 0);
+    const bool has_more = !requests_.empty();
+    request.Clear();
+    if (has_more) {
+      request = std::move(requests_.front());
+      requests_.pop_front();
+    }
+    stream().OnRead(has_more);
   }
 
   bool Write(const v1::EncodeResponse& response) override {
-    if (response.replies_size() > 0) reply_ = response.replies(0);
-    states_.Append(response.data());
+    result_.Take(response);
     return true;
   }
 
   void End(const absl::Status& status) override {
-    if (!status.ok()) return Finish(call().StreamOutcome(status));
-    if (reply_.has_error()) return Finish(call().Outcome(reply_.error()));
-    v1::EncodeValuesResponse response;
-    response.set_device(reply_.device());
-    AddStates(std::exchange(states_, {}), rows_, response);
-    Serialize(response, response_);
-    Finish(grpc::Status::OK);
+    if (const auto& error = result_.error()) return Finish(call().Outcome(*error));
+    if (status.ok()) Serialize(result_.Response(), response_);
+    Finish(call().StreamOutcome(status));
   }
 
  private:
-  int rows_;
-  v1::EncodeRequest request_;
-  v1::Reply reply_;
-  absl::Cord states_;
+  Caller CallerFor(Method method) override {
+    Caller caller = call().caller(method);
+    caller.check_outputs = std::bind_front(&PlainResult::Expect, &result_);
+    return caller;
+  }
+
+  PlainResult result_;
+  std::deque<v1::EncodeRequest> requests_;
   grpc::ByteBuffer& response_;
 };
 
@@ -256,7 +262,7 @@ class EncoderService : public Service {
         description_(DescriptionOf(context.runtime.fleet(), context.limits)) {}
 
   BytesReactor* Encode(Context* context) override {
-    return (new BatchReactor(CallOf(context, "Encode")))->Start(streams_);
+    return (new BatchReactor(CallOf(context, "Encode")))->Start(streams_, Method::kEncode);
   }
 
   BytesReactor* Gram(Context* context) override {
@@ -270,9 +276,10 @@ class EncoderService : public Service {
     grpc::ByteBuffer shared = *bytes;
     v1::EncodeValuesRequest values;
     if (const absl::Status status = Parse(shared, values); !status.ok()) return call.Reply(status);
-    absl::StatusOr<v1::EncodeRequest> request = RequestOf(values);
-    if (!request.ok()) return call.Reply(request.status());
-    return (new ValuesReactor(call, *std::move(request), *response))->Start(streams_);
+    absl::StatusOr<std::deque<v1::EncodeRequest>> requests = RequestsOf(values);
+    if (!requests.ok()) return call.Reply(requests.status());
+    return (new ValuesReactor(call, *std::move(requests), *response))
+        ->Start(streams_, MethodOf(values.role()));
   }
 
   grpc::ServerUnaryReactor* Describe(Context* context, const v1::DescribeRequest* /*request*/,
