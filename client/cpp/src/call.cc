@@ -23,7 +23,7 @@ Call::Call(std::shared_ptr<const Endpoint> endpoint, std::shared_ptr<Heap> heap,
     : endpoint_(std::move(endpoint)),
       heap_(std::move(heap)),
       key_(std::move(key)),
-      expiry_(expiry) {
+      expiry_(std::min(expiry, started_ + proxy_.open_time())) {
   // Or starting the call would wait for the connection.
   context_.set_initial_metadata_corked(true);
   // Gram's messages have the same fields as Encode's, so this starts either as a stub would.
@@ -56,9 +56,10 @@ void Call::Send(const std::shared_ptr<Pending>& batch) {
     // read all before it, so the socket takes it at once.
     const uint64_t circuit = batch->circuit != nullptr ? batch->circuit->serial : 0;
     const bool defines = std::exchange(last_circuit_, circuit) != circuit && circuit != 0;
+    const uint64_t bytes = InlineBytes(*batch) + batch->header.ByteSizeLong();
+    sent_bytes_ += Proxy::Framed(bytes + (defines ? batch->circuit->serialized.size() : 0));
     const bool direct = connected_ && !defines && unanswered_.empty() && unsent_.empty() &&
-                        !writing_ &&
-                        InlineBytes(*batch) + batch->header.ByteSizeLong() <= kMaxDirectBytes;
+                        !writing_ && bytes <= kMaxDirectBytes;
     unanswered_.push_back(batch);
     idle_ = batch->last;
     if (end_) return FailUnanswered();
@@ -89,6 +90,11 @@ bool Call::Wait(const Pending& batch, absl::Time deadline) {
 bool Call::IsUp() {
   const absl::MutexLock lock(mutex_);
   return !end_ && absl::Now() < expiry_;
+}
+
+bool Call::HasRoomFor(uint64_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  return sent_bytes_ + Proxy::Framed(bytes) <= proxy_.call_bytes;
 }
 
 bool Call::GoIdle() {
@@ -124,7 +130,10 @@ void Call::WriteLoop() {
     {
       const absl::MutexLock lock(mutex_);
       writing_ = false;
-      mutex_.Await(absl::Condition(&has_work));
+      // A batch that has only just found the call up still gets through. One that comes later is
+      // sent again on another call.
+      mutex_.AwaitWithDeadline(absl::Condition(&has_work),
+                               started_ + proxy_.open_time() + absl::Seconds(2));
       batches.swap(unsent_);
       writing_ = true;
     }
@@ -132,7 +141,7 @@ void Call::WriteLoop() {
     Write(batches);
   }
   const absl::MutexLock lock(write_mutex_);
-  if (writable_) call_->WritesDone();
+  if (std::exchange(writable_, false)) call_->WritesDone();
 }
 
 void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
@@ -142,6 +151,7 @@ void Call::Write(std::span<const std::shared_ptr<Pending>> batches) {
     if (std::exchange(needs_route_, then_idle)) {
       request_.mutable_route()->set_workspace_id(key_.workspace_id);
       request_.mutable_route()->set_device(key_.device);
+      request_.mutable_route()->set_heartbeats(true);
     }
     request_.set_then_idle(then_idle);
     // After a failure, the reader learns why.
@@ -192,7 +202,7 @@ void Call::ReadLoop() {
     status.Update(InContext(endpoint_->Outcome(call_->Finish(), context_)));
   }
   const absl::MutexLock lock(mutex_);
-  end_ = status;
+  end_ = proxy_.Explain(status, sent_bytes_, absl::Now() - started_);
   FailUnanswered();
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "client/cpp/src/idle_pool.h"
 #include "client/cpp/src/link.h"
 
@@ -23,6 +24,7 @@ class Call : public Link {
   void Send(const std::shared_ptr<Pending>& batch) override;
   bool Wait(const Pending& batch, absl::Time deadline) override;
   bool IsUp() override;
+  bool HasRoomFor(uint64_t bytes) override;
   bool GoIdle() override;
   bool Close(absl::Time deadline) override;
 
@@ -42,6 +44,8 @@ class Call : public Link {
   const std::shared_ptr<const Endpoint> endpoint_;
   const std::shared_ptr<Heap> heap_;
   const LinkKey key_;
+  const Proxy proxy_ = endpoint_->proxy();
+  const absl::Time started_ = absl::Now();
   const absl::Time expiry_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::EncodeRequest, v1::EncodeResponse>> call_;
@@ -70,6 +74,8 @@ class Call : public Link {
   // Whether the writer has work, and whether the call has had a reply.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool connected_ ABSL_GUARDED_BY(mutex_) = false;
+  // A little more than the requests have had.
+  uint64_t sent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // The serial of the circuit that the latest batch had.
   uint64_t last_circuit_ ABSL_GUARDED_BY(mutex_) = 0;
   // From GoIdle until the next reply.

@@ -52,7 +52,10 @@ absl::StatusOr<Derivatives> Differentiate(const std::shared_ptr<Session>& sessio
   const uint64_t row_bytes =
       rows.columns * SizeOf(rows.type) + RowBytesOf(out.rows) +
       (is_jacobian ? RowBytesOf(out.weights) : cotangents.columns * SizeOf(cotangents.type));
-  const size_t step = RowsPerBatch(session->batch_limits(), row_bytes, row_bytes);
+  const uint64_t sent_bytes =
+      rows.columns * SizeOf(rows.type) + cotangents.columns * SizeOf(cotangents.type);
+  const size_t step = std::min(RowsPerBatch(session->batch_limits(), row_bytes, row_bytes),
+                               session->RowsInCall(operation, sent_bytes));
   for (size_t first = 0; first < count; first += step) {
     const size_t size = std::min(step, count - first);
     const std::span<double> own =

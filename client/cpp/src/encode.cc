@@ -16,8 +16,9 @@ absl::StatusOr<Array> EncodeOnce(const std::shared_ptr<Session>& session, const 
   const Layout layout = stream->operation().ResultOf(count);
   const uint64_t in = rows.columns * SizeOf(rows.type);
   const uint64_t out = layout.columns * SizeOf(layout.type);
-  const size_t step = RowsPerBatch(session->batch_limits(), in + out,
-                                   (rows.on_gpu ? 0 : in) + (options.gpu ? 0 : out));
+  const size_t step = std::min(RowsPerBatch(session->batch_limits(), in + out,
+                                            (rows.on_gpu ? 0 : in) + (options.gpu ? 0 : out)),
+                               session->RowsInCall(operation, in));
   if (count <= step) {
     ABSL_RETURN_IF_ERROR(stream->Send(rows, {.last = true}));
     return stream->Receive(deadline);

@@ -137,8 +137,33 @@ absl::Status Endpoint::Attempt(absl::FunctionRef<grpc::Status(Stub&, grpc::Clien
   return Outcome(call(*stub(), Authorised(context)), context);
 }
 
+Proxy Endpoint::proxy() const {
+  const absl::MutexLock lock(mutex_);
+  return proxy_;
+}
+
+void Endpoint::Meet(Proxy proxy, absl::Time deadline) const {
+  if (proxy.name.empty() || proxy.name == this->proxy().name) return;
+  constexpr int kUnknownField = 15;
+  v1::DescribeRequest padded;
+  padded.mutable_unknown_fields()->AddLengthDelimited(kUnknownField,
+                                                      std::string(Proxy::kUsualCallBytes, '\0'));
+  if (absl::IsResourceExhausted(Call(&Stub::Describe, padded, deadline).status()))
+    proxy.call_bytes = Proxy::kUsualCallBytes;
+  const absl::MutexLock lock(mutex_);
+  proxy_ = std::move(proxy);
+}
+
 absl::StatusOr<v1::DescribeResponse> Endpoint::Describe(absl::Time deadline) const {
-  ABSL_ASSIGN_OR_RETURN(auto server, Call(&Stub::Describe, v1::DescribeRequest(), deadline));
+  v1::DescribeResponse server;
+  Proxy found;
+  const auto ask = [&](Stub& stub, grpc::ClientContext* context) {
+    grpc::Status status = stub.Describe(context, {}, &server);
+    if (status.ok()) found = Proxy::In(*context);
+    return status;
+  };
+  ABSL_RETURN_IF_ERROR(Attempt(ask, deadline));
+  Meet(std::move(found), deadline);
   if (server.limits().max_pauli_terms() > 0) return server;
   return WithCause(absl::StatusCode::kFailedPrecondition, "old_server",
                    absl::StrCat("the server at ", address_,

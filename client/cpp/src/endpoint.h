@@ -14,6 +14,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "client/cpp/src/proxy.h"
 #include "ketstream/client.h"
 #include "ketstream/v1/encoder.grpc.pb.h"
 
@@ -70,6 +71,9 @@ class Endpoint {
   // How a finished call ended.
   absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) const;
 
+  // What the descriptions have come through.
+  Proxy proxy() const;
+
   // Whether the server has gone away since this was last asked.
   bool TakeInterruption() const { return interrupted_.exchange(false); }
 
@@ -102,6 +106,9 @@ class Endpoint {
   absl::StatusOr<v1::DescribeResponse> FirstDescription() const;
 
  private:
+  // Finds the limit of a proxy that is new.
+  void Meet(Proxy proxy, absl::Time deadline) const;
+
   // For a call that ended with no error of Ketstream's in its trailers.
   absl::Status Interpret(const grpc::Status& status) const;
 
@@ -117,6 +124,7 @@ class Endpoint {
   mutable absl::Mutex mutex_;
   // A channel that has failed waits a while before it connects again, so it is replaced instead.
   mutable std::map<size_t, std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
+  mutable Proxy proxy_ ABSL_GUARDED_BY(mutex_);
   mutable std::atomic<bool> interrupted_ = false;
 };
 

@@ -74,7 +74,9 @@ size_t GramCall::RowsPerBatch(const Rows& rows) const {
   const BatchLimits limits = session_->batch_limits();
   // The rest of a batch's memory is for its tiles.
   const uint64_t room = std::min(limits.host_bytes / 4, uint64_t{256} << 20U);
-  return std::max<uint64_t>(std::min(room / (rows.columns * SizeOf(rows.type)), limits.rows), 1);
+  const uint64_t row_bytes = rows.columns * SizeOf(rows.type);
+  return std::max<uint64_t>(
+      std::min({room / row_bytes, limits.rows, session_->RowsInCall(operation_, row_bytes)}), 1);
 }
 
 absl::Status GramCall::Tiles(const Rows& rows, const GramStream::Sink& sink) {

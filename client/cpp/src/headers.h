@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cpp/src/definition.h"
+#include "client/cpp/src/proxy.h"
 #include "client/cpp/src/storage.h"
 #include "ketstream/client.h"
 #include "ketstream/v1/encoder.pb.h"
@@ -37,6 +38,13 @@ struct Operation {
 
   Layout ResultOf(size_t rows) const {
     return {rows, header.role() == v1::ROLE_SYMMETRIC ? rows : result_columns, result_type};
+  }
+
+  // The most that a batch's requests have beside its own rows, on a call that is new.
+  uint64_t FixedBytes() const {
+    const uint64_t own = header.ByteSizeLong();
+    return own + (circuit ? circuit->serialized.size() : 0) +
+           (reference ? Proxy::Framed(own + reference->bytes()) : 0);
   }
 
   v1::Batch header;

@@ -54,6 +54,9 @@ class Link {
   // Whether later batches belong on this link. If not, a new one may go to another replica.
   virtual bool IsUp() = 0;
 
+  // Whether a proxy would let so many more bytes of requests through.
+  virtual bool HasRoomFor(uint64_t /*bytes*/) { return true; }
+
   // If every batch has been answered, readies the link for another stream and returns true.
   virtual bool GoIdle() = 0;
 

@@ -46,6 +46,11 @@ BatchLimits Session::batch_limits() const {
   return limits;
 }
 
+size_t Session::RowsInCall(const Operation& operation, uint64_t row_bytes) const {
+  const Proxy proxy = endpoint_->proxy();
+  return proxy.name.empty() ? SIZE_MAX : proxy.RowsInCall(operation.FixedBytes(), row_bytes);
+}
+
 void Session::Refresh(absl::Time deadline) {
   absl::StatusOr<v1::DescribeResponse> description = endpoint_->Describe(deadline);
   if (!description.ok()) return;

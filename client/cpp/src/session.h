@@ -4,6 +4,7 @@
 #include <map>
 #include <thread>
 
+#include "client/cpp/src/headers.h"
 #include "client/cpp/src/idle_pool.h"
 #include "client/cpp/src/link.h"
 #include "common/thread_pool.h"
@@ -32,6 +33,8 @@ class Session {
 
   std::shared_ptr<const v1::DescribeResponse> description() const;
   BatchLimits batch_limits() const;
+  // The most rows of this size that a proxy lets through in one call.
+  size_t RowsInCall(const Operation& operation, uint64_t row_bytes) const;
   bool keeps_calls() const { return description()->limits().max_idle_calls() > 0; }
 
   // Asks for the description again, and keeps the old one if the server doesn't answer.

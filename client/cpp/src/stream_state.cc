@@ -292,12 +292,15 @@ absl::StatusOr<std::shared_ptr<Link>> StreamState::LinkFor(const Pending& batch,
                             ? 1
                             : session_->endpoint()->options().connections;
   const int connection = rings ? LinkKey::kDoorbell : static_cast<int>(turn % spread);
+  // The header's own fields are within the margin of Proxy::Framed.
+  const uint64_t bytes = batch.header.has_input() ? 0 : fixed_bytes_ + batch.input.bytes();
   if (const auto found = links_.find(connection); found != links_.end()) {
-    if (found->second->IsUp()) return found->second;
+    if (found->second->IsUp() && found->second->HasRoomFor(bytes)) return found->second;
     links_.erase(found);
   }
   const LinkKey key = KeyOf(connection);
   std::shared_ptr<Link> link = session_->idle_links().Take(key);
+  if (link != nullptr && !link->HasRoomFor(bytes)) link = nullptr;
   if (link == nullptr && rings) {
     ABSL_ASSIGN_OR_RETURN(auto socket, workspace_->OpenDoorbell(deadline_));
     link = std::make_shared<Doorbell>(session_->endpoint(), std::move(socket),

@@ -99,6 +99,7 @@ class StreamState {
   const std::shared_ptr<Session> session_;
   const StreamOptions options_;
   const Operation operation_;
+  const uint64_t fixed_bytes_ = operation_.FixedBytes();
   // For calls to the server. Receive brings it forward to its own while it resends.
   absl::Time deadline_;
   // Null if the stream needs none, or if the server is away.

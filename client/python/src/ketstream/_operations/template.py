@@ -104,6 +104,11 @@ class Template:
         self._encoding = self.unweighted_header = self.header = header.SerializeToString()
 
     @property
+    def request_bytes(self) -> int:
+        """What the header and the circuit add to a call's requests."""
+        return len(self.header) + (len(self.circuit.serialized) if self.circuit else 0)
+
+    @property
     def shared_inputs(self) -> tuple[Array, ...]:
         """The operation's input arrays that are the same for every batch."""
         read = self.observables

@@ -1,5 +1,6 @@
 """Cuts a matrix into blocks, and hands them out."""
 
+import math
 import threading
 from typing import NamedTuple
 
@@ -24,11 +25,11 @@ class Block(NamedTuple):
     columns: range
 
 
-def _strips(size: int, count: int) -> list[range]:
+def _strips(size: int, count: int, most: float) -> list[range]:
     step = -(-size // count)
     # Whole tiles are the quickest.
     unit = 1024 if step > 4096 else 128 if step > 512 else 1
-    step = max(-(-step // unit) * unit, 1)
+    step = max(int(min(-(-step // unit) * unit, most)), 1)
     return [range(at, min(at + step, size)) for at in range(0, max(size, 1), step)]
 
 
@@ -36,7 +37,7 @@ class Blocks:
     """Of a symmetric matrix there are only those on and above the diagonal. Threads may share it.
 
     There are about `wanted`, or more if one would have over `most_entries`, or a block that isn't
-    symmetric over `most_rows`.
+    symmetric over `most_rows`. None is higher or wider than `most_edge`.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Blocks:
         wanted: int,
         most_entries: int,
         most_rows: int,
+        most_edge: float = math.inf,
     ) -> None:
         down = across = 1
         while max(height := shape[0] / down, width := shape[1] / across) >= 2 * _LEAST_EDGE:
@@ -54,11 +56,13 @@ class Blocks:
                 break
             down += symmetric or height >= width
             across += symmetric or height < width
-        columns = _strips(shape[1], across)
+        columns = _strips(shape[1], across, most_edge)
         # For each strip of columns, the blocks that are left to compare with it.
         self._left: dict[range | None, list[Block]] = {}
         for strip in columns:
-            tall = columns[: columns.index(strip)] if symmetric else _strips(shape[0], down)
+            tall = (
+                columns[: columns.index(strip)] if symmetric else _strips(shape[0], down, most_edge)
+            )
             self._left[strip] = [
                 Block(rows[at : at + most_rows], strip)
                 for rows in tall

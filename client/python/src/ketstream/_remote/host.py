@@ -57,7 +57,12 @@ class RemoteHost(Session, Host):
                 targets *= 2
         # The rest of a batch's memory is for its tiles.
         most_rows = min(min(self.max_host_bytes // 4, 256 << 20) // row_bytes, self.max_rows)
-        blocks = Blocks(shape, symmetric, wanted, most_entries, max(most_rows, 1))
+        # A call carries a block's rows and its columns, each with a header.
+        edge = self.connection.proxy.rows_in_call(
+            2 * template.request_bytes, 2 * max(row_bytes, 8 * rows.shape[1])
+        )
+        most_edge = edge if gpu is None else math.inf
+        blocks = Blocks(shape, symmetric, wanted, most_entries, max(most_rows, 1), most_edge)
         used = targets[: blocks.count]
         return [functools.partial(GramTransport, self, each, template) for each in used], blocks
 

@@ -95,7 +95,12 @@ class RemoteTransport(Resending):
         return self
 
     def rows_per_batch(self, rows: Rows) -> int:
-        return rows_that_fit(self, rows, self.session.max_rows, self.session.max_bytes)
+        session, most_rows = self.session, self.session.max_rows
+        if (proxy := session.connection.proxy).name:
+            run = form_of(self.template.operation.arrays, (0, rows.shape[1]), rows.dtype).input
+            fixed_bytes = self.template.request_bytes + run.nbytes
+            most_rows = int(min(most_rows, proxy.rows_in_call(fixed_bytes, run.row_bytes)))
+        return rows_that_fit(self, rows, most_rows, session.max_bytes)
 
     def new_result(self, shape: tuple[int, int], dtype: DType, deadline: Deadline) -> Result:
         if self.gpu is not None and not self._attached:

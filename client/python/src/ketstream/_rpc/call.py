@@ -1,6 +1,7 @@
 """One gRPC Encode call, which is also most of a Gram call."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -17,6 +18,7 @@ from ketstream._rpc import framing
 from ketstream._rpc.batch import Batch
 from ketstream._rpc.connection import Connection
 from ketstream._rpc.link import Link, Pool, Unheard
+from ketstream._rpc.proxy import MESSAGE_MARGIN
 from ketstream._threads import start_safely
 from ketstream._types import Array
 from ketstream.v1 import encoder_pb2 as pb
@@ -55,8 +57,11 @@ class Call(Link):
         """A call without `max_age` has a workspace, and so can't move to another replica."""
         super().__init__(pool, key, connection.address, max_age is None)
         self._connection = connection
-        self._route = key.route
-        self._expiry = time.monotonic() + (float("inf") if max_age is None else max_age)
+        self._route = key.route + framing.HEARTBEATS
+        self._proxy, self._started, self._sent_bytes = connection.proxy, time.monotonic(), 0
+        open_seconds = self._proxy.open_seconds
+        self._half_closes = None if open_seconds == math.inf else self._started + open_seconds
+        self._expiry = self._started + min(math.inf if max_age is None else max_age, open_seconds)
         self._unsent: queue.SimpleQueue[_Unsent | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._failure: _errors.Error | None = None
@@ -81,6 +86,11 @@ class Call(Link):
         with self._lock:
             if self._finished or (self._used and not self.is_up()):
                 return False
+            if self._proxy.name:
+                size = self._bytes_of(batch, preface)
+                if self._used and self._sent_bytes + size > self._proxy.call_bytes:
+                    return False
+                self._sent_bytes += size
             self._used = True
             for request in self._defining(batch.circuit) if batch.circuit else ():
                 start = self._route + request if self._idle else request
@@ -134,6 +144,16 @@ class Call(Link):
         if self._ended.is_set():
             self._pool.everyone.forget(self)
 
+    def _bytes_of(self, batch: Batch, preface: Sequence[Batch]) -> int:
+        """A little more than sending these would add to the call's requests."""
+        size = sum(
+            len(each.header) + (each.rows.nbytes if each.inline else 0) + MESSAGE_MARGIN
+            for each in (*preface, batch)
+        )
+        if (circuit := batch.circuit) and self._circuits.get(circuit.number) != circuit.digest:
+            size += len(circuit.serialized) * 257 // 256 + MESSAGE_MARGIN
+        return size
+
     def _start_thread(self, work: Callable[[], None]) -> None:
         with contextlib.suppress(RuntimeError):  # The interpreter is ending, and the call with it.
             start_safely(threading.Thread(None, work, "ketstream-canceller"))
@@ -153,9 +173,17 @@ class Call(Link):
             self._finished = True
             self._unsent.put(None)
 
+    def _next_unsent(self) -> _Unsent | None:
+        if self._half_closes is not None:
+            try:
+                return self._unsent.get(timeout=max(self._half_closes - time.monotonic(), 0))
+            except queue.Empty:
+                self._finish()
+        return self._unsent.get()
+
     def _requests(self) -> Iterator[bytes]:
         message = b""
-        while unsent := self._unsent.get():
+        while unsent := self._next_unsent():
             is_large = len(unsent.start) > _MAX_HEADER_BYTES
             if message and is_large:
                 yield message
@@ -205,7 +233,11 @@ class Call(Link):
             if self._cancelled:
                 failure = _errors.Error("the call was cancelled", cause="cancelled")
             else:
-                failure = self._in_context(self._connection.failure(error, self._channel))
+                failure = self._proxy.explain(
+                    self._in_context(self._connection.failure(error, self._channel)),
+                    self._sent_bytes,
+                    time.monotonic() - self._started,
+                )
             # The error is gRPC's own call object, so its traceback would make a cycle.
             error.__traceback__ = None
         except _errors.Error as error:

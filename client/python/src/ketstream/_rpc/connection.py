@@ -3,6 +3,7 @@
 import copy
 import ipaddress
 import json
+import math
 import re
 import threading
 import time
@@ -16,6 +17,7 @@ from ketstream._deadline import Deadline
 from ketstream._rpc import credentials
 from ketstream._rpc.errand import Errand
 from ketstream._rpc.overload import turns_connections_away
+from ketstream._rpc.proxy import PADDING_BYTES, PADDING_START, Proxy
 from ketstream._settings import Settings
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -70,6 +72,8 @@ class Channel:
         self._settings = settings
         self.certificates = certificates
         self.made = time.monotonic()
+        # What the latest description came through.
+        self.proxy = Proxy()
         address = self.address = settings.address
         config = {
             "methodConfig": [_SECOND_TRY],
@@ -96,7 +100,11 @@ class Channel:
         def start(sent: object, timeout: float | None = None) -> Any:
             try:
                 method = getattr(self._opened(), kind)(f"/ketstream.v1.Encoder/{name}", *codecs)
-                return method(sent, timeout, metadata)
+                if name != "Describe":
+                    return method(sent, timeout, metadata)
+                description, call = method.with_call(sent, timeout, metadata)
+                self.proxy = Proxy.in_headers(dict(call.initial_metadata()))
+                return description
             except ValueError:
                 if self._closed:
                     raise _errors.closed() from None
@@ -131,6 +139,7 @@ class Connection:
         self._channels: dict[int, Channel] = {}
         # Set when the server has gone away. The one that comes back may have other limits.
         self.interrupted = False
+        self.proxy = Proxy()
 
     def channel(self, number: int) -> Channel:
         certificates = credentials.certificates(self.settings)
@@ -156,7 +165,8 @@ class Connection:
         # A channel that has failed waits a while before it connects again, where a new one doesn't.
         may_be_waiting = 0 in self._channels
         channel = self.channel(0)
-        method = channel.method(name, "unary_stream" if many else "unary_unary")
+        kind = "unary_stream" if many else "unary_unary"
+        method = channel.method(name, kind, raw=isinstance(request, bytes))
 
         def exchange() -> Any:
             response = method(request, at_most)
@@ -181,7 +191,20 @@ class Connection:
     def describe(self, deadline: Deadline) -> pb.DescribeResponse:
         response: pb.DescribeResponse
         response = self.call("Describe", pb.DescribeRequest(), deadline, self.settings.patience)
+        found = self.channel(0).proxy
+        if found.name not in ("", self.proxy.name):
+            self.proxy = found._replace(call_bytes=self._call_bytes(deadline))
         return response
+
+    def _call_bytes(self, deadline: Deadline) -> float:
+        padded = PADDING_START + bytes(PADDING_BYTES)
+        try:
+            self.call("Describe", padded, deadline, self.settings.patience)
+        except _errors.TooLarge:
+            return PADDING_BYTES
+        except _errors.Unavailable:  # The link is slow. A call that is cut will name the limit.
+            pass
+        return math.inf
 
     def count_replicas(self, deadline: Deadline) -> int:
         """Calls take turns among them, so it asks until the answers have gone round twice."""

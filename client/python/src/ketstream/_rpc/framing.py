@@ -25,6 +25,7 @@ _REPLIES = _key(pb.EncodeResponse.REPLIES_FIELD_NUMBER)
 _RESPONSE_DATA = _key(pb.EncodeResponse.DATA_FIELD_NUMBER)
 _BYTES = [bytes([value]) for value in range(256)]
 
+HEARTBEATS = pb.EncodeRequest(route=pb.Route(heartbeats=True)).SerializeToString()
 THEN_IDLE = pb.EncodeRequest(then_idle=True).SerializeToString()
 
 
