@@ -46,7 +46,7 @@ class Proxy(NamedTuple):
         return _OPEN_SECONDS if self.name and self.name != "envoy" else math.inf
 
     def rows_in_call(self, fixed_bytes: int, row_bytes: int) -> float:
-        """How many rows fit one call. Infinite too if not even one does, since cutting is no help."""
+        """How many rows fit one call. Infinite if not even one does, as cutting is then no help."""
         if self.call_bytes == math.inf:
             return math.inf
         room = self.call_bytes - fixed_bytes - fixed_bytes // 256 - 8 * MESSAGE_MARGIN
@@ -60,13 +60,13 @@ class Proxy(NamedTuple):
             isinstance(failure, Unavailable) and sent_bytes > self.call_bytes
         ):
             return TooLarge(
-                f"{failure}. A proxy refuses a call of {sent_bytes} bytes. Send smaller batches, or "
-                "lift its limit: in nginx, client_max_body_size 0"
+                f"{failure}. A proxy refuses a call of {sent_bytes} bytes. Send smaller batches, "
+                "or lift its limit: in nginx, client_max_body_size 0"
             )
         if self.name and isinstance(failure, Unavailable) and seconds > _SHORTEST_TIMEOUT_SECONDS:
             return Unavailable(
-                f"{failure}. The call had lasted {seconds:.0f} s, so a proxy's limit may have cut it: "
-                "respondingTimeouts.readTimeout in Traefik, client_body_timeout or grpc_read_timeout "
-                "in nginx, or the route's timeout in Envoy"
+                f"{failure}. The call had lasted {seconds:.0f} s, so a proxy's limit may have cut "
+                "it: respondingTimeouts.readTimeout in Traefik, client_body_timeout or "
+                "grpc_read_timeout in nginx, or the route's timeout in Envoy"
             )
         return failure
