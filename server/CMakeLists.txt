@@ -11,7 +11,7 @@ ketstream_folder(wire LINKS ketstream_runtime ketstream_message_headers)
 target_compile_definitions(ketstream_wire PUBLIC KETSTREAM_VERSION="${PROJECT_VERSION}")
 
 ketstream_folder(telemetry LINKS ketstream_runtime absl::log_initialize prometheus-cpp::pull protobuf::libprotobuf
-  utf8_range::utf8_validity ${CMAKE_DL_LIBS})
+  opentelemetry-cpp::otlp_grpc_exporter utf8_range::utf8_validity ${CMAKE_DL_LIBS})
 target_compile_definitions(ketstream_telemetry PUBLIC KETSTREAM_VERSION="${PROJECT_VERSION}")
 
 ketstream_folder(service LINKS ketstream_telemetry ketstream_wire ketstream_credentials ketstream_proto)

@@ -127,8 +127,8 @@ absl::Status Server::Assemble() {
   }
   workspaces_ =
       std::make_unique<Workspaces>(runtime_->fleet(), *descriptors_, *metrics_, options_.limits);
-  const StreamContext context = {*runtime_,  *workspaces_, *metrics_,      options_.limits,
-                                 admission_, absl::Now,    OnGrpcThreads()};
+  const StreamContext context = {*runtime_,  *workspaces_, *metrics_,       options_.limits,
+                                 admission_, absl::Now,    OnGrpcThreads(), tracer_.get()};
   streams_ = std::make_unique<Streams>(context);
   ABSL_ASSIGN_OR_RETURN(doorbells_, Doorbells::Create(*streams_, *metrics_));
   return Listen(context);

@@ -51,6 +51,7 @@ class Server {
   // Each member uses only those above it.
   const ServerOptions options_;
   Admission admission_{options_.limits};
+  const std::unique_ptr<Tracer> tracer_ = Tracer::FromEnvironment();
   std::unique_ptr<Tokens> tokens_;
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<DescriptorServer> descriptors_;

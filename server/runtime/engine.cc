@@ -53,10 +53,11 @@ Engine::~Engine() {
 }
 
 void Engine::Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener,
-                    StepMeter* meter) {
+                    std::shared_ptr<StepMeter> meter) {
   const bool has_started = work->StartPart() > 0;
   FairQueue& queue = work->part_seconds() <= info().short_seconds ? short_ : long_;
-  Enqueue(queue, {.work = std::move(work), .listener = std::move(listener), .meter = meter},
+  Enqueue(queue,
+          {.work = std::move(work), .listener = std::move(listener), .meter = std::move(meter)},
           has_started);
 }
 
@@ -126,7 +127,7 @@ void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker) {
       // A GPU times only the whole group, so its steps share that by their estimates.
       const double share = (steps[i]->seconds + kLeastSeconds) /
                            (seconds + kLeastSeconds * static_cast<double>(steps.size()));
-      running[i]->meter->Add(busy * share, start - running[i]->since);
+      running[i]->meter->Add(start, busy * share, start - running[i]->since);
     }
     if (status.ok()) {
       for (const Submission* each : running) each->work->FinishStep(seconds, start - each->since);

@@ -43,7 +43,7 @@ class Engine {
 
   // Runs the work's next part.
   void Submit(std::shared_ptr<Work> work, std::shared_ptr<WorkListener> listener,
-              StepMeter* meter = nullptr);
+              std::shared_ptr<StepMeter> meter = nullptr);
 
   // Runs a whole work, which has its memory, on the calling thread. It is for work that is short,
   // since nothing can stop it. False after any error or bad value, which Submit would explain. With

@@ -24,7 +24,7 @@ class StepMeter {
  public:
   virtual ~StepMeter() = default;
   // Steps that run at once share the time, so an engine's `busy` adds up to the time that passes.
-  virtual void Add(absl::Duration busy, absl::Duration queued) = 0;
+  virtual void Add(absl::Time start, absl::Duration busy, absl::Duration queued) = 0;
 };
 
 // Submissions with the same listener are one flow.
@@ -34,8 +34,8 @@ struct Submission {
   // The next step's estimate, and since when it has waited.
   double seconds = 0;
   absl::Time since;
-  // It may be null. Otherwise it outlives the work.
-  StepMeter* meter = nullptr;
+  // It may be null.
+  std::shared_ptr<StepMeter> meter;
 };
 
 }  // namespace ketstream::server

@@ -30,6 +30,8 @@ struct Caller {
   // It is kept until the call has ended and none of its batches is running.
   std::shared_ptr<void> held;
   Who who;
+  // From the call's metadata.
+  std::string traceparent;
   // If set, it sees each batch's outputs before they get any memory, and may refuse them.
   std::function<absl::Status(const kernels::PackedArrays&)> check_outputs;
 };

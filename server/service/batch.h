@@ -6,6 +6,7 @@
 
 #include "ketstream/v1/encoder.pb.h"
 #include "server/runtime/submission.h"
+#include "server/telemetry/traces.h"
 
 namespace ketstream::server {
 
@@ -38,7 +39,9 @@ class Batch {
 
   // The name of its operation, which is empty for an unknown role, and what counts its steps.
   std::string_view operation;
-  StepMeter* meter = nullptr;
+  std::shared_ptr<StepMeter> meter;
+  // Null unless the batch is traced. It is then the meter too.
+  std::shared_ptr<BatchTrace> trace;
   absl::Time admitted;
   Ticket ticket = 0;
   // The bytes of its grant.

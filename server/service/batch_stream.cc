@@ -285,11 +285,13 @@ bool BatchStream::Define(std::optional<Definitions::Whole> whole) {
   ProgramCache::Order order = OrderFor(std::move(whole->text));
   order.user = user_key_;
   order.wanted = weak_from_this();
-  order.done = [stream = weak_from_this(), number = whole->number](ProgramCache::Result result) {
+  order.done = [stream = weak_from_this(), number = whole->number,
+                start = context_.now()](ProgramCache::Result result) {
     const std::shared_ptr<BatchStream> self = stream.lock();
     if (self == nullptr) return;
     const Event event(*self, Thread::kOther);
     self->definitions_.Set(number, std::move(result));
+    self->compiling_ = {start, self->context_.now()};
     self->state_.SetInput(Input::kReady, self->IsMidway());
   };
   context_.runtime.programs().CompileLater(std::move(order));
@@ -305,11 +307,7 @@ bool BatchStream::Admit(v1::Batch& header) {
     }
   }
   const std::shared_ptr<Batch> batch = maker_->Make(header, definitions_);
-  if (const kernels::Operation* operation = OperationOf(header.role())) {
-    batch->operation = operation->name;
-    if (!batch->settled())
-      batch->meter = &context_.metrics.MeterOf(*engine_, operation->name, caller_.who.user);
-  }
+  Observe(header, *batch);
   // Parsed observables can take megabytes, which no budget counts while the batch waits.
   if (!header.observables().empty()) v1::Batch().Swap(&header);
   const absl::MutexLock lock(mutex_);
@@ -343,6 +341,23 @@ bool BatchStream::Admit(v1::Batch& header) {
   batch->ticket = ticket_ = answer->ticket;
   if (answer->grant) Attach(*std::move(answer->grant));
   return answer->grant.has_value();
+}
+
+void BatchStream::Observe(const v1::Batch& header, Batch& batch) {
+  const kernels::Operation* operation = OperationOf(header.role());
+  if (operation == nullptr) return;
+  batch.operation = operation->name;
+  if (!batch.settled()) {
+    // The metrics outlive every batch, so this pointer owns nothing.
+    batch.meter = {std::shared_ptr<void>(),
+                   &context_.metrics.MeterOf(*engine_, operation->name, caller_.who.user)};
+  }
+  if (context_.tracer == nullptr) return;
+  batch.trace = context_.tracer->Start(
+      {header.traceparent().empty() ? caller_.traceparent : header.traceparent(), operation->name,
+       caller_.who, engine_->options().name, header.rows(), std::exchange(compiling_, {}),
+       batch.meter});
+  if (batch.trace != nullptr) batch.meter = batch.trace;
 }
 
 void BatchStream::Attach(absl::StatusOr<Grant> grant) {

@@ -27,6 +27,8 @@ struct StreamContext {
   std::function<absl::Time()> now;
   // Runs a task after a delay, which may be zero, on a thread that may copy a client's rows.
   std::function<void(absl::Duration, absl::AnyInvocable<void()>)> later;
+  // Null if tracing is off.
+  Tracer* tracer = nullptr;
 };
 
 // Each event changes the state under the mutex, and then Advance does whatever has become possible,
@@ -108,6 +110,7 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
   bool TakeDefinition();
   bool Define(std::optional<Definitions::Whole> whole);
   bool Admit(v1::Batch& header);
+  void Observe(const v1::Batch& header, Batch& batch);
   void Attach(absl::StatusOr<Grant> grant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Submit(Framing::Framed framed);
   // Whether the call holds memory for something that has only partly arrived.
@@ -127,6 +130,8 @@ class BatchStream : public WorkListener, public std::enable_shared_from_this<Bat
 
   Framing framing_;
   Definitions definitions_;
+  // The latest wait for the compiler, until the next batch's trace takes it.
+  std::optional<Interval> compiling_;
   v1::EncodeResponse response_;  // Belongs to the outstanding write.
 
   absl::Mutex mutex_;

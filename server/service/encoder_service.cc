@@ -21,16 +21,23 @@ std::string CertifiedName(const grpc::CallbackServerContext& context) {
   return names.empty() ? "" : std::string(names.front().data(), names.front().size());
 }
 
+// Empty if the client has sent none with this key.
+std::string MetadataOf(const grpc::CallbackServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return "";
+  return {found->second.data(), found->second.size()};
+}
+
 // One call's admission, and its way of ending.
 class Call {
  public:
   // `rpc` is the method's name, for the log.
   Call(grpc::CallbackServerContext& context, std::string_view rpc, Metrics& metrics, Tokens& tokens)
-      : context_(context), rpc_(rpc), metrics_(metrics), tokens_(tokens) {
-    const auto found = context.client_metadata().find("authorization");
-    if (found != context.client_metadata().end()) {
-      authorization_.assign(found->second.data(), found->second.size());
-    }
+      : context_(context),
+        rpc_(rpc),
+        metrics_(metrics),
+        tokens_(tokens),
+        authorization_(MetadataOf(context, "authorization")) {
     const std::string certified = CertifiedName(context);
     const absl::StatusOr<std::string> user = tokens.UserOf(authorization_, certified);
     access_ = user.status();
@@ -42,7 +49,10 @@ class Call {
     const auto check = [&tokens = tokens_, authorization = authorization_] {
       return tokens.UserOf(authorization, "").status();
     };
-    return {.method = method, .check_access = check, .who = who_};
+    return {.method = method,
+            .check_access = check,
+            .who = who_,
+            .traceparent = MetadataOf(context_, "traceparent")};
   }
 
   // Unless this is OK, the call must end with it and do nothing else.

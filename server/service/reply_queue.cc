@@ -49,6 +49,11 @@ void ReplyQueue::TakeResponse(const Engine& engine, Metrics& metrics, const Who&
       metrics.CountError(DetailsOf(batch.status()).cause);
       LogFailure(who, batch.operation, batch.status());
     }
+    if (batch.trace != nullptr) {
+      // A reference outlasts its reply, and its spans must not.
+      std::exchange(batch.trace, nullptr)->Answer(batch.status());
+      batch.meter = nullptr;
+    }
     bytes_ -= batch.reserved;
     batches_.pop_front();
   }

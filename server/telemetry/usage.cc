@@ -15,7 +15,7 @@ class Counters : public StepMeter {
  public:
   Counters(prometheus::Counter& busy, prometheus::Counter& queued) : busy_(busy), queued_(queued) {}
 
-  void Add(absl::Duration busy, absl::Duration queued) override {
+  void Add(absl::Time /*start*/, absl::Duration busy, absl::Duration queued) override {
     busy_.Increment(absl::ToDoubleSeconds(busy));
     queued_.Increment(absl::ToDoubleSeconds(queued));
   }
@@ -25,14 +25,13 @@ class Counters : public StepMeter {
   prometheus::Counter& queued_;
 };
 
-// Prometheus drops a whole scrape that has a label which isn't UTF-8.
-std::string LabelOf(const std::string& user) {
-  const bool is_text =
-      utf8_range::IsStructurallyValid(user) && std::ranges::none_of(user, absl::ascii_iscntrl);
-  return is_text ? user : absl::CHexEscape(user);
-}
-
 }  // namespace
+
+std::string LabelOf(const std::string& text) {
+  const bool is_text =
+      utf8_range::IsStructurallyValid(text) && std::ranges::none_of(text, absl::ascii_iscntrl);
+  return is_text ? text : absl::CHexEscape(text);
+}
 
 Usage::Usage(prometheus::Registry& registry)
     : busy_(

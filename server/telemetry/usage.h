@@ -13,6 +13,10 @@
 
 namespace ketstream::server {
 
+// The text, escaped unless it is UTF-8 without control characters. Prometheus drops a whole scrape,
+// and a collector a whole export, that has anything else.
+std::string LabelOf(const std::string& text);
+
 // A series exists from its first batch on. Thread-safe.
 class Usage {
  public:

@@ -48,6 +48,7 @@ class Driver {
     if (given.contains("retries")) options_.retries = std::stoi(given["retries"]);
     if (given.contains("connect_timeout"))
       options_.timeout = absl::Seconds(std::stod(given["connect_timeout"]));
+    stream_options_.traceparent = given["traceparent"];
     circuit_file_ = given["circuit"];
     if (given.contains("weights")) weights_ = std::stoi(given["weights"]);
     if (given["device"] == "cuda") stream_options_.gpu = 0;
@@ -86,9 +87,10 @@ class Driver {
   }
 
   absl::Status Gram(const std::vector<int64_t>& indices, int qubits, absl::Duration timeout) {
-    ABSL_ASSIGN_OR_RETURN(auto matrix,
-                          client_->Gram(Rows::Of(indices, 1), {"basis", qubits},
-                                        {.against = Rows::Of(kTwo, 1), .timeout = timeout}));
+    ABSL_ASSIGN_OR_RETURN(auto matrix, client_->Gram(Rows::Of(indices, 1), {"basis", qubits},
+                                                     {.against = Rows::Of(kTwo, 1),
+                                                      .timeout = timeout,
+                                                      .traceparent = stream_options_.traceparent}));
     return CheckMatrix(matrix, indices);
   }
 

@@ -55,14 +55,15 @@ def eventually(condition):
 class Call:
     """An Encode or Gram call on a connection of its own. It reads only when asked to."""
 
-    def __init__(self, address, name="Encode", token=None, **route):
+    def __init__(self, address, name="Encode", token=None, traceparent=None, **route):
         self._channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
         self._requests = queue.SimpleQueue()
         self._request = getattr(pb, f"{name}Request")
         self._type = np.complex128 if name == "Encode" else np.float64
         self.tell(route=pb.Route(**route))
         start = method(self._channel, name, "stream_stream")
-        self.responses = start(iter(self._requests.get, None), metadata=metadata(token))
+        headers = (metadata(token) or []) + ([("traceparent", traceparent)] if traceparent else [])
+        self.responses = start(iter(self._requests.get, None), metadata=headers)
         self._replies = self._read()
 
     def start(self, batch, data=b""):

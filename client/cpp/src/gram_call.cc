@@ -55,6 +55,7 @@ absl::StatusOr<std::unique_ptr<GramCall>> GramCall::Open(std::shared_ptr<Session
     reference = copy;
   }
   Operation operation = Operation::OfGram(encoding, options.output_type, std::move(reference));
+  operation.header.set_traceparent(options.traceparent);
   return absl::WrapUnique(
       new GramCall(std::move(session), std::move(operation), std::move(options), single));
 }

@@ -57,6 +57,7 @@ Operation WithEncoding(const Encoding& encoding, DataType output_type) {
 absl::StatusOr<Operation> Operation::Of(const Encoding& encoding, const StreamOptions& options) {
   Operation operation = WithEncoding(encoding, options.output_type);
   v1::Batch& header = operation.header;
+  header.set_traceparent(options.traceparent);
   for (const Observable& each : options.observables) {
     header.set_role(v1::ROLE_EXPECT);
     v1::Observable& observable = *header.add_observables();

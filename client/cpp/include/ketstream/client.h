@@ -116,6 +116,8 @@ struct StreamOptions {
   // If set, a row's result is instead the probabilities of measuring these qubits, or all if it is
   // empty. The first is an outcome's highest bit if qubit 0 is a state's, and else its lowest.
   std::optional<std::vector<uint32_t>> probabilities_of = {};
+  // W3C's header of this name. A server that exports traces puts its spans under that one.
+  std::string traceparent = {};
 };
 
 struct DeviceDescription {

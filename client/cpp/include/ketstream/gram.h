@@ -24,6 +24,8 @@ struct GramOptions {
   std::function<void(uint64_t done, uint64_t total)> progress;
   // For each matrix, which then fails with kDeadlineExceeded.
   absl::Duration timeout = absl::InfiniteDuration();
+  // As in StreamOptions.
+  std::string traceparent = {};
 };
 
 struct GramTile {

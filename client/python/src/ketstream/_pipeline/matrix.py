@@ -1,5 +1,6 @@
 """Computes a whole Gram matrix, in blocks on as many engines as there are."""
 
+import contextvars
 import functools
 import queue
 import threading
@@ -106,7 +107,9 @@ class Matrix:
         try:
             for transport in transports:
                 transport.in_use = True
-                start_safely(threading.Thread(None, work, "ketstream-blocks", [transport]))
+                # The context has the caller's span.
+                run = contextvars.copy_context().run
+                start_safely(threading.Thread(None, run, "ketstream-blocks", [work, transport]))
                 running += 1
             while running:
                 try:

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 # on the GPU cost. On the host, a transport copies larger arrays with several threads.
 _MAX_BYTES = 2 << 20
 _ALIGNMENT = 256
-# More than a header's places, number and framing take.
-_HEADER_MARGIN = 128
+# More than a header's places, number, trace context and framing take.
+_HEADER_MARGIN = 192
 
 
 def _aligned(offset: int) -> int:

@@ -7,6 +7,7 @@ Payloads bypass protobuf, which would copy them twice more.
 import functools
 from collections.abc import Sequence
 
+from ketstream._rpc.tracing import parent_field
 from ketstream._types import DATA_TYPES, DType
 from ketstream.v1 import encoder_pb2 as pb
 
@@ -62,7 +63,7 @@ def place(field: str, region: int, offset: int) -> bytes:
 
 def header(fields: bytes, number: int, first_row: int) -> bytes:
     """A request with one batch, which has these serialized `fields` too."""
-    fields += _ID + _varint(number)
+    fields += _ID + _varint(number) + parent_field()
     if first_row:
         fields += _FIRST_ROW + _varint(first_row)
     return _BATCHES + _varint(len(fields)) + fields
