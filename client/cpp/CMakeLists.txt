@@ -1,7 +1,7 @@
 add_library(ketstream_client SHARED
   src/arena.cc src/background.cc src/backoff.cc src/call.cc src/circuit.cc src/client.cc
   src/copy.cc src/credentials.cc src/derivatives.cc src/doorbell.cc src/encode.cc src/endpoint.cc
-  src/fork.cc src/gram_call.cc src/headers.cc src/heap.cc src/overload.cc src/proxy.cc
+  src/fork.cc src/gram_call.cc src/headers.cc src/heap.cc src/outage.cc src/overload.cc src/proxy.cc
   src/session.cc src/storage.cc src/stream_state.cc src/workspace.cc
   $<IF:$<BOOL:${KETSTREAM_CUDA}>,src/gpu.cc,src/no_cuda.cc>)
 add_library(ketstream::client ALIAS ketstream_client)

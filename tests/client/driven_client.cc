@@ -155,7 +155,9 @@ int main(int argc, char** argv) {
   double seconds = 0;
   for (int count = 0, qubits = 0, bad = 0;
        std::cin >> command >> count >> qubits >> bad >> seconds;) {
-    const absl::Status status = driver.Run(command, count, qubits, bad, absl::Seconds(seconds));
+    const absl::Status status =
+        driver.Run(command, count, qubits, bad,
+                   seconds < 0 ? absl::InfiniteDuration() : absl::Seconds(seconds));
     std::cout << absl::StatusCodeToString(status.code()) << '\t'
               << ketstream::ErrorInfoOf(status).cause << '\t' << status.message() << '\n'
               << std::flush;

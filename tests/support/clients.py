@@ -17,7 +17,7 @@ import ketstream
 from scripts.local_server import BIN
 
 LANGUAGES = ["python", "c++"]
-FOREVER = 1e6
+FOREVER = None
 
 
 def client_in(language, address, **options):
@@ -171,7 +171,12 @@ class CppClient:
         assert self._program.returncode == 0, self._program.returncode
 
     def _run(self, *words):
-        print(*words, file=self._program.stdin, flush=True)
+        # The driver takes a negative timeout for none.
+        print(
+            *(-1 if each is FOREVER else each for each in words),
+            file=self._program.stdin,
+            flush=True,
+        )
         code, cause, message = self._program.stdout.readline().rstrip("\n").split("\t")
         if code in _ERRORS:
             raise _ERRORS[code](message, cause=cause or None)

@@ -22,6 +22,8 @@ class Backoff {
   // If the failure allows another try, pauses, counts the try and returns true.
   bool PauseToRetry(const absl::Status& failure, absl::Time deadline);
 
+  void GiveUp() { retries_ = 0; }
+
   bool met_overload() const { return overloads_ > 0; }
 
  private:

@@ -11,6 +11,7 @@
 #include "client/cpp/src/copy.h"
 #include "client/cpp/src/doorbell.h"
 #include "client/cpp/src/fork.h"
+#include "client/cpp/src/outage.h"
 
 namespace ketstream::client {
 namespace {
@@ -323,7 +324,14 @@ absl::Status StreamState::AwaitOldest(absl::Time deadline) {
     // A call that this very deadline cut short says nothing about the server.
     if (IsUnreached(batch.status) && absl::Now() >= deadline) break;
     if (!batch.unheard && !oldest.backoff.Allows(batch.status)) return absl::OkStatus();
-    if (!batch.unheard && !oldest.deferred) oldest.backoff.Pause(batch.status, deadline);
+    if (!batch.unheard && !oldest.deferred) {
+      oldest.backoff.Pause(batch.status, deadline);
+      if (ErrorInfoOf(batch.status).cause.empty() && !AwaitLink(*session_->endpoint(), deadline)) {
+        // Or each of them would wait as long again.
+        for (InFlight& entry : in_flight_) entry.backoff.GiveUp();
+        return absl::OkStatus();
+      }
+    }
     if (absl::Now() >= deadline) break;
     Resend();
   }

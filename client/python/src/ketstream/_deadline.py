@@ -29,6 +29,10 @@ class Deadline:
         """As long a time, from now."""
         return self if self._timeout is None else Deadline(self._timeout, self._address)
 
+    @property
+    def is_endless(self) -> bool:
+        return self._timeout is None or self._timeout == math.inf
+
     def left(self, at_most: float = 1e6) -> float:
         return max(min(self._end - time.monotonic(), at_most), 0)
 

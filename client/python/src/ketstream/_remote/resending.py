@@ -12,6 +12,7 @@ from ketstream._remote.session import Session
 from ketstream._rpc.backoff import Backoff
 from ketstream._rpc.batch import Batch
 from ketstream._rpc.link import Link, Unheard
+from ketstream._rpc.outage import await_link
 
 T = TypeVar("T")
 
@@ -51,7 +52,8 @@ class Resending(Transport):
                 backoff = backoff or Backoff()
                 if not backoff.allows(self.session.settings.retries) or self._closed:
                     raise
-                backoff.pause(error, deadline)
+                if not self._pause(backoff, error, deadline):
+                    raise
                 backoff.count(error)
             self._start_afresh()
 
@@ -73,6 +75,11 @@ class Resending(Transport):
         for link in links:
             link.close() if self.in_use else link.release()
 
+    def _pause(self, backoff: Backoff, error: Unavailable, deadline: Deadline) -> bool:
+        """Waits until it is time to try again. False if that is no use."""
+        backoff.pause(error, deadline)
+        return error.cause is not None or await_link(self.session.connection, deadline)
+
     def _resends(self, batch: Batch) -> bool:
         error = batch.error
         if (
@@ -92,8 +99,13 @@ class Resending(Transport):
         oldest, error = in_flight[0], in_flight[0].error
         assert isinstance(error, Unavailable)
         if not oldest.deferred:
-            if not isinstance(error, Unheard):
-                _backoff_of(oldest).pause(error, deadline)
+            if not isinstance(error, Unheard) and not self._pause(
+                _backoff_of(oldest), error, deadline
+            ):
+                # Or each of them would wait as long again.
+                for batch in in_flight:
+                    _backoff_of(batch).give_up()
+                return
             self._start_afresh()
         failed = [batch for batch in in_flight if self._resends(batch)]
         if error.cause == "overloaded":

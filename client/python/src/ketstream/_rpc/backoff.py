@@ -22,13 +22,18 @@ class Backoff:
 
     def __init__(self) -> None:
         self._outages = self._overloads = 0
+        self._has_given_up = False
 
     @property
     def met_overload(self) -> bool:
         return self._overloads > 0
 
     def allows(self, retries: int) -> bool:
-        return self._outages + self._overloads / _TRIES_FOR_OVERLOAD < retries
+        used = self._outages + self._overloads / _TRIES_FOR_OVERLOAD
+        return used < retries and not self._has_given_up
+
+    def give_up(self) -> None:
+        self._has_given_up = True
 
     def pause(self, error: Unavailable, deadline: Deadline, at_most: float = math.inf) -> None:
         """The length is partly random, so that clients that failed together come back apart."""
