@@ -32,8 +32,8 @@ struct Caller {
   Who who;
   // From the call's metadata.
   std::string traceparent;
-  // If set, it sees each batch's outputs before they get any memory, and may refuse them.
-  std::function<absl::Status(const kernels::PackedArrays&)> check_outputs;
+  // If set, it sees each batch's arrays before they get any memory, and may refuse them.
+  std::function<absl::Status(const kernels::Task&)> check_arrays;
 };
 
 // A call holds one share at a time. Thread-safe.

@@ -52,8 +52,8 @@ absl::Status BatchMaker::CheckReference() const {
 
 absl::StatusOr<Places> BatchMaker::PlacesOf(const v1::Batch& header,
                                             const kernels::Task& task) const {
-  if (caller_.check_outputs) {
-    ABSL_RETURN_IF_ERROR(caller_.check_outputs(task.outputs));
+  if (caller_.check_arrays) {
+    ABSL_RETURN_IF_ERROR(caller_.check_arrays(task));
   }
   Places places = {header.first_row()};
   if (route_.workspace == nullptr && (header.has_input() || header.has_output()))

@@ -169,12 +169,9 @@ class BatchReactor : public StreamReactor<BytesReactor> {
 // Plays the client of a stream that has one batch of plain values.
 class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
  public:
-  ValuesReactor(const Call& call, std::deque<v1::EncodeRequest> requests,
-                grpc::ByteBuffer& response)
-      : StreamReactor(call),
-        result_(requests.back().batches(0).role()),
-        requests_(std::move(requests)),
-        response_(response) {}
+  ValuesReactor(const Call& call, const v1::EncodeValuesRequest& values,
+                std::deque<v1::EncodeRequest> requests, grpc::ByteBuffer& response)
+      : StreamReactor(call), result_(values), requests_(std::move(requests)), response_(response) {}
 
   void Read(v1::EncodeRequest& request) override {
     const bool has_more = !requests_.empty();
@@ -200,7 +197,7 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
  private:
   Caller CallerFor(Method method) override {
     Caller caller = call().caller(method);
-    caller.check_outputs = std::bind_front(&PlainResult::Expect, &result_);
+    caller.check_arrays = std::bind_front(&PlainResult::Expect, &result_);
     return caller;
   }
 
@@ -288,7 +285,7 @@ class EncoderService : public Service {
     if (const absl::Status status = Parse(shared, values); !status.ok()) return call.Reply(status);
     absl::StatusOr<std::deque<v1::EncodeRequest>> requests = RequestsOf(values);
     if (!requests.ok()) return call.Reply(requests.status());
-    return (new ValuesReactor(call, *std::move(requests), *response))
+    return (new ValuesReactor(call, values, *std::move(requests), *response))
         ->Start(streams_, MethodOf(values.role()));
   }
 

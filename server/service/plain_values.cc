@@ -126,9 +126,14 @@ absl::StatusOr<std::deque<v1::EncodeRequest>> RequestsOf(const v1::EncodeValuesR
   return requests;
 }
 
-absl::Status PlainResult::Expect(const kernels::PackedArrays& outputs) {
+absl::Status PlainResult::Expect(const kernels::Task& task) {
+  for (const kernels::NamedArray& each : task.inputs.arrays) {
+    if (each.name != "cotangents" || each.columns == cotangent_values_) continue;
+    return Error(Cause::kBadShape, std::format("a cotangent must have {} values, not {}",
+                                               each.columns, cotangent_values_));
+  }
   constexpr uint64_t kLimit = kMaxPlainAmplitudes * sizeof(std::complex<double>);
-  outputs_ = outputs;
+  const kernels::PackedArrays& outputs = outputs_ = task.outputs;
   if (outputs.bytes() <= kLimit) return absl::OkStatus();
   return Error(
       {.cause = Cause::kTooLarge, .bytes_needed = outputs.bytes(), .bytes_limit = kLimit},

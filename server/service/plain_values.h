@@ -15,11 +15,13 @@ absl::StatusOr<std::deque<v1::EncodeRequest>> RequestsOf(const v1::EncodeValuesR
 // Puts the batch's replies together.
 class PlainResult {
  public:
-  explicit PlainResult(v1::Role role) : role_(role) {}
+  explicit PlainResult(const v1::EncodeValuesRequest& values)
+      : role_(values.role()),
+        cotangent_values_(values.cotangents().empty() ? 0 : values.cotangents(0).real_size()) {}
 
   // Takes note of the batch's arrays before it runs, and refuses them if they wouldn't fit a
   // message.
-  absl::Status Expect(const kernels::PackedArrays& outputs);
+  absl::Status Expect(const kernels::Task& task);
 
   void Take(const v1::EncodeResponse& response);
 
@@ -33,6 +35,7 @@ class PlainResult {
   std::string Assembled() const;
 
   const v1::Role role_;
+  const int cotangent_values_;
   kernels::PackedArrays outputs_;
   std::optional<v1::Error> error_;
   std::string device_;
