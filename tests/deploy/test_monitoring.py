@@ -1,19 +1,18 @@
 """The dashboard and the alerts, with a real Prometheus."""
 
-import contextlib
 import json
 import math
 import re
 import subprocess
-import urllib.parse
 
 import numpy as np
 import pytest
 
 import ketstream
-from scripts.local_server import ROOT, LocalServer, open_url
-from tests.support.tools import background, free_port, needs
-from tests.support.wire import eventually
+from scripts.local_server import ROOT, LocalServer
+from tests.support.prometheus import prometheus
+from tests.support.tools import needs
+from tests.support.wire import Call, budget_held, eventually
 
 pytestmark = pytest.mark.checkout
 DEPLOY = ROOT / "deploy"
@@ -34,32 +33,6 @@ def test_alerts_and_docs_name_only_metrics_that_exist(server):
     texts = [DEPLOY / "prometheus/alerts.yml", ROOT / "docs/deployment.md"]
     names = set(re.findall(r"ketstream_\w+", "".join(each.read_text() for each in texts)))
     assert names - set(re.findall(r"(?m)^\w+", server.scrape())) == {"ketstream_mean_queue_seconds"}
-
-
-@contextlib.contextmanager
-def prometheus(folder, servers):
-    """Runs the shipped configuration, but quicker. Gives a function that evaluates a query."""
-    targets = json.dumps([server.metrics_url.split("/")[2] for server in servers])
-    text = (DEPLOY / "prometheus/prometheus.yml").read_text().replace("15s", "200ms")
-    (folder / "prometheus.yml").write_text(text.replace('["ketstream:9464"]', targets))
-    (folder / "alerts.yml").symlink_to(DEPLOY / "prometheus/alerts.yml")
-    address = f"127.0.0.1:{free_port()}"
-
-    def query(expression):
-        with open_url(
-            f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
-        ) as page:
-            return json.load(page)["data"]["result"]
-
-    def ready():
-        with contextlib.suppress(OSError):
-            return len(query("up == 1")) == len(servers)
-
-    with background(
-        "prometheus", f"--web.listen-address={address}", "--log.level=error", cwd=folder
-    ):
-        assert eventually(ready)
-        yield query
 
 
 @needs("prometheus")
@@ -99,3 +72,44 @@ def test_every_dashboard_query_has_data_from_loaded_servers(tmp_path):
                 r"label_values\((.*), (\w+)\)", variable["query"]
             ).groups()
             assert len({labels[label] for labels in series(selector)}) == 2
+
+
+@needs("prometheus")
+def test_alerts_fire_under_the_loads_that_they_are_for(tmp_path):
+    (tmp_path / "tokens").write_text("one\n")
+    flags = "--devices=cpu", "--host_memory=64MiB"
+    with (
+        LocalServer(*flags, "--max_streams=3") as full,
+        LocalServer(*flags, f"--token_file={tmp_path}/tokens") as guarded,
+        LocalServer(*flags) as calm,
+        prometheus(tmp_path, [full, guarded, calm]) as query,
+        budget_held(full, 64),
+        Call(full.tcp) as waiting,
+    ):
+        waiting.send([[1.0]], "basis", 18)
+        assert eventually(lambda: full.metric("memory_waiters"))
+        owner = ketstream.Client(guarded.unix, token="one")
+        held = owner.empty((30 << 17, 1))
+        names = {each.metrics_url.split("/")[2]: each for each in (full, guarded, calm)}
+
+        def firing():
+            for server, error in [
+                (full, ketstream.Unavailable),
+                (guarded, ketstream.Unauthenticated),
+            ]:
+                with pytest.raises(error):
+                    ketstream.Client(server.tcp, retries=0).encode(1, "basis", 1)
+            ketstream.Client(calm.tcp).encode(1, "basis", 1)
+            found = [each["metric"] for each in query('ALERTS{alertstate="firing"}')]
+            return {(each["alertname"], names[each["instance"]]) for each in found}
+
+        expected = {
+            ("KetstreamWaitingForMemory", full),
+            ("KetstreamFailingBatches", full),
+            ("KetstreamRefusedTokens", guarded),
+            ("KetstreamMemoryHeldByClients", guarded),
+        }
+        assert eventually(lambda: firing() == expected), firing()
+        del held
+        calm.process.kill()
+        assert eventually(lambda: query('ALERTS{alertname="KetstreamDown",alertstate="firing"}'))
