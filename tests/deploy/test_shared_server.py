@@ -26,6 +26,7 @@ WEIGHTS = weights_for(CIRCUIT)
 ROWS = np.random.default_rng(0).normal(size=(16, QUBITS))
 STATES = layers_states(ROWS, WEIGHTS)
 Z0 = (abs(STATES) ** 2).reshape(len(ROWS), 2, -1).sum(2) @ [1, -1]
+MATRIX = abs(STATES @ STATES.conj().T) ** 2
 WINDOW = 20
 
 
@@ -49,19 +50,18 @@ def sweeps(client, stop):
 
 def kernels(client, stop):
     """One large matrix after another."""
-    expected = abs(STATES @ STATES.conj().T) ** 2
     for own in draws(512, stop):
         found = client.gram(ROWS[own], CIRCUIT, weights=WEIGHTS)
-        np.testing.assert_allclose(found, expected[np.ix_(own, own)], atol=1e-12)
+        np.testing.assert_allclose(found, MATRIX[np.ix_(own, own)], atol=1e-12)
 
 
 def streams(client, stop):
-    """One stream that never ends."""
+    """One stream that never ends, of rows' similarities to the same few."""
     sent, checked = itertools.tee(draws(64, stop))
     batches = (ROWS[own] for own in sent)
-    results = client.stream(batches, CIRCUIT, observables="Z0", weights=WEIGHTS, prefetch=4)
+    results = client.gram_stream(batches, CIRCUIT, against=ROWS, weights=WEIGHTS, prefetch=4)
     for found, own in zip(results, checked, strict=True):
-        np.testing.assert_allclose(found[:, 0], Z0[own], atol=1e-12)
+        np.testing.assert_allclose(found, MATRIX[own], atol=1e-12)
 
 
 HABITS = {"Ada": sweeps, "Grace": kernels, "Emmy": streams}

@@ -129,7 +129,8 @@ class Harness {
   // Returns the ids of both.
   std::pair<std::string, uint64_t> OpenWorkspaceWithRegion() {
     const std::string id =
-        workspaces_.Open({.who = {.peer = "unix:"}}, "", [](const absl::Status&) {})->workspace_id();
+        workspaces_.Open({.who = {.peer = "unix:"}}, "", [](const absl::Status&) {})
+            ->workspace_id();
     v1::AllocateRegionRequest request;
     request.set_kind(v1::REGION_KIND_HOST_DESCRIPTOR);
     request.set_bytes(1);
