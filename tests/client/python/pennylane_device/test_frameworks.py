@@ -188,7 +188,10 @@ def test_jax_in_single_precision():
     with jax.enable_x64(False):
         ours, theirs = on_both(templates)
         point = jnp.array(ROWS), jnp.array(WEIGHTS)
-        assert_same(jax.jit(ours)(*point), theirs(*point), 1e-5)
+        # On a GPU, default.qubit's products would otherwise have only ten bits.
+        with jax.default_matmul_precision("highest"):
+            expected = theirs(*point)
+        assert_same(jax.jit(ours)(*point), expected, 1e-5)
 
 
 @pytest.mark.parametrize("method", ["adjoint", "backprop", "parameter-shift", "finite-diff"])
