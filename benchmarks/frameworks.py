@@ -39,7 +39,15 @@ def timed(group, simulator):
             return qml.device(simulator, wires=wires)
 
     steps = {name: step for name, program in programs.items() if (step := program(argument))}
-    results = {name: np.array(step()) for name, step in steps.items()}
+    results = {}
+    for name, step in list(steps.items()):
+        try:
+            results[name] = np.array(step())
+        except RuntimeError as error:
+            # default.qubit mixes up the devices in some programs.
+            if simulator != "default.qubit" or "same device" not in str(error):
+                raise
+            del steps[name]
     best, spent = dict.fromkeys(steps, np.inf), dict.fromkeys(steps, 0)
     # Each turn goes through all programs, so that a busy spell of the machine spoils one of each.
     for _ in range(TURNS):
@@ -53,15 +61,22 @@ def timed(group, simulator):
     }
 
 
+def at_its_best(group, simulator, device):
+    """Beside a GPU, each program gets PyTorch's tensors on whichever device is quicker for it."""
+    has_choice = group == "eager" and simulator != "lightning.qubit"
+    best = {}
+    for place in {"cpu", device} if has_choice else {"cpu"}:
+        for name, own in alone(timed, group, simulator, TORCH_DEVICE=place).items():
+            best[name] = min(best.get(name, own), own, key=lambda each: each[0])
+    return best
+
+
 def report(group, device):
     present = [name for name, needs in SIMULATORS[group].items() if importlib.util.find_spec(needs)]
     if len(present) < 2:
         print(f"{group}: its framework is not installed")
         return
-    columns = [
-        alone(timed, group, name, TORCH_DEVICE="cpu" if name == "lightning.qubit" else device)
-        for name in present
-    ]
+    columns = [at_its_best(group, name, device) for name in present]
     targets = alone(targets_of, group) if device == "cpu" else {}
     print(f"{group + ', ms':36}" + "".join(f"{name:>17}" for name in present))
     for name, (ours, result) in columns[0].items():
