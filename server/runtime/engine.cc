@@ -91,7 +91,7 @@ void Engine::Serve(FairQueue& queue, Worker& worker) {
   while (true) {
     std::vector<Submission> group = queue.PopGroup(kMaxStepsInGroup, info().group_seconds, running);
     if (group.empty()) return;
-    RunGroup(group, worker);
+    RunGroup(group, worker, running);
     for (Submission& each : group) {
       if (each.work->cancelled()) each.work->Fail(Error(Cause::kCancelled, "it was cancelled"));
       if (each.work->part_is_over()) {
@@ -106,7 +106,8 @@ void Engine::Serve(FairQueue& queue, Worker& worker) {
   }
 }
 
-void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker) {
+void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker,
+                      FairQueue::Running& users) {
   const absl::Time start = absl::Now();
   absl::InlinedVector<const Submission*, kMaxStepsInGroup> running;
   absl::InlinedVector<Step*, kMaxStepsInGroup> steps;
@@ -123,11 +124,13 @@ void Engine::RunGroup(const std::vector<Submission>& group, Worker& worker) {
     const absl::Status status = worker.Run({steps.data(), steps.size()});
     const absl::Duration busy = busy_.Stop(absl::Now()) - before;
     for (size_t i = 0; i < running.size(); ++i) {
-      if (running[i]->meter == nullptr) continue;
+      const Submission& own = *running[i];
       // A GPU times only the whole group, so its steps share that by their estimates.
       const double share = (steps[i]->seconds + kLeastSeconds) /
                            (seconds + kLeastSeconds * static_cast<double>(steps.size()));
-      running[i]->meter->Add(start, busy * share, start - running[i]->since);
+      std::ranges::find(users, own.listener->user(), &FairQueue::RunningUser::key)
+          ->excess_seconds += absl::ToDoubleSeconds(busy * share) - own.seconds;
+      if (own.meter != nullptr) own.meter->Add(start, busy * share, start - own.since);
     }
     if (status.ok()) {
       for (const Submission* each : running) each->work->FinishStep(seconds, start - each->since);

@@ -62,7 +62,7 @@ class Engine {
   Engine(std::unique_ptr<Device> device, EngineOptions options);
 
   void Serve(FairQueue& queue, Worker& worker);
-  void RunGroup(const std::vector<Submission>& group, Worker& worker);
+  void RunGroup(const std::vector<Submission>& group, Worker& worker, FairQueue::Running& users);
 
   const EngineOptions options_;
   const std::unique_ptr<Device> device_;

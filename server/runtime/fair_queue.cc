@@ -10,6 +10,9 @@ namespace {
 
 // With more users than this, those who have no work are forgotten even if they are ahead.
 constexpr size_t kMostKeptUsers = 64;
+// A user with one call has nothing queued while its step runs, but hasn't been away. So it may stay
+// this many seconds behind the others.
+constexpr double kMostCredit = 0.05;
 
 }  // namespace
 
@@ -33,9 +36,9 @@ void FairQueue::Push(Submission submission, bool has_started) {
   const UserKey key = submission.listener->user();
   const absl::MutexLock lock(mutex_);
   User& user = users_[key];
-  if (!user.is_active()) active_.Add(key, 1);
   const bool was_empty = user.flows.empty();
-  if (was_empty) user.start = std::max(user.start, clock_);
+  if (was_empty) user.start = std::max(user.start, clock_ - (user.is_active() ? kMostCredit : 0));
+  if (!user.is_active()) active_.Add(key, 1);
   user.flows.Push(std::move(submission), has_started);
   ++size_;
   if (was_empty && !watched_) pushed_.Signal();
@@ -48,7 +51,8 @@ FairQueue::Users::pointer FairQueue::Next(const Running& running) {
   for (auto& each : users_) {
     const User& user = each.second;
     if (user.flows.empty()) continue;
-    if (user.groups >= width && std::ranges::count(running, each.first) == 0) continue;
+    if (user.groups >= width && std::ranges::count(running, each.first, &RunningUser::key) == 0)
+      continue;
     if (next == nullptr || end_of(user) < end_of(next->second)) next = &each;
   }
   return next;
@@ -57,8 +61,9 @@ FairQueue::Users::pointer FairQueue::Next(const Running& running) {
 std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds,
                                             Running& running) {
   const absl::MutexLock lock(mutex_);
-  for (const UserKey key : running) {
+  for (const auto& [key, excess_seconds] : running) {
     User& user = users_.at(key);
+    user.start += excess_seconds;
     --user.groups;
     if (!user.is_active()) active_.Add(key, -1);
   }
@@ -92,8 +97,8 @@ std::vector<Submission> FairQueue::PopGroup(size_t max_count, double max_seconds
     group.push_back(user.flows.Pop());
     clock_ = std::max(clock_, user.start);
     user.start += group.back().seconds;
-    if (std::ranges::count(running, key) > 0) continue;
-    running.push_back(key);
+    if (std::ranges::count(running, key, &RunningUser::key) > 0) continue;
+    running.push_back({key});
     ++user.groups;
   }
   size_ -= group.size();

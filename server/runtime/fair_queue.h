@@ -2,9 +2,11 @@
 //
 // Two rules give a user with one call as much as a user with many:
 //
-// - Order. Each user has a virtual time, which grows by the estimate of each step that it gets. The
-//   user whose next step would end first goes next. One who has been away gets no credit for that,
-//   as in start-time fair queueing (Goyal, Vin and Cheng, 1996).
+// - Order. Each user has a virtual time, which grows by the estimate of each step that it gets, and
+// is
+//   corrected by the time that the step took. The user whose next step would end first goes next.
+//   One who has been away gets no credit for that, as in start-time fair queueing (Goyal, Vin and
+//   Cheng, 1996).
 // - Width. Several workers run steps at once, and one call can occupy only one of them. So a user
 //   gets at most workers / users of them, or one. A user who is alone gets them all. One who waits
 //   for each reply is away for a round trip between two calls, and still counts meanwhile.
@@ -50,8 +52,13 @@ class FairQueue {
   // A work that has had a step already goes ahead of the rest of its flow.
   void Push(Submission submission, bool has_started);
 
-  // The users who have steps in a consumer's group.
-  using Running = std::vector<UserKey>;
+  // A user who has steps in a consumer's group. The consumer says how much longer than estimated
+  // they took, which may be negative.
+  struct RunningUser {
+    UserKey key;
+    double excess_seconds = 0;
+  };
+  using Running = std::vector<RunningUser>;
 
   // Waits for a submission, then takes more that are already queued, up to `max_count` and
   // `max_seconds` in all. Returns nothing once the queue is closed and has nothing for this

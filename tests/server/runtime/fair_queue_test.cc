@@ -118,6 +118,21 @@ TEST(FairQueueTest, UserHasAllWorkersOnlyWhileAlone) {
   EXPECT_EQ(busy_workers(), 3);
 }
 
+TEST(FairQueueTest, UsersShareTheTimeThatStepsTakeAndNotTheirEstimates) {
+  ActiveUsers active;
+  FairQueue queue(active, 1);
+  for (const UserKey user : {0, 1})
+    Push(queue, std::make_shared<Listener>(user), std::vector<int64_t>(400));
+  std::array<int, 2> steps = {};
+  FairQueue::Running running;
+  for (int i = 0; i < 400; ++i) {
+    const UserKey user = queue.PopGroup(1, 0, running).front().listener->user();
+    ++steps.at(user);
+    running.front().excess_seconds = user == 0 ? 2 : 0;
+  }
+  EXPECT_NEAR(steps[0], 100, 2);
+}
+
 TEST(FairQueueTest, UserBetweenTwoCallsStillCounts) {
   ActiveUsers active(absl::Hours(1));
   FairQueue queue(active, 3);
