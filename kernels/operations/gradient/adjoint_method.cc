@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "kernels/compiler/adjoint.h"
+#include "kernels/operations/gradient/differentiating.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -13,8 +14,6 @@ using What = RowArithmetic::What;
 
 // A longer row's pass goes in pieces, so that it has no more partial sums than this.
 constexpr int64_t kPieceSums = 1 << 22;
-// The weights' partial sums are at most about this many in all.
-constexpr int64_t kWeightSums = 1 << 18;
 
 // The encoding that normalises the rows, if the states start from that.
 const Normalise* NormaliseOf(const Plan& plan) {
@@ -23,20 +22,16 @@ const Normalise* NormaliseOf(const Plan& plan) {
   return std::get_if<Normalise>(has_start ? &circuit->start->family : &plan.family());
 }
 
-class Gradient : public Procedure {
+class Gradient : public Differentiating {
  public:
   Gradient(const Backend& backend, const Task& task, uint64_t group_bytes)
-      : Procedure(backend, task) {
+      : Differentiating(backend, task) {
     const bool is_in_pieces = piece_tiles_ < circuit::TilesInRow(whole().qubits);
     // Even where they take no memory, the states' size is a measure of the group's time.
     const int64_t rows = is_in_pieces ? 1
                                       : RowsWithin(group_bytes, whole().qubits,
                                                    whole().state_bytes() - state_bytes_);
     is_small_ ? LayOutSmall(rows, observes_ ? most_small_terms_ : 0) : LayOut(rows);
-  }
-
-  int64_t parts_in_group() const override {
-    return std::max<int64_t>(pullback_.jacobian_outputs, 1);
   }
 
  private:
@@ -58,48 +53,18 @@ class Gradient : public Procedure {
       is_small_ ? AddSmall(group) : AddGradients(group, WithTables(group, rows));
     }
     if (has_row_gradient() && !writes_row_gradient_) AddRowGradient(group, rows);
-    is_jacobian() ? AddWeightJacobian(group, rows) : AddWeightSums(group, rows);
-  }
-
-  void AddWeightJacobian(Group& group, const GradientGroup& rows) const {
-    const int64_t count = rows.shape.rows;
-    const int64_t in_row = parts_in_group() * weights_;
-    auto* out = reinterpret_cast<double*>(group.Output(0));
-    group.Add(WriteWeightGradient{rows.gradients + offsets_.weights * count, count, weights_,
-                                  rows.scales, out + group.part * weights_, in_row},
-              count * weights_, {16, 20});
-    // The padding would otherwise hold whatever the memory had before.
-    if (group.first_row + count == whole().rows && group.part == 0 && has_row_gradient() &&
-        group.further.outputs.empty() && whole().rows * in_row % 2 != 0)
-      group.Add(Fill{{out + count * in_row, ScalarType::kFloat64}, 0}, 1, {8, 5});
-  }
-
-  void AddWeightSums(Group& group, const GradientGroup& rows) const {
-    const Shape& shape = rows.shape;
-    const bool is_last = group.first_row + shape.rows >= whole().rows;
-    // The padding would otherwise hold whatever the memory had before.
-    const bool pads =
-        is_last && has_row_gradient() && group.further.outputs.empty() && weights_ % 2 != 0;
-    const auto each = static_cast<double>(shape.rows + weight_sums_);
-    group.Add(SumWeights{rows.gradients + offsets_.weights * shape.rows,
-                         weights_,
-                         group.first_row,
-                         shape.rows,
-                         rows.scales,
-                         {group[weight_partial_sums_], weight_sums_, weights_},
-                         is_last ? reinterpret_cast<double*>(group.arrays.output) : nullptr},
-              weights_ + (pads ? 1 : 0), {8 * each, 2 * each});
+    AddWeightOutput(group, rows);
   }
 
   void AddStatesAndCotangents(Group& group, const GradientGroup& rows) const {
     const PauliTerm* terms = observables_ == nullptr ? nullptr : group[terms_];
     group.WriteStates(group[states_]);
     AddSizes(group, terms != nullptr ? terms + group.part : nullptr);
-    pullback_.apply(rows,
-                    {Given(group),
-                     is_jacobian() ? std::optional(group.part) : std::nullopt,
-                     {terms, group.Matrices(), group[product_], group[applied_sums_]}},
-                    group);
+    pullback().apply(rows,
+                     {Given(group),
+                      is_jacobian() ? std::optional(group.part) : std::nullopt,
+                      {terms, group.Matrices(), group[product_], group[applied_sums_]}},
+                     group);
   }
 
   void AddSmall(Group& group) const {
@@ -147,11 +112,10 @@ class Gradient : public Procedure {
     if (observables_ == nullptr) return 0;
     if (std::ranges::any_of(observables_->applied, &Observables::Applied::weight)) return 0;
     size_t most = 0;
-    for (int64_t part = 0; part < Gradient::parts_in_group(); ++part)
+    for (int64_t part = 0; part < parts_in_group(); ++part)
       most = std::max(most, SmallTerms(part).size());
     return most;
   }
-  bool is_jacobian() const { return pullback_.jacobian_outputs > 0; }
   const std::byte* Given(const Group& group) const {
     return is_jacobian() ? group[ones_] : group.Input(1);
   }
@@ -161,8 +125,6 @@ class Gradient : public Procedure {
   }
 
   uint64_t OfTiles(uint64_t count) const { return is_small_ ? 0 : count; }
-
-  bool has_row_gradient() const { return task().outputs.arrays.size() > 1; }
 
   // The most partial sums that one tile gives in any pass.
   int64_t TileSums() const {
@@ -270,13 +232,11 @@ class Gradient : public Procedure {
         shape.rows * shape.columns, {48, 50});
   }
 
-  const Pullback& pullback_ = std::any_cast<const Pullback&>(task().checked);
-  const Observables* const observables_ = pullback_.observables.get();
+  const Observables* const observables_ = pullback().observables.get();
   const circuit::Adjoint& adjoint_ = *task().plan.program->adjoint;
   const circuit::Size& size_ = adjoint_.inverse().size();
   // The amplitude start, or null unless the rows' gradient has to go through one.
   const Normalise* const start_ = has_row_gradient() ? NormaliseOf(task().plan) : nullptr;
-  const int64_t weights_ = static_cast<int64_t>(size_.weights);
   const bool is_small_ = backend().IsSmall(task().plan, SmallRun::Result::kGradients);
   const size_t most_small_terms_ = MostSmallTerms();
   // Whether the small circuit's executor makes the states and their cotangents itself. A built-in
@@ -284,23 +244,19 @@ class Gradient : public Procedure {
   const bool observes_ = is_small_ && std::holds_alternative<Interpreted>(task().plan.family()) &&
                          most_small_terms_ > 0 && most_small_terms_ <= SmallRun::kMostTerms;
   const bool writes_row_gradient_ =
-      is_small_ && has_row_gradient() && start_ == nullptr && pullback_.jacobian_outputs <= 1;
+      is_small_ && has_row_gradient() && start_ == nullptr && pullback().jacobian_outputs <= 1;
   // What a row's state, and likewise its cotangent, takes in the scratch.
   const uint64_t state_bytes_ = observes_ && !task().plan.Start() ? 0 : whole().state_bytes();
   const circuit::GradientOffsets offsets_ = OffsetsInScratch();
-  const int64_t weight_sums_ = std::bit_floor<uint32_t>(std::max<int64_t>(
-      std::min({whole().rows, backend().traits().weight_sums, kWeightSums / (weights_ + 1)}), 1));
   // The tiles of one row that a piece of a pass takes.
   const int64_t piece_tiles_ = std::min<int64_t>(circuit::TilesInRow(whole().qubits),
                                                  std::bit_floor<uint32_t>(kPieceSums / TileSums()));
 
   const Room<std::byte> code_ = ForTask(OfTiles(adjoint_.inverse().tables().size()));
   const Room<std::byte> adjoint_code_ = ForTask(OfTiles(adjoint_.tables().size()));
-  const Room<double> weight_values_ = ForTask<double>(OfTiles(weights_));
+  const Room<double> weight_values_ = ForTask<double>(OfTiles(weights()));
   const Room<const PauliTerm> terms_ =
-      CopyOf(pullback_.observables, observes_ ? std::span<const PauliTerm>() : AllTerms());
-  const Room<double> weight_partial_sums_ =
-      ForTask<double>(is_jacobian() ? 0 : weight_sums_ * weights_);
+      CopyOf(pullback().observables, observes_ ? std::span<const PauliTerm>() : AllTerms());
   const Room<std::byte> ones_ = ForEachRow(is_jacobian() ? sizeof(double) : 0);
   const Room<std::byte> states_ = ForEachRow(state_bytes_);
   const Room<std::byte> cotangents_ = ForEachRow(state_bytes_);
