@@ -47,7 +47,7 @@ class Timed {
     sample_ = batch.Bytes();
     batch.request.rows = own.rows;
     batch.request.use.gradient = true;
-    kernels::Arguments arguments = {.row_gradient = true};
+    kernels::Arguments arguments = {.row_gradient = true, .method = kernels::MethodChoice::kStates};
     for (uint32_t q = 0; own.result != Result::kStates && std::cmp_less(q, own.circuit.qubits); ++q)
       arguments.observables.push_back({{1, "Z", {q}}});
     const kernels::Operation& operation = OperationFor(own.result);

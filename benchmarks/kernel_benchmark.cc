@@ -171,7 +171,9 @@ void RunTraining(benchmark::State& state, int qubits, ScalarType output,
   batch.request.use.gradient = true;
   std::vector<kernels::Observable> observables;
   for (uint32_t q = 0; std::cmp_less(q, qubits); ++q) observables.push_back({{1, "Z", {q}}});
-  const Task task = *operation->check(*MakePlan(batch.request), {observables, true});
+  const Task task = *operation->check(
+      *MakePlan(batch.request),
+      {.observables = observables, .row_gradient = true, .method = kernels::MethodChoice::kStates});
   const auto procedure = std::get<kernels::Operation::PlanGroups>(operation->plan)(
       gpu, task, gpu.traits().group_bytes);
   CHECK_EQ(procedure->group_rows(), task.plan.shape.rows);

@@ -30,7 +30,8 @@ ketstream_test(ketstream-kernel-tests SOURCES
   kernels/encodings/encodings_test.cc kernels/encodings/faults_test.cc kernels/encodings/large_test.cc
   kernels/encodings/values_test.cc
   kernels/math/residues_test.cc
-  kernels/operations/circuit_test.cc kernels/operations/tiling_test.cc kernels/operations/training_test.cc)
+  kernels/operations/circuit_test.cc kernels/operations/methods_test.cc
+  kernels/operations/tiling_test.cc kernels/operations/training_test.cc)
 
 ketstream_test(ketstream-server-tests
   SOURCES server/memory_defaults_test.cc server/service/batch_stream_test.cc

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 
+#include "kernels/backend/chain_stage.h"
 #include "kernels/backend/job.h"
 #include "kernels/backend/loop.h"
 #include "kernels/backend/memory.h"
@@ -52,6 +53,9 @@ class Backend {
     uint64_t group_bytes;
     // The most partial sums that SumWeights has for each weight.
     int64_t weight_sums;
+    // How many rows a ChainStage takes as one pack, and how many packs at least keep it busy.
+    int64_t chain_pack_rows;
+    int64_t chain_packs;
   };
 
   virtual ~Backend() = default;
@@ -94,6 +98,7 @@ class Backend {
   virtual Loop Run(const Measure& measure, int64_t shares, Effort effort) const = 0;
   virtual Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const = 0;
   virtual Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const = 0;
+  virtual Loop Run(const ChainStage& stage, int64_t indices, Effort effort) const = 0;
 
   // Whether the executor for small circuits gives this result of the plan, rather than the tiles.
   // The answer doesn't depend on the rows or the weights.

@@ -182,9 +182,9 @@ absl::Status Check(const Circuit& circuit) {
 }
 
 absl::Status TooWideForStates(int64_t qubits) {
-  return Error(Cause::kBadEncoding,
-               std::format("states and gradients take up to {} qubits, and the circuit has {}",
-                           kMaxQubits, qubits));
+  return Error(
+      Cause::kBadEncoding,
+      std::format("states take up to {} qubits, and the circuit has {}", kMaxQubits, qubits));
 }
 
 std::string GateName(uint64_t number, std::string_view label) {

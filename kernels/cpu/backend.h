@@ -15,6 +15,8 @@ struct Context : kernels::Context {
 // A stretch of a loop has finished when its `run` returns.
 class Backend : public kernels::Backend {
  public:
+  static constexpr int kChainPackRows = 4;
+
   explicit Backend(int threads, ExecutorChoice choice = ExecutorChoice::kCheapest)
       : pool_(threads), choice_(choice) {}
 
@@ -27,8 +29,13 @@ class Backend : public kernels::Backend {
                       const Arrays& arrays) const override;
   Loops WriteTile(const MatrixTile& tile) const override;
   Traits traits() const override {
-    return {Space::kHost, 0x1p36, circuit::kTileBits, pool_.threads() * (uint64_t{2} << 20U),
-            kWeightSums};
+    return {Space::kHost,
+            0x1p36,
+            circuit::kTileBits,
+            pool_.threads() * (uint64_t{2} << 20U),
+            kWeightSums,
+            kChainPackRows,
+            CeilDiv(pool_.threads(), 2)};
   }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
@@ -42,6 +49,7 @@ class Backend : public kernels::Backend {
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const override;
+  Loop Run(const ChainStage& stage, int64_t indices, Effort effort) const override;
   bool IsSmall(const Plan& plan, SmallRun::Result result) const override;
   uint64_t SmallScratchBytes(const Plan& /*plan*/, size_t /*terms*/) const override { return 0; }
   Loops RunSmall(const Plan& plan, const SmallRun& run) const override;

@@ -50,7 +50,7 @@ class Backend : public kernels::Backend {
   Loops WriteTile(const MatrixTile& tile) const override;
   // The flops are those of a full tile of 16-qubit states.
   Traits traits() const override {
-    return {Space::kDevice, 0x1p39, kSummedQubits, uint64_t{768} << 20U, kMostWeightSums};
+    return {Space::kDevice, 0x1p39, kSummedQubits, uint64_t{768} << 20U, kMostWeightSums, 1, 1};
   }
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
@@ -62,6 +62,7 @@ class Backend : public kernels::Backend {
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const override;
+  Loop Run(const ChainStage& stage, int64_t indices, Effort effort) const override;
   bool IsSmall(const Plan& plan, SmallRun::Result result) const override;
   uint64_t SmallScratchBytes(const Plan& plan, size_t terms) const override;
   Loops RunSmall(const Plan& plan, const SmallRun& run) const override;

@@ -82,6 +82,13 @@ Loop Backend::Run(const SumWeights& sum, int64_t indices, Effort effort) const {
   return Run(Job{.on_gpu = std::bind_front(LaunchSumWeights, sum)}, indices, effort);
 }
 
+Loop Backend::Run(const ChainStage& stage, int64_t indices, Effort effort) const {
+  // A team's threads are mostly idle in a small chain, and its flops are counted without its waits.
+  const double flops = stage.needs_team() ? 8 * effort.flops + 20'000 : effort.flops;
+  return Run(Job{.on_gpu = std::bind_front(LaunchChainStage, stage)}, indices,
+             {effort.bytes, flops});
+}
+
 Loop Backend::Run(const BackwardPass& pass, int64_t tiles, Effort effort) const {
   return Run(Job{.on_gpu = std::bind_front(LaunchBackwardPass, pass)}, tiles, effort);
 }

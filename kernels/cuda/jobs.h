@@ -2,6 +2,7 @@
 // synchronise, and leaves any error to cudaGetLastError.
 #pragma once
 
+#include "kernels/backend/chain_stage.h"
 #include "kernels/backend/job.h"
 #include "kernels/backend/primitives.h"
 #include "kernels/cuda/encode.h"
@@ -34,6 +35,7 @@ cudaError_t PrepareSmallCircuits(const DeviceLimits& limits);
 void LaunchWeights(RealInput weights, double* to, const JobLaunch& launch);
 void LaunchSumWeights(const SumWeights& sum, const JobLaunch& launch);
 void LaunchSmall(const SmallLaunch& launch, FaultSink faults, cudaStream_t stream);
+void LaunchChainStage(const ChainStage& stage, const JobLaunch& launch);
 void LaunchMeasure(const Measure& measure, const JobLaunch& launch);
 void LaunchBackwardPass(const BackwardPass& job, const JobLaunch& launch);
 

@@ -98,60 +98,99 @@ void AddSmall(const circuit::Circuit& source, const circuit::LoweredCircuit& low
     program.small = std::make_shared<const circuit::SmallCircuit>(*std::move(small));
 }
 
-// Gives the program the circuit's chain. A circuit that has none is an error only if it is too wide
-// for states.
-absl::Status AddChain(const circuit::Circuit& source, const PlanLimits& limits, Program& program) {
-  if (program.qubits > kMaxQubits) {
-    ABSL_RETURN_IF_ERROR(circuit::Footprint::Of(source).Within(limits.compile_bytes));
-  }
+absl::Status NoChain(const Program& program) {
+  return Error(Cause::kBadEncoding,
+               absl::StrCat(program.qubits,
+                            " qubits are too many for states, so the circuit must be a chain, but ",
+                            program.why_no_chain));
+}
+
+// Gives the program the circuit's chain, or the reason that it has none.
+void AddChain(const circuit::Circuit& source, Program& program) {
   absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
-  if (!chain.ok()) {
-    program.why_no_chain = chain.status().message();
-    if (program.qubits <= kMaxQubits) return absl::OkStatus();
-    return Error(
-        DetailsOf(chain.status()),
-        absl::StrCat(program.qubits,
-                     " qubits are too many for states, so the circuit must be a chain, but ",
-                     program.why_no_chain));
+  if (chain.ok()) program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
+  program.why_no_chain = chain.status().message();
+}
+
+// A state vector always wins on a few qubits, and on a circuit so deep that every light cone is
+// whole.
+bool MayDoWithoutStates(const circuit::Circuit& source) {
+  constexpr int64_t kLeastQubits = 9;
+  constexpr int64_t kMostGatesForQubit = 150;
+  if (source.amplitude_pad || source.qubits < kLeastQubits) return false;
+  return source.qubits > kMaxQubits ||
+         std::ssize(source.gates) <= kMostGatesForQubit * source.qubits;
+}
+
+// Compiles only the angles of a circuit whose gates no family's tables have.
+absl::Status AddAngles(const circuit::Circuit& source, Program& program) {
+  std::shared_ptr<const circuit::Compiled> angles =
+      program.chain != nullptr ? program.chain->angles() : nullptr;
+  if (angles == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(auto expressions, circuit::CompileExpressions(source));
+    angles = std::make_shared<const circuit::Compiled>(
+        circuit::Compiled::OfAngles(source, std::move(expressions)));
   }
-  program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
-  if (program.qubits > kMaxQubits && !std::holds_alternative<Product>(program.family))
-    program.family = Interpreted{program.chain->angles()};
+  if (program.qubits > kMaxQubits && !std::holds_alternative<Product>(program.family)) {
+    program.family = Interpreted{std::move(angles), nullptr, source.qubit0_is_high};
+  } else {
+    program.angles = std::move(angles);
+  }
   return absl::OkStatus();
 }
 
-// Gives a built-in encoding the chain or the adjoint that its use needs, from its circuit.
+// Gives a built-in encoding what its use needs from its circuit.
 absl::Status AddFromCircuit(const Request& request, const Options& options,
                             const PlanLimits& limits, Program& program) {
-  const bool is_gram = request.use.reads == Reads::kOverlaps;
-  const bool has_pairs = options.entanglement.has_value();
-  const bool wants_chain =
-      (is_gram && has_pairs) || (request.use.reads == Reads::kPauliStrings &&
-                                 (has_pairs || std::holds_alternative<Product>(program.family)));
-  if (!wants_chain && !request.use.gradient) return absl::OkStatus();
+  const CompileFor use = request.use;
+  const bool reads_paulis = use.reads == Reads::kPauliStrings;
+  const bool may_be_chain = options.entanglement.has_value()
+                                ? use.reads != Reads::kAmplitudes
+                                : reads_paulis && std::holds_alternative<Product>(program.family);
+  if (!may_be_chain && !use.gradient) return absl::OkStatus();
   const auto [fewest, most] = ColumnRange(program.row_length, program.qubits);
   ABSL_ASSIGN_OR_RETURN(auto pairs,
                         PairsOf(options.entanglement.value_or(Pairs()), program.qubits));
   // Bind refuses columns that are out of range.
-  const auto source = CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
-  if (source && wants_chain) return AddChain(*source, limits, program);
-  if (source) AddAdjoint(*source, limits, program);
-  if (source && program.qubits <= circuit::kMostSmallQubits) {
+  std::optional<circuit::Circuit> source =
+      CircuitOf(program, std::clamp(request.columns, fewest, most), pairs);
+  const bool is_wide = program.qubits > kMaxQubits;
+  if (!source) {
+    if (!is_wide || !may_be_chain) return absl::OkStatus();
+    return Error(Cause::kTooLarge,
+                 absl::StrCat("this ", program.encoding, " has more than the ", circuit::kMaxGates,
+                              " gates that a chain may have"));
+  }
+  if (is_wide) {
+    ABSL_RETURN_IF_ERROR(circuit::Footprint::Of(*source).Within(limits.compile_bytes));
+  }
+  if (use.gradient && !is_wide) AddAdjoint(*source, limits, program);
+  if (use.gradient && program.qubits <= circuit::kMostSmallQubits) {
     const absl::StatusOr<circuit::LoweredCircuit> lowered =
         CheckAndLower(*source, circuit::Direction::kForward, limits.compile_bytes);
     if (lowered.ok()) AddSmall(*source, *lowered, program);
   }
-  if (program.qubits <= kMaxQubits) return absl::OkStatus();
-  return Error(Cause::kTooLarge, absl::StrCat("this ", program.encoding, " has more than the ",
-                                              circuit::kMaxGates, " gates that a chain may have"));
+  if (!may_be_chain) return absl::OkStatus();
+  if (!use.gradient) AddChain(*source, program);
+  const bool keeps_source = reads_paulis && MayDoWithoutStates(*source);
+  if (is_wide || keeps_source) {
+    ABSL_RETURN_IF_ERROR(AddAngles(*source, program));
+  }
+  if (keeps_source) program.source = std::make_shared<const circuit::Circuit>(*std::move(source));
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Circuit& source,
-                                                              const PlanLimits& limits) {
+absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(
+    const std::shared_ptr<const circuit::Circuit>& given, const PlanLimits& limits) {
+  const circuit::Circuit& source = *given;
   Program program = {.encoding = kCircuitName, .qubits = static_cast<int>(source.qubits)};
+  if (MayDoWithoutStates(source)) program.source = given;
   if (source.qubits > kMaxQubits) {
     ABSL_RETURN_IF_ERROR(circuit::Check(source));
-    ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
+    ABSL_RETURN_IF_ERROR(circuit::Footprint::Of(source).Within(limits.compile_bytes));
+    AddChain(source, program);
+    if (source.amplitude_pad) return NoChain(program);
+    ABSL_RETURN_IF_ERROR(AddAngles(source, program));
     return std::make_shared<const Program>(std::move(program));
   }
   constexpr auto kForward = circuit::Direction::kForward;
@@ -170,8 +209,19 @@ absl::StatusOr<std::shared_ptr<const Program>> CompileCircuit(const circuit::Cir
   }
   program.family = family;
   AddAdjoint(source, limits, program);
-  ABSL_RETURN_IF_ERROR(AddChain(source, limits, program));
+  AddChain(source, program);
   return std::make_shared<const Program>(std::move(program));
+}
+
+uint64_t BytesOf(const circuit::Circuit& source) {
+  uint64_t total = source.nodes.capacity() * sizeof(circuit::Node) +
+                   source.gates.capacity() * sizeof(circuit::Gate);
+  for (const circuit::Gate& gate : source.gates) {
+    total +=
+        gate.label.size() + gate.paulis.size() + std::span(gate.matrix).size_bytes() +
+        sizeof(uint32_t) * (gate.qubits.size() + gate.controls.size() + gate.open_controls.size());
+  }
+  return total;
 }
 
 absl::Status CheckWeights(const Program& program, uint64_t wanted,
@@ -222,7 +272,7 @@ std::string_view Describe(RowLength length) {
 
 absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
                                                        const PlanLimits& limits) {
-  if (request.circuit != nullptr) return CompileCircuit(*request.circuit, limits);
+  if (request.circuit != nullptr) return CompileCircuit(request.circuit, limits);
   ABSL_ASSIGN_OR_RETURN(auto encoding, Find(request.encoding));
   ABSL_RETURN_IF_ERROR(CheckQubits(*encoding, request));
   ABSL_RETURN_IF_ERROR(CheckRanges(request.options, limits));
@@ -235,11 +285,14 @@ absl::StatusOr<std::shared_ptr<const Program>> Compile(const Request& request,
 }
 
 uint64_t BytesOf(const Program& program) {
-  const auto* gates =
-      program.qubits <= kMaxQubits ? std::get_if<Interpreted>(&program.family) : nullptr;
+  // A chain holds the angles that it shares with the program.
+  const bool has_own_angles = program.chain == nullptr || program.qubits <= kMaxQubits;
+  const auto* gates = has_own_angles ? std::get_if<Interpreted>(&program.family) : nullptr;
   // A circuit may have a second program for its start.
   return sizeof(program) + program.why_no_chain.size() +
          (gates != nullptr ? sizeof(program) + gates->compiled->bytes() : 0) +
+         (program.angles != nullptr && program.chain == nullptr ? program.angles->bytes() : 0) +
+         (program.source != nullptr ? BytesOf(*program.source) : 0) +
          (program.adjoint != nullptr ? program.adjoint->bytes() : 0) +
          (program.small != nullptr ? program.small->bytes() : 0) +
          (program.chain != nullptr ? program.chain->bytes() : 0);
@@ -255,6 +308,9 @@ absl::StatusOr<Plan> Bind(std::shared_ptr<const Program> program, const Request&
                           const PlanLimits& limits) {
   if (request.use.reads == Reads::kAmplitudes && program->qubits > kMaxQubits)
     return circuit::TooWideForStates(program->qubits);
+  if (request.use.reads == Reads::kOverlaps && program->qubits > kMaxQubits &&
+      !program->why_no_chain.empty())
+    return NoChain(*program);
   const auto* gates = std::get_if<Interpreted>(&program->family);
   const auto size = gates != nullptr ? gates->compiled->size() : circuit::Size();
   const auto [fewest, most] = gates != nullptr ? std::pair(size.inputs, size.inputs)

@@ -15,7 +15,7 @@ namespace ketstream::kernels {
 // What an operation needs compiled.
 struct CompileFor {
   // What the operation reads from a state. Overlaps and Pauli strings can be had from a product
-  // state or a chain, with no state vector, and so past kMaxQubits.
+  // state, a chain or light cones, with no state vector, and so past kMaxQubits.
   enum class Reads : uint8_t { kAmplitudes, kOverlaps, kPauliStrings };
   Reads reads = Reads::kAmplitudes;
   // Whether it runs the backward pass of the adjoint method.

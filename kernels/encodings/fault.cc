@@ -22,7 +22,9 @@ std::string Text(Number value) {
 
 const circuit::Compiled& CircuitOf(const Plan& plan) {
   const auto* family = std::get_if<Interpreted>(&plan.family());
-  return family != nullptr ? *family->compiled : *plan.program->chain->angles();
+  const Program& program = *plan.program;
+  if (family != nullptr) return *family->compiled;
+  return program.angles != nullptr ? *program.angles : *program.chain->angles();
 }
 
 // The kernel that normalises gathered amplitudes counts columns in their copy. So the whole row is

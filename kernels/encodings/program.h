@@ -17,6 +17,7 @@ namespace ketstream::kernels {
 
 namespace circuit {
 class Adjoint;
+struct Circuit;
 class Compiled;
 class SmallCircuit;
 }  // namespace circuit
@@ -26,8 +27,7 @@ class Chain;
 struct Program;
 
 // The family of everything that the circuit interpreter runs: a client's own circuit, or an
-// encoding that is too wide for its own family. Beyond kMaxQubits only its angles are compiled, and
-// its program has a chain.
+// encoding that is too wide for its own family. Beyond kMaxQubits only its angles are compiled.
 struct Interpreted {
   std::shared_ptr<const circuit::Compiled> compiled;
   // What makes the state that the gates act on, or null for |0...0>.
@@ -63,6 +63,11 @@ struct Program {
   std::shared_ptr<const chain::Chain> chain;
   // For a circuit that has none, the gate that is in the way.
   std::string why_no_chain;
+  // The circuit itself, from which methods without a state vector are compiled for given
+  // observables. Null if those could hardly be quicker.
+  std::shared_ptr<const circuit::Circuit> source;
+  // The source's angles, if the family isn't Interpreted. They explain a fault.
+  std::shared_ptr<const circuit::Compiled> angles;
 };
 
 // Whether the qubit that its framework calls 0 is the most significant bit of an index.

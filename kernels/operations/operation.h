@@ -50,6 +50,11 @@ struct PauliString {
 };
 using Observable = std::vector<PauliString>;
 
+// How expectations and their gradients are computed. methods/method.h has the ways. A client always
+// gets the cheapest, and tests force each.
+enum class MethodChoice : uint8_t { kCheapest, kStates, kChain, kConeChains, kConeStates };
+struct ChosenMethod;
+
 // What a client gives beside the rows, the encoding and the weights, not yet checked. Each
 // operation reads its own.
 struct Arguments {
@@ -72,6 +77,7 @@ struct Arguments {
   // How many outcomes are drawn for each row, and what decides them together with the row's number.
   uint64_t shots = 0;
   uint64_t seed = 0;
+  MethodChoice method = MethodChoice::kCheapest;
 };
 
 // A dense, row-major array.
@@ -129,6 +135,8 @@ struct Task {
   uint64_t checked_bytes = 0;
   // Like the weights, this may differ between batches that share one check.
   uint64_t seed = 0;
+  // A way to do without the whole state vector, or null.
+  std::shared_ptr<const ChosenMethod> method = nullptr;
 };
 
 class Procedure;

@@ -4,6 +4,7 @@
 #include "absl/status/status_macros.h"
 #include "kernels/operations/expectations/applied.h"
 #include "kernels/operations/expectations/chain_expectations.h"
+#include "kernels/operations/methods/procedures.h"
 #include "kernels/operations/registry.h"
 
 namespace ketstream::kernels {
@@ -119,8 +120,9 @@ absl::StatusOr<Task> CheckMeasuring(Plan plan, const Arguments& arguments, bool 
   const Shape shape = plan.shape;
   const NamedArray output = {gives_variances ? "variances" : "expectations", EntryType(shape),
                              shape.rows, observables->count / (gives_variances ? 2 : 1)};
-  return Task{std::move(plan), InputsFor(shape, arguments), PackedArrays::Unaligned(output),
-              observables, observables->bytes()};
+  return Task{std::move(plan),    InputsFor(shape, arguments), PackedArrays::Unaligned(output),
+              observables,        observables->bytes(),        0,
+              observables->method};
 }
 
 absl::StatusOr<Task> CheckExpectations(Plan plan, const Arguments& arguments) {
@@ -133,6 +135,7 @@ absl::StatusOr<Task> CheckVariances(Plan plan, const Arguments& arguments) {
 
 std::unique_ptr<Procedure> PlanExpectations(const Backend& backend, const Task& task,
                                             uint64_t group_bytes) {
+  if (TakesMethod(backend, task)) return PlanValuesByMethod(backend, task, group_bytes);
   if (ObservablesOf(task)->in_chain)
     return Procedure::Of<ChainExpectations>(backend, task, group_bytes);
   return (SmallExpectations::Suits(backend, task)

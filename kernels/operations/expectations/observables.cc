@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "kernels/compiler/chain.h"
 #include "kernels/operations/expectations/squares.h"
+#include "kernels/operations/methods/choice.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -37,15 +38,24 @@ ChainTerms InChain(std::span<const Observable> given) {
   return out;
 }
 
-bool IsCheaper(const ChainTerms& terms, const Program& program) {
-  if (program.qubits > kMaxQubits) return true;
-  // In flops, where a chain's count four times, since they run at about a quarter of the speed. Up
-  // to a tile, its many launches would cost more than any of them.
+// What contracting the terms with the chain's site tensors takes on one core, for a row.
+double NanosecondsOf(const ChainTerms& terms, const Program& program) {
   const auto passages = static_cast<double>(
       std::reduce(terms.unfinished.begin(), terms.unfinished.end(), int64_t{2} * program.qubits));
-  return program.qubits > circuit::kTileBits &&
-         4 * 32 * std::pow(program.chain->bond(), 3) * passages <
-             std::ldexp(50 + 4 * static_cast<double>(terms.terms.size()), program.qubits);
+  return (40 + 16 * std::pow(program.chain->bond(), 3)) * passages;
+}
+
+// Whether the site tensors are better than the method, if there is one, and than a state vector.
+bool PrefersSites(const ChainTerms& terms, const Program& program, const ChosenMethod* method) {
+  const double own = NanosecondsOf(terms, program);
+  // A projector's expectation may be tiny, and the site tensors keep its relative accuracy.
+  const bool has_projector =
+      std::ranges::any_of(terms.letters, [](const auto& each) { return each.pauli < 'I'; });
+  if (method != nullptr && !has_projector && method->method->cost.nanoseconds < own) return false;
+  // Up to a tile, the many launches would cost more than any state vector.
+  return program.qubits > kMaxQubits ||
+         (program.qubits > circuit::kTileBits &&
+          8 * own < std::ldexp(50 + 4 * static_cast<double>(terms.terms.size()), program.qubits));
 }
 
 // Sorts the terms from `first` on, so that those which move amplitudes alike are together, and cuts
@@ -176,12 +186,20 @@ absl::StatusOr<std::shared_ptr<const Observables>> Observables::From(const Argum
           std::format("observable {}: its square is too large for float64", i - given.size()));
     }
   }
-  const bool is_basis = std::holds_alternative<Basis>(program.family);
-  if (use == Use::kExpectations && (is_basis || program.chain != nullptr) &&
-      measured.SuitsChain()) {
-    out.in_chain = InChain(measured.sums);
-    if (is_basis || IsCheaper(*out.in_chain, program)) return checked;
-    out.in_chain.reset();
+  if (measured.SuitsChain()) {
+    const bool is_values = use == Use::kExpectations;
+    const bool is_basis = std::holds_alternative<Basis>(program.family);
+    const auto method =
+        ChooseMethod(program, measured.sums, out.bounds, !is_values, arguments.method);
+    const bool has_sites = program.chain != nullptr && arguments.method == MethodChoice::kCheapest;
+    if (is_values && (is_basis || has_sites)) {
+      out.in_chain = InChain(measured.sums);
+      if (is_basis || PrefersSites(*out.in_chain, program, method.value_or(nullptr).get()))
+        return checked;
+      out.in_chain.reset();
+    }
+    ABSL_ASSIGN_OR_RETURN(out.method, method);
+    if (program.qubits > kMaxQubits) return checked;
   }
   for (uint32_t i = 0; i < measured.sums.size(); ++i) {
     if (use == Use::kJacobian || !measured.IsPlain(i))
@@ -197,6 +215,7 @@ uint64_t Observables::bytes() const {
   uint64_t total = std::span(bounds).size_bytes() + std::span(terms).size_bytes();
   for (const Applied& each : applied)
     total += 5 * sizeof(GeneralTerm) * each.weight() + sizeof(Applied);
+  if (method != nullptr) total += method->bytes();
   if (!in_chain) return total;
   return total + std::span(in_chain->terms).size_bytes() +
          std::span(in_chain->letters).size_bytes();

@@ -1,6 +1,7 @@
-// Observables, checked and ordered for the kernels. Each is measured in one of three ways:
+// Observables, checked and ordered for the kernels. Each is measured in one of four ways:
 //
-//   in a chain   term by term, with no state vector: chain_jobs.h
+//   by a method  with no whole state vector: kernels/operations/methods/method.h
+//   in a chain   term by term, from the site tensors that Gram matrices use: chain_jobs.h
 //   plain        a sum of Pauli strings, straight from the states: kernels/backend/paulis.h
 //   applied      any other, through its product with the states: applied_jobs.h
 #pragma once
@@ -70,6 +71,8 @@ struct Observables {
   int64_t count = 0;
   // The range of each observable's expectation.
   std::vector<Bounds> bounds;
+  // If this is set and the program has no states, it is in the place of all that follows.
+  std::shared_ptr<const ChosenMethod> method;
   // Set for a chain or a basis state, in the place of all that follows.
   std::optional<ChainTerms> in_chain;
 

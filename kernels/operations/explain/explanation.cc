@@ -9,6 +9,7 @@
 #include "kernels/compiler/chain.h"
 #include "kernels/compiler/print.h"
 #include "kernels/compiler/small.h"
+#include "kernels/operations/methods/choice.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -92,12 +93,34 @@ std::string SmallText(const Plan& plan, const Backend& backend) {
       engine, Counted(counts.sweeps - counts.start_sweeps, "sweep"), absl::StrJoin(results, ", "));
 }
 
+// The choice depends on the observables, and Z on each qubit is the commonest.
+std::string MethodText(const Program& program, const Backend& backend) {
+  std::vector<Observable> each_z;
+  for (uint32_t qubit = 0; std::cmp_less(qubit, program.qubits); ++qubit)
+    each_z.push_back({{1, "Z", {qubit}}});
+  const auto chosen = ChooseMethod(program, each_z, std::vector(each_z.size(), Bounds{-1, 1}), true,
+                                   MethodChoice::kCheapest);
+  const std::string_view title = "Method for Z on each qubit, and its gradient";
+  if (!chosen.ok()) return std::format("{}: none. {}\n", title, chosen.status().message());
+  if (*chosen == nullptr || !(*chosen)->Suits(backend))
+    return std::format(
+        "{}: the state vector, since neither a chain nor light cones would be quicker\n", title);
+  const Method& method = *(*chosen)->method;
+  const std::string beside =
+      program.qubits <= kMaxQubits
+          ? std::format(", where the state vector takes {:.3g}", (*chosen)->state_nanoseconds / 1e3)
+          : "";
+  return std::format("{}: {}\n  estimate for each row: {:.3g} microseconds on a core{}\n", title,
+                     method.description, method.cost.nanoseconds / 1e3, beside);
+}
+
 std::string ChainText(const Program& program) {
-  if (program.chain == nullptr) return std::format("Chain: no, since {}\n", program.why_no_chain);
+  if (program.chain == nullptr)
+    return std::format("Chain for Gram matrices: no, since {}\n", program.why_no_chain);
   const chain::Sites sites = {nullptr, program.qubits, program.chain->bond()};
   return std::format(
-      "Chain: yes, a matrix product state of bond {}, so expectations and Gram matrices can do "
-      "without states\n  memory for each row: {}\n",
+      "Chain for Gram matrices: yes, a matrix product state of bond {}\n  memory for each row: "
+      "{}\n",
       sites.bond, BytesText(sizeof(Complex<double>) * sites.qubits * sites.site_size()));
 }
 
@@ -107,14 +130,13 @@ std::string ExplanationOf(const Plan& plan, const Backend& backend) {
   const Program& program = *plan.program;
   const circuit::Compiled& compiled = *std::get<Interpreted>(program.family).compiled;
   return std::format(
-      "{}, {} and {}, in {}\n{}{}{}", Counted(program.qubits, "qubit"),
+      "{}, {} and {}, in {}\n{}{}{}{}", Counted(program.qubits, "qubit"),
       Counted(compiled.size().inputs, "input"), Counted(compiled.size().weights, "weight"),
       NameOf(plan.shape.output),
       program.qubits <= kMaxQubits
           ? StatesText(plan, compiled)
-          : std::format("States and gradients: none, since they take up to {} qubits\n",
-                        kMaxQubits),
-      SmallText(plan, backend), ChainText(program));
+          : std::format("States: none, since they take up to {} qubits\n", kMaxQubits),
+      SmallText(plan, backend), MethodText(program, backend), ChainText(program));
 }
 
 }  // namespace ketstream::kernels

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "kernels/compiler/adjoint.h"
 #include "kernels/operations/gradient/differentiating.h"
+#include "kernels/operations/methods/procedures.h"
 
 namespace ketstream::kernels {
 namespace {
@@ -278,13 +279,18 @@ class Gradient : public Differentiating {
 
 }  // namespace
 
+uint64_t Pullback::bytes() const {
+  if (observables != nullptr) return observables->bytes();
+  return method != nullptr ? method->bytes() : 0;
+}
+
 absl::Status CheckDifferentiable(const Plan& plan, const Arguments& arguments) {
   const Program& program = *plan.program;
   if (std::holds_alternative<Basis>(program.family)) {
     return Error(Cause::kBadEncoding,
                  std::format("{} has no gradient, since its rows are integers", program.encoding));
   }
-  if (program.adjoint == nullptr) {
+  if (program.adjoint == nullptr && program.qubits <= kMaxQubits) {
     return Error(Cause::kTooLarge, std::format("this {} has too many gates for a gradient, or for "
                                                "compiling one within --compile_memory",
                                                program.encoding));
@@ -302,10 +308,13 @@ Task GradientTask(Plan plan, const Arguments& arguments, ScalarType type, int64_
       {{"weight gradient", ScalarType::kFloat64, 1, std::ssize(plan.weight_values())}}};
   if (arguments.row_gradient)
     outputs.arrays.push_back({"row gradient", shape.input, shape.rows, shape.columns});
-  const uint64_t bytes = pullback.bytes();
   return {std::move(plan),
-          InputsFor(shape, arguments, NamedArray{"cotangents", type, shape.rows, columns}), outputs,
-          std::move(pullback), bytes};
+          InputsFor(shape, arguments, NamedArray{"cotangents", type, shape.rows, columns}),
+          outputs,
+          pullback,
+          pullback.bytes(),
+          0,
+          std::move(pullback.method)};
 }
 
 absl::StatusOr<Task> JacobianTask(Plan plan, const Arguments& arguments, int64_t outputs,
@@ -324,12 +333,14 @@ absl::StatusOr<Task> JacobianTask(Plan plan, const Arguments& arguments, int64_t
   if (arguments.row_gradient)
     arrays.arrays.push_back({"row jacobian", shape.input, shape.rows, outputs * shape.columns});
   pullback.jacobian_outputs = outputs;
-  const uint64_t bytes = pullback.bytes();
-  return Task{std::move(plan), InputsFor(shape, arguments), arrays, std::move(pullback), bytes};
+  return Task{
+      std::move(plan),           InputsFor(shape, arguments), arrays, pullback, pullback.bytes(), 0,
+      std::move(pullback.method)};
 }
 
 std::unique_ptr<Procedure> PlanGradient(const Backend& backend, const Task& task,
                                         uint64_t group_bytes) {
+  if (TakesMethod(backend, task)) return PlanGradientByMethod(backend, task, group_bytes);
   return std::make_unique<Gradient>(backend, task, group_bytes);
 }
 

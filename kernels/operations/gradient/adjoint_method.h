@@ -30,10 +30,12 @@ struct Pullback {
       apply;
   // Null unless the result is expectations. Their coefficients count towards the scales.
   std::shared_ptr<const Observables> observables;
+  // A way to the gradient that needs no whole state vector, or null.
+  std::shared_ptr<const ChosenMethod> method = nullptr;
   // JacobianTask sets this. It is 0 for a gradient.
   int64_t jacobian_outputs = 0;
 
-  uint64_t bytes() const { return observables != nullptr ? observables->bytes() : 0; }
+  uint64_t bytes() const;
 };
 
 // Refuses a plan that has no gradient.

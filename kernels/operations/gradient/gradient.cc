@@ -2,6 +2,7 @@
 // the expectations or, with no observables, for the states; and the one that gives the
 // expectations' Jacobian.
 #include "absl/status/status_macros.h"
+#include "kernels/circuit/check.h"
 #include "kernels/operations/expectations/observables.h"
 #include "kernels/operations/gradient/adjoint_method.h"
 #include "kernels/operations/registry.h"
@@ -65,14 +66,17 @@ void PullBackExpectations(const std::shared_ptr<const Observables>& observables,
 absl::StatusOr<Task> CheckGradient(Plan plan, const Arguments& arguments) {
   ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
   const Shape shape = plan.shape;
-  if (arguments.observables.empty())
+  if (arguments.observables.empty()) {
+    if (shape.qubits > kMaxQubits) return circuit::TooWideForStates(shape.qubits);
     return GradientTask(std::move(plan), arguments, shape.output, shape.amplitudes(),
                         {PullBackStates});
+  }
   ABSL_ASSIGN_OR_RETURN(
       auto observables,
       Observables::From(arguments, *plan.program, Observables::Use::kGradient, arguments.moments));
-  return GradientTask(std::move(plan), arguments, EntryType(shape), observables->count,
-                      {std::bind_front(PullBackExpectations, observables), observables});
+  return GradientTask(
+      std::move(plan), arguments, EntryType(shape), observables->count,
+      {std::bind_front(PullBackExpectations, observables), observables, observables->method});
 }
 
 absl::StatusOr<Task> CheckJacobian(Plan plan, const Arguments& arguments) {
@@ -80,15 +84,16 @@ absl::StatusOr<Task> CheckJacobian(Plan plan, const Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(
       auto observables,
       Observables::From(arguments, *plan.program, Observables::Use::kJacobian, arguments.moments));
-  return JacobianTask(std::move(plan), arguments, observables->count,
-                      {std::bind_front(PullBackExpectations, observables), observables});
+  return JacobianTask(
+      std::move(plan), arguments, observables->count,
+      {std::bind_front(PullBackExpectations, observables), observables, observables->method});
 }
 
 }  // namespace
 
 const Operation operations::kGradient = {
-    "gradient", {.gradient = true}, CheckGradient, PlanGradient};
+    "gradient", {CompileFor::Reads::kPauliStrings, true}, CheckGradient, PlanGradient};
 const Operation operations::kJacobian = {
-    "jacobian", {.gradient = true}, CheckJacobian, PlanGradient};
+    "jacobian", {CompileFor::Reads::kPauliStrings, true}, CheckJacobian, PlanGradient};
 
 }  // namespace ketstream::kernels

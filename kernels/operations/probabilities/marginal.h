@@ -20,4 +20,10 @@ struct Marginal {
 // highest bit in PennyLane's order, and the lowest in Qiskit's.
 absl::StatusOr<Marginal> MarginalOf(const Program& program, const Arguments& arguments);
 
+// The method for the projectors on the outcomes, as from ChooseMethod. A program without states has
+// a Marginal only once this has accepted it, and then with no bits but the number of its outcomes.
+absl::StatusOr<std::shared_ptr<const ChosenMethod>> MethodForOutcomes(const Program& program,
+                                                                      const Arguments& arguments,
+                                                                      bool is_gradient);
+
 }  // namespace ketstream::kernels

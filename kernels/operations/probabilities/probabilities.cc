@@ -1,8 +1,9 @@
 // The operation that gives the probability of each outcome of measuring some qubits, and those
 // that give its gradient and its Jacobian. A group's states are written to the scratch, and summed
-// there.
+// there, unless a method can do without them.
 #include "absl/status/status_macros.h"
 #include "kernels/operations/gradient/adjoint_method.h"
+#include "kernels/operations/methods/procedures.h"
 #include "kernels/operations/probabilities/jobs.h"
 #include "kernels/operations/probabilities/marginal.h"
 #include "kernels/operations/registry.h"
@@ -70,12 +71,23 @@ class Probabilities : public Procedure {
 };
 
 absl::StatusOr<Task> CheckProbabilities(Plan plan, const Arguments& arguments) {
+  ABSL_ASSIGN_OR_RETURN(const auto method, MethodForOutcomes(*plan.program, arguments, false));
   ABSL_ASSIGN_OR_RETURN(auto marginal, MarginalOf(*plan.program, arguments));
   const Shape shape = plan.shape;
   return Task{
-      std::move(plan), PackedArrays::Unaligned(RowsOf(shape)),
+      std::move(plan),
+      PackedArrays::Unaligned(RowsOf(shape)),
       PackedArrays::Unaligned({"probabilities", EntryType(shape), shape.rows, marginal.outcomes()}),
-      marginal};
+      marginal,
+      method != nullptr ? method->bytes() : 0,
+      0,
+      method};
+}
+
+std::unique_ptr<Procedure> PlanProbabilities(const Backend& backend, const Task& task,
+                                             uint64_t group_bytes) {
+  return (TakesMethod(backend, task) ? PlanValuesByMethod
+                                     : Procedure::Of<Probabilities>)(backend, task, group_bytes);
 }
 
 void PullBack(const Marginal& marginal, const GradientGroup& group, const PullbackArrays& arrays,
@@ -94,26 +106,32 @@ void PullBack(const Marginal& marginal, const GradientGroup& group, const Pullba
 
 absl::StatusOr<Task> CheckProbabilityGradient(Plan plan, const Arguments& arguments) {
   ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
+  ABSL_ASSIGN_OR_RETURN(const auto method, MethodForOutcomes(*plan.program, arguments, true));
   ABSL_ASSIGN_OR_RETURN(auto marginal, MarginalOf(*plan.program, arguments));
   const ScalarType type = EntryType(plan.shape);
   return GradientTask(std::move(plan), arguments, type, marginal.outcomes(),
-                      {std::bind_front(PullBack, marginal)});
+                      {std::bind_front(PullBack, marginal), nullptr, method});
 }
 
 absl::StatusOr<Task> CheckProbabilityJacobian(Plan plan, const Arguments& arguments) {
   ABSL_RETURN_IF_ERROR(CheckDifferentiable(plan, arguments));
+  ABSL_ASSIGN_OR_RETURN(const auto method, MethodForOutcomes(*plan.program, arguments, true));
   ABSL_ASSIGN_OR_RETURN(auto marginal, MarginalOf(*plan.program, arguments));
   return JacobianTask(std::move(plan), arguments, marginal.outcomes(),
-                      {std::bind_front(PullBack, marginal)});
+                      {std::bind_front(PullBack, marginal), nullptr, method});
 }
 
 }  // namespace
 
 const Operation operations::kProbabilities = {
-    "probabilities", {}, CheckProbabilities, Procedure::Of<Probabilities>};
-const Operation operations::kProbabilityGradient = {
-    "probability_gradient", {.gradient = true}, CheckProbabilityGradient, PlanGradient};
-const Operation operations::kProbabilityJacobian = {
-    "probability_jacobian", {.gradient = true}, CheckProbabilityJacobian, PlanGradient};
+    "probabilities", {CompileFor::Reads::kPauliStrings}, CheckProbabilities, PlanProbabilities};
+const Operation operations::kProbabilityGradient = {"probability_gradient",
+                                                    {CompileFor::Reads::kPauliStrings, true},
+                                                    CheckProbabilityGradient,
+                                                    PlanGradient};
+const Operation operations::kProbabilityJacobian = {"probability_jacobian",
+                                                    {CompileFor::Reads::kPauliStrings, true},
+                                                    CheckProbabilityJacobian,
+                                                    PlanGradient};
 
 }  // namespace ketstream::kernels

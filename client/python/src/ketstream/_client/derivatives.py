@@ -18,7 +18,7 @@ from ketstream._memory import new_array
 from ketstream._operations import operation
 from ketstream._operations.catalogue import Encoding, Options, lists_encodings, qubits_for
 from ketstream._operations.shapes import Shape
-from ketstream._operations.template import MAX_QUBITS, Template, state_type, template_for
+from ketstream._operations.template import Template, most_qubits_for, state_type, template_for
 from ketstream._operations.weights import naming_weights, sets_before, split_arrays
 from ketstream._types import Array, wire_type
 
@@ -69,9 +69,9 @@ class _Differentiated:
     ) -> Template:
         if observables is not None and of is not None:
             raise InvalidInput("give observables or of, but not both", cause="bad_observable")
-        call = self.call
-        qubits = qubits_for(call.encoding, qubits, self.table, MAX_QUBITS)
-        template = template_for(call.encoding, qubits, state_type(dtype, True), call.options)
+        call, most = self.call, most_qubits_for(observables, of)
+        qubits = qubits_for(call.encoding, qubits, self.table, most)
+        template = template_for(call.encoding, qubits, state_type(dtype, True), call.options, most)
         if observables is not None:
             return template.measuring(observables)
         return template if of is None else template.probabilities(of)

@@ -24,6 +24,7 @@ from ketstream._operations.template import (
     MAX_WIDE_QUBITS,
     Template,
     basis_qubits_to_measure,
+    most_qubits_for,
     state_type,
     template_for,
 )
@@ -48,14 +49,15 @@ def _for_observables(
 
 
 def _for_qubits(
-    call: Arranged, qubits: int | None, dtype: DTypeLike, of: object
+    call: Arranged, qubits: int | None, dtype: DTypeLike, of: object, most: int = MAX_QUBITS
 ) -> tuple[Template, object]:
     """It returns `of` too, since an iterator can be read only once."""
     if qubits is None and is_basis(call.encoding) and isinstance(call.table, np.ndarray):
         listed = measured_qubits(of, MAX_QUBITS)
         of, qubits = listed or None, basis_qubits_for([call.table], listed, MAX_QUBITS)
-    qubits = qubits_for(call.encoding, qubits, call.table, MAX_QUBITS)
-    return template_for(call.encoding, qubits, state_type(dtype, for_reals=True), call.options), of
+    qubits = qubits_for(call.encoding, qubits, call.table, most)
+    states = state_type(dtype, for_reals=True)
+    return template_for(call.encoding, qubits, states, call.options, most), of
 
 
 class Measurements(BaseClient):
@@ -142,7 +144,7 @@ class Measurements(BaseClient):
         deadline = Deadline(timeout, self._settings.address)
         gpu = gpu_of(device)
         call = Arranged(rows, encoding, options, gpu)
-        template, measured = _for_qubits(call, qubits, dtype, of)
+        template, measured = _for_qubits(call, qubits, dtype, of, most_qubits_for(of))
         return self._shaped_values(template.probabilities(measured), call, gpu, engine, deadline)
 
     @lists_encodings

@@ -10,7 +10,7 @@ from ketstream._client.derivatives import Derivatives
 from ketstream._command import rowwise, shared
 from ketstream._files.output import Output
 from ketstream._operations.observables import on_each_qubit
-from ketstream._operations.template import MAX_QUBITS
+from ketstream._operations.template import MAX_WIDE_QUBITS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def differentiate(
 ) -> None:
     """Reads all of the rows, and writes the arrays "rows" and "weights"."""
     output = Output(arguments.output, shared.inputs_of(arguments), (".npz",))
-    with rowwise.opened(client, arguments, MAX_QUBITS, lambda _: 1) as own:
+    with rowwise.opened(client, arguments, MAX_WIDE_QUBITS, lambda _: 1) as own:
         rows = np.concatenate(list(own.parts))
         by_default = None if arguments.of else on_each_qubit("Z", own.qubits)
         found = method(

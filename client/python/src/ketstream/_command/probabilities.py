@@ -7,7 +7,7 @@ from ketstream._client import Client
 from ketstream._command import rowwise, shared
 from ketstream._files.output import Output
 from ketstream._operations.measured import basis_qubits_for, measured_qubits
-from ketstream._operations.template import MAX_QUBITS, state_type
+from ketstream._operations.template import MAX_QUBITS, MAX_WIDE_QUBITS, most_qubits_for, state_type
 from ketstream._types import Array
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(client: Client, arguments: argparse.Namespace) -> None:
     output = Output(arguments.output, shared.inputs_of(arguments), (".npy", ".csv"))
-    listed = measured_qubits(arguments.of, MAX_QUBITS)
+    listed = measured_qubits(arguments.of, MAX_WIDE_QUBITS)
     arguments.dtype = state_type(arguments.dtype, for_reals=True)
 
     def write(parts: Iterator[Array], qubits: int) -> str:
@@ -30,7 +30,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     rowwise.run(
         client,
         arguments,
-        MAX_QUBITS,
+        most_qubits_for(arguments.of),
         lambda template: template.probabilities(arguments.of),
         write,
         lambda parts: basis_qubits_for(parts, listed, MAX_QUBITS),

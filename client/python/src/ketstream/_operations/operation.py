@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ketstream._errors import TooLarge
+from ketstream._errors import InvalidInput, TooLarge
 from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import Observables
 from ketstream._types import DType
@@ -102,6 +102,10 @@ def samples(of: object, qubits: int, shots: int) -> Operation:
 
 def probabilities(of: object, qubits: int, dtype: DType) -> Operation:
     listed = measured_qubits(of, qubits)
+    # The result is allocated before an engine could refuse it.
+    if len(listed) > 30:
+        message = f"of lists {len(listed)} qubits, whose outcomes are too many for an array"
+        raise InvalidInput(message, cause="bad_observable")
     fields = pb.Batch(role=pb.ROLE_PROBABILITIES, measured_qubits=listed).SerializeToString()
     values = NamedArray("probabilities", real_type(dtype), 1 << (len(listed) or qubits))
     backward = "probability_gradient", pb.ROLE_PROBABILITY_GRADIENT

@@ -70,6 +70,11 @@ def _invalid(message: str) -> InvalidInput:
     return InvalidInput(message, cause="bad_encoding")
 
 
+def most_qubits_for(*measured: object) -> int:
+    """Observables, or some listed qubits, can be measured without the state. Each may be None."""
+    return MAX_QUBITS if all(each is None for each in measured) else MAX_WIDE_QUBITS
+
+
 def state_type(dtype: DTypeLike, for_reals: bool = False) -> np.dtype[Any]:
     """If the results are real, `dtype` may be their own type too."""
     try:

@@ -26,6 +26,7 @@ from ketstream._operations.template import (
     MAX_WIDE_QUBITS,
     WEIGHTS_LATER,
     Template,
+    most_qubits_for,
     state_type,
     template_for,
     with_weights,
@@ -169,7 +170,7 @@ class Function:
         """A matrix may be far wider than the states from which its gradient is composed."""
         if self.unweighted.qubits > MAX_QUBITS:
             raise InvalidInput(
-                f"gradients take up to {MAX_QUBITS} qubits, and this matrix of "
+                f"a matrix's gradient takes up to {MAX_QUBITS} qubits, and this matrix of "
                 f"{self.unweighted.name} has {self.unweighted.qubits}",
                 cause="no_derivative",
             )
@@ -216,8 +217,8 @@ def _template(
     /,
     **options: Any,
 ) -> Template:
-    most = MAX_WIDE_QUBITS if method in ("expect", "moments", "gram") else MAX_QUBITS
     of = options.pop("of") if method == "probabilities" else None
+    most = MAX_WIDE_QUBITS if method in ("expect", "moments", "gram") else most_qubits_for(of)
     if isinstance(encoding, Circuit):
         options = {**options, "weights": WEIGHTS_LATER}
     elif qubits is None and isinstance(encoding, str):

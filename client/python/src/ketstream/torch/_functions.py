@@ -14,7 +14,7 @@ from ketstream._inputs.rows import as_numbers, in_order
 from ketstream._operations.catalogue import Encoding
 from ketstream._operations.measured import measured_qubits
 from ketstream._operations.observables import as_list
-from ketstream._operations.template import MAX_QUBITS
+from ketstream._operations.template import MAX_WIDE_QUBITS
 from ketstream._training.coefficients import Combinations, at_least_zero, variances_from
 from ketstream._types import wire_type
 from ketstream.torch import _autograd, _graphs
@@ -213,7 +213,7 @@ def probabilities(
     if isinstance(of, (list, tuple)):
         of = list(of)
     elif not (of is None or isinstance(of, (int, range))):
-        of = _listed_qubits(of, MAX_QUBITS)
+        of = _listed_qubits(of, MAX_WIDE_QUBITS)
     options["of"] = of
     return _result(
         Arguments(client, "probabilities", encoding, qubits, dtype, options), rows, None, weights

@@ -1,0 +1,209 @@
+#include "kernels/operations/methods/choice.h"
+
+#include <format>
+#include <limits>
+
+#include "absl/base/no_destructor.h"
+#include "absl/status/status_macros.h"
+#include "common/error.h"
+#include "kernels/circuit/check.h"
+#include "kernels/compiler/adjoint.h"
+#include "kernels/operations/methods/cone_states.h"
+#include "kernels/operations/methods/keys.h"
+#include "kernels/operations/methods/pauli_chain.h"
+#include "kernels/operations/methods/recent_choices.h"
+
+namespace ketstream::kernels {
+namespace {
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+// Tries each method on the cone of all terms, and on each term's own.
+class Search {
+ public:
+  Search(const circuit::Circuit& circuit, const circuit::Expressions& expressions,
+         std::span<const Observable> observables, bool is_gradient, MethodChoice choice)
+      : circuit_(circuit),
+        expressions_(expressions),
+        observables_(observables),
+        is_gradient_(is_gradient),
+        choice_(choice) {}
+
+  // Null unless one takes less than `nanoseconds`.
+  std::unique_ptr<Method> Below(double nanoseconds) {
+    least_ = nanoseconds;
+    const ConeFinder finder(circuit_, observables_);
+    const Cone whole = finder.Whole();
+    if (Allows(MethodChoice::kChain)) TryChain({&whole, 1}, why_no_chain_);
+    // Finding the cones of a long line takes a while, and they hardly beat a chain of small bond.
+    const bool is_short = best_ != nullptr &&
+                          least_ < kShortSiteNanoseconds * static_cast<double>(whole.qubits.size());
+    const std::vector<Cone> apart =
+        is_short || choice_ == MethodChoice::kChain ? std::vector<Cone>() : finder.Apart();
+    const std::span<const Cone> narrowest = apart.empty() ? std::span(&whole, 1) : apart;
+    std::string unused;
+    if (Allows(MethodChoice::kConeChains) && (!apart.empty() || best_ == nullptr))
+      TryChain(narrowest, unused);
+    if (Allows(MethodChoice::kConeStates)) {
+      if (!apart.empty() && choice_ == MethodChoice::kCheapest) TryStates({&whole, 1});
+      TryStates(narrowest);
+    }
+    return std::move(best_);
+  }
+
+  std::string Refusal() const {
+    return std::format(
+        "{} qubits are too many for states. A chain can't take the circuit, since {}. Nor can "
+        "light cones, since {}",
+        circuit_.qubits, why_no_chain_, why_no_cones_);
+  }
+
+ private:
+  static constexpr double kShortSiteNanoseconds = 2500;
+
+  bool Allows(MethodChoice own) const {
+    return choice_ == MethodChoice::kCheapest || choice_ == own;
+  }
+
+  void Keep(absl::StatusOr<std::unique_ptr<Method>> method, std::string& why_not) {
+    if (!method.ok()) why_not = method.status().message();
+    if (!method.ok() || (*method)->cost.nanoseconds >= least_) return;
+    best_ = *std::move(method);
+    least_ = best_->cost.nanoseconds;
+  }
+
+  void TryChain(std::span<const Cone> cones, std::string& why_not) {
+    Keep(pauli::ChainOf(cones, circuit_, expressions_, observables_.size(), is_gradient_), why_not);
+  }
+
+  void TryStates(std::span<const Cone> cones) {
+    size_t widest = 0;
+    for (const Cone& each : cones) widest = std::max(widest, each.qubits.size());
+    if (widest > kMaxQubits) {
+      why_no_cones_ =
+          std::format("the widest has {} qubits, and the limit is {}", widest, kMaxQubits);
+      return;
+    }
+    // A cone as wide as the circuit is only the state vector again.
+    if (std::cmp_equal(widest, circuit_.qubits) && choice_ == MethodChoice::kCheapest) return;
+    if (ConeStatesCost(cones, is_gradient_).nanoseconds >= least_) return;
+    Keep(ConeStatesOf(cones, circuit_, expressions_, observables_.size(), is_gradient_),
+         why_no_cones_);
+  }
+
+  const circuit::Circuit& circuit_;
+  const circuit::Expressions& expressions_;
+  const std::span<const Observable> observables_;
+  const bool is_gradient_;
+  const MethodChoice choice_;
+  std::unique_ptr<Method> best_;
+  double least_ = kNever;
+  std::string why_no_chain_;
+  std::string why_no_cones_;
+};
+
+// Gives the chosen method the tables of its angles, their uses and the observables.
+void AddTables(const circuit::Circuit& source, const circuit::Expressions& expressions,
+               std::span<const Bounds> bounds, bool is_gradient, ChosenMethod& chosen) {
+  std::vector<circuit::Summand> angles;
+  std::vector<circuit::Factor> readers;
+  for (const auto& [node, scale] : chosen.method->angles) {
+    readers.push_back({.first = static_cast<uint32_t>(angles.size()), .summands = 1});
+    angles.push_back({expressions.sources[node], scale});
+  }
+  circuit::GradientOffsets& gradients = chosen.gradients;
+  gradients.values = angles.size();
+  gradients.weights = gradients.values + expressions.instructions.size();
+  gradients.columns = gradients.weights + source.weights;
+  gradients.end = gradients.columns + source.inputs;
+  circuit::UseTables uses;
+  if (is_gradient) {
+    uses = circuit::UsesOf({.instructions = expressions.instructions.data(),
+                            .levels = expressions.levels.data(),
+                            .summands = angles.data(),
+                            .factors = readers.data()},
+                           gradients);
+  }
+  chosen.levels = expressions.levels;
+  chosen.tables =
+      circuit::Packed::Of(expressions.instructions, expressions.constants, uses.first_uses,
+                          uses.uses, angles, chosen.method->first_pieces, bounds);
+}
+
+RecentChoices::Choice ChooseAfresh(const circuit::Circuit& source,
+                                   std::span<const Observable> observables,
+                                   std::span<const Bounds> bounds, bool is_gradient,
+                                   MethodChoice choice) {
+  size_t terms = 0;
+  for (const Observable& each : observables) terms += each.size();
+  auto chosen = std::make_shared<ChosenMethod>();
+  const bool has_states = source.qubits <= kMaxQubits && choice == MethodChoice::kCheapest;
+  chosen->state_nanoseconds =
+      has_states ? StateNanoseconds(source.qubits, source.gates.size(), terms, is_gradient)
+                 : kNever;
+  ABSL_ASSIGN_OR_RETURN(const circuit::Expressions expressions,
+                        circuit::CompileExpressions(source));
+  Search search(source, expressions, observables, is_gradient, choice);
+  chosen->method = search.Below(chosen->state_nanoseconds);
+  if (chosen->method == nullptr) {
+    if (has_states) return nullptr;
+    return Error(Cause::kBadEncoding, search.Refusal());
+  }
+  AddTables(source, expressions, bounds, is_gradient, *chosen);
+  return chosen;
+}
+
+std::string KeyOf(std::span<const Observable> observables, std::span<const Bounds> bounds,
+                  bool is_gradient, MethodChoice choice) {
+  std::string key = {static_cast<char>(is_gradient), static_cast<char>(choice)};
+  AddToKey(key, bounds);
+  for (const Observable& observable : observables) {
+    AddToKey(key, std::array{observable.size()});
+    for (const PauliString& term : observable)
+      AddToKey(key, std::array{term.coefficient}, term.paulis, term.qubits);
+  }
+  return key;
+}
+
+}  // namespace
+
+ChosenMethod::Tables ChosenMethod::At(const std::byte* address) const {
+  Tables found = {.adjoint = {.gradients = gradients}};
+  tables.Find(address, found.code.instructions, found.code.constants, found.adjoint.first_uses,
+              found.adjoint.uses, found.angles, found.first_pieces, found.bounds);
+  return found;
+}
+
+// An H200 does a row's state vector about 1,200 times as fast as a core, and a method 150 times. A
+// training step has about 256 rows.
+bool ChosenMethod::Suits(const Backend& backend) const {
+  if (backend.traits().space == Space::kHost) return true;
+  constexpr double kRows = 256;
+  const MethodCost& own = method->cost;
+  return own.serial_microseconds + kRows * own.nanoseconds / 150e3 <
+         30 + kRows * state_nanoseconds / 1200e3;
+}
+
+uint64_t ChosenMethod::bytes() const {
+  return sizeof(*this) + method->bytes() + tables.bytes().size() +
+         std::span(method->angles).size_bytes();
+}
+
+absl::StatusOr<std::shared_ptr<const ChosenMethod>> ChooseMethod(
+    const Program& program, std::span<const Observable> observables, std::span<const Bounds> bounds,
+    bool is_gradient, MethodChoice choice) {
+  if (program.source == nullptr || choice == MethodChoice::kStates) {
+    if (program.qubits <= kMaxQubits) return nullptr;
+    return circuit::TooWideForStates(program.qubits);
+  }
+  static absl::NoDestructor<RecentChoices> recent;
+  std::string key = KeyOf(observables, bounds, is_gradient, choice);
+  if (std::optional<RecentChoices::Choice> known = recent->Find(program.source, key))
+    return *std::move(known);
+  RecentChoices::Choice chosen =
+      ChooseAfresh(*program.source, observables, bounds, is_gradient, choice);
+  recent->Add(program.source, std::move(key), chosen);
+  return chosen;
+}
+
+}  // namespace ketstream::kernels

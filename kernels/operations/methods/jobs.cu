@@ -1,0 +1,10 @@
+// This folder's jobs, compiled for the GPU.
+#include "kernels/cuda/job_kernel.cuh"
+#include "kernels/operations/methods/jobs.h"
+
+namespace ketstream::kernels {
+
+KETSTREAM_GPU_JOB(WriteAngles);
+KETSTREAM_GPU_JOB(CopyConeTable);
+
+}  // namespace ketstream::kernels

@@ -1,0 +1,139 @@
+#include "kernels/operations/methods/light_cones.h"
+
+#include <algorithm>
+#include <map>
+#include <queue>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace ketstream::kernels {
+namespace {
+
+using circuit::Gate;
+using circuit::GateForm;
+
+// A set of X, Y and Z.
+using PauliSet = uint8_t;
+constexpr PauliSet kAllPaulis = 7;
+
+// A projector is made of I and Z.
+PauliSet SetOf(char letter) {
+  if (letter == 'I') return 0;
+  return letter == '0' || letter == '1' ? 4 : 1U << (letter - 'X');
+}
+
+// The Paulis that the gate is made of on one of its targets, beside the identity.
+PauliSet OnTarget(const Gate& gate, size_t target) {
+  switch (TableRow(gate.kind).form) {
+    case GateForm::kPauliRotation:
+      return SetOf(gate.paulis[target]);
+    case GateForm::kFixedMatrix:
+      if (gate.kind == Gate::Kind::kX) return SetOf('X');
+      if (gate.kind == Gate::Kind::kY) return SetOf('Y');
+      return gate.kind == Gate::Kind::kZ ? SetOf('Z') : kAllPaulis;
+    case GateForm::kGivenMatrix:
+      for (size_t i = 0; i < gate.matrix.size(); ++i) {
+        const bool is_on_diagonal = i % ((size_t{1} << gate.qubits.size()) + 1) == 0;
+        if (!is_on_diagonal && gate.matrix[i] != 0.0) return kAllPaulis;
+      }
+      return SetOf('Z');
+    case GateForm::kPhase:
+    case GateForm::kSwap:
+      break;
+  }
+  return kAllPaulis;
+}
+
+// Calls `visit(qubit, paulis)` for each qubit that the gate acts on.
+template <typename Visit>
+void ForEachQubit(const Gate& gate, Visit visit) {
+  for (const uint32_t qubit : gate.controls) visit(qubit, SetOf('Z'));
+  for (const uint32_t qubit : gate.open_controls) visit(qubit, SetOf('Z'));
+  for (size_t i = 0; i < gate.qubits.size(); ++i) {
+    if (const PauliSet own = OnTarget(gate, i); own != 0) visit(gate.qubits[i], own);
+  }
+}
+
+bool Commute(PauliSet a, PauliSet b) { return a == 0 || (a == b && a != kAllPaulis); }
+
+}  // namespace
+
+ConeFinder::ConeFinder(const circuit::Circuit& circuit, std::span<const Observable> observables)
+    : circuit_(circuit), gates_on_(circuit.qubits) {
+  for (uint32_t i = 0; i < circuit.gates.size(); ++i)
+    ForEachQubit(circuit.gates[i],
+                 [&](uint32_t qubit, PauliSet) { gates_on_[qubit].push_back(i); });
+  for (uint32_t i = 0; i < observables.size(); ++i) {
+    for (const PauliString& each : observables[i])
+      terms_.push_back({&each, i, static_cast<uint32_t>(terms_.size())});
+  }
+}
+
+Cone ConeFinder::Whole() const {
+  int64_t visits = 0;
+  return Of(terms_, visits);
+}
+
+std::vector<Cone> ConeFinder::Apart() const {
+  // So many take some tenths of a second.
+  constexpr int64_t kMostVisits = 1 << 21;
+  std::map<std::vector<uint32_t>, std::vector<ConeTerm>> by_qubits;
+  for (const ConeTerm& term : terms_) {
+    std::vector<uint32_t> qubits = term.string->qubits;
+    std::ranges::sort(qubits);
+    by_qubits[std::move(qubits)].push_back(term);
+  }
+  if (by_qubits.size() < 2) return {};
+  std::vector<Cone> cones;
+  int64_t visits = 0;
+  for (auto& [qubits, terms] : by_qubits) {
+    cones.push_back(Of(std::move(terms), visits));
+    // With a state vector at hand, cones that are nearly as wide can't be cheaper.
+    const bool is_wide =
+        circuit_.qubits <= kMaxQubits && std::ssize(cones.back().qubits) + 1 >= circuit_.qubits;
+    if (visits > kMostVisits || is_wide) return {};
+  }
+  return cones;
+}
+
+Cone ConeFinder::Of(std::vector<ConeTerm> terms, int64_t& visits) const {
+  Cone cone = {.terms = std::move(terms)};
+  absl::flat_hash_map<uint32_t, PauliSet> sets;
+  // The latest gate comes first. One may be there several times, once for each of its qubits.
+  std::priority_queue<uint32_t> next;
+  const auto follow = [&](uint32_t qubit, uint32_t before) {
+    const auto after = std::ranges::lower_bound(gates_on_[qubit], before);
+    if (after != gates_on_[qubit].begin()) next.push(after[-1]);
+  };
+  for (const ConeTerm& term : cone.terms) {
+    for (size_t i = 0; i < term.string->qubits.size(); ++i) {
+      const PauliSet own = SetOf(term.string->paulis[i]);
+      PauliSet& set = sets[term.string->qubits[i]];
+      if (set == 0 && own != 0) follow(term.string->qubits[i], circuit_.gates.size());
+      if (own != 0) set = Commute(set, own) ? own : kAllPaulis;
+    }
+  }
+  for (; !next.empty(); ++visits) {
+    const uint32_t number = next.top();
+    while (!next.empty() && next.top() == number) next.pop();
+    const Gate& gate = circuit_.gates[number];
+    const auto set_of = [&](uint32_t qubit) -> PauliSet {
+      const auto found = sets.find(qubit);
+      return found == sets.end() ? 0 : found->second;
+    };
+    bool matters = false;
+    ForEachQubit(gate,
+                 [&](uint32_t qubit, PauliSet own) { matters |= !Commute(set_of(qubit), own); });
+    if (matters) cone.gates.push_back(number);
+    ForEachQubit(gate, [&](uint32_t qubit, PauliSet own) {
+      if (matters) sets[qubit] = Commute(set_of(qubit), own) ? own : kAllPaulis;
+      if (set_of(qubit) != 0) follow(qubit, number);
+    });
+  }
+  std::ranges::reverse(cone.gates);
+  for (const auto& [qubit, set] : sets) cone.qubits.push_back(qubit);
+  std::ranges::sort(cone.qubits);
+  return cone;
+}
+
+}  // namespace ketstream::kernels
