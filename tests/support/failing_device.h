@@ -99,6 +99,10 @@ class FailingDevice : public server::Device, private kernels::Backend {
                     kernels::Effort effort) const override {
     return real_->backend().Run(sum, indices, effort);
   }
+  kernels::Loop Run(const kernels::ChainStage& stage, int64_t indices,
+                    kernels::Effort effort) const override {
+    return real_->backend().Run(stage, indices, effort);
+  }
   bool IsSmall(const kernels::Plan& plan, kernels::SmallRun::Result result) const override {
     return real_->backend().IsSmall(plan, result);
   }
