@@ -96,6 +96,7 @@ class Backend {
 
   virtual Loop Run(Job job, int64_t indices, Effort effort) const = 0;
   virtual Loop Run(const Measure& measure, int64_t shares, Effort effort) const = 0;
+  virtual Loop Run(const Observe& observe, int64_t shares, Effort effort) const = 0;
   virtual Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const = 0;
   virtual Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const = 0;
   virtual Loop Run(const ChainStage& stage, int64_t indices, Effort effort) const = 0;

@@ -1,5 +1,5 @@
-// The kernels that each backend writes in its own way: measuring Pauli strings, a backward pass,
-// the sum of the rows' gradients, and a whole small circuit.
+// The kernels that each backend writes in its own way: measuring and applying Pauli strings, a
+// backward pass, the sum of the rows' gradients, and a whole small circuit.
 #pragma once
 
 #include <algorithm>
@@ -84,6 +84,29 @@ struct OnStates {
 struct Measure {
   OnStates on;
   PartialSums partial_sums;
+};
+
+// Makes the states' cotangents from those of their expectations. An index is one PauliShare.
+struct Observe {
+  OnStates on;
+  // The expectations' cotangents, which are real and of the states' precision.
+  const void* weights;
+  int64_t observables;
+  CotangentScales scales;
+  bool adds;
+  void* out;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    on.states.type == ScalarType::kComplex64 ? Run<float>(i) : Run<double>(i);
+  }
+  template <typename Real>
+  KETSTREAM_INLINE void Run(int64_t i) const {
+    const int64_t row = i >> on.share_bits();
+    const Real* own = static_cast<const Real*>(weights) + row * observables;
+    on.ShareOf(static_cast<const Complex<Real>*>(on.states.data), i)
+        .Apply(on.terms, on.count, own, 2 * scales.Of(row), adds,
+               static_cast<Complex<Real>*>(out) + (row << on.qubits));
+  }
 };
 
 // A group of rows on its way back through a circuit.

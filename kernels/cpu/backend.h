@@ -47,6 +47,7 @@ class Backend : public kernels::Backend {
   }
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
+  Loop Run(const Observe& observe, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const override;
   Loop Run(const ChainStage& stage, int64_t indices, Effort effort) const override;
@@ -58,6 +59,11 @@ class Backend : public kernels::Backend {
  private:
   // So many sums keep one thread's additions from waiting for each other.
   static constexpr int64_t kWeightSums = 8;
+
+  // Runs a job on Pauli strings a tile at a time.
+  template <typename Own>
+  Loop InTiles(const Own& job, int64_t shares, Effort effort,
+               void (*run)(const Own&, int64_t)) const;
 
   mutable ThreadPool pool_;
   const ExecutorChoice choice_;

@@ -4,22 +4,20 @@
 
 #include "kernels/cpu/circuit_tiles.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/paulis.h"
 
 namespace ketstream::kernels::cpu {
 namespace {
 
-// Gives one partial sum for each observable, from a tile or from a shorter row.
-void MeasureTile(const Measure& job, int64_t tile) {
-  const int bits = std::min(job.on.share_bits(), circuit::kThreadBits);
-  double* sums = job.partial_sums.first + tile * job.partial_sums.outputs;
+// Gives one partial sum for each observable, from a row that is only one share.
+void MeasureShortRow(const Measure& job, int64_t row) {
+  double* sums = job.partial_sums.first + row * job.partial_sums.outputs;
   std::fill_n(sums, job.partial_sums.outputs, 0);
   const uint32_t first = job.on.terms->observable;
   VisitOutput(job.on.states.type, job.on.states.data, [&](const auto* states) {
-    for (int64_t i = tile << bits; i < (tile + 1) << bits; ++i) {
-      job.on.ShareOf(states, i).Measure(
-          job.on.terms, job.on.count,
-          [&](uint32_t observable, double sum) { sums[observable - first] += sum; });
-    }
+    job.on.ShareOf(states, row)
+        .Measure(job.on.terms, job.on.count,
+                 [&](uint32_t observable, double sum) { sums[observable - first] += sum; });
   });
 }
 
@@ -58,12 +56,28 @@ Loop Backend::Run(Job job, int64_t indices, Effort effort) const {
   return InShares(pool_, indices, effort.flops / 6 + effort.bytes / 20, std::move(job.on_cpu));
 }
 
+template <typename Own>
+Loop Backend::InTiles(const Own& job, int64_t shares, Effort effort,
+                      void (*run)(const Own&, int64_t)) const {
+  const int in_tile = 1 << std::min(job.on.share_bits(), circuit::kThreadBits);
+  return InShares(pool_, shares / in_tile, 100 + effort.flops / 30 * in_tile,
+                  [job, run](int64_t begin, int64_t end, Reporter /*report*/) {
+                    for (int64_t tile = begin; tile < end; ++tile) run(job, tile);
+                  });
+}
+
 Loop Backend::Run(const Measure& measure, int64_t shares, Effort effort) const {
-  const int in_tile = 1 << std::min(measure.on.share_bits(), circuit::kThreadBits);
-  const auto on_cpu = [measure](int64_t begin, int64_t end, Reporter /*report*/) {
-    for (int64_t tile = begin; tile < end; ++tile) MeasureTile(measure, tile);
-  };
-  return Run(Job{on_cpu}, shares / in_tile, {effort.bytes * in_tile, effort.flops * in_tile});
+  return InTiles(measure, shares, effort,
+                 measure.on.qubits < kLeastPauliQubits ? MeasureShortRow : MeasureTile);
+}
+
+Loop Backend::Run(const Observe& observe, int64_t shares, Effort effort) const {
+  if (observe.on.qubits < kLeastPauliQubits)
+    return Run(Job{[observe](int64_t begin, int64_t end, Reporter /*report*/) {
+                 for (int64_t i = begin; i < end; ++i) observe(i);
+               }},
+               shares, effort);
+  return InTiles(observe, shares, effort, ObserveTile);
 }
 
 Loop Backend::Run(const SumWeights& sum, int64_t indices, Effort effort) const {

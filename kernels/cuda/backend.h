@@ -60,6 +60,7 @@ class Backend : public kernels::Backend {
                            Loops& loops) const override;
   Loop Run(Job job, int64_t indices, Effort effort) const override;
   Loop Run(const Measure& measure, int64_t shares, Effort effort) const override;
+  Loop Run(const Observe& observe, int64_t shares, Effort effort) const override;
   Loop Run(const BackwardPass& pass, int64_t tiles, Effort effort) const override;
   Loop Run(const SumWeights& sum, int64_t indices, Effort effort) const override;
   Loop Run(const ChainStage& stage, int64_t indices, Effort effort) const override;

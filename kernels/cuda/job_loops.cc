@@ -78,6 +78,10 @@ Loop Backend::Run(const Measure& measure, int64_t shares, Effort effort) const {
   return Run(Job{.on_gpu = std::bind_front(LaunchMeasure, measure)}, shares, effort);
 }
 
+Loop Backend::Run(const Observe& observe, int64_t shares, Effort effort) const {
+  return Run(Job::Of(observe), shares, effort);
+}
+
 Loop Backend::Run(const SumWeights& sum, int64_t indices, Effort effort) const {
   return Run(Job{.on_gpu = std::bind_front(LaunchSumWeights, sum)}, indices, effort);
 }

@@ -1,4 +1,4 @@
-// Measures Pauli strings in states that are in global memory.
+// Measures and applies Pauli strings in states that are in global memory.
 #include "kernels/cuda/job_kernel.cuh"
 #include "kernels/cuda/measure.cuh"
 
@@ -21,5 +21,7 @@ struct MeasureShares {
 void LaunchMeasure(const Measure& measure, const JobLaunch& launch) {
   LaunchJob(MeasureShares{measure}, launch);
 }
+
+template void LaunchJob(const Observe&, const JobLaunch&);
 
 }  // namespace ketstream::kernels::cuda

@@ -91,6 +91,10 @@ class FailingDevice : public server::Device, private kernels::Backend {
                     kernels::Effort effort) const override {
     return real_->backend().Run(measure, shares, effort);
   }
+  kernels::Loop Run(const kernels::Observe& observe, int64_t shares,
+                    kernels::Effort effort) const override {
+    return real_->backend().Run(observe, shares, effort);
+  }
   kernels::Loop Run(const kernels::BackwardPass& pass, int64_t tiles,
                     kernels::Effort effort) const override {
     return real_->backend().Run(pass, tiles, effort);

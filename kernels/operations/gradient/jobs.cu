@@ -6,7 +6,6 @@ namespace ketstream::kernels {
 
 KETSTREAM_GPU_JOB(SumCotangentSizes);
 KETSTREAM_GPU_JOB(ScaleCotangents);
-KETSTREAM_GPU_JOB(Observe);
 KETSTREAM_GPU_JOB(RowArithmetic);
 KETSTREAM_GPU_JOB(Project);
 KETSTREAM_GPU_JOB(WriteRowGradient);

@@ -43,29 +43,6 @@ struct ScaleCotangents {
   KETSTREAM_INLINE void operator()(int64_t i) const { to.Set(i, from[i] * scales.Of(i >> qubits)); }
 };
 
-// Makes the states' cotangents from those of their expectations. An index is one PauliShare.
-struct Observe {
-  OnStates on;
-  // The expectations' cotangents, which are real and of the states' precision.
-  const void* weights;
-  int64_t observables;
-  CotangentScales scales;
-  bool adds;
-  void* out;
-
-  KETSTREAM_INLINE void operator()(int64_t i) const {
-    on.states.type == ScalarType::kComplex64 ? Run<float>(i) : Run<double>(i);
-  }
-  template <typename Real>
-  KETSTREAM_INLINE void Run(int64_t i) const {
-    const int64_t row = i >> on.share_bits();
-    const Real* own = static_cast<const Real*>(weights) + row * observables;
-    on.ShareOf(static_cast<const Complex<Real>*>(on.states.data), i)
-        .Apply(on.terms, on.count, own, 2 * scales.Of(row), adds,
-               static_cast<Complex<Real>*>(out) + (row << on.qubits));
-  }
-};
-
 // A group of rows whose gradients are being worked out.
 struct GradientGroup : BackwardGroup {
   AnyArray rows;
