@@ -122,8 +122,10 @@ def test_gate_may_name_every_qubit_of_a_wide_circuit(client):
         circuit = circuit_of(qubits, [rotation(paulis, range(qubits))])
         value = client.expect([0.4], circuit, observables=f"Z{qubits - 1}")
         assert value == pytest.approx(np.cos(0.4), abs=1e-12)
-    with pytest.raises(ketstream.InvalidInput, match="joins 100 qubits"):
-        client.expect([0.4], circuit_of(100, [rotation("X" * 100, range(100))]), observables="Z0")
+    value = client.expect(
+        [0.4], circuit_of(100, [rotation("X" * 100, range(100))]), observables="Z0"
+    )
+    assert value == pytest.approx(np.cos(0.4), abs=1e-12)
 
 
 def test_one_batch_takes_the_most_terms_paulis_and_weights_together(server):

@@ -108,9 +108,9 @@ std::string MethodText(const Program& program, const Backend& backend) {
   const Method& method = *(*chosen)->method;
   const std::string beside =
       program.qubits <= kMaxQubits
-          ? std::format(", where the state vector takes {:.3g}", (*chosen)->state_nanoseconds / 1e3)
+          ? std::format(", where the state vector takes {:.0f}", (*chosen)->state_nanoseconds / 1e3)
           : "";
-  return std::format("{}: {}\n  estimate for each row: {:.3g} microseconds on a core{}\n", title,
+  return std::format("{}: {}\n  estimate for each row: {:.1f} microseconds on a core{}\n", title,
                      method.description, method.cost.nanoseconds / 1e3, beside);
 }
 

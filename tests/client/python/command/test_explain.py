@@ -15,8 +15,9 @@ EXPLANATION = (
     "  memory for each row: 1 MiB for its state, and 1.5 KiB for its angles\n"
     "Gradient: those, and 2 passes back over the state and its cotangent\n"
     "  memory for each row: 2 MiB for the two, and 4.75 KiB for its angles and their gradients\n"
-    "Chain: yes, a matrix product state of bond 4, so expectations and Gram matrices can do "
-    "without states\n"
+    "Method for Z on each qubit, and its gradient: a chain of 16 qubits and bond 2\n"
+    "  estimate for each row: 3.5 microseconds on a core, where the state vector takes 9802\n"
+    "Chain for Gram matrices: yes, a matrix product state of bond 4\n"
     "  memory for each row: 8 KiB\n"
 )
 
@@ -37,18 +38,19 @@ def test_the_command_gives_passes_memory_and_the_chain(command, capsys):
     assert "\nv0 = x[0]\n" in text
     assert "real layer" in text
 
-    with_far_gate(layers(40, 1)).save("wide.json")
-    assert main(["explain", "wide.json"]) == 1
-    assert capsys.readouterr().err.startswith("ketstream: wide.json: 40 qubits are too many")
+    layers(40, 12).save("wide.json")
+    assert main(["explain", "wide.json"]) == 0
+    assert "its gradient: none. 40 qubits are too many for states" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("address", ["tcp", "unix"])
 def test_says_why_there_is_no_chain_or_no_state(server, address):
     with ketstream.Client(getattr(server, address)) as client:
         ring = client.explain(with_far_gate(layers(5, 1)))
-        assert 'Chain: no, since gate 14 ("ring") joins qubits 0 and 4, which are not' in ring
+        assert 'matrices: no, since gate 14 ("ring") joins qubits 0 and 4, which are not' in ring
+        assert "its gradient: the state vector, since" in ring
         wide = client.explain(layers(100, 1), disassemble=True)
-        assert "States and gradients: none, since they take up to 30 qubits" in wide
+        assert "States: none, since they take up to 30 qubits" in wide
         assert "of bond 2" in wide
         assert client.encode([1], "basis", 1).tolist() == [[0, 1]]
 

@@ -134,9 +134,8 @@ def test_imported_gates_around_a_phase_share_one_bit(client):
     ],
 )
 def test_what_fits_neither_is_named(client, options, words):
-    for call in [client.gram, functools.partial(client.expect, observables="Z0")]:
-        with pytest.raises(ketstream.InvalidInput, match=words):
-            call(np.ones(40), "qiskit-zz", 40, **options)
+    with pytest.raises(ketstream.InvalidInput, match=words):
+        client.gram(np.ones(40), "qiskit-zz", 40, **options)
 
 
 def test_wide_circuit_has_no_states_and_names_its_bad_rows(client):

@@ -82,8 +82,8 @@ from tests.support.wire import eventually
 start = status("RssAnon")
 state()
 print(status("RssAnon") - start < 16 << 10)
-local.expect(np.ones(23), layers(23, 1), observables="X0 Z22", weights=np.ones(46), engine="cpu")
-local.probabilities(np.ones(24), "angle", of=0)
+local.sample(np.ones(23), layers(23, 1), shots=1, weights=np.ones(46), engine="cpu")
+local.probabilities(np.ones(24), "angle", of=range(8))
 print(status("VmHWM") - start > 256 << 10, eventually(lambda: status("RssAnon") - start < 24 << 10))
 """
     assert python(text, KETSTREAM_KEEP_IDLE_MEMORY="200ms") == ["True", "True True"]

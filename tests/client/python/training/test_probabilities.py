@@ -137,7 +137,9 @@ def test_bad_row_is_named_and_a_wide_circuit_is_refused(client):
     with pytest.raises(ketstream.InvalidInput, match="row 1, column 0"):
         client.probabilities([[0, 1], [np.nan, 0]], "angle", of=[1])
     with pytest.raises(ketstream.InvalidInput, match="up to 30 qubits"):
-        client.probabilities(np.zeros(40), layers(40, 1), of=[0], weights=np.zeros(80))
+        client.probabilities(np.zeros(40), layers(40, 1), weights=np.zeros(80))
+    with pytest.raises(ketstream.InvalidInput, match="up to 12 can be measured together"):
+        client.probabilities(np.zeros(40), layers(40, 1), of=range(13), weights=np.zeros(80))
 
 
 @pytest.mark.parametrize(

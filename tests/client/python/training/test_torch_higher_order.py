@@ -152,7 +152,7 @@ def test_row_at_the_edge_of_a_functions_domain(local):
         assert functional.hessian(loss, w).isfinite().all()
 
 
-def test_forward_mode_of_a_chain_that_has_no_gradient(local):
+def test_both_modes_of_a_wide_encoding(local):
     x = torch.tensor(RNG.normal(size=(2, 40)))
 
     def function(x):
@@ -160,8 +160,7 @@ def test_forward_mode_of_a_chain_that_has_no_gradient(local):
 
     expected = -torch.sin(x[:, 3] + x[:, 39])
     torch.testing.assert_close(func.jvp(function, (x,), (torch.ones_like(x),))[1], expected)
-    with pytest.raises(ketstream.InvalidInput, match="30 qubits"):
-        func.grad(lambda x: function(x).sum())(x)
+    torch.testing.assert_close(func.grad(lambda x: function(x).sum())(x).sum(1), expected)
 
 
 def test_what_has_no_derivative_is_an_error(local):
