@@ -64,3 +64,10 @@ def test_dask_writes_the_matrix_of_its_states(server):
 
 def test_nystrom_features_separate_what_no_line_does(server):
     assert last_number("nystrom.py", server.unix) > 0.95
+
+
+def test_a_hundred_qubits_learn_and_ten_end_as_with_a_state_vector(server):
+    pytest.importorskip("pennylane")
+    said = output_of("hundred_qubits.py", server.unix)
+    assert float(re.search(r"100 qubits.*accuracy ([\d.]+)", said)[1]) > 0.9
+    assert float(said.split()[-1]) < 1e-8
