@@ -145,6 +145,15 @@ def test_matrix_is_the_same_with_a_gradient(route, dtype):
     torch.testing.assert_close(torch.autograd.grad((1 - matrix).sqrt().sum(), (x, w)), expected)
 
 
+def test_autocast_leaves_a_matrix_gradient_alone(route):
+    client, device = route
+    x, w = leaves(device, (30, 3), CIRCUIT.weight_shape, dtype=torch.float32)
+    expected = torch.autograd.grad(kt.gram(client, x, CIRCUIT, weights=w).sum(), (x, w))
+    with torch.autocast(device):
+        found = torch.autograd.grad(kt.gram(client, x, CIRCUIT, weights=w).sum(), (x, w))
+    torch.testing.assert_close(found, expected)
+
+
 def test_matrix_of_unlike_sides(client):
     (x,), (z,) = leaves("cpu", (2, 3)), leaves("cpu", (4, 3), dtype=torch.complex128)
     for rows, against in [(x, z), (z, x), (z, None), (x.detach(), z), (z, x.detach())]:
@@ -157,7 +166,7 @@ def test_matrix_too_wide_for_a_gradient_has_only_values(client):
     (x,) = leaves("cpu", (2, 40))
     matrix = kt.gram(client, x, "angle")
     assert np.array_equal(matrix.detach(), client.gram(x.detach(), "angle"))
-    with pytest.raises(ketstream.InvalidInput, match="gradients take up to 30 qubits"):
+    with pytest.raises(ketstream.InvalidInput, match="gradient takes up to 30 qubits"):
         matrix.sum().backward()
 
 

@@ -116,6 +116,27 @@ def matrix(function: Function, rows: Any, against: Any, weights: Any) -> Any:
     return _tensor_of(function.matrix(x, y, _plain(weights), _gpu_of(x))).to(x.device)
 
 
+def _of_symmetric_states(states: Any, cotangents: Any) -> Any:
+    """M S, where M = (G + G^T) * O and O = S S^H, in five real matrix products instead of eight.
+
+    For S = A + iB, the real matrix P = (A + B) A^T + (B - A) B^T is Re O + Im O. O is Hermitian, so
+    P^T is Re O - Im O. Q = (G + G^T) * P holds M in the same way, and Gauss's rule gives M S.
+    """
+    real, imag = states.real.contiguous(), states.imag.contiguous()
+    del states
+    both = real + imag
+    factors = torch.addmm(both @ real.T, imag - real, imag.T).mul_(cotangents + cotangents.T)
+    # The diagonal is constant, so its cotangent is dropped. In sqrt(1 - K) that is infinite.
+    factors.fill_diagonal_(0)
+    shared = (factors + factors.T).mul_(0.5) @ both
+    # Each array is as large as half of the states, and there are never more than four.
+    del both
+    of_real = torch.addmm(shared, factors, imag, alpha=-1)
+    of_imag = shared.addmm_(factors.T, real, alpha=-1)
+    del real, imag
+    return torch.complex(of_real, of_imag)
+
+
 def matrix_gradients(
     function: Function, wanted: Any, cotangents: Any, rows: Any, against: Any, weights: Any
 ) -> tuple[Any, Any, Any]:
@@ -126,20 +147,22 @@ def matrix_gradients(
     function.check_matrix_has_gradient()
     template = function.template(_plain(weights))
     x = _table(function, rows)
-    y = x if against is None else _table(function, against).to(x.device)
-    left = _values(function, template, x)
-    right = left if against is None else _values(function, template, y)
-    cotangents = cotangents.detach().to(left.real.dtype)
-    if against is None:
-        # The diagonal is constant, so its cotangent is dropped. In sqrt(1 - K) that is infinite.
-        cotangents = (cotangents + cotangents.T).fill_diagonal_(0)
-    factors = (left @ right.mH).mul_(cotangents).mul_(2)
+    cotangents = 2 * cotangents.detach()
     of_rows = of_against = None
     terms: list[Any] = []
-    if wanted[0] or wanted[2]:
-        of_rows, terms = _gradients(function, template, x, factors @ right, wanted[0])
-    if against is not None and (wanted[1] or wanted[2]):
-        of_against, more = _gradients(function, template, y, factors.mH @ left, wanted[1])
-        terms += more
+    if against is None:
+        # Autocast would take real products, unlike complex ones, to half precision.
+        with torch.autocast(x.device.type, enabled=False):
+            of_states = _of_symmetric_states(_values(function, template, x), cotangents)
+        of_rows, terms = _gradients(function, template, x, of_states, wanted[0])
+    else:
+        y = _table(function, against).to(x.device)
+        left, right = _values(function, template, x), _values(function, template, y)
+        factors = (left @ right.mH).mul_(cotangents)
+        if wanted[0] or wanted[2]:
+            of_rows, terms = _gradients(function, template, x, factors @ right, wanted[0])
+        if wanted[1] or wanted[2]:
+            of_against, more = _gradients(function, template, y, factors.mH @ left, wanted[1])
+            terms += more
     of_weights = sum(terms[1:], terms[0]) if wanted[2] else None
     return _like(rows, of_rows), _like(against, of_against), _like(weights, of_weights)
