@@ -24,6 +24,7 @@ _CONSTANTS = CONSTANT_TYPES | {np.float32, np.complex128}
 # A larger array would make a cache large.
 _MOST_ARRAY_BYTES = 1 << 20
 _are_texts = frozenset([str]).issuperset
+_are_floats = frozenset([float, np.float64]).issuperset
 
 
 class NoKey(Exception):
@@ -46,6 +47,8 @@ def key_of(value: Any) -> Hashable:
     if kind is Circuit:
         return kind, value._definition.digest
     if kind is dict and len(value) <= MAX_TERMS:
+        if _are_texts(map(type, value)) and _are_floats(map(type, value.values())):
+            return kind, *value, *value.values()
         return kind, *map(key_of, value), *map(key_of, value.values())
     if kind is np.ndarray and value.dtype.kind in "biufc" and value.nbytes <= _MOST_ARRAY_BYTES:
         return kind, value.dtype, value.shape, value.tobytes()
