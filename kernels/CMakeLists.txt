@@ -26,11 +26,10 @@ set_source_files_properties(
   cpu/pauli_chain.cc cpu/paulis.cc cpu/small.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Their vectors are wider than the baseline's, and never cross a call that isn't inlined. They
-# are written by hand, so -O3 would only unroll them, and take four times as long.
+# are written by hand, so -O3 would only unroll them, and take four times as long. They have no
+# loop tails, and gain by fused multiply-adds.
 set_source_files_properties(cpu/circuit_tiles.cc cpu/pauli_chain.cc cpu/paulis.cc cpu/small.cc
-  PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2")
-# A small circuit, a Pauli chain and Pauli strings have no loop tails, and gain by fused multiply-adds.
-set_property(SOURCE cpu/pauli_chain.cc cpu/paulis.cc cpu/small.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+  PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-O2;-ffp-contract=fast")
 set_source_files_properties(cpu/chain.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 
 set_target_properties(ketstream_cuda PROPERTIES UNITY_BUILD OFF)

@@ -79,6 +79,12 @@ class Interpreter {
     return (op.target() & 1U) == 0 ? Gate<2>(op) : Gate<3>(op);
   }
 
+  // The same for the ops that only multiply each amplitude by a number. It needs no Where.
+  KETSTREAM_INTERPRETER void RunDiagonal(const Op& op) {
+    if (op.is(Op::Kind::kTable)) return Table(op.offset());
+    op.is(Op::Kind::kGadgets) ? Gadgets(op) : FiveClasses(op);
+  }
+
  private:
   // Calls `change(zero, one)` for each pair that differs in kBit, and whose first is `chosen`.
   template <int kBit, typename Change>

@@ -39,6 +39,12 @@ class Prober {
     thread_.Add(probe, OfLayer<false>(op.targets(), before), op.targets(), op);
   }
 
+  // The same as Before, for the ops of Interpreter::RunDiagonal.
+  KETSTREAM_INTERPRETER void BeforeDiagonal(const Op& op, uint32_t probe) const {
+    if (probe == kNoProbes) return;
+    op.has_gadgets() ? Gadgets(op) : thread_.Add(probe, MatrixElements(), 15, op);
+  }
+
  private:
   using Sixteen = std::array<Number, kRegisterAmplitudes>;
 

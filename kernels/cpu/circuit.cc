@@ -19,7 +19,7 @@ struct Nanoseconds {
 Nanoseconds TimesOf(const Shape& shape, const circuit::Size& size) {
   const auto amplitudes =
       static_cast<double>(1 << std::min(circuit::PaddedQubits(shape.qubits), circuit::kTileBits));
-  const double gate = shape.output == ScalarType::kComplex64 ? 0.15 : 0.3;
+  const double gate = shape.output == ScalarType::kComplex64 ? 0.12 : 0.24;
   return {10 + 10.0 * size.values,
           50 + amplitudes * (2 + gate * size.pass_gates) + 10 * size.pass_factors};
 }

@@ -56,35 +56,10 @@ struct Threads {
     return {reinterpret_cast<Number>(own[0].bits), reinterpret_cast<Number>(own[1].bits)};
   }
 
-  template <typename Registers, typename Change>
-  void Where(const circuit::Op& op, Registers& registers, Change change) const {
-    const uint32_t idle = IdleLanes(op);
-    if (idle == kAllLanes) return;
-    Registers before;
-    if (idle != 0) before = registers;
-    change();
-    if (idle == 0) return;
-    Angle kept = {};
-    for (int lane = 0; lane < kLanes; ++lane)
-      kept[lane] = -static_cast<Turns<Real>>(idle >> lane & 1U);
-    const auto blend = [&](Number& now, const Number& then) {
-      now = reinterpret_cast<Number>((reinterpret_cast<Angle>(now) & ~kept) |
-                                     (reinterpret_cast<Angle>(then) & kept));
-    };
-    for (int i = 0; i < circuit::kRegisterAmplitudes; ++i) {
-      blend(registers[i].re, before[i].re);
-      blend(registers[i].im, before[i].im);
-    }
-  }
-
-  void Add(uint32_t probe, const std::array<Number, 16>& sums, uint32_t fours,
-           const circuit::Op& op) const {
-    const uint32_t idle = IdleLanes(op);
-    Number share = Number{} + 1;
-    for (int lane = 0; idle != 0 && lane < kLanes; ++lane) share[lane] -= idle >> lane & 1U;
-    for (int k = 0; k < 16; ++k) {
-      if ((fours >> k / 4 & 1U) != 0) elements[probe++ - first_probe].sum += share * sums[k];
-    }
+  // Only a table's probes come here, since circuit_in_place.h has the other ops of matrices.
+  void Add(uint32_t probe, const std::array<Number, 16>& sums, uint32_t /*fours*/,
+           const circuit::Op& /*op*/) const {
+    for (const Number& each : sums) elements[probe++ - first_probe].sum += each;
   }
 
   // AddSigned looks only at the thread's number too. The tiles' signs are applied when the sums are
@@ -92,6 +67,14 @@ struct Threads {
   void AddSigned(circuit::ProbeRange probes, const Number& sum) const {
     for (uint32_t i = probes.begin; i < probes.end; ++i)
       elements[i - first_probe].sum += circuit::IsOdd(number & probe_masks[i]) ? -sum : sum;
+  }
+
+  // All ones in each lane whose bit is set.
+  static Angle MaskOf(uint32_t lanes) {
+    Angle numbers = {};
+#pragma GCC unroll 8
+    for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = 1U << lane;
+    return reinterpret_cast<Angle>((numbers & lanes) != 0);
   }
 
   // A bit for each lane whose position doesn't meet the op's controls.

@@ -1,7 +1,7 @@
 #include "kernels/cpu/circuit_tiles.h"
 
 #include "kernels/compiler/coefficients.h"
-#include "kernels/cpu/circuit_threads.h"
+#include "kernels/cpu/circuit_in_place.h"
 #include "kernels/cpu/families.h"
 
 namespace ketstream::kernels::cpu {
@@ -63,12 +63,8 @@ class Tiles {
     if (backward != nullptr) ClearElements(*backward);
     RunRounds();
     if (backward != nullptr) StoreElements(*backward);
-    for (int side = 0; (backward == nullptr || backward->stores) && side < sides_; ++side) {
-      ForAmplitudes(pass_.last, code_.rounds[pass_.end_round - 1], side,
-                    [](Complex<Real>& amplitude, const auto& own, int lane) {
-                      amplitude = {own.re[lane], own.im[lane]};
-                    });
-    }
+    for (int side = 0; (backward == nullptr || backward->stores) && side < sides_; ++side)
+      Store(side);
   }
 
  private:
@@ -132,85 +128,146 @@ class Tiles {
     }
   }
 
+  // An idle lane reads the first lane's tile.
   void Load(int side) {
-    if (run_.count < kLanes || qubits_ < kRegisterQubits)
-      std::fill_n(exchange_[side].begin(), 1 << bits_, Amplitude{});
+    if (qubits_ < kRegisterQubits) std::fill_n(exchange_[side].begin(), 1 << bits_, Amplitude{});
+    const auto tiles = TilesOf(side);
     ForAmplitudes(pass_.first, code_.rounds[pass_.begin_round], side,
-                  [](const Complex<Real>& amplitude, auto& own, int lane) {
-                    own.re[lane] = amplitude.re;
-                    own.im[lane] = amplitude.im;
+                  [&](uint32_t index, Amplitude& own) {
+                    [&]<size_t... kLane>(std::index_sequence<kLane...>) {
+                      own.re = typename Lanes::Number{tiles[kLane][index].re...};
+                      own.im = typename Lanes::Number{tiles[kLane][index].im...};
+                    }(std::make_index_sequence<kLanes>());
                   });
   }
 
-  // Calls `visit` with each amplitude in memory, its copy in the exchange as `round` addresses it,
-  // and its lane.
-  template <typename Visit>
-  void ForAmplitudes(const circuit::Order& order, const Round& round, int side, Visit visit) {
+  void Store(int side) {
+    const auto tiles = TilesOf(side);
+    ForAmplitudes(pass_.last, code_.rounds[pass_.end_round - 1], side,
+                  [&, count = run_.count](uint32_t index, const Amplitude& own) {
+                    const auto re = own.re;
+                    const auto im = own.im;
+#pragma GCC unroll 8
+                    for (int lane = 0; lane < kLanes; ++lane) {
+                      if (lane < count) tiles[lane][index] = {re[lane], im[lane]};
+                    }
+                  });
+  }
+
+  // Each lane's first amplitude in memory.
+  std::array<Complex<Real>*, kLanes> TilesOf(int side) const {
     auto* const array =
         static_cast<Complex<Real>*>(side == 0 ? run_.states : run_.backward->group.cotangents.data);
-    const int count = run_.count;
+    std::array<Complex<Real>*, kLanes> tiles;
+    for (int lane = 0; lane < kLanes; ++lane)
+      tiles[lane] = array + starts_[lane < run_.count ? lane : 0];
+    return tiles;
+  }
+
+  // Calls `visit` with the index of each of a tile's amplitudes in memory, and with its copy in the
+  // exchange as `round` addresses it.
+  template <typename Visit>
+  void ForAmplitudes(const circuit::Order& order, const Round& round, int side, Visit visit) {
     std::array<uint32_t, 32> columns = {};
     const uint32_t base = round.AddressOf(0);
     for (int k = 0; k < kThreadBits; ++k) columns[order[k]] = round.AddressOf(1U << k) ^ base;
     for (int k = 0; k < kRegisterQubits; ++k) columns[order[kThreadBits + k]] = round.columns[k];
-    const auto address_of = [&](uint32_t index) {
-      uint32_t address = 0;
-      for (; index != 0; index &= index - 1) address ^= columns[std::countr_zero(index)];
-      return address;
-    };
     constexpr uint32_t kContiguous = 1U << circuit::kContiguousQubits;
-    std::array<uint32_t, kContiguous> within = {};
-    for (uint32_t i = 0; i < kContiguous; ++i) within[i] = address_of(i) ^ base;
+    std::array<size_t, kContiguous> within = {};
+    for (uint32_t i = 1; i < kContiguous; ++i)
+      within[i] = within[i & (i - 1)] ^ OffsetOf(columns[std::countr_zero(i)]);
     const uint32_t run = std::min(kContiguous, 1U << qubits_);
     const uint32_t upper = pass_.mask & ((1U << qubits_) - 1) & -kContiguous;
+    // When the index gains this bit it loses all lower ones, and the offset changes by so much.
+    std::array<size_t, 33> steps = {};
+    size_t step = 0;
+    for (uint32_t bits = upper; bits != 0; bits &= bits - 1)
+      steps[std::countr_zero(bits)] = step ^= OffsetOf(columns[std::countr_zero(bits)]);
+    size_t offset = OffsetOf(base);
     uint32_t index = 0;
     do {
-      const uint32_t address = address_of(index);
-      for (int lane = 0; lane < count; ++lane) {
-        for (uint32_t i = 0; i < run; ++i)
-          visit(array[starts_[lane] + index + i], At(side, address ^ within[i]), lane);
-      }
+      for (uint32_t i = 0; i < run; ++i)
+        visit(index + i, exchange_[side][(offset ^ within[i]) / sizeof(Amplitude)]);
       index = (index - upper) & upper;
+      offset ^= steps[std::countr_zero(index)];
     } while (index != 0);
   }
 
   void RunRounds() {
-    const auto adjoint = sides_ > 1 ? run_.backward->group.adjoint : circuit::AdjointCode();
     uint32_t begin = pass_.first_op;
     for (uint32_t r = pass_.begin_round; r < pass_.end_round; ++r) {
       const Round& round = code_.rounds[r];
       const bool starts = r == pass_.begin_round && !pass_.loads;
       const uint32_t threads = starts || begin < round.end ? 1U << (bits_ - kRegisterQubits) : 0;
+      typename InPlace<Real>::Offsets offsets;
+      for (size_t upper = 0; upper < 2; ++upper) {
+        const size_t low = OffsetOf(round.columns[2 * upper]);
+        const size_t high = OffsetOf(round.columns[2 * upper + 1]);
+        offsets[upper] = {0, low, high, low ^ high};
+      }
       for (Lanes own = lanes_; own.number < threads; ++own.number) {
-        const uint32_t address = round.AddressOf(own.number);
-        std::array<typename Interpreter::Registers, 2> registers;
-        if (starts)
-          Interpreter(own, code_.groups, registers[0])
-              .Start(circuit::PaddedQubits(qubits_) - kRegisterQubits);
-        for (int side = 0; !starts && side < sides_; ++side) {
-          circuit::ForAddresses(round.columns, address,
-                                [&](int i, uint32_t at) { registers[side][i] = At(side, at); });
-        }
-        for (uint32_t i = begin; i < round.end; ++i) {
-          const circuit::Op& op = code_.ops[i];
-          const circuit::Prober prober(own, adjoint, registers[0], registers[1]);
-          const uint32_t probe = sides_ > 1 ? adjoint.op_probes[i] : circuit::kNoProbes;
-          const auto before = prober.Before(op, probe);
-          for (int side = 0; side < sides_; ++side)
-            Interpreter(own, code_.groups, registers[side]).Run(op);
-          prober.After(op, probe, before);
-        }
-        for (int side = 0; side < sides_; ++side) {
-          circuit::ForAddresses(round.columns, address,
-                                [&](int i, uint32_t at) { At(side, at) = registers[side][i]; });
+        const size_t first = OffsetOf(round.AddressOf(own.number));
+        if (starts) Start(own, round);
+        for (uint32_t i = begin; i < round.end;) {
+          if (!InPlace<Real>::Takes(code_.ops[i])) {
+            i = RunInRegisters(own, round, i);
+            continue;
+          }
+          InPlace<Real>(own, code_.ops[i], offsets, first)
+              .Run(exchange_[0].data(), sides_ > 1 ? exchange_[1].data() : nullptr,
+                   sides_ > 1 ? adjoint_.op_probes[i] : circuit::kNoProbes);
+          ++i;
         }
       }
       begin = round.end;
     }
   }
 
+  void Start(const Lanes& own, const Round& round) {
+    typename Interpreter::Registers registers;
+    Interpreter(own, code_.groups, registers)
+        .Start(circuit::PaddedQubits(qubits_) - kRegisterQubits);
+    circuit::ForAddresses(round.columns, round.AddressOf(own.number),
+                          [&](int i, uint32_t at) { Assign(At(0, at), registers[i]); });
+  }
+
+  // Runs the round's ops from `next` on, until InPlace takes one, and returns that one's index.
+  uint32_t RunInRegisters(const Lanes& own, const Round& round, uint32_t next) {
+    const uint32_t address = round.AddressOf(own.number);
+    std::array<typename Interpreter::Registers, 2> registers;
+    for (int side = 0; side < sides_; ++side) {
+      circuit::ForAddresses(round.columns, address,
+                            [&](int i, uint32_t at) { Assign(registers[side][i], At(side, at)); });
+    }
+    for (; next < round.end && !InPlace<Real>::Takes(code_.ops[next]); ++next) {
+      const circuit::Op& op = code_.ops[next];
+      if (sides_ > 1)
+        circuit::Prober(own, adjoint_, registers[0], registers[1])
+            .BeforeDiagonal(op, adjoint_.op_probes[next]);
+      for (int side = 0; side < sides_; ++side)
+        Interpreter(own, code_.groups, registers[side]).RunDiagonal(op);
+    }
+    for (int side = 0; side < sides_; ++side) {
+      circuit::ForAddresses(round.columns, address,
+                            [&](int i, uint32_t at) { Assign(At(side, at), registers[side][i]); });
+    }
+    return next;
+  }
+
+  // A plain assignment would be a memcpy, in pieces of the baseline's width.
+  static void Assign(Amplitude& to, const Amplitude& from) {
+    to.re = from.re;
+    to.im = from.im;
+  }
+
+  // Where an address lies in a side of the exchange, in bytes. Folding the upper bits onto the
+  // lower spreads a thread's amplitudes over the cache's sets, and is linear as the addresses are.
+  static size_t OffsetOf(uint32_t address) {
+    const uint32_t index = address / circuit::kAddressUnit;
+    return sizeof(Amplitude) * (index ^ index >> kTileBits / 2);
+  }
   Amplitude& At(int side, uint32_t address) {
-    return exchange_[side][address / circuit::kAddressUnit];
+    return exchange_[side][OffsetOf(address) / sizeof(Amplitude)];
   }
 
   const TileRun& run_;
@@ -221,9 +278,11 @@ class Tiles {
   const int bits_;
   // 1 for the states alone, or 2 in a backward pass, for the states and their cotangents.
   const int sides_;
+  const circuit::AdjointCode adjoint_ = sides_ > 1 ? run_.backward->group.adjoint
+                                                   : circuit::AdjointCode();
   Lanes lanes_;
   std::array<int64_t, kLanes> starts_;
-  std::array<std::array<Amplitude, 1U << kTileBits>, 2> exchange_;
+  alignas(sizeof(Amplitude)) std::array<std::array<Amplitude, 1U << kTileBits>, 2> exchange_;
 };
 
 }  // namespace

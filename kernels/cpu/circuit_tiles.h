@@ -6,7 +6,8 @@
 
 namespace ketstream::kernels::cpu {
 
-inline constexpr int kVectorBytes = 64;
+// With wider vectors, the tiles of a backward pass would be too large for many a core's L2 cache.
+inline constexpr int kVectorBytes = 32;
 
 constexpr int64_t LanesOf(ScalarType states) {
   return static_cast<int64_t>(2 * kVectorBytes / SizeOf(states));

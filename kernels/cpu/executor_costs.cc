@@ -22,9 +22,9 @@ double TileNanoseconds(const Plan& plan, SmallRun::Result result, size_t terms) 
   const bool has_gradients = result == SmallRun::Result::kGradients;
   // A vector has twice as many lanes in single precision.
   const double precision = plan.shape.output == ScalarType::kComplex64 ? 0.53 : 1;
-  const double gates = 0.53 * TileWork::Of(*plan.program).gates;
+  const double gates = 0.24 * TileWork::Of(*plan.program).gates;
   const double each_amplitude =
-      precision * (has_gradients ? 4.2 : 1) * (6 + gates) + 1.8 * static_cast<double>(terms);
+      precision * (has_gradients ? 3.9 : 1) * (4 + gates) + 0.25 * static_cast<double>(terms);
   return 140 + each_amplitude * (1 << circuit::PaddedQubits(plan.shape.qubits)) +
          (has_gradients ? 125.0 : 43.0) * plan.program->small->counts().factors;
 }
