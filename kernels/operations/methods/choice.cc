@@ -174,14 +174,14 @@ ChosenMethod::Tables ChosenMethod::At(const std::byte* address) const {
   return found;
 }
 
-// An H200 does a row's state vector about 1,200 times as fast as a core, and a method 150 times. A
-// training step has about 256 rows.
+// An H200 does a row's state vector about 550 times as fast as a core, and a method 60 times. The
+// choice is made for 64 rows, between a search for an energy and a large training step.
 bool ChosenMethod::Suits(const Backend& backend) const {
   if (backend.traits().space == Space::kHost) return true;
-  constexpr double kRows = 256;
+  constexpr double kRows = 64;
   const MethodCost& own = method->cost;
-  return own.serial_microseconds + kRows * own.nanoseconds / 150e3 <
-         30 + kRows * state_nanoseconds / 1200e3;
+  return own.serial_microseconds + kRows * own.nanoseconds / 60e3 <
+         30 + kRows * state_nanoseconds / 550e3;
 }
 
 uint64_t ChosenMethod::bytes() const {

@@ -231,10 +231,10 @@ class ConeStates : public Method {
 // Fitted to an AMD EPYC core with AVX2. Fusing leaves about two of five gates, and a state that
 // fits a tile goes to the quicker executor for small circuits.
 double StateNanoseconds(size_t qubits, size_t gates, size_t terms, bool is_gradient) {
-  const double each =
-      (4 + 0.18 * static_cast<double>(gates)) * (is_gradient ? 4 : 1) + static_cast<double>(terms);
+  const double each = (2 + 0.12 * static_cast<double>(gates)) * (is_gradient ? 4 : 1) +
+                      0.3 * static_cast<double>(terms);
   return (is_gradient ? 30.0 : 10.0) * static_cast<double>(gates) +
-         std::ldexp(each, static_cast<int>(qubits)) * (qubits <= circuit::kTileBits ? 0.55 : 1.5);
+         std::ldexp(each, static_cast<int>(qubits));
 }
 
 MethodCost ConeStatesCost(std::span<const Cone> cones, bool is_gradient) {

@@ -58,10 +58,10 @@ std::optional<Compiled> WithChannels(Sites sites, bool is_gradient) {
              std::max(site.left_channels.end - site.left_channels.begin, 1U);
   }
   const double passes = std::max(out.sites.counts.most_groups / 256.0, 1.0);
-  // Fitted to an AMD EPYC core with AVX2.
+  // Fitted to an AMD EPYC core with AVX2, and to an H200.
   out.cost = {
       0.042 * flops + (is_gradient ? 45.0 : 25.0) * static_cast<double>(out.sites.angles.size()),
-      15 + 0.5 * steps * passes};
+      40 + steps * passes};
   return out;
 }
 

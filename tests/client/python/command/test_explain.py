@@ -16,7 +16,7 @@ EXPLANATION = (
     "Gradient: those, and 2 passes back over the state and its cotangent\n"
     "  memory for each row: 2 MiB for the two, and 4.75 KiB for its angles and their gradients\n"
     "Method for Z on each qubit, and its gradient: a chain of 16 qubits and bond 2\n"
-    "  estimate for each row: 3.5 microseconds on a core, where the state vector takes 9802\n"
+    "  estimate for each row: 3.5 microseconds on a core, where the state vector takes 3799\n"
     "Chain for Gram matrices: yes, a matrix product state of bond 4\n"
     "  memory for each row: 8 KiB\n"
 )
