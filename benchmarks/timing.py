@@ -1,11 +1,14 @@
 """How the benchmarks time a call, and a peer."""
 
+import contextlib
 import multiprocessing
 import os
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
+
+import numpy as np
 
 # A new process's malloc returns each large array to the system, and pays for its pages again. One
 # that has run for a while doesn't, and these make it behave so from the start.
@@ -20,6 +23,33 @@ def alone(function, *arguments, **environment):
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
     ):
         return pool.submit(function, *arguments).result()
+
+
+def in_turn(jobs, at_once=None):
+    """For each function and its argument, the best seconds of the step that it makes, and that
+    step's arrays. Each has a process of its own. They compile together, and are timed in turn."""
+    spawn, jobs = multiprocessing.get_context("spawn"), list(jobs)
+    at_once = at_once or len(os.sched_getaffinity(0))
+    results = []
+    for group in (jobs[at : at + at_once] for at in range(0, len(jobs), at_once)):
+        with mock.patch.dict(os.environ, _KEEP_HEAP), contextlib.ExitStack() as stack:
+            pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in group]
+            for made in [pool.submit(_make, *job) for pool, job in zip(pools, group, strict=True)]:
+                made.result()
+            results += [pool.submit(_time).result() for pool in pools]
+    return results
+
+
+_steps = []
+
+
+def _make(function, argument):
+    _steps.append(function(argument))
+    _steps[0]()
+
+
+def _time():
+    return best_seconds(_steps[0], 5, 0.05), [np.array(each.tolist()) for each in _steps[0]()]
 
 
 def best_seconds(call, turns, turn_seconds=0):
