@@ -102,19 +102,30 @@ struct Draw {
   KETSTREAM_INLINE void operator()(int64_t i) const {
     const int64_t row = i / runs();
     const int64_t first_shot = (i - row * runs()) * kShots;
-    const uint64_t key = RandomBits(RandomBits(RandomBits(seed, 0), first_row + row), sequence);
+    const uint64_t key = KeyOf(row);
     // The levels are read from the top down, and the row's last entry is its total.
     const uint64_t* level_start = sums.Level(row + 1, 0);
     const uint64_t total = level_start[-1];
     std::array<uint64_t, kShots> left;
     std::array<uint32_t, kShots> found = {};
-    for (int k = 0; k < kShots; ++k)
-      left[k] = static_cast<__uint128_t>(RandomBits(key, first_shot + k)) * total >> 64U;
+    for (int k = 0; k < kShots; ++k) left[k] = NumberBelow(total, key, first_shot + k);
     for (int level = sums.levels() - 1; level >= 0; --level) {
       level_start -= int64_t{1} << sums.EntryBits(level);
       for (int k = 0; k < kShots; k += kSearches)
         SearchBlocks(level_start, sums.BlockBits(level), level > 0, &left[k], &found[k]);
     }
+    Store(row, first_shot, found);
+  }
+
+  constexpr uint64_t KeyOf(int64_t row) const {
+    return RandomBits(RandomBits(RandomBits(seed, 0), first_row + row), sequence);
+  }
+  static KETSTREAM_INLINE uint64_t NumberBelow(uint64_t total, uint64_t key, int64_t shot) {
+    return static_cast<__uint128_t>(RandomBits(key, shot)) * total >> 64U;
+  }
+
+  KETSTREAM_INLINE void Store(int64_t row, int64_t first_shot,
+                              const std::array<uint32_t, kShots>& found) const {
     const int64_t count = shots - first_shot < kShots ? shots - first_shot : kShots;
     const int64_t at = row * shots + first_shot;
     if (outcomes == nullptr) {

@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "kernels/operations/shared/procedure.h"
-#include "kernels/operations/shots/draw_jobs.h"
+#include "kernels/operations/shots/guided_draw.h"
 
 namespace ketstream::kernels {
 
@@ -27,14 +27,24 @@ class Drawing : public Procedure {
   void AddDraws(Group& group, std::byte* states, Draw draw) const {
     const Shape& shape = group.plan.shape;
     const RunningSums& sums = draw.sums = {group[running_sums_], shape.qubits};
+    draw.seed = task().seed;
+    draw.first_row = group.rows_before + group.first_row;
+    if (backend().traits().space == Space::kHost && shape.qubits <= GuidedDraw::kMostQubits &&
+        2 * draw.shots >= shape.amplitudes()) {
+      const GuidedDraw guided = {{states, shape.output}, draw};
+      const auto on_cpu = [guided](int64_t begin, int64_t end, HostReporter /*report*/) {
+        for (int64_t i = begin; i < end; ++i) guided(i);
+      };
+      const int64_t steps = shape.amplitudes() + std::min(draw.shots, GuidedDraw::kShots);
+      return group.Add(backend().Run(Job{on_cpu}, shape.rows * guided.runs(),
+                                     {0, 18.0 * static_cast<double>(steps)}));
+    }
     for (int level = 0; level < sums.levels(); ++level) {
       const double entries = 1 << sums.BlockBits(level);
       group.Add(Accumulate{{states, shape.output}, sums, level},
                 shape.rows << (sums.EntryBits(level) - sums.BlockBits(level)),
                 {24 * entries, 20 + 5 * entries});
     }
-    draw.seed = task().seed;
-    draw.first_row = group.rows_before + group.first_row;
     group.Add(draw, shape.rows * draw.runs(),
               {Draw::kShots * 8.0 * (1 + sums.levels()), Draw::kShots * (15.0 + 3 * shape.qubits)});
   }

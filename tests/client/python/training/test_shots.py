@@ -90,6 +90,20 @@ def test_impossible_outcomes_never_come(client):
     ]
 
 
+@pytest.mark.parametrize("qubits", [2, 7, 10])
+def test_few_shots_are_the_first_of_many(client, qubits):
+    """The CPU draws few shots from a tree of sums, and many from a guide table."""
+    rng = np.random.default_rng(qubits)
+    rows = rng.normal(size=(200, 1 << qubits)) ** 7 * rng.integers(2, size=(200, 1 << qubits))
+    rows[:, 1] += 1e-3
+    few, many = (
+        client.sample(rows, "amplitude", shots=each, seed=1)
+        for each in (2 ** (qubits - 1) - 1, 17_000)
+    )
+    assert np.array_equal(few, many[:, : few.shape[1]])
+    assert np.take_along_axis(rows, many, 1).all()
+
+
 def test_seed_gives_the_same_however_the_call_is_cut(device, client):
     circuit = layers(11, 1)
     x, w = np.ones((40, 11)), weights_for(circuit)
