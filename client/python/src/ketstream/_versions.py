@@ -19,6 +19,11 @@ class Bounds(NamedTuple):
     # The first version that is refused. Only packages whose internals we rely on have one.
     below: str | None = None
 
+    def allow(self, version: str) -> bool:
+        """A preview counts as the release that it leads to."""
+        too_new = self.below is not None and _release(version) >= _release(self.below)
+        return not too_new and _release(version) >= _release(self.lowest)
+
     def __str__(self) -> str:
         return f"{self.distribution}>={self.lowest}" + (f",<{self.below}" if self.below else "")
 
@@ -51,12 +56,11 @@ def _release(version: str) -> tuple[int, ...]:
 def check_version(name: str) -> None:
     """Raises MissingExtra unless the package `name`, a key of SUPPORTED, is within its bounds.
 
-    A preview counts as the release that it leads to. Call this after the package's own import.
+    Call this after the package's own import.
     """
     bounds = SUPPORTED[name]
     found = str(getattr(importlib.import_module(name), "__version__", "of an unknown version"))
-    too_new = bounds.below is not None and _release(found) >= _release(bounds.below)
-    if too_new or _release(found) < _release(bounds.lowest):
+    if not bounds.allow(found):
         supported = f"{bounds.lowest} or later" + (f", before {bounds.below}" * bool(bounds.below))
         raise MissingExtra(
             f"{bounds.distribution} {found} is installed, but Ketstream supports {supported}: "

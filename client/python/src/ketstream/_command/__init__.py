@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from ketstream import __version__
 from ketstream._client import Client
 from ketstream._command import (
+    doctor,
     encode,
     expect,
     explain,
@@ -26,7 +27,19 @@ from ketstream._command.report import say
 from ketstream._errors import Error
 from ketstream._settings import DEFAULT_ADDRESS, default_address
 
-_COMMANDS = encode, expect, variance, probabilities, sample, gradient, jacobian, gram, explain, info
+_COMMANDS = (
+    encode,
+    expect,
+    variance,
+    probabilities,
+    sample,
+    gradient,
+    jacobian,
+    gram,
+    explain,
+    info,
+    doctor,
+)
 _FILES = {
     "ca_file": "use TLS, and trust these authorities",
     "cert_file": "this client's certificate",
@@ -44,7 +57,6 @@ def _parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
-        module.add_arguments(command)
         server = command.add_argument_group("server")
         server.add_argument(
             "--server",
@@ -67,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="FILE",
                 help=f"{meaning}; by default $KETSTREAM_CLIENT_{option.upper()}",
             )
+        module.add_arguments(command)
     return parser
 
 
