@@ -1,6 +1,7 @@
 """Show the versions, the driver, the GPUs and the engines, and check a state on each engine."""
 
 import argparse
+import functools
 import importlib.metadata
 import os
 import platform
@@ -45,7 +46,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         try:
             _check(client, "cuda:0", arguments.timeout)
         except Error as error:
-            print(f"  no GPU is used: {error}")
+            print(f"  no GPU is used: {str(error).removeprefix('batch 0: ')}")
         # Either variable means that the user has chosen the devices.
         if gpus and not {"KETSTREAM_DEVICES", "CUDA_VISIBLE_DEVICES"} & set(os.environ):
             faults.append("this machine has a GPU that can't be used")
@@ -93,9 +94,7 @@ def _show_gpus() -> bool:
 
 def _check(client: Client, engine: str, timeout: float | None) -> str:
     """Holds a product state against NumPy's."""
-    expected = np.ones(1)
-    for angle in _ANGLES:
-        expected = np.kron([np.cos(angle), np.sin(angle)], expected)
+    expected = functools.reduce(np.kron, np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1)[::-1])
     found = client.encode([_ANGLES], "angle", engine=engine, timeout=timeout)
     error = np.abs(found[0] - expected).max()
     if not error <= _TOLERANCE:
