@@ -29,13 +29,14 @@ def train(device: Any) -> Any:
     """Prints the time and the accuracy on new rows, and returns the trained weights."""
     qubits = len(device.wires)
 
-    @qml.qnode(device)
-    def circuit(x: Any, weights: Any) -> Any:
+    def gates(x: Any, weights: Any) -> Any:
         for scales, links in weights:
             qml.AngleEmbedding(scales * x, range(qubits), rotation="Y")
             for wire in range(qubits - 1):
                 qml.CRY(links[wire], [wire, wire + 1])
         return [qml.expval(qml.Z(wire)) for wire in range(qubits)]
+
+    circuit = qml.QNode(gates, device)
 
     def scores(x: Any) -> Any:
         return -4 * torch.stack(circuit(x, weights)).mean(0)

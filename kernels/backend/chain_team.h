@@ -105,7 +105,7 @@ class ChainTeam {
   }
 
  private:
-  using Number = typename Team::Number;
+  using Number = Team::Number;
   using Vector = std::array<Number, 3>;
   using Axis = circuit::Axis;
   using Own = Paulis<Number>;
@@ -306,8 +306,8 @@ class ChainTeam {
                                  const Side& from, const Side& to, const Side& input,
                                  std::array<Number, kStepTorques>& torques) const {
     for (uint32_t group = Team::thread(); group < step.groups; group += Team::size()) {
-      ForBond<kCloses, Number> in = {};
-      if constexpr (kHasTorques) in = InputOf<kCloses>(step, group, input);
+      const auto in =
+          kHasTorques ? InputOf<kCloses>(step, group, input) : ForBond<kCloses, Number>{};
       const ForBond<kCloses, Number> back = maps.template Backward<kHasTorques>(
           OutputOf<kOpens>(step, group, from), in, step.angle != kNone, torques);
       KETSTREAM_UNROLL_BOND

@@ -180,8 +180,9 @@ void MeasureTile(const Measure& job, int64_t tile) {
   VisitOutput(job.on.states.type, job.on.states.data, [&](const auto* states) {
     Vectorised([&] { MeasureBlocks(own, states + (own.row() << job.on.qubits), totals); });
   });
-  double* sums = job.partial_sums.first + tile * job.partial_sums.outputs;
-  for (const auto& [each] : totals) *sums++ = (each[0] + each[1]) + (each[2] + each[3]);
+  int64_t next = tile * job.partial_sums.outputs;
+  for (const auto& [each] : totals)
+    job.partial_sums.first[next++] = (each[0] + each[1]) + (each[2] + each[3]);
 }
 
 void ObserveTile(const Observe& job, int64_t tile) {

@@ -13,7 +13,7 @@ constexpr uint32_t kMostChainThreads = 256;
 // The Team of chain_team.h.
 struct ChainBlock {
   using Number = double;
-  static constexpr int kRows = 1;
+  [[maybe_unused]] static constexpr int kRows = 1;
 
   __device__ static uint32_t thread() { return threadIdx.x; }
   __device__ static uint32_t size() { return blockDim.x; }
@@ -30,7 +30,7 @@ struct ChainBlock {
 
   template <size_t kCount>
   __device__ static void AddUp(std::array<double, kCount>& numbers) {
-    __shared__ std::array<double, kCount> of_warps[kMostChainThreads / kWarpThreads];
+    __shared__ std::array<std::array<double, kCount>, kMostChainThreads / kWarpThreads> of_warps;
     for (double& each : numbers) {
       for (uint32_t distance = kWarpThreads / 2; distance > 0; distance /= 2)
         each += __shfl_xor_sync(~0U, each, static_cast<int>(distance));
@@ -49,8 +49,9 @@ __global__ void __launch_bounds__(kMostChainThreads)
     PauliChainKernel(const __grid_constant__ ChainStage stage, int64_t begin, int64_t end) {
   const int64_t block = blockIdx.x;
   const int64_t i = begin + (stage.needs_team() ? block : block * blockDim.x + threadIdx.x);
+  if (i >= end) return;
 #ifdef __CUDA_ARCH__
-  if (i < end) pauli::RunStage<ChainBlock, kKind>(stage, i);
+  pauli::RunStage<ChainBlock, kKind>(stage, i);
 #endif
 }
 

@@ -108,8 +108,8 @@ absl::Status NoChain(const Program& program) {
 // Gives the program the circuit's chain, or the reason that it has none.
 void AddChain(const circuit::Circuit& source, Program& program) {
   absl::StatusOr<chain::Chain> chain = chain::Chain::From(source);
-  if (chain.ok()) program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
   program.why_no_chain = chain.status().message();
+  if (chain.ok()) program.chain = std::make_shared<const chain::Chain>(*std::move(chain));
 }
 
 // A state vector always wins on a few qubits, and on a circuit so deep that every light cone is

@@ -194,13 +194,14 @@ class ValuesReactor : public StreamReactor<grpc::ServerUnaryReactor> {
     Finish(call().StreamOutcome(status));
   }
 
- private:
+ protected:
   Caller CallerFor(Method method) override {
     Caller caller = call().caller(method);
     caller.check_arrays = std::bind_front(&PlainResult::Expect, &result_);
     return caller;
   }
 
+ private:
   PlainResult result_;
   std::deque<v1::EncodeRequest> requests_;
   grpc::ByteBuffer& response_;

@@ -162,7 +162,7 @@ class ToLog : public otel::sdk::common::internal_log::LogHandler {
 
 otel::sdk::resource::Resource ServersResource() {
   using otel::sdk::resource::Resource;
-  const Resource given = Resource::Create({{"service.version", KETSTREAM_VERSION}});
+  Resource given = Resource::Create({{"service.version", KETSTREAM_VERSION}});
   const auto* name = otel::nostd::get_if<std::string>(&given.GetAttributes().at("service.name"));
   if (name != nullptr && !name->starts_with("unknown_service")) return given;
   return given.Merge(Resource::Create({{"service.name", "ketstream"}}));

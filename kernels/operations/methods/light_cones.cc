@@ -56,6 +56,19 @@ void ForEachQubit(const Gate& gate, Visit visit) {
 
 bool Commute(PauliSet a, PauliSet b) { return a == 0 || (a == b && a != kAllPaulis); }
 
+// For each qubit that the terms name, the Paulis that they have there.
+absl::flat_hash_map<uint32_t, PauliSet> SetsAtTheEnd(std::span<const ConeTerm> terms) {
+  absl::flat_hash_map<uint32_t, PauliSet> sets;
+  for (const ConeTerm& term : terms) {
+    for (size_t i = 0; i < term.string->qubits.size(); ++i) {
+      const PauliSet own = SetOf(term.string->paulis[i]);
+      PauliSet& set = sets[term.string->qubits[i]];
+      if (own != 0) set = Commute(set, own) ? own : kAllPaulis;
+    }
+  }
+  return sets;
+}
+
 }  // namespace
 
 ConeFinder::ConeFinder(const circuit::Circuit& circuit, std::span<const Observable> observables)
@@ -98,20 +111,15 @@ std::vector<Cone> ConeFinder::Apart() const {
 
 Cone ConeFinder::Of(std::vector<ConeTerm> terms, int64_t& visits) const {
   Cone cone = {.terms = std::move(terms)};
-  absl::flat_hash_map<uint32_t, PauliSet> sets;
+  absl::flat_hash_map<uint32_t, PauliSet> sets = SetsAtTheEnd(cone.terms);
   // The latest gate comes first. One may be there several times, once for each of its qubits.
   std::priority_queue<uint32_t> next;
   const auto follow = [&](uint32_t qubit, uint32_t before) {
     const auto after = std::ranges::lower_bound(gates_on_[qubit], before);
     if (after != gates_on_[qubit].begin()) next.push(after[-1]);
   };
-  for (const ConeTerm& term : cone.terms) {
-    for (size_t i = 0; i < term.string->qubits.size(); ++i) {
-      const PauliSet own = SetOf(term.string->paulis[i]);
-      PauliSet& set = sets[term.string->qubits[i]];
-      if (set == 0 && own != 0) follow(term.string->qubits[i], circuit_.gates.size());
-      if (own != 0) set = Commute(set, own) ? own : kAllPaulis;
-    }
+  for (const auto& [qubit, set] : sets) {
+    if (set != 0) follow(qubit, circuit_.gates.size());
   }
   for (; !next.empty(); ++visits) {
     const uint32_t number = next.top();

@@ -228,7 +228,7 @@ absl::StatusOr<std::unique_ptr<Method>> ChainOf(std::span<const Cone> cones,
                                                 const circuit::Expressions& expressions,
                                                 size_t observables, bool is_gradient) {
   constexpr size_t kMostSteps = 1 << 18;
-  const absl::Status too_long = Error(Cause::kTooLarge, "its terms' chains are too long together");
+  absl::Status too_long = Error(Cause::kTooLarge, "its terms' chains are too long together");
   Sites sites;
   int bond_bits = 0;
   for (const Cone& cone : cones) {

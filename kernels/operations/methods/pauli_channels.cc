@@ -94,7 +94,7 @@ class ChannelWriter {
       each.letter = own_site == site ? letter : 'I';
       each.passed += own_site == site ? 1 : 0;
     }
-    if (site < last_start_) all.push_back({unstarted_, 'I', nullptr, 0});
+    if (std::cmp_less(site, last_start_)) all.push_back({unstarted_, 'I', nullptr, 0});
     std::ranges::stable_sort(all, {},
                              [](const Passage& each) { return std::pair(each.from, each.letter); });
     return all;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <format>
 #include <numeric>
+#include <ranges>
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
@@ -408,14 +409,14 @@ std::optional<Wires> WithoutLastCliffords(const Wires& wires) {
   // Whether a later gate on the wire has stayed.
   std::vector<bool> is_covered(wires.count);
   bool gains = false;
-  for (auto gate = wires.gates.rbegin(); gate != wires.gates.rend(); ++gate) {
-    const auto [first, second] = gate->wires;
-    if (!is_covered[first] && !is_covered[second] && tableau.Absorb(*gate)) {
-      gains |= gate->joins_wires();
+  for (const auto& gate : std::views::reverse(wires.gates)) {
+    const auto [first, second] = gate.wires;
+    if (!is_covered[first] && !is_covered[second] && tableau.Absorb(gate)) {
+      gains |= gate.joins_wires();
       continue;
     }
     is_covered[first] = is_covered[second] = true;
-    rest.gates.push_back(*gate);
+    rest.gates.push_back(gate);
   }
   if (!gains) return std::nullopt;
   std::ranges::reverse(rest.gates);

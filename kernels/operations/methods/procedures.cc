@@ -15,7 +15,7 @@ class WithMethod : public Base {
   using Base::Base;
   using typename Base::Group;
   template <typename T>
-  using Room = typename Base::template Room<T>;
+  using Room = Base::template Room<T>;
 
   const ChosenMethod& chosen() const { return chosen_; }
   int64_t observables() const { return std::ssize(chosen_.method->first_pieces) - 1; }

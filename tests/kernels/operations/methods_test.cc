@@ -17,8 +17,8 @@ constexpr std::array kMethods = {MethodChoice::kChain, MethodChoice::kConeChains
                                  MethodChoice::kConeStates};
 
 std::vector<Observable> EachZ(uint32_t qubits) {
-  std::vector<Observable> all;
-  for (uint32_t qubit = 0; qubit < qubits; ++qubit) all.push_back({{1, "Z", {qubit}}});
+  std::vector<Observable> all(qubits);
+  for (uint32_t qubit = 0; qubit < qubits; ++qubit) all[qubit] = {{1, "Z", {qubit}}};
   return all;
 }
 
@@ -40,7 +40,7 @@ Circuit GridCircuit(uint32_t side, uint32_t layers) {
 
 class MethodsTest : public ProblemTest {
  protected:
-  absl::StatusOr<Task> Checked(const Problem& problem, const Operation& operation) {
+  static absl::StatusOr<Task> Checked(const Problem& problem, const Operation& operation) {
     kernels::Request request = problem.batch.request;
     request.use = operation.use;
     return operation.check(*MakePlan(request), {.observables = problem.observables,
@@ -127,39 +127,47 @@ TEST_P(MethodsTest, RandomCircuits) {
   EXPECT_GT(able, 200);
 }
 
-// These become Clifford gates and RZZ in several ways, and end in gates that the terms absorb.
+std::string OneOfXyz(Random& random) { return {"XYZ"[Between(random, 0, 2)]}; }
+
+// Joins two qubits in one of six forms, of which the first two are Clifford gates.
+void AddLink(CircuitBuilder& builder, int64_t form, uint32_t a, uint32_t b, Random& random) {
+  if (form == 0 || form == 2) builder.Cx(a, b);
+  if (form == 1) builder.Add(Gate::Kind::kZ, {b}).open_controls = {a};
+  if (form == 2) {
+    builder.Rotate("Z", {b}, a % 2 == 0 ? builder.NewWeight() : builder.Constant(0.7));
+    builder.Cx(a, b);
+  }
+  if (form == 3) builder.Rotate(OneOfXyz(random) + OneOfXyz(random), {a, b}, builder.NewWeight());
+  if (form == 4) builder.Rotate(OneOfXyz(random), {b}, builder.NewWeight()).controls = {a};
+  if (form == 5) builder.Add(Gate::Kind::kH, {b}, {a});
+}
+
+// Four layers on nine qubits. They become Clifford gates and RZZ in several ways, and end in gates
+// that the terms absorb.
+circuit::Circuit LayersOnALine(Random& random) {
+  CircuitBuilder builder(9);
+  for (int layer = 0; layer < 4; ++layer) {
+    const int64_t form = Between(random, 0, layer < 3 ? 5 : 1);
+    const bool is_reversed = Between(random, 0, 1) == 0;
+    for (uint32_t q = 0; q < 9; ++q) {
+      const uint32_t right_angles =
+          builder.Constant(std::numbers::pi / 2 * static_cast<double>(Between(random, 0, 3)));
+      builder.Rotate(OneOfXyz(random), {q},
+                     layer == 3 || q == 4 ? right_angles : builder.NewWeight());
+      if (layer == 0) builder.Rotate("Y", {q}, builder.Input(0));
+    }
+    for (uint32_t k = 0; k < 8; ++k)
+      AddLink(builder, form, is_reversed ? 8 - k : k, is_reversed ? 7 - k : k + 1, random);
+  }
+  return builder.circuit;
+}
+
 TEST_P(MethodsTest, RandomLayersOnALine) {
   int able = 0;
   for (int i = 0; i < 60; ++i) {
     SCOPED_TRACE(i);
-    CircuitBuilder builder(9);
-    const auto pick = [&](std::string_view letters) {
-      return std::string(1, letters[Between(random(), 0, std::ssize(letters) - 1)]);
-    };
-    for (int layer = 0; layer < 4; ++layer) {
-      const int64_t form = Between(random(), 0, layer < 3 ? 5 : 1);
-      const bool is_reversed = Between(random(), 0, 1) == 0;
-      for (uint32_t q = 0; q < 9; ++q) {
-        const uint32_t right_angles =
-            builder.Constant(std::numbers::pi / 2 * static_cast<double>(Between(random(), 0, 3)));
-        builder.Rotate(pick("XYZ"), {q}, layer == 3 || q == 4 ? right_angles : builder.NewWeight());
-        if (layer == 0) builder.Rotate("Y", {q}, builder.Input(0));
-      }
-      for (uint32_t k = 0; k < 8; ++k) {
-        const uint32_t a = is_reversed ? 8 - k : k;
-        const uint32_t b = is_reversed ? a - 1 : a + 1;
-        if (form == 0 || form == 2) builder.Cx(a, b);
-        if (form == 1) builder.Add(Gate::Kind::kZ, {b}).open_controls = {a};
-        if (form == 2) {
-          builder.Rotate("Z", {b}, k % 2 == 0 ? builder.NewWeight() : builder.Constant(0.7));
-          builder.Cx(a, b);
-        }
-        if (form == 3) builder.Rotate(pick("XYZ") + pick("XYZ"), {a, b}, builder.NewWeight());
-        if (form == 4) builder.Rotate(pick("XYZ"), {b}, builder.NewWeight()).controls = {a};
-        if (form == 5) builder.Add(Gate::Kind::kH, {b}, {a});
-      }
-    }
-    able += ExpectSameByEachMethod(ProblemOf(BatchFor(builder.circuit, {.rows = 5}, random()), 3));
+    const circuit::Circuit circuit = LayersOnALine(random());
+    able += ExpectSameByEachMethod(ProblemOf(BatchFor(circuit, {.rows = 5}, random()), 3));
   }
   EXPECT_EQ(able, 180);
 }
