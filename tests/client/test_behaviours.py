@@ -202,8 +202,9 @@ def test_streams_keep_their_order_between_other_calls_and_stop_when_dropped(host
 def test_host_stops_work_that_timed_out_or_refuses_work_too_large_and_goes_on(
     hosted, device, tmp_path
 ):
-    layers(20, 12).save(file := tmp_path / "circuit.json")
-    client, is_idle = hosted(f"--devices={device}", circuit=file, weights=480)
+    # With fewer layers than qubits, a light cone would make the call quick.
+    layers(20, 24).save(file := tmp_path / "circuit.json")
+    client, is_idle = hosted(f"--devices={device}", circuit=file, weights=960)
     client.weighted(0)
     with pytest.raises(ketstream.Timeout):
         client.weighted(50_000, timeout=0.3)
@@ -229,7 +230,7 @@ def test_timeouts_lose_nothing(serve, connect, address):
         use(client)
 
 
-@pytest.mark.parametrize("weights", [480, 9600], ids=["small header", "header past a packet"])
+@pytest.mark.parametrize("weights", [960, 9600], ids=["small header", "header past a packet"])
 def test_timeout_stops_the_batch_and_its_memory_comes_back(
     serve, connect, device, weights, tmp_path
 ):

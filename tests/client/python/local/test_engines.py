@@ -86,7 +86,7 @@ def in_child(call):
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
 def expect(qubits, **options):
-    x, circuit = np.random.default_rng(0).normal(size=(32, qubits)), layers(qubits)
+    x, circuit = np.random.default_rng(0).normal(size=(32, qubits)), layers(qubits, qubits)
     return local.expect(x, circuit, observables="X1", weights=weights_for(circuit), **options)
 def on_gpu():
     return local.encode([3, 4], "amplitude", device="cuda").numpy().real.tolist()
