@@ -2,7 +2,7 @@
 
 Every `python` block runs. A comment on the line before a block changes that:
 
-    <!-- run -->     a `sh` block runs too. What it starts in the background lasts to the page's end.
+    <!-- run -->     a `sh` block runs too. Its background jobs last to the page's end.
     <!-- gpu -->     the block runs only where there is a GPU
 
 A page that has `<!-- needs a server -->` finds one in $KETSTREAM_SERVER.
