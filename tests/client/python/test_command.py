@@ -203,7 +203,7 @@ def test_vector_in_a_column_is_refused_until_it_is_one_row(tmp_path):
 def test_odd_names_stay_text():
     np.save("~in.npy", [[3, 4]])
     assert run("encode ~in.npy --encoding amplitude -o ~\x1b[2J.npy").startswith(
-        "~\\x1b[2J.npy: 1 rows"
+        "~\\x1b[2J.npy: 1 row of"
     )
     os.symlink("loop.npy", "loop.npy")
     assert "loop of symbolic links" in run("encode ~in.npy --encoding amplitude -o loop.npy", 1)

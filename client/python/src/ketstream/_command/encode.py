@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
+from ketstream._command.report import counted
 from ketstream._files.output import Output
 from ketstream._files.source import Source
 from ketstream._operations.catalogue import index_bits
@@ -28,7 +29,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
 
     def write(parts: Iterator[Array], qubits: int) -> str:
         output.write(parts, _description(arguments, qubits))
-        return f"{arguments.dtype} states of {qubits} qubits"
+        return f"{arguments.dtype} states of {counted(qubits, 'qubits')}"
 
     rowwise.run(
         client,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
+from ketstream._command.report import counted
 from ketstream._files.output import Output
 from ketstream._operations.observables import on_each_qubit
 from ketstream._operations.shots import seed_of
@@ -33,7 +34,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
     measure(
         client,
         arguments,
-        f"estimates from {shots} shots with the seed {seed},",
+        f"estimates from {counted(shots, 'shots')} with the seed {seed},",
         lambda template, observables: template.estimates(observables, shots, seed),
         MAX_QUBITS,
     )
@@ -54,7 +55,7 @@ def measure(
 
     def write(parts: Iterator[Array], qubits: int) -> str:
         output.write(parts, names=chosen(qubits))
-        return f"{len(chosen(qubits))} {what} on {qubits} qubits"
+        return f"{len(chosen(qubits))} {what} on {counted(qubits, 'qubits')}"
 
     rowwise.run(
         client,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
+from ketstream._command.report import counted
 from ketstream._files.output import Output
 from ketstream._operations.measured import basis_qubits_for, measured_qubits
 from ketstream._operations.template import MAX_QUBITS, MAX_WIDE_QUBITS, most_qubits_for, state_type
@@ -25,7 +26,7 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
         # A spreadsheet would turn a bare 01 into 1.
         bits = len(listed) or qubits
         output.write(parts, names=(f"|{outcome:0{bits}b}>" for outcome in range(1 << bits)))
-        return f"the probabilities of {len(listed) or qubits} of {qubits} qubits"
+        return f"the probabilities of {len(listed) or qubits} of {counted(qubits, 'qubits')}"
 
     rowwise.run(
         client,

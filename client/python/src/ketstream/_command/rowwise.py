@@ -11,7 +11,7 @@ import numpy as np
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client
 from ketstream._command import shared
-from ketstream._command.report import say
+from ketstream._command.report import counted, say
 from ketstream._errors import Error, InvalidInput
 from ketstream._files.reader import open_table
 from ketstream._files.source import Source
@@ -63,7 +63,8 @@ def opened(
             qubits = fewest_qubits(encoding, first.shape[1], max_qubits)
 
         def report_table(rows: int, written: str) -> None:
-            report(f"{rows} rows of {first.shape[1]} values, as {written}; {table.about}")
+            read = f"{counted(rows, 'rows')} of {counted(first.shape[1], 'values')}"
+            report(f"{read}, as {written}; {table.about}")
 
         try:
             parts = itertools.chain([first], table.parts)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ketstream._client import Client
 from ketstream._command import rowwise, shared
+from ketstream._command.report import counted
 from ketstream._files.output import Output
 from ketstream._operations.measured import basis_qubits_for, measured_qubits
 from ketstream._operations.shots import seed_of
@@ -25,7 +26,8 @@ def run(client: Client, arguments: argparse.Namespace) -> None:
 
     def write(parts: Iterator[Array], qubits: int) -> str:
         output.write(parts, names=(f"shot {number}" for number in range(shots)))
-        return f"{shots} shots of {len(listed) or qubits} of {qubits} qubits, with the seed {seed}"
+        measured = f"{len(listed) or qubits} of {counted(qubits, 'qubits')}"
+        return f"{counted(shots, 'shots')} of {measured}, with the seed {seed}"
 
     rowwise.run(
         client,

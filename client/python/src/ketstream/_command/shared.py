@@ -12,6 +12,7 @@ from tqdm import tqdm
 from ketstream._circuits.files import names_parameters, read_circuit
 from ketstream._circuits.parameters import check_order
 from ketstream._client import Client
+from ketstream._command.report import counted
 from ketstream._errors import Error, InvalidInput
 from ketstream._files.reader import FORMATS
 from ketstream._files.source import Source
@@ -217,7 +218,7 @@ def _chosen_circuit(arguments: argparse.Namespace) -> Chosen:
             check_weight_shape(circuit, weights.values.shape)
             check_order(weights.names, roles.weight_names if roles else (), f"{_WEIGHTS}columns")
         options["weights"] = weights.values
-        about = [f"{source.name}: {weights.values.size} weights", weights.about]
+        about = [f"{source.name}: {counted(weights.values.size, 'weights')}", weights.about]
     about.append(f"{Source(path).name}: {roles}" if roles else "")
     text = "".join(f"; {each}" for each in about if each)
     return Chosen(circuit, options, text, roles.row_names if roles else ())
