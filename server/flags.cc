@@ -38,9 +38,9 @@ KETSTREAM_OPTION(std::string, metrics_listen, metrics_listen,
                  "Address to serve /metrics on, or empty for none.");
 ABSL_FLAG(std::string, socket_mode, "",
           "The Unix sockets' permissions, such as 660. By default the umask decides.");
-KETSTREAM_OPTION(
-    std::string, health_listen, health_listen,
-    "An address that serves only health, in plain text, for probes that can't speak TLS.");
+KETSTREAM_OPTION(std::string, health_listen, health_listen,
+                 "An address that serves health and reflection, in plain text, for probes that "
+                 "can't speak TLS.");
 KETSTREAM_OPTION(std::string, tls_cert, access.tls_cert,
                  "A PEM certificate chain, which turns on TLS for TCP.");
 KETSTREAM_OPTION(std::string, tls_key, access.tls_key, "Its PEM key.");
@@ -178,7 +178,8 @@ absl::Status Check(const ServerOptions& options) {
 
 absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   absl::SetProgramUsageMessage(
-      "encodes rows of data into quantum state vectors.\nEach flag can also be set from the "
+      "computes quantum states, measurements, gradients and kernel matrices for rows of "
+      "data.\nEach flag can also be set from the "
       "environment: --max_rows is KETSTREAM_MAX_ROWS.");
   absl::SetFlagsUsageConfig({.contains_help_flags = IsOurs, .version_string = [] {
                                return "ketstream-server " KETSTREAM_VERSION "\n";

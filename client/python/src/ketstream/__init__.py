@@ -1,4 +1,4 @@
-"""Client for Ketstream, which encodes rows of data into quantum state vectors."""
+"""Client for Ketstream, which runs quantum machine learning models on the CPU or on GPUs."""
 
 from ketstream._circuits.circuit import Circuit
 from ketstream._client import Client

@@ -49,7 +49,10 @@ _FILES = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("ketstream", description="Encodes data into quantum states.")
+    parser = argparse.ArgumentParser(
+        "ketstream",
+        description="Computes quantum states, measurements, gradients and kernel matrices of files.",
+    )
     parser.add_argument("--version", action="store_true", help="print the package's version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     commands.add_parser("serve", help=serve.__doc__)
