@@ -2,6 +2,7 @@
 
 import platform
 import runpy
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -28,4 +29,7 @@ class BuildBoth(BuildHookInterface):
         client, server = root / "client/python", root / "server/python"
         runpy.run_path(str(client / "hatch_build.py"))["generate"](client)
         if HAS_SERVER:
-            runpy.run_path(str(server / "hatch_build.py"))["add_server"](root, build_data)
+            # This wheel is installed where it is built, so it needs only this machine's GPU.
+            has_gpu = subprocess.getstatusoutput("nvidia-smi --list-gpus")[0] == 0
+            add_server = runpy.run_path(str(server / "hatch_build.py"))["add_server"]
+            add_server(root, build_data, "native" if has_gpu else "none")

@@ -1,6 +1,7 @@
 """Copies programs into a folder that runs from anywhere.
 
-`python -m scripts.stage FOLDER image|wheel` stages the release build.
+`python -m scripts.stage FOLDER image|wheel ARCHITECTURES` builds the programs, and stages them. The
+architectures are CMake's, such as `90` or `native`; `all` or nothing; or `none`, for no CUDA.
 """
 
 import os
@@ -50,17 +51,29 @@ def stage(
     return libraries
 
 
-def main(folder: Path, purpose: str) -> None:
-    server, health = (ROOT / f"build-release/bin/ketstream-{name}" for name in ("server", "health"))
+def built(architectures: str, targets: Sequence[str]) -> Path:
+    """Returns the build's folder."""
+    preset = "cpu" if architectures == "none" else "release"
+    options = ["--log-level=WARNING", "-DKETSTREAM_TESTS=OFF"]
+    if architectures not in ("", "all", "none"):
+        options.append(f"-DCMAKE_CUDA_ARCHITECTURES={architectures}")
+    subprocess.check_call(["cmake", "--preset", preset, *options], cwd=ROOT)
+    subprocess.check_call(["cmake", "--build", "--preset", preset, "--target", *targets], cwd=ROOT)
+    return ROOT / f"build-{preset}"
+
+
+def main(folder: Path, purpose: str, architectures: str) -> None:
     if purpose == "wheel":
+        build = built(architectures, ["ketstream-server", "ketstream_library"])
         # Where NVIDIA's wheel puts cuBLAS.
-        libraries = stage(
-            [server], folder, ROOT / "build-release" / EMBEDDED, ":$ORIGIN/../../nvidia/cu13/lib"
-        )
+        beside = ":$ORIGIN/../../nvidia/cu13/lib"
+        libraries = stage([build / "bin/ketstream-server"], folder, build / EMBEDDED, beside)
     else:
-        libraries = stage([server, health], folder)
+        programs = ["ketstream-server", "ketstream-health"]
+        build = built(architectures, programs)
+        libraries = stage([build / "bin" / each for each in programs], folder)
         # The server loads these by name. NVIDIA's licence lets them be passed on only unchanged.
-        for name in ["libcublas.so.13", "libcublasLt.so.13"]:
+        for name in ["libcublas.so.13", "libcublasLt.so.13"] * (architectures != "none"):
             libraries.append(Path(sysconfig.get_path("purelib"), "nvidia/cu13/lib", name))
             shutil.copy(libraries[-1], folder / "lib")
     licences.collect(libraries, folder / "licenses")
@@ -68,4 +81,4 @@ def main(folder: Path, purpose: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -10,11 +10,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
-def add_server(repository: Path, build_data: dict[str, Any]) -> None:
+def add_server(repository: Path, build_data: dict[str, Any], architectures: str = "all") -> None:
+    """$KETSTREAM_CUDA_ARCHITECTURES overrides `architectures`, which scripts/stage.py lists."""
     folder = repository / "build-release/ketstream_server"
     shutil.rmtree(folder, ignore_errors=True)
-    architectures = os.environ.get("KETSTREAM_CUDA_ARCHITECTURES", "")
-    command = ["bash", "dev", "--environment=default", "stage", str(folder), architectures, "wheel"]
+    architectures = os.environ.get("KETSTREAM_CUDA_ARCHITECTURES") or architectures
+    environment = "--environment=cpu" if architectures == "none" else "--environment=default"
+    command = ["bash", "dev", environment, "stage", str(folder), architectures, "wheel"]
     subprocess.run(command, check=True, cwd=repository)
     (folder / "__init__.py").write_text(
         '"""Holds the server for `ketstream serve`, and its engines as a library."""\n'
