@@ -34,3 +34,15 @@ def background(*command, **options):
             yield process
         finally:
             process.kill()
+
+
+def copy_as_repository(folder):
+    """The URL of a copy of the checkout. It has no symbolic link, which Windows would make text."""
+    for name in run("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
+        assert not (ROOT / name).is_symlink()
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in [["init", "--quiet"], ["add", "."], ["commit", "--quiet", "-m", "Copy"]]:
+        run(*git, *words)
+    return f"git+{folder.as_uri()}"

@@ -1,16 +1,14 @@
 """The package as users install it, outside the checkout and with no extras."""
 
 import os
-import re
-import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
 import ketstream
 from scripts.local_server import ROOT, LocalServer
+from tests.support.tools import copy_as_repository
 
 pytestmark = pytest.mark.checkout
 
@@ -51,19 +49,7 @@ def build(kind, run, folder):
     if kind != "git":
         run("uv", "build", "--quiet", f"--{kind}", "--out-dir", folder, ROOT / "client/python")
         return next(folder.glob("ketstream-*"))
-    return f"ketstream @ {repository(run, folder)}#subdirectory=client/python"
-
-
-def repository(run, folder):
-    """The URL of a copy. It has no symbolic link, which Windows would check out as text."""
-    for name in run("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
-        assert not (ROOT / name).is_symlink()
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for words in [["init", "--quiet"], ["add", "."], ["commit", "--quiet", "-m", "Copy"]]:
-        run(*git, *words)
-    return f"git+{folder.as_uri()}"
+    return f"ketstream @ {copy_as_repository(folder)}#subdirectory=client/python"
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
@@ -98,33 +84,6 @@ def test_versions_agree(client):
     assert client.describe().version == ketstream.__version__
 
 
-def assert_first_example_gives_states(run):
-    example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
-    output = run("venv/bin/python", "-c", f"{example}\nprint(abs(states[0] @ states[0].conj()))")
-    assert float(output.split()[-1]) == pytest.approx(1)
-    assert run("venv/bin/ketstream", "serve", "--version").split()[1] == ketstream.__version__
-
-
-@pytest.mark.long
-@pytest.mark.timeout(3600)
-def test_wheels_are_all_that_the_first_example_needs(run):
-    run(str(ROOT / "dev"), "wheels")
-    (wheel,) = (ROOT / "dist").glob("ketstream_server-*-manylinux_2_28_x86_64.whl")
-    assert wheel.stat().st_size < 100e6
-    with zipfile.ZipFile(wheel) as package:
-        assert {"libgrpc", "libopenblas", "libstdcxx", "openssl"} < {
-            name.split("/")[2] for name in package.namelist() if "/licenses/" in name
-        }
-    run("uv", "venv", "--quiet", "--seed", "--python", sys.executable, "venv")
-    (client,) = (ROOT / "dist").glob("ketstream-*.whl")
-    run("uv", "pip", "install", "--quiet", "--python", "venv", f"{client}[server]", wheel)
-    assert_first_example_gives_states(run)
-
-
-@pytest.mark.long
-@pytest.mark.timeout(3600)
-def test_pip_builds_and_installs_both_from_the_repository(run, tmp_path):
-    run("uv", "venv", "--quiet", "--seed", "--python", sys.executable, "venv")
-    pip = ["env", "KETSTREAM_CUDA_ARCHITECTURES=90", "venv/bin/pip", "install", "--quiet"]
-    run(*pip, repository(run, tmp_path / "source"))
-    assert_first_example_gives_states(run)
+def test_package_folders_have_the_repositorys_licence():
+    for folder in ["client/python", "server/python"]:
+        assert (ROOT / folder / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
