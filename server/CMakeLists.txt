@@ -1,6 +1,7 @@
 # Each folder is a target, and links only those above it in this file. The runtime links no gRPC.
 ketstream_folder(runtime LINKS ketstream_cpu ketstream_operations
-  absl::any_invocable absl::check absl::flat_hash_map absl::node_hash_map OpenSSL::Crypto spdlog::spdlog)
+  absl::any_invocable absl::check absl::flat_hash_map absl::node_hash_map OpenSSL::Crypto spdlog::spdlog
+  ${CMAKE_DL_LIBS})
 if(KETSTREAM_CUDA)
   set_source_files_properties(runtime/no_cuda.cc PROPERTIES HEADER_FILE_ONLY ON)
   target_link_libraries(ketstream_runtime PRIVATE CUDA::nvtx3)
