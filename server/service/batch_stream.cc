@@ -249,7 +249,7 @@ absl::StatusOr<Route> BatchStream::RouteOf(const v1::Route& route) const {
   if (!route.device().empty()) {
     return Error(Cause::kBadFraming, "a route names a device or a workspace, not both");
   }
-  ABSL_ASSIGN_OR_RETURN(auto workspace, context_.workspaces.Find(route.workspace_id()));
+  ABSL_ASSIGN_OR_RETURN(auto workspace, context_.workspaces.Use(route.workspace_id(), caller_));
   return Route{workspace->engine(), workspace};
 }
 

@@ -307,7 +307,7 @@ class EncoderService : public Service {
                                            v1::AllocateRegionResponse* response) override {
     const Call call = CallOf(context, "AllocateRegion");
     if (!call.access().ok()) return call.Reply(call.access());
-    const auto workspace = workspaces_.Find(request->workspace_id());
+    const auto workspace = workspaces_.Use(request->workspace_id(), call.caller(Method::kEncode));
     if (!workspace.ok()) return call.Reply(workspace.status());
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     (*workspace)
@@ -321,8 +321,10 @@ class EncoderService : public Service {
 
   grpc::ServerUnaryReactor* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                                           v1::ReleaseRegionResponse* /*response*/) override {
-    return CallOf(context, "ReleaseRegion").Answer([&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(request->workspace_id()));
+    const Call call = CallOf(context, "ReleaseRegion");
+    return call.Answer([&]() -> absl::Status {
+      ABSL_ASSIGN_OR_RETURN(auto workspace,
+                            workspaces_.Use(request->workspace_id(), call.caller(Method::kEncode)));
       return workspace->ReleaseRegion(request->region_id());
     });
   }
@@ -332,7 +334,7 @@ class EncoderService : public Service {
     const Call call = CallOf(context, "OpenDoorbell");
     return call.Answer([&]() -> absl::Status {
       const std::string& id = request->workspace_id();
-      ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Find(id));
+      ABSL_ASSIGN_OR_RETURN(auto workspace, workspaces_.Use(id, call.caller(Method::kEncode)));
       ABSL_ASSIGN_OR_RETURN(auto socket, doorbells_.Open(id, call.caller(Method::kEncode)));
       ABSL_ASSIGN_OR_RETURN(auto token, workspace->Offer(std::move(socket)));
       response->set_descriptor_token(token);

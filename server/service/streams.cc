@@ -75,12 +75,13 @@ void Streams::Watch() {
       const absl::MutexLock lock(mutex_);
       if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), period)) return;
     }
+    // First, so that a removed token's streams end a whole period before its workspaces do.
+    context_.workspaces.CloseRefused();
     for (const auto& stream : Snapshot()) {
       stream->EndIfStalled();
       stream->EndIfRefused();
       stream->BeatIfSilent();
     }
-    context_.workspaces.CloseRefused();
   }
 }
 

@@ -61,10 +61,13 @@ absl::StatusOr<v1::OpenWorkspaceResponse> Workspaces::Open(Caller caller, std::s
   return response;
 }
 
-absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Find(std::string_view id) const {
+absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Use(std::string_view id,
+                                                           const Caller& caller) {
   const absl::MutexLock lock(mutex_);
   const auto found = open_.find(id);
   if (found == open_.end()) return Unknown();
+  found->second.check_access = caller.check_access;
+  found->second.was_refused = false;
   return found->second.workspace;
 }
 
@@ -82,7 +85,8 @@ void Workspaces::CloseRefused() {
   absl::ReleasableMutexLock lock(mutex_);
   for (auto each = open_.begin(); each != open_.end();) {
     const auto own = each++;
-    if (absl::Status access = own->second.check_access(); !access.ok())
+    absl::Status access = own->second.check_access();
+    if (std::exchange(own->second.was_refused, !access.ok()) && !access.ok())
       refused.emplace_back(std::move(open_.extract(own).mapped()), std::move(access));
   }
   lock.Release();

@@ -22,11 +22,13 @@ class Workspaces {
   absl::StatusOr<v1::OpenWorkspaceResponse> Open(Caller caller, std::string_view device,
                                                  OnClose on_close);
 
-  absl::StatusOr<std::shared_ptr<Workspace>> Find(std::string_view id) const;
+  // From now on the workspace depends on this caller's token, so a client can switch tokens.
+  absl::StatusOr<std::shared_ptr<Workspace>> Use(std::string_view id, const Caller& caller);
 
   absl::Status Close(std::string_view id);
 
-  // Closes those whose token has been removed.
+  // Closes those whose token had already been removed when this was last called. The pause lets a
+  // client that has a new token see its idle calls end, and use the workspace before it goes.
   void CloseRefused();
 
   // Closes all, and opens no more.
@@ -37,6 +39,7 @@ class Workspaces {
     std::shared_ptr<Workspace> workspace;
     OnClose on_close;
     std::function<absl::Status()> check_access;
+    bool was_refused = false;
   };
 
   void End(Entry entry, absl::Status reason);

@@ -152,6 +152,22 @@ def test_removing_a_token_frees_its_workspaces(tokens):
         arrays[1][:] = 1  # Its owner can still use the mapping.
 
 
+def test_workspace_outlasts_its_first_token_once_it_is_used_with_another(tokens, tmp_path):
+    own = tmp_path / "own"
+    own.write_text("two\n")
+    with server_for(tokens) as server:
+        clients = [ketstream.Client(server.unix, token="two")]
+        clients.append(ketstream.Client(server.unix, token_file=own))
+        arrays = [client.empty((1 << 20, 1)) for client in clients]
+        own.write_text("one\n")
+        arrays.append(clients[1].empty((1 << 20, 1)))
+        tokens.write_text("one\n")
+        assert eventually(lambda: server.metric("workspaces") < 2)
+        calls = server.metric("calls_total", kind="workspace")
+        assert clients[1].encode([[0]], "basis", 1).tolist() == [[1, 0]]
+        assert server.metric("calls_total", kind="workspace") == calls
+
+
 def use(server, token):
     with Call(server.tcp, token=token) as call:
         assert answers(call)

@@ -135,7 +135,7 @@ class Harness {
     request.set_kind(v1::REGION_KIND_HOST_DESCRIPTOR);
     request.set_bytes(1);
     std::promise<uint64_t> region;
-    (*workspaces_.Find(id))->AllocateRegion(request, [&](const auto& made) {
+    (*workspaces_.Use(id, {}))->AllocateRegion(request, [&](const auto& made) {
       region.set_value(made->region_id());
     });
     return {id, region.get_future().get()};
