@@ -51,7 +51,7 @@ _FILES = {
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ketstream",
-        description="Computes quantum states, measurements, gradients and kernel matrices of files.",
+        description="Computes quantum states, measurements, gradients and kernels from files.",
     )
     parser.add_argument("--version", action="store_true", help="print the package's version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
