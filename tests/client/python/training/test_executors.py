@@ -63,7 +63,7 @@ def test_choice_goes_by_the_gates_and_not_by_the_qubits_alone(client, device):
 
     def diagonals(x):
         for _ in range(3):
-            qml.IQPEmbedding(x, range(12))
+            qml.IQPEmbedding(x, range(10))
 
-    assert "Small: no" in client.explain(ketstream.Circuit.from_pennylane(diagonals, 12, 12))
-    assert device != "cpu" or SMALL in client.explain(layers(12))
+    assert "Small: no" in client.explain(ketstream.Circuit.from_pennylane(diagonals, 10, 10))
+    assert device != "cpu" or SMALL in client.explain(layers(10))
