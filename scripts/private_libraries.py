@@ -5,6 +5,7 @@ Buffers or OpenSSL, of any version. The loader takes whichever copy of a name it
 each side would otherwise run parts of the other's.
 """
 
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -18,6 +19,16 @@ def _run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def _lower_version_names(versions: set[str], users: Sequence[Path]) -> None:
+    """Or auditwheel takes a need for our own GLIBCXX_3.4.31 for one that the system must meet.
+
+    patchelf can't rename versions. A name of the same length moves nothing in the file.
+    """
+    names = re.compile(b"|".join(re.escape(f"{each}\0".encode()) for each in versions))
+    for user in users:
+        user.write_bytes(names.sub(lambda name: name[0].lower(), user.read_bytes()))
+
+
 def rename(libraries: Sequence[Path], users: Sequence[Path], nm: str) -> None:
     """`users` are all the files that may refer to the libraries, those included."""
     names = {
@@ -27,6 +38,7 @@ def rename(libraries: Sequence[Path], users: Sequence[Path], nm: str) -> None:
     # The kind A is that of a version's name.
     entries = [words for words in map(str.split, listing.splitlines()) if len(words) > 2]
     symbols = {name for name, kind, *_ in entries if kind != "A"} - _SHARED
+    _lower_version_names({name for name, kind, *_ in entries if kind == "A"}, users)
     needs = [word for old, new in names.items() for word in ("--replace-needed", old.name, new)]
     with tempfile.NamedTemporaryFile("w") as table:
         table.writelines(f"{name} ketstream.{name}\n" for name in symbols)
