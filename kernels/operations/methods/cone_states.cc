@@ -3,77 +3,15 @@
 #include <cmath>
 #include <format>
 #include <map>
-#include <numeric>
 
 #include "absl/status/status_macros.h"
 #include "common/error.h"
 #include "kernels/operations/gradient/jobs.h"
-#include "kernels/operations/methods/jobs.h"
-#include "kernels/operations/methods/keys.h"
+#include "kernels/operations/methods/subcircuit.h"
 #include "kernels/operations/registry.h"
-#include "kernels/operations/shared/procedure.h"
 
 namespace ketstream::kernels {
 namespace {
-
-// One cone as a circuit.
-struct ConeCircuit {
-  circuit::Circuit circuit;
-  // Each is one of the circuit's inputs.
-  std::vector<NodeAngle> angles;
-  // The cone's terms, summed for each of the client's observables in `numbers`.
-  std::vector<Observable> observables;
-  std::vector<uint32_t> numbers;
-  // Equal for cones that differ only in `angles` and `numbers`.
-  std::string key;
-};
-
-ConeCircuit CircuitOf(const Cone& cone, const circuit::Circuit& whole,
-                      const circuit::Expressions& expressions) {
-  ConeCircuit out = {{.qubits = std::max<int64_t>(std::ssize(cone.qubits), 1)}};
-  for (const uint32_t number : cone.gates) {
-    circuit::Gate gate = whole.gates[number];
-    // A qubit on which a rotation has I need not be in the cone.
-    for (size_t i = gate.paulis.size(); i-- > 0;) {
-      if (gate.paulis[i] != 'I') continue;
-      gate.paulis.erase(i, 1);
-      gate.qubits.erase(gate.qubits.begin() + i);
-    }
-    for (circuit::Gate::Qubits* list : {&gate.qubits, &gate.controls, &gate.open_controls}) {
-      for (uint32_t& qubit : *list) qubit = cone.WireOf(qubit);
-    }
-    std::array<double, 3> kind_and_angle = {static_cast<double>(gate.kind)};
-    if (gate.angle) {
-      const circuit::Source source = expressions.sources[*gate.angle];
-      circuit::Node node = {.function = circuit::Function::kInput,
-                            .index = static_cast<uint32_t>(out.angles.size())};
-      if (source.table() == circuit::Source::Table::kConstants) {
-        node = {.value = expressions.constants[source.index()]};
-      } else {
-        out.angles.push_back({*gate.angle, 1});
-      }
-      kind_and_angle = {kind_and_angle[0], static_cast<double>(node.function), node.value};
-      gate.angle = out.circuit.nodes.size();
-      out.circuit.nodes.push_back(node);
-    }
-    AddToKey(out.key, kind_and_angle, gate.qubits, gate.paulis, gate.matrix, gate.controls,
-             gate.open_controls);
-    out.circuit.gates.push_back(std::move(gate));
-  }
-  out.circuit.inputs = std::max<size_t>(out.angles.size(), 1);
-  for (const ConeTerm& term : cone.terms) {
-    if (out.numbers.empty() || out.numbers.back() != term.observable) {
-      out.numbers.push_back(term.observable);
-      out.observables.emplace_back();
-    }
-    PauliString& own = out.observables.back().emplace_back(*term.string);
-    for (uint32_t& qubit : own.qubits) qubit = cone.WireOf(qubit);
-    AddToKey(out.key, std::array{own.coefficient, static_cast<double>(out.numbers.size())},
-             own.paulis, own.qubits);
-  }
-  AddToKey(out.key, std::array{out.circuit.qubits});
-  return out;
-}
 
 // The cones that share one circuit.
 struct Copies {
@@ -94,16 +32,6 @@ const Operation& OperationFor(bool is_gradient) {
   return is_gradient ? operations::kGradient : operations::kExpectations;
 }
 
-absl::StatusOr<Task> TaskFor(ConeCircuit cone, bool is_gradient) {
-  const Operation& operation = OperationFor(is_gradient);
-  Request request = {.rows = 1, .columns = cone.circuit.inputs, .use = operation.use};
-  request.circuit = std::make_shared<const circuit::Circuit>(std::move(cone.circuit));
-  ABSL_ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
-  return operation.check(std::move(plan), {.observables = std::move(cone.observables),
-                                           .row_gradient = true,
-                                           .method = MethodChoice::kStates});
-}
-
 class ConeStatesRun : public MethodRun {
  public:
   ConeStatesRun(std::span<const Copies> all, const Backend& backend, int64_t rows,
@@ -113,12 +41,9 @@ class ConeStatesRun : public MethodRun {
     uint64_t outputs = 0;
     uint64_t own_scratch = 0;
     for (const Copies& each : all) {
-      Task task = each.task;
-      const int64_t own_rows = task.plan.shape.rows = each.count * rows;
-      for (NamedArray& array : task.inputs.arrays) array.rows = own_rows;
-      task.outputs.arrays.back().rows = own_rows;
-      procedures_.push_back(std::get<Operation::PlanGroups>(OperationFor(is_gradient).plan)(
-          backend, task, spare_bytes));
+      const int64_t own_rows = each.count * rows;
+      procedures_.push_back(
+          ProcedureFor(each.task, OperationFor(is_gradient), backend, own_rows, spare_bytes));
       angles = std::max<uint64_t>(angles, own_rows * each.columns());
       outputs = std::max<uint64_t>(outputs, own_rows * each.outputs);
       own_scratch = std::max(own_scratch, procedures_.back()->scratch_bytes());
@@ -176,28 +101,22 @@ class ConeStates : public Method {
  public:
   explicit ConeStates(bool is_gradient) : is_gradient_(is_gradient) {}
 
-  absl::Status Add(std::vector<ConeCircuit> alike) {
+  absl::Status Add(std::vector<Subcircuit> alike) {
     Copies copies = {.count = std::ssize(alike),
                      .angles = std::ssize(alike[0].angles),
                      .outputs = std::ssize(alike[0].numbers),
                      .first_angle = static_cast<uint32_t>(angles.size()),
                      .first_output = static_cast<uint32_t>(outputs_.size())};
-    for (const ConeCircuit& each : alike) {
+    for (const Subcircuit& each : alike) {
       std::ranges::copy(each.angles, std::back_inserter(angles));
       for (const uint32_t number : each.numbers) outputs_.push_back({number});
     }
-    ABSL_ASSIGN_OR_RETURN(copies.task, TaskFor(std::move(alike[0]), is_gradient_));
+    ABSL_ASSIGN_OR_RETURN(copies.task, TaskFor(std::move(alike[0]), OperationFor(is_gradient_)));
     all_.push_back(std::move(copies));
     return absl::OkStatus();
   }
 
-  void NumberPieces(size_t observables) {
-    first_pieces.assign(observables + 1, 0);
-    for (const ConeOutput& each : outputs_) ++first_pieces[each.observable + 1];
-    std::partial_sum(first_pieces.begin(), first_pieces.end(), first_pieces.begin());
-    std::vector<uint32_t> next = first_pieces;
-    for (ConeOutput& each : outputs_) each.piece = next[each.observable]++;
-  }
+  void Finish(size_t observables) { first_pieces = NumberPieces(outputs_, observables); }
 
   // The cones take turns in one scratch, but their states together are a measure of a group's time.
   uint64_t RowBytes(const Backend& /*backend*/) const override {
@@ -265,16 +184,17 @@ absl::StatusOr<std::unique_ptr<Method>> ConeStatesOf(std::span<const Cone> cones
     return Error(Cause::kTooLarge, std::format("they have {} gates together, and the limit is {}",
                                                gates, circuit::kMaxGates));
   }
-  std::map<std::string, std::vector<ConeCircuit>> by_key;
+  std::map<std::string, std::vector<Subcircuit>> by_key;
   for (const Cone& each : cones) {
-    ConeCircuit own = CircuitOf(each, circuit, expressions);
-    std::vector<ConeCircuit>& alike = by_key[std::move(own.key)];
+    Subcircuit own = SubcircuitOf(
+        each, [&](uint32_t qubit) { return each.WireOf(qubit); }, circuit, expressions);
+    std::vector<Subcircuit>& alike = by_key[std::move(own.key)];
     if (!alike.empty()) own.circuit = {};
     alike.push_back(std::move(own));
   }
   auto method = std::make_unique<ConeStates>(is_gradient);
   for (auto& [key, alike] : by_key) ABSL_RETURN_IF_ERROR(method->Add(std::move(alike)));
-  method->NumberPieces(observables);
+  method->Finish(observables);
   method->cost = ConeStatesCost(cones, is_gradient);
   method->description = cones.size() == 1
                             ? std::format("a light cone, with a state vector of {} qubits", widest)
