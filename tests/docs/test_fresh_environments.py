@@ -66,7 +66,9 @@ def test_wheels_on_the_oldest_python_which_has_no_pennylane(wheels, venv):
 def test_wheels_with_the_oldest_frameworks(wheels, venv):
     from ketstream._versions import SUPPORTED
 
-    oldest = [f"{each.distribution}=={each.lowest}" for each in SUPPORTED.values()]
+    # The oldest h5py works only with NumPy 1, and PennyLane needs NumPy 2.
+    lowest = {each.distribution: each.lowest for each in SUPPORTED.values()} | {"h5py": "3.11"}
+    oldest = [f"{name}=={version}" for name, version in lowest.items()]
     install(venv, "3.11", f"{wheels[0]}[all,server]", wheels[1], *oldest)
     follow(venv, [*FIRST_PAGES, *TUTORIALS, ROOT / "docs/training.md"])
 
