@@ -166,8 +166,10 @@ void* Handle(const xla::CallFrame& frame, bool is_on_gpu) {
   if (xla::Extension* extension = frame.base.extensions;
       extension != nullptr && extension->type == xla::Extension::kMetadata) {
     xla::Metadata& metadata = *reinterpret_cast<xla::MetadataExtension*>(extension)->metadata;
-    // Every minor version has these structs. With no traits, XLA keeps the call out of CUDA graphs.
-    metadata.version = {{sizeof(xla::Version)}, 0, frame.api->version.minor};
+    // Every minor version has these structs. The XLA of JAX 0.6 gives no `api` here, and has 1.
+    const int minor = frame.api != nullptr ? frame.api->version.minor : 1;
+    metadata.version = {{sizeof(xla::Version)}, 0, minor};
+    // With no traits, XLA keeps the call out of CUDA graphs.
     metadata.traits = 0;
     return nullptr;
   }
