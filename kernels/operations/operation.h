@@ -52,7 +52,14 @@ using Observable = std::vector<PauliString>;
 
 // How expectations and their gradients are computed. methods/method.h has the ways. A client always
 // gets the cheapest, and tests force each.
-enum class MethodChoice : uint8_t { kCheapest, kStates, kChain, kConeChains, kConeStates };
+enum class MethodChoice : uint8_t {
+  kCheapest,
+  kStates,
+  kChain,
+  kConeChains,
+  kConeStates,
+  kGrowingState
+};
 struct ChosenMethod;
 
 // What a client gives beside the rows, the encoding and the weights, not yet checked. Each

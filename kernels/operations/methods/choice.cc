@@ -9,6 +9,7 @@
 #include "kernels/circuit/check.h"
 #include "kernels/compiler/adjoint.h"
 #include "kernels/operations/methods/cone_states.h"
+#include "kernels/operations/methods/growing_state.h"
 #include "kernels/operations/methods/keys.h"
 #include "kernels/operations/methods/pauli_chain.h"
 #include "kernels/operations/methods/recent_choices.h"
@@ -48,6 +49,7 @@ class Search {
       if (!apart.empty() && choice_ == MethodChoice::kCheapest) TryStates({&whole, 1});
       TryStates(narrowest);
     }
+    if (Allows(MethodChoice::kGrowingState)) TryGrowing(whole);
     return std::move(best_);
   }
 
@@ -88,6 +90,17 @@ class Search {
     if (std::cmp_equal(widest, circuit_.qubits) && choice_ == MethodChoice::kCheapest) return;
     if (ConeStatesCost(cones, is_gradient_).nanoseconds >= least_) return;
     Keep(ConeStatesOf(cones, circuit_, expressions_, observables_.size(), is_gradient_),
+         why_no_cones_);
+  }
+
+  void TryGrowing(const Cone& cone) {
+    if (cone.qubits.size() < kFewestSegmentedQubits || cone.qubits.size() > kMaxQubits) return;
+    const Segmentation segmentation = SegmentsOf(cone, circuit_, is_gradient_);
+    // The estimate is too rough to be trusted with a smaller gain.
+    if (segmentation.relative_cost > 0.95 && choice_ == MethodChoice::kCheapest) return;
+    if (GrowingStateCost(cone, segmentation, is_gradient_).nanoseconds >= least_) return;
+    Keep(GrowingStateOf(cone, segmentation, circuit_, expressions_, observables_.size(),
+                        is_gradient_),
          why_no_cones_);
   }
 

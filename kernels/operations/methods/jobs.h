@@ -60,4 +60,55 @@ struct CopyConeTable {
   }
 };
 
+// Writes a segment's angles at the start of its rows. Those beyond the group's last row repeat it.
+// An index is a row and an angle.
+struct WriteSegmentAngles {
+  MethodArrays arrays;
+  uint32_t first_angle;
+  int64_t angles;
+  double* rows;
+  int64_t columns;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i / angles;
+    const int64_t angle = i - row * angles;
+    const int64_t from = row < arrays.rows ? row : arrays.rows - 1;
+    rows[row * columns + angle] = arrays.angles[(first_angle + angle) * arrays.rows + from];
+  }
+};
+
+// Takes the gradients of a segment's angles out of those of its rows. An index is an angle and a
+// row.
+struct ReadSegmentGradients {
+  MethodArrays arrays;
+  uint32_t first_angle;
+  const double* gradients;
+  int64_t columns;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t angle = i / arrays.rows;
+    const int64_t row = i - angle * arrays.rows;
+    arrays.out[first_angle * arrays.rows + i] = gradients[row * columns + angle];
+  }
+};
+
+// Copies states or their cotangents between two tables, whose rows are so many real numbers apart.
+// Those beyond the first `rows` repeat the last of them. An index is a row and an amplitude.
+struct CopyAmplitudes {
+  const double* from;
+  int64_t from_stride;
+  double* to;
+  int64_t to_stride;
+  int qubits;
+  int64_t rows;
+
+  KETSTREAM_INLINE void operator()(int64_t i) const {
+    const int64_t row = i >> qubits;
+    const int64_t column = 2 * (i - (row << qubits));
+    const double* own = from + (row < rows ? row : rows - 1) * from_stride + column;
+    to[row * to_stride + column] = own[0];
+    to[row * to_stride + column + 1] = own[1];
+  }
+};
+
 }  // namespace ketstream::kernels

@@ -1,8 +1,9 @@
 // A Method gives a circuit's expectations of Pauli strings and projectors, or their gradients,
-// without the whole state vector. There are two, and both are exact:
+// without taking the whole state vector through every gate. There are three, and all are exact:
 //
-//   a chain       pauli_chain.h, for circuits with few gates across each cut
-//   light cones   cone_states.h, with a small state vector for each term
+//   a chain           pauli_chain.h, for circuits with few gates across each cut
+//   light cones       cone_states.h, with a small state vector for each term
+//   a growing state   growing_state.h, which takes in each qubit only when the gates need it
 //
 // choice.h picks one by its cost, or else the state vector. A method sees only the values of its
 // angles, and procedures.cc does all that comes before and after:

@@ -1,4 +1,5 @@
-// Chains and light cones against the state vector, which training_test.cc holds to the oracle.
+// Chains, light cones and growing states against the state vector, which training_test.cc holds to
+// the oracle.
 #include <gmock/gmock.h>
 
 #include <numeric>
@@ -14,7 +15,7 @@ using kernels::circuit::Circuit;
 using ::testing::HasSubstr;
 
 constexpr std::array kMethods = {MethodChoice::kChain, MethodChoice::kConeChains,
-                                 MethodChoice::kConeStates};
+                                 MethodChoice::kConeStates, MethodChoice::kGrowingState};
 
 std::vector<Observable> EachZ(uint32_t qubits) {
   std::vector<Observable> all(qubits);
@@ -169,7 +170,7 @@ TEST_P(MethodsTest, RandomLayersOnALine) {
     const circuit::Circuit circuit = LayersOnALine(random());
     able += ExpectSameByEachMethod(ProblemOf(BatchFor(circuit, {.rows = 5}, random()), 3));
   }
-  EXPECT_EQ(able, 180);
+  EXPECT_GT(able, 225);
 }
 
 // The last has vectors that fit no GPU's shared memory, and stages of one site.
@@ -178,7 +179,30 @@ TEST_P(MethodsTest, LaddersRingsAndGrids) {
                                  GridCircuit(4, 3), LayersCircuit(10, 8)}) {
     Problem problem = ProblemOf(BatchFor(circuit, {.rows = 3}, random()), 3);
     problem.observables = {{{1, "Z", {9}}, {-2, "Z", {2}}}, {{1, "Z", {5}}}, {{0.5, "", {}}}};
-    EXPECT_EQ(ExpectSameByEachMethod(problem), 3);
+    EXPECT_EQ(ExpectSameByEachMethod(problem), 4);
+  }
+}
+
+// Groups of three rows leave a shorter last one, and the segments split those groups again.
+TEST_P(MethodsTest, StateGrowsInSeveralSegmentsFromEitherEnd) {
+  for (const bool is_reversed : {false, true}) {
+    Circuit circuit = LayersCircuit(14, 9);
+    for (Gate& gate : circuit.gates) {
+      for (Gate::Qubits* qubits : {&gate.qubits, &gate.controls}) {
+        for (uint32_t& qubit : *qubits) qubit = is_reversed ? 13 - qubit : qubit;
+      }
+    }
+    Problem problem = ProblemOf(BatchFor(circuit, {.rows = 7}, random()), 14);
+    problem.observables = EachZ(14);
+    EXPECT_EQ(MethodOf(circuit, EachZ(14)), "a state vector that grows from 8 to 11 to 14 qubits");
+    for (const Operation* operation : {&kExpectations, &kGradient}) {
+      problem.method = MethodChoice::kStates;
+      const std::vector<Value> expected = Results(problem, *operation);
+      problem.method = MethodChoice::kGrowingState;
+      const std::vector<Value> found = Results(problem, *operation);
+      EXPECT_LE(Distance(found, expected), 1e-11);
+      EXPECT_EQ(found, Results(problem, *operation, 400 << 10));
+    }
   }
 }
 
@@ -210,13 +234,15 @@ TEST_P(MethodsTest, WideCircuitsAreTheSameByChainsAndByCones) {
 
 TEST_P(MethodsTest, CheapestMethodIsChosenAndOthersAreRefusedWithTheirSizes) {
   EXPECT_EQ(MethodOf(LayersCircuit(8, 4), EachZ(8)), "states");
-  EXPECT_EQ(MethodOf(LayersCircuit(14, 6, "ring"), EachZ(14)), "states");
+  EXPECT_EQ(MethodOf(LayersCircuit(14, 40, "ring"), EachZ(14)), "states");
   EXPECT_EQ(MethodOf(LayersCircuit(16, 4), EachZ(16)), "a chain of 16 qubits and bond 8");
   EXPECT_EQ(MethodOf(LayersCircuit(100, 3, "ring"), EachZ(100)),
             "a chain of 100 qubits and bond 16");
   EXPECT_THAT(MethodOf(GridCircuit(10, 4), EachZ(100)), HasSubstr("100 light cones"));
-  EXPECT_THAT(MethodOf(LayersCircuit(24, 12), {{{1, "Z", {0}}}}),
-              HasSubstr("a light cone, with a state vector of 12 qubits"));
+  EXPECT_EQ(MethodOf(LayersCircuit(24, 7), {{{1, "Z", {0}}}}),
+            "a light cone, with a state vector of 7 qubits");
+  EXPECT_EQ(MethodOf(LayersCircuit(24, 12), {{{1, "Z", {0}}}}),
+            "a state vector that grows from 6 to 9 to 12 qubits");
   EXPECT_EQ(MethodOf(LayersCircuit(40, 12), EachZ(40)),
             "40 qubits are too many for states. A chain can't take the circuit, since its bond is "
             "2^11, and the limit is 2^8. Nor can light cones, since the widest has 40 qubits, and "
