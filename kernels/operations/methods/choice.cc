@@ -9,6 +9,7 @@
 #include "kernels/circuit/check.h"
 #include "kernels/compiler/adjoint.h"
 #include "kernels/operations/methods/cone_states.h"
+#include "kernels/operations/methods/ending.h"
 #include "kernels/operations/methods/growing_state.h"
 #include "kernels/operations/methods/keys.h"
 #include "kernels/operations/methods/pauli_chain.h"
@@ -93,12 +94,15 @@ class Search {
          why_no_cones_);
   }
 
-  void TryGrowing(const Cone& cone) {
-    if (cone.qubits.size() < kFewestSegmentedQubits || cone.qubits.size() > kMaxQubits) return;
+  void TryGrowing(const Cone& whole) {
+    // With fewer qubits, handing the state on costs more than it saves.
+    const size_t fewest = choice_ == MethodChoice::kCheapest ? 11 : kFewestSegmentedQubits;
+    if (whole.qubits.size() < fewest || whole.qubits.size() > kMaxQubits) return;
+    std::vector<PauliString> strings;
+    const Cone cone = WithoutEnding(whole, circuit_, strings);
     const Segmentation segmentation = SegmentsOf(cone, circuit_, is_gradient_);
     // The estimate is too rough to be trusted with a smaller gain.
-    if (segmentation.relative_cost > 0.95 && choice_ == MethodChoice::kCheapest) return;
-    if (GrowingStateCost(cone, segmentation, is_gradient_).nanoseconds >= least_) return;
+    if (GrowingStateCost(cone, segmentation, is_gradient_).nanoseconds >= 0.95 * least_) return;
     Keep(GrowingStateOf(cone, segmentation, circuit_, expressions_, observables_.size(),
                         is_gradient_),
          why_no_cones_);

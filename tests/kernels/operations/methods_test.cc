@@ -206,6 +206,30 @@ TEST_P(MethodsTest, StateGrowsInSeveralSegmentsFromEitherEnd) {
   }
 }
 
+TEST_P(MethodsTest, RandomEndingsOfCxAndSwap) {
+  for (int i = 0; i < 40; ++i) {
+    SCOPED_TRACE(i);
+    Circuit circuit = LayersCircuit(9, 2);
+    for (int k = 0; k < 12; ++k) {
+      const auto a = static_cast<uint32_t>(Between(random(), 0, 8));
+      const auto b = static_cast<uint32_t>((a + Between(random(), 1, 8)) % 9);
+      const std::array<Gate, 4> forms = {
+          {{.kind = Gate::Kind::kX, .qubits = {a}, .controls = {b}},
+           {.kind = Gate::Kind::kX, .qubits = {b}, .controls = {a}},
+           {.kind = Gate::Kind::kSwap, .qubits = {a, b}},
+           {.kind = Gate::Kind::kX, .qubits = {a}, .open_controls = {b}}}};
+      circuit.gates.push_back(forms.at(Between(random(), 0, i % 4 == 0 ? 3 : 2)));
+    }
+    Problem problem = ProblemOf(BatchFor(circuit, {.rows = 2}, random()), 4);
+    problem.observables.push_back({{1, "XYZY", {1, 2, 5, 6}}});
+    if (i % 5 == 0) problem.observables.back().push_back({0.5, "1Y0", {0, 8, 3}});
+    problem.method = MethodChoice::kStates;
+    const std::vector<Value> expected = Results(problem, kExpectations);
+    problem.method = MethodChoice::kGrowingState;
+    EXPECT_LE(Distance(Results(problem, kExpectations), expected), 1e-11);
+  }
+}
+
 TEST_P(MethodsTest, BuiltInEncodingsAgreeWithTheOracle) {
   for (const char* name : {"angle", "qiskit-zz", "pennylane-iqp"}) {
     Request request = {.encoding = name, .qubits = 10, .rows = 3, .columns = 10};
