@@ -94,7 +94,8 @@ std::string SmallText(const Plan& plan, const Backend& backend) {
 }
 
 // The choice depends on the observables, and Z on each qubit is the commonest.
-std::string MethodText(const Program& program, const Backend& backend) {
+std::string MethodText(const Plan& plan, const Backend& backend) {
+  const Program& program = *plan.program;
   std::vector<Observable> each_z;
   for (uint32_t qubit = 0; std::cmp_less(qubit, program.qubits); ++qubit)
     each_z.push_back({{1, "Z", {qubit}}});
@@ -102,9 +103,8 @@ std::string MethodText(const Program& program, const Backend& backend) {
                                    MethodChoice::kCheapest);
   const std::string_view title = "Method for Z on each qubit, and its gradient";
   if (!chosen.ok()) return std::format("{}: none. {}\n", title, chosen.status().message());
-  if (*chosen == nullptr || !(*chosen)->Suits(backend))
-    return std::format(
-        "{}: the state vector, since neither a chain nor light cones would be quicker\n", title);
+  if (*chosen == nullptr || !(*chosen)->Suits(backend, plan.shape.output))
+    return std::format("{}: the state vector, since no other method would be quicker\n", title);
   const Method& method = *(*chosen)->method;
   const std::string beside =
       program.qubits <= kMaxQubits
@@ -136,7 +136,7 @@ std::string ExplanationOf(const Plan& plan, const Backend& backend) {
       program.qubits <= kMaxQubits
           ? StatesText(plan, compiled)
           : std::format("States: none, since they take up to {} qubits\n", kMaxQubits),
-      SmallText(plan, backend), MethodText(program, backend), ChainText(program));
+      SmallText(plan, backend), MethodText(plan, backend), ChainText(program));
 }
 
 }  // namespace ketstream::kernels

@@ -193,10 +193,12 @@ ChosenMethod::Tables ChosenMethod::At(const std::byte* address) const {
 
 // An H200 does a row's state vector about 550 times as fast as a core, and a method 60 times. The
 // choice is made for 64 rows, between a search for an energy and a large training step.
-bool ChosenMethod::Suits(const Backend& backend) const {
-  if (backend.traits().space == Space::kHost) return true;
-  constexpr double kRows = 64;
+bool ChosenMethod::Suits(const Backend& backend, ScalarType states) const {
   const MethodCost& own = method->cost;
+  // A method works in double precision. In single, a CPU's vectors hold twice as many amplitudes.
+  if (backend.traits().space == Space::kHost)
+    return states != ScalarType::kComplex64 || own.nanoseconds < 0.55 * state_nanoseconds;
+  constexpr double kRows = 64;
   return own.serial_microseconds + kRows * own.nanoseconds / 60e3 <
          30 + kRows * state_nanoseconds / 550e3;
 }

@@ -25,7 +25,7 @@ struct ChosenMethod {
   // `address` is that of `tables`, or of a copy.
   Tables At(const std::byte* address) const;
   // Whether this backend is quicker with the method than with the state vector.
-  bool Suits(const Backend& backend) const;
+  bool Suits(const Backend& backend, ScalarType states) const;
   // The memory that this holds.
   uint64_t bytes() const;
 
