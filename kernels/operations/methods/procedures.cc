@@ -125,7 +125,7 @@ class GradientByMethod : public WithMethod<Differentiating> {
         {.shape = shape, .code = tables.code, .adjoint = tables.adjoint, .values = ValuesOf(group)},
         {},
         {group[sizes_]},
-        nullptr,
+        group[gradients_],  // No matrix element is read, but each row takes the address of its own.
         group[gradients_]};
     // A method works in double precision, and needs no scales. The size 0 stands for that.
     if (group.first_row == 0 && group.part == 0)
