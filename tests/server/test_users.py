@@ -37,6 +37,7 @@ def answers(call):
     return not call.receive()[0].HasField("error")
 
 
+@pytest.mark.native
 def test_one_call_gets_as_much_as_another_users_twelve(tokens, device):
     users = "token-1", "token-2"
     with (

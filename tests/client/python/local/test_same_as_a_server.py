@@ -49,6 +49,7 @@ def calls_of(circuit):
     ]
 
 
+@pytest.mark.native
 @SIZES
 def test_results_have_the_same_bits(client, local, device, where, circuit):
     for place in ["cpu"] if device == "cpu" else ["cpu", "cuda"]:
