@@ -25,7 +25,9 @@ WEIGHTS = weights_for(CIRCUIT)
 # Every batch draws its rows from these, so that each result can be checked quickly.
 ROWS = np.random.default_rng(0).normal(size=(16, QUBITS))
 STATES = layers_states(ROWS, WEIGHTS)
-Z0 = (abs(STATES) ** 2).reshape(len(ROWS), 2, -1).sum(2) @ [1, -1]
+# Those of fewer qubits would need no state vector, and too little time to fill a user's share.
+MEASURED = range(8)
+PROBABILITIES = (abs(STATES) ** 2).reshape(len(ROWS), 2 ** len(MEASURED), -1).sum(2)
 MATRIX = abs(STATES @ STATES.conj().T) ** 2
 WINDOW = 20
 
@@ -41,8 +43,8 @@ def sweeps(client, stop):
 
     def repeat(_):
         for own in draws(64, stop):
-            found = client.expect(ROWS[own], CIRCUIT, observables="Z0", weights=WEIGHTS)
-            np.testing.assert_allclose(found[:, 0], Z0[own], atol=1e-12)
+            found = client.probabilities(ROWS[own], CIRCUIT, of=MEASURED, weights=WEIGHTS)
+            np.testing.assert_allclose(found, PROBABILITIES[own], atol=1e-12)
 
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(repeat, range(12)))
