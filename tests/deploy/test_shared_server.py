@@ -25,7 +25,7 @@ WEIGHTS = weights_for(CIRCUIT)
 # Every batch draws its rows from these, so that each result can be checked quickly.
 ROWS = np.random.default_rng(0).normal(size=(16, QUBITS))
 STATES = layers_states(ROWS, WEIGHTS)
-# Those of fewer qubits would need no state vector, and too little time to fill a user's share.
+# Fewer measured qubits would need no state vector, and too little time to fill a user's share.
 MEASURED = range(8)
 PROBABILITIES = (abs(STATES) ** 2).reshape(len(ROWS), 2 ** len(MEASURED), -1).sum(2)
 MATRIX = abs(STATES @ STATES.conj().T) ** 2

@@ -12,12 +12,13 @@ constexpr size_t kMostChanges = 1 << 22;
 struct PauliBits {
   uint32_t x = 0;
   uint32_t z = 0;
-  bool is_negated = false;
+  // 1 if the string is negated.
+  uint32_t sign = 0;
 
   void ConjugateByCx(uint32_t control, uint32_t target) {
     const uint32_t x_of_control = x >> control & 1U;
     const uint32_t z_of_target = z >> target & 1U;
-    is_negated ^= (x_of_control & z_of_target & ~(x >> target ^ z >> control)) != 0;
+    sign ^= x_of_control & z_of_target & ~(x >> target ^ z >> control);
     x ^= x_of_control << target;
     z ^= z_of_target << control;
   }
@@ -38,7 +39,7 @@ PauliBits BitsOf(const PauliString& string, const Cone& cone) {
 
 // The string with its projectors as they are, and `bits` for its Paulis.
 PauliString With(const PauliBits& bits, const PauliString& string, const Cone& cone) {
-  PauliString out = {bits.is_negated ? -string.coefficient : string.coefficient};
+  PauliString out = {bits.sign != 0 ? -string.coefficient : string.coefficient};
   const auto add = [&](char letter, uint32_t qubit) {
     out.paulis.push_back(letter);
     out.qubits.push_back(qubit);

@@ -20,8 +20,8 @@ struct SegmentTasks {
   std::optional<Task> backward;
   uint32_t first_angle = 0;
   int64_t angles = 0;
-
-  const Shape& shape() const { return (forward ? forward : backward)->plan.shape; }
+  // Only its qubits and columns are set.
+  Shape shape = {};
 };
 
 class GrowingStateRun : public MethodRun {
@@ -44,8 +44,8 @@ class GrowingStateRun : public MethodRun {
     offsets_.Add(own_scratch);
     int64_t most_columns = 0;
     for (Planned& each : segments_) {
-      each.rows = offsets_.Add(sizeof(double) * rows * each.tasks.shape().columns);
-      most_columns = std::max(most_columns, each.tasks.shape().columns);
+      each.rows = offsets_.Add(sizeof(double) * rows * each.tasks.shape.columns);
+      most_columns = std::max(most_columns, each.tasks.shape.columns);
     }
     results_ = offsets_.Add(sizeof(double) * rows * std::max(most_columns, outputs));
     if (segments.back().backward) gradients_ = offsets_.Add(sizeof(double) * rows * most_columns);
@@ -80,12 +80,12 @@ class GrowingStateRun : public MethodRun {
   // Leaves the segment's states or expectations in the results.
   void AddForward(size_t number, const MethodArrays& arrays, Sequence& sequence) const {
     const Planned& own = segments_[number];
-    const int64_t columns = own.tasks.shape().columns;
+    const int64_t columns = own.tasks.shape.columns;
     double* const rows = At(arrays, own.rows);
     sequence.Add(WriteSegmentAngles{arrays, own.tasks.first_angle, own.tasks.angles, rows, columns},
                  rows_ * own.tasks.angles, {24, 60});
     if (number > 0) {
-      const int qubits = segments_[number - 1].tasks.shape().qubits;
+      const int qubits = segments_[number - 1].tasks.shape.qubits;
       sequence.Add(CopyAmplitudes{At(arrays, results_), int64_t{2} << qubits,
                                   rows + own.tasks.angles, columns, qubits, arrays.rows},
                    rows_ << qubits, {32, 5});
@@ -98,14 +98,14 @@ class GrowingStateRun : public MethodRun {
   // Takes the segment's cotangents from the results, and leaves the earlier segment's there.
   void AddBackward(size_t number, const MethodArrays& arrays, Sequence& sequence) const {
     const Planned& own = segments_[number];
-    const int64_t columns = own.tasks.shape().columns;
+    const int64_t columns = own.tasks.shape.columns;
     AddGroups(*own.backward, own, arrays,
               {{arrays.scratch + results_}, {arrays.scratch + gradients_}}, sequence);
     const double* gradients = At(arrays, gradients_);
     sequence.Add(ReadSegmentGradients{arrays, own.tasks.first_angle, gradients, columns},
                  arrays.rows * own.tasks.angles, {24, 60});
     if (number == 0) return;
-    const int qubits = segments_[number - 1].tasks.shape().qubits;
+    const int qubits = segments_[number - 1].tasks.shape.qubits;
     sequence.Add(CopyAmplitudes{gradients + own.tasks.angles, columns, At(arrays, results_),
                                 int64_t{2} << qubits, qubits, arrays.rows},
                  rows_ << qubits, {32, 5});
@@ -140,8 +140,10 @@ class GrowingState : public Method {
       own.circuit.amplitude_pad = 0;
       own.circuit.unit_rows = true;
       own.circuit.start_columns = {.first = tasks.angles, .in_pairs = true};
-      own.circuit.inputs = tasks.angles + 2 * segments_.back().shape().amplitudes();
+      own.circuit.inputs = tasks.angles + 2 * segments_.back().shape.amplitudes();
     }
+    tasks.shape.qubits = static_cast<int>(own.circuit.qubits);
+    tasks.shape.columns = static_cast<int64_t>(own.circuit.inputs);
     if (!(is_gradient_ && is_last)) {
       ABSL_ASSIGN_OR_RETURN(
           tasks.forward, TaskFor(own, is_last ? operations::kExpectations : operations::kStates));
@@ -157,9 +159,9 @@ class GrowingState : public Method {
 
   // The last segment takes its rows in smaller groups, but its state is a measure of their time.
   uint64_t RowBytes(const Backend& /*backend*/) const override {
-    const Shape& last = segments_.back().shape();
+    const Shape& last = segments_.back().shape;
     int64_t columns = (is_gradient_ ? 2 : 1) * last.columns + std::ssize(outputs_);
-    for (const SegmentTasks& each : segments_) columns += each.shape().columns;
+    for (const SegmentTasks& each : segments_) columns += each.shape.columns;
     return std::max(sizeof(double) * columns, last.state_bytes() / 16);
   }
   int64_t LeastRows(const Backend& /*backend*/) const override { return 1; }

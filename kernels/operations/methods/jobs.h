@@ -60,7 +60,7 @@ struct CopyConeTable {
   }
 };
 
-// Writes a segment's angles at the start of its rows. Those beyond the group's last row repeat it.
+// Writes a segment's angles at the start of its rows. Rows beyond the group's last row repeat it.
 // An index is a row and an angle.
 struct WriteSegmentAngles {
   MethodArrays arrays;
@@ -93,7 +93,7 @@ struct ReadSegmentGradients {
 };
 
 // Copies states or their cotangents between two tables, whose rows are so many real numbers apart.
-// Those beyond the first `rows` repeat the last of them. An index is a row and an amplitude.
+// Rows beyond the first `rows` repeat the last of them. An index is a row and an amplitude.
 struct CopyAmplitudes {
   const double* from;
   int64_t from_stride;

@@ -93,7 +93,8 @@ class Costs {
   Costs(const Order& order, size_t terms, bool is_gradient)
       : matrices_(order.matrices), terms_(terms), is_gradient_(is_gradient) {}
 
-  // Of the segment that follows one of the width `from`. That is 0 for the first.
+  // The cost of a segment of the width `to`, after one of the width `from`, which is 0 at the
+  // start.
   double Of(size_t from, size_t to) const {
     const double matrices = matrices_[to] - matrices_[from];
     // A product state comes free, but the way back takes its matrices as any others.

@@ -18,7 +18,7 @@ namespace ketstream::kernels {
 
 struct Segmentation {
   struct Segment {
-    // It acts on the first so many of `qubits`.
+    // The segment acts on the first so many of `qubits`.
     int width;
     std::vector<uint32_t> gates;
   };
