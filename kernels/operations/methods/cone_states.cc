@@ -67,7 +67,7 @@ class ConeStatesRun : public MethodRun {
       const int64_t rows = each.count * rows_;
       const auto copy = [&](What what, std::byte* table, int64_t columns) {
         sequence.Add(
-            CopyConeTable{what, arrays, reinterpret_cast<double*>(table), rows_, columns,
+            CopyConeTable{what, arrays, reinterpret_cast<double*>(table), rows_, columns, columns,
                           each.first_angle,
                           reinterpret_cast<const ConeOutput*>(arrays.tables) + each.first_output},
             rows * columns, {24, 60});

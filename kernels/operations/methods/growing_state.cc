@@ -56,15 +56,16 @@ class GrowingStateRun : public MethodRun {
   void AddLoops(const MethodArrays& arrays, Sequence& sequence) const override {
     for (size_t i = 0; i < segments_.size(); ++i) AddForward(i, arrays, sequence);
     const bool is_gradient = segments_.back().backward != nullptr;
-    using What = CopyConeTable::What;
     sequence.Add(CopyConeTable{is_gradient ? What::kCotangentsIn : What::kExpectationsOut, arrays,
-                               At(arrays, results_), rows_, outputs_, 0,
+                               At(arrays, results_), rows_, outputs_, outputs_, 0,
                                reinterpret_cast<const ConeOutput*>(arrays.tables)},
                  rows_ * outputs_, {24, 60});
     for (size_t i = segments_.size(); is_gradient && i-- > 0;) AddBackward(i, arrays, sequence);
   }
 
  private:
+  using What = CopyConeTable::What;
+
   struct Planned {
     const SegmentTasks& tasks;
     std::unique_ptr<Procedure> forward;
@@ -82,7 +83,8 @@ class GrowingStateRun : public MethodRun {
     const Planned& own = segments_[number];
     const int64_t columns = own.tasks.shape.columns;
     double* const rows = At(arrays, own.rows);
-    sequence.Add(WriteSegmentAngles{arrays, own.tasks.first_angle, own.tasks.angles, rows, columns},
+    sequence.Add(CopyConeTable{What::kAnglesIn, arrays, rows, rows_, own.tasks.angles, columns,
+                               own.tasks.first_angle},
                  rows_ * own.tasks.angles, {24, 60});
     if (number > 0) {
       const int qubits = segments_[number - 1].tasks.shape.qubits;
@@ -101,8 +103,9 @@ class GrowingStateRun : public MethodRun {
     const int64_t columns = own.tasks.shape.columns;
     AddGroups(*own.backward, own, arrays,
               {{arrays.scratch + results_}, {arrays.scratch + gradients_}}, sequence);
-    const double* gradients = At(arrays, gradients_);
-    sequence.Add(ReadSegmentGradients{arrays, own.tasks.first_angle, gradients, columns},
+    double* const gradients = At(arrays, gradients_);
+    sequence.Add(CopyConeTable{What::kGradientsOut, arrays, gradients, rows_, own.tasks.angles,
+                               columns, own.tasks.first_angle},
                  arrays.rows * own.tasks.angles, {24, 60});
     if (number == 0) return;
     const int qubits = segments_[number - 1].tasks.shape.qubits;

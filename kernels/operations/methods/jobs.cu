@@ -6,8 +6,6 @@ namespace ketstream::kernels {
 
 KETSTREAM_GPU_JOB(WriteAngles);
 KETSTREAM_GPU_JOB(CopyConeTable);
-KETSTREAM_GPU_JOB(WriteSegmentAngles);
-KETSTREAM_GPU_JOB(ReadSegmentGradients);
 KETSTREAM_GPU_JOB(CopyAmplitudes);
 
 }  // namespace ketstream::kernels

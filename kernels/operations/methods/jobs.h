@@ -25,9 +25,9 @@ struct ConeOutput {
   uint32_t piece;
 };
 
-// Copies between a method's arrays and the table of a cone's circuit, which has `rows` rows for
-// each copy of the cone. Those beyond the group's last row repeat it. An index is an entry of the
-// table.
+// Copies between a method's arrays and the table of a subcircuit, which has `rows` rows for each
+// copy of the subcircuit. Those beyond the group's last row repeat it. An index is a row of the
+// table and one of its first `columns` numbers.
 struct CopyConeTable {
   enum class What : uint8_t { kAnglesIn, kCotangentsIn, kExpectationsOut, kGradientsOut };
   What what;
@@ -35,6 +35,8 @@ struct CopyConeTable {
   double* table;
   int64_t rows;
   int64_t columns;
+  // How many numbers the table's rows are apart.
+  int64_t stride;
   // The first copy's. Those of the others follow.
   uint32_t first_angle;
   const ConeOutput* outputs;
@@ -43,52 +45,21 @@ struct CopyConeTable {
     const int64_t own_row = i / columns % rows;
     const int64_t row = own_row < arrays.rows ? own_row : arrays.rows - 1;
     const int64_t number = i / columns / rows * columns + i % columns;
+    double& entry = table[i / columns * stride + i % columns];
     switch (what) {
       case What::kAnglesIn:
-        table[i] = arrays.angles[(first_angle + number) * arrays.rows + row];
+        entry = arrays.angles[(first_angle + number) * arrays.rows + row];
         break;
       case What::kCotangentsIn:
-        table[i] = arrays.cotangents.At(row, outputs[number].observable);
+        entry = arrays.cotangents.At(row, outputs[number].observable);
         break;
       case What::kExpectationsOut:
-        if (row == own_row) arrays.out[outputs[number].piece * arrays.rows + row] = table[i];
+        if (row == own_row) arrays.out[outputs[number].piece * arrays.rows + row] = entry;
         break;
       case What::kGradientsOut:
-        if (row == own_row) arrays.out[(first_angle + number) * arrays.rows + row] = table[i];
+        if (row == own_row) arrays.out[(first_angle + number) * arrays.rows + row] = entry;
         break;
     }
-  }
-};
-
-// Writes a segment's angles at the start of its rows. Rows beyond the group's last row repeat it.
-// An index is a row and an angle.
-struct WriteSegmentAngles {
-  MethodArrays arrays;
-  uint32_t first_angle;
-  int64_t angles;
-  double* rows;
-  int64_t columns;
-
-  KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t row = i / angles;
-    const int64_t angle = i - row * angles;
-    const int64_t from = row < arrays.rows ? row : arrays.rows - 1;
-    rows[row * columns + angle] = arrays.angles[(first_angle + angle) * arrays.rows + from];
-  }
-};
-
-// Takes the gradients of a segment's angles out of those of its rows. An index is an angle and a
-// row.
-struct ReadSegmentGradients {
-  MethodArrays arrays;
-  uint32_t first_angle;
-  const double* gradients;
-  int64_t columns;
-
-  KETSTREAM_INLINE void operator()(int64_t i) const {
-    const int64_t angle = i / arrays.rows;
-    const int64_t row = i - angle * arrays.rows;
-    arrays.out[first_angle * arrays.rows + i] = gradients[row * columns + angle];
   }
 };
 
