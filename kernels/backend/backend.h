@@ -87,10 +87,10 @@ class Backend {
     return Upload(plan.weights, std::as_bytes(plan.weight_values()), to);
   }
 
-  // Returns where kernels find some of a program's `tables`, and adds to `loops` any copy that they
-  // need. A backend keeps the tables for as long as the program lives, if it has room. Otherwise
-  // they go to `spare`, in the scratch.
-  virtual const std::byte* Prepare(const std::shared_ptr<const Program>& program,
+  // Returns where kernels find `tables`, and adds to `loops` any copy that they need. Their `owner`
+  // is something that serves many batches, such as a program. A backend keeps the tables for as
+  // long as the owner lives, if it has room. Otherwise they go to `spare`, in the scratch.
+  virtual const std::byte* Prepare(const std::shared_ptr<const void>& owner,
                                    std::span<const std::byte> tables, std::byte* spare,
                                    Loops& loops) const = 0;
 

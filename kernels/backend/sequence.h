@@ -31,8 +31,9 @@ class Sequence {
   }
 
   // As Backend::Prepare.
-  const std::byte* Prepare(const Plan& plan, std::span<const std::byte> tables, std::byte* spare) {
-    return backend_.Prepare(plan.program, tables, spare, loops_);
+  const std::byte* Prepare(const std::shared_ptr<const void>& owner,
+                           std::span<const std::byte> tables, std::byte* spare) {
+    return backend_.Prepare(owner, tables, spare, loops_);
   }
 
   Loops Finish() && { return std::move(loops_); }

@@ -40,7 +40,7 @@ class Backend : public kernels::Backend {
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
   // The CPU reads the program's own tables.
-  const std::byte* Prepare(const std::shared_ptr<const Program>& /*program*/,
+  const std::byte* Prepare(const std::shared_ptr<const void>& /*owner*/,
                            std::span<const std::byte> tables, std::byte* /*spare*/,
                            Loops& /*loops*/) const override {
     return tables.data();

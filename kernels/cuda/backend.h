@@ -55,7 +55,7 @@ class Backend : public kernels::Backend {
   Loop Upload(std::shared_ptr<const void> owner, std::span<const std::byte> bytes,
               std::byte* to) const override;
   Loop UploadWeights(const Plan& plan, std::byte* to) const override;
-  const std::byte* Prepare(const std::shared_ptr<const Program>& program,
+  const std::byte* Prepare(const std::shared_ptr<const void>& owner,
                            std::span<const std::byte> tables, std::byte* spare,
                            Loops& loops) const override;
   Loop Run(Job job, int64_t indices, Effort effort) const override;

@@ -37,13 +37,13 @@ Loop Backend::UploadWeights(const Plan& plan, std::byte* to) const {
              std::ssize(plan.weight_values()), {16, 1});
 }
 
-const std::byte* Backend::Prepare(const std::shared_ptr<const Program>& program,
+const std::byte* Backend::Prepare(const std::shared_ptr<const void>& owner,
                                   std::span<const std::byte> tables, std::byte* spare,
                                   Loops& loops) const {
-  const std::shared_ptr<TableStore::Entry> entry = tables_->Find(program, tables);
+  const std::shared_ptr<TableStore::Entry> entry = tables_->Find(owner, tables);
   if (entry != nullptr && entry->is_filled) return entry->address;
   std::byte* const address = entry != nullptr ? entry->address : spare;
-  Loop& upload = loops.emplace_back(Upload(program, tables, address));
+  Loop& upload = loops.emplace_back(Upload(owner, tables, address));
   if (entry == nullptr) return address;
   // Other streams will read the tables, so they must have arrived before they are marked. Batches
   // that get here together write the same bytes. A table of the store is one unit.

@@ -9,7 +9,7 @@ std::shared_ptr<TableStore::Entry> TableStore::Find(const std::shared_ptr<const 
   if (table.empty() || table.size() > kMostInTable) return nullptr;
   const auto is_stale = [](const auto& each) { return each.second->owner.expired(); };
   const absl::MutexLock lock(mutex_);
-  // A new table may lie where a destroyed program's did.
+  // A new table may lie where a destroyed owner's did.
   const auto known = of_table_.find(table.data());
   if (known != of_table_.end() && !is_stale(*known)) return known->second;
 

@@ -1,8 +1,9 @@
-// Keeps programs' tables in a GPU's memory, so that a batch doesn't have to upload them.
+// Keeps the tables of programs and methods in a GPU's memory, so that a batch doesn't have to
+// upload them.
 //
 // The store is one block, which is allocated at the start, because cudaMalloc and cudaFree would
-// stall every stream later. A table keeps its space until its program is destroyed. Each batch
-// holds its program, so no kernel can still be reading the table then.
+// stall every stream later. A table keeps its space until its owner is destroyed. Each batch
+// holds those owners, so no kernel can still be reading the table then.
 #pragma once
 
 #include <atomic>

@@ -79,10 +79,10 @@ class FailingDevice : public server::Device, private kernels::Backend {
                        std::byte* to) const override {
     return real_->backend().Upload(std::move(owner), bytes, to);
   }
-  const std::byte* Prepare(const std::shared_ptr<const kernels::Program>& program,
+  const std::byte* Prepare(const std::shared_ptr<const void>& owner,
                            std::span<const std::byte> tables, std::byte* spare,
                            kernels::Loops& loops) const override {
-    return real_->backend().Prepare(program, tables, spare, loops);
+    return real_->backend().Prepare(owner, tables, spare, loops);
   }
   kernels::Loop Run(kernels::Job job, int64_t indices, kernels::Effort effort) const override {
     return real_->backend().Run(std::move(job), indices, effort);

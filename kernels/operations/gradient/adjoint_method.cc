@@ -86,9 +86,10 @@ class Gradient : public Differentiating {
       group.Add(
           backend().UploadWeights(group.plan, reinterpret_cast<std::byte*>(group[weight_values_])));
     const circuit::Compiled& inverse = adjoint_.inverse();
-    rows.code = inverse.At(group.Prepare(group.plan, inverse.tables(), group[code_]),
+    rows.code = inverse.At(group.Prepare(group.plan.program, inverse.tables(), group[code_]),
                            group[weight_values_]);
-    rows.adjoint = adjoint_.At(group.Prepare(group.plan, adjoint_.tables(), group[adjoint_code_]));
+    rows.adjoint =
+        adjoint_.At(group.Prepare(group.plan.program, adjoint_.tables(), group[adjoint_code_]));
     return rows;
   }
 

@@ -35,31 +35,33 @@ class WithMethod : public Base {
     this->LayOut(rows, run_->scratch_bytes());
   }
 
-  ChosenMethod::Tables TablesOf(const Group& group) const {
-    ChosenMethod::Tables tables = chosen_.At(group[tables_]);
+  ChosenMethod::Tables PrepareTables(Group& group) const {
+    ChosenMethod::Tables tables =
+        chosen_.At(group.Prepare(this->task().method, chosen_.tables.bytes(), group[tables_]));
     tables.code.weights = group[weights_];
     return tables;
   }
   double* ValuesOf(const Group& group) const { return group[values_]; }
 
-  void AddMethod(Group& group, const ExpectationCotangents& cotangents, double* out) const {
+  void AddMethod(Group& group, const ChosenMethod::Tables& tables,
+                 const ExpectationCotangents& cotangents, double* out) const {
     const Shape& shape = group.plan.shape;
     if (shape.rows == 0) return;
-    if (group.part == 0) AddAngles(group);
-    run_->AddLoops(
-        {shape.rows, group[own_tables_], group.arrays.scratch, group[angles_], cotangents, out},
-        group);
+    if (group.part == 0) AddAngles(group, tables);
+    const std::byte* own_tables =
+        group.Prepare(this->task().method, chosen_.method->tables(), group[own_tables_]);
+    run_->AddLoops({shape.rows, own_tables, group.arrays.scratch, group[angles_], cotangents, out},
+                   group);
   }
 
  private:
-  void AddAngles(Group& group) const {
+  void AddAngles(Group& group, const ChosenMethod::Tables& tables) const {
     const Shape& shape = group.plan.shape;
     const Backend& backend = this->backend();
     if (group.first_row == 0)
       group.Add(backend.UploadWeights(group.plan, reinterpret_cast<std::byte*>(group[weights_])));
     // So that an encoding's bad value has the same error as it has for states.
     group.Add(CheckValues(backend, group.plan, {group.Input(0)}));
-    const ChosenMethod::Tables tables = TablesOf(group);
     const chain::Values values = {tables.code, group[values_], static_cast<uint32_t>(shape.rows)};
     for (uint32_t i = 0, begin = 0; i < chosen_.levels.size(); begin = chosen_.levels[i++]) {
       group.Add(chain::Evaluate{values, {group.Input(0), shape.input}, shape.columns, begin},
@@ -70,9 +72,8 @@ class WithMethod : public Base {
   }
 
   const ChosenMethod& chosen_ = *this->task().method;
-  const Room<const std::byte> tables_ = this->CopyOf(this->task().method, chosen_.tables.bytes());
-  const Room<const std::byte> own_tables_ =
-      this->CopyOf(this->task().method, chosen_.method->tables());
+  const Room<std::byte> tables_ = this->ForTask(chosen_.tables.bytes().size());
+  const Room<std::byte> own_tables_ = this->ForTask(chosen_.method->tables().size());
   const Room<double> weights_ =
       this->template ForTask<double>(this->task().plan.weight_values().size());
   const Room<double> values_ = this->template ForEachRow<double>(chosen_.levels.back());
@@ -92,8 +93,8 @@ class ValuesByMethod : public WithMethod<Procedure> {
     const Shape& shape = group.plan.shape;
     const AnyArray output = {group.Output(0), EntryType(shape)};
     const AnyArray sums = {gives_variances_ ? group[moments_] : output.data, output.type};
-    const ChosenMethod::Tables tables = TablesOf(group);
-    AddMethod(group, {}, group[pieces_]);
+    const ChosenMethod::Tables tables = PrepareTables(group);
+    AddMethod(group, tables, {}, group[pieces_]);
     const double each = static_cast<double>(pieces()) / static_cast<double>(observables());
     group.Add(chain::AddUpTerms{group[pieces_], shape.rows, 1, tables.first_pieces, tables.bounds,
                                 observables(), sums},
@@ -120,7 +121,7 @@ class GradientByMethod : public WithMethod<Differentiating> {
  private:
   void AddLoops(Group& group) const override {
     const Shape& shape = group.plan.shape;
-    const ChosenMethod::Tables tables = TablesOf(group);
+    const ChosenMethod::Tables tables = PrepareTables(group);
     const GradientGroup rows = {
         {.shape = shape, .code = tables.code, .adjoint = tables.adjoint, .values = ValuesOf(group)},
         {},
@@ -130,7 +131,7 @@ class GradientByMethod : public WithMethod<Differentiating> {
     // A method works in double precision, and needs no scales. The size 0 stands for that.
     if (group.first_row == 0 && group.part == 0)
       group.Add(Fill{{group[sizes_], ScalarType::kFloat64}, 0}, shape.rows, {8, 5});
-    AddMethod(group,
+    AddMethod(group, tables,
               {{is_jacobian() ? nullptr : group.Input(1), EntryType(shape)},
                observables(),
                is_jacobian() ? group.part : -1},

@@ -32,8 +32,8 @@ Loops WriteSites(const Backend& backend, const Plan& plan, const Arrays& arrays)
   const Layout at(plan);
   std::byte* const scratch = arrays.scratch;
   Sequence sequence(backend);
-  const std::byte* tables = sequence.Prepare(plan, chain.tables(), scratch);
-  const std::byte* code = sequence.Prepare(plan, compiled.tables(), scratch + at.code);
+  const std::byte* tables = sequence.Prepare(plan.program, chain.tables(), scratch);
+  const std::byte* code = sequence.Prepare(plan.program, compiled.tables(), scratch + at.code);
   sequence.Add(backend.UploadWeights(plan, scratch + at.weights));
   const Values values = {compiled.At(code, reinterpret_cast<double*>(scratch + at.weights)),
                          reinterpret_cast<double*>(scratch + at.values),
