@@ -64,10 +64,12 @@ void LaunchChainStage(const ChainStage& stage, const JobLaunch& launch) {
   const uint32_t team = std::clamp(stage.counts.most_groups, kWarpThreads, kMostChainThreads);
   const uint32_t threads = stage.needs_team() ? team : 2 * kWarpThreads;
   const int64_t blocks = stage.needs_team() ? indices : CeilDiv<int64_t>(indices, threads);
-  const bool has_area =
-      stage.kind == ChainStage::Kind::kSweeps || stage.kind == ChainStage::Kind::kTorques;
-  const size_t shared =
-      has_area && stage.layout.areas == 0 ? sizeof(double) * stage.layout.area : 0;
+  // What shared memory doesn't take is left to the L1 cache.
+  size_t shared = 0;
+  if (stage.layout.areas == 0 && stage.kind == ChainStage::Kind::kSweeps)
+    shared = sizeof(double) * 2 * stage.counts.vector;
+  if (stage.layout.areas == 0 && stage.kind == ChainStage::Kind::kTorques)
+    shared = sizeof(double) * stage.layout.area;
   pauli::VisitKind(stage.kind, [&](auto kind) {
     PauliChainKernel<decltype(kind)::value>
         <<<blocks, threads, shared, launch.stream>>>(stage, launch.begin, launch.end);
