@@ -37,9 +37,9 @@ def main(preset: str) -> int:
     with zipfile.ZipFile(wheel) as package:
         package.extractall(BUNDLE / "python")
     others = shutil.ignore_patterns("__pycache__", "*.cc", "*.cu", "*.h", "CMakeLists.txt")
-    for folder in ["benchmarks", "examples", "scripts", "tests"]:
+    for folder in ["benchmarks", "docs", "examples", "scripts", "tests"]:
         shutil.copytree(ROOT / folder, BUNDLE / folder, ignore=others)
-    for file in ["LICENSE", "pyproject.toml"]:
+    for file in ["LICENSE", "README.md", "pyproject.toml"]:
         shutil.copy(ROOT / file, BUNDLE)
     (BUNDLE / "scripts/run-bundle").rename(BUNDLE / "run")
 

@@ -7,14 +7,12 @@ import pytest
 from scripts.local_server import ROOT
 from tests.support.pages import pages, program_of, run_page
 
-pytestmark = pytest.mark.checkout
-
 
 def cases():
     for page in pages():
         name = str(page.relative_to(ROOT))
         if program_of(page):
-            yield pytest.param(page, False, id=name)
+            yield pytest.param(page, False, id=name, marks=pytest.mark.checkout)
         if program_of(page, has_gpu=True) != program_of(page):
             yield pytest.param(page, True, id=f"{name} with a GPU", marks=pytest.mark.gpu)
 

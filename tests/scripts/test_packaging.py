@@ -36,6 +36,10 @@ def test_bundle_runs_from_another_folder_with_its_own_libraries(tmp_path):
     bundle = shutil.copytree(ROOT / "dist/bundle", tmp_path / "moved")
     assert "vectors a second" in run(bundle / "run", "demo", env={"PATH": os.environ["PATH"]})
     assert str(ROOT) not in run("ldd", *(bundle / "bin").iterdir())
+    # A GPU host must be able to collect the tests, the manual's GPU blocks among them.
+    collect = [sys.executable, "-m", "pytest", "--collect-only", "-qm", "gpu and not checkout"]
+    environment = os.environ | {"KETSTREAM_BIN": str(bundle / "bin"), "PYTHONPATH": "python"}
+    assert "python-client.md with a GPU" in run(*collect, cwd=bundle, env=environment)
 
 
 @pytest.mark.long
