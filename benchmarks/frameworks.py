@@ -26,7 +26,7 @@ QISKIT = {"ketstream": "qiskit", "Qiskit": "qiskit", "Aer": "qiskit_aer"}
 # lightning.qubit fails on the jitted models, whose templates get a batch from vmap.
 SIMULATORS = {"eager": PENNYLANE, "jitted": dict([*PENNYLANE.items()][:2]), "networks": QISKIT}
 # A slow program gets fewer turns.
-TURNS, TURN_SECONDS, MOST_SECONDS = 25, 0.04, 5
+TURNS, TURN_SECONDS, MOST_SECONDS = 25, 0.04, 2
 
 
 def timed(group, simulator):

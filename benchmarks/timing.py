@@ -36,7 +36,10 @@ def in_turn(jobs, at_once=None):
             pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in group]
             for made in [pool.submit(_make, *job) for pool, job in zip(pools, group, strict=True)]:
                 made.result()
-            results += [pool.submit(_time).result() for pool in pools]
+            # Each round goes through all jobs, so that a busy spell spoils only one turn of each.
+            rounds = [[pool.submit(_time).result() for pool in pools] for _ in range(6)]
+            arrays = [pool.submit(_arrays).result() for pool in pools]
+            results += zip(np.min(rounds, 0).tolist(), arrays, strict=True)
     return results
 
 
@@ -49,7 +52,11 @@ def _make(function, argument):
 
 
 def _time():
-    return best_seconds(_steps[0], 5, 0.05), [np.array(each.tolist()) for each in _steps[0]()]
+    return best_seconds(_steps[0], 1, 0.05)
+
+
+def _arrays():
+    return [np.array(each.tolist()) for each in _steps[0]()]
 
 
 def best_seconds(call, turns, turn_seconds=0):
