@@ -42,14 +42,16 @@ class PauliShare {
   // Calls `add(observable, sum)` with the share's contribution to each expectation.
   template <typename Add>
   KETSTREAM_INLINE void Measure(const PauliTerm* terms, int count, Add add) const {
+    std::array<Complex<Real>, kSize> own;
+    ForEach([&](int k, uint32_t index) { own[k] = state_[index]; });
+    ForEach([&](int k, uint32_t /*index*/) { own[k] = k < size_ ? own[k] : Complex<Real>{}; });
     std::array<Real, kSize> products = {};
     double sum = 0;
     for (int t = 0; t < count; ++t) {
       const PauliTerm term = terms[t];
       if (t == 0 || !term.MovesAs(terms[t - 1])) {
-        ForEach([&](int k, uint32_t index) {
-          const Complex<Real> moved = Moved(term, index);
-          products[k] = state_[index].re * moved.re + state_[index].im * moved.im;
+        ForMoved(term, [&](int k, Complex<Real> moved) {
+          products[k] = own[k].re * moved.re + own[k].im * moved.im;
         });
       }
       std::array<Real, kSize> sums = products;
@@ -88,25 +90,34 @@ class PauliShare {
       }
       ForEach([&](int k, uint32_t /*index*/) { factors[k] += own[k]; });
       if (t + 1 < count && term.MovesAs(terms[t + 1])) continue;
-      ForEach([&](int k, uint32_t index) { sums[k] = sums[k] + Moved(term, index) * factors[k]; });
+      ForMoved(term, [&](int k, Complex<Real> moved) { sums[k] = sums[k] + moved * factors[k]; });
       factors = {};
     }
-    ForEach([&](int k, uint32_t index) { out[index] = sums[k]; });
+    ForEach([&](int k, uint32_t index) {
+      if (k < size_) out[index] = sums[k];
+    });
   }
 
  private:
+  // A state of fewer than 16 amplitudes is visited several times over. On a GPU, loads under a
+  // condition would wait for each other.
   template <typename Visit>
   KETSTREAM_INLINE void ForEach(Visit visit) const {
     KETSTREAM_UNROLL_ON_GPU
-    for (int k = 0; k < kSize; ++k) {
-      if (k < size_) visit(k, first_ | k << shift_);
-    }
+    for (int k = 0; k < kSize; ++k) visit(k, first_ | (k & (size_ - 1)) << shift_);
   }
 
-  KETSTREAM_INLINE Complex<Real> Moved(const PauliTerm& term, uint32_t index) const {
-    const Complex<Real> other = state_[index ^ term.flips];
-    return term.imaginary ? Complex<Real>{-other.im, other.re} : other;
+  // Visits the amplitudes that a term moves to the share, without its coefficient and signs.
+  template <typename Visit>
+  KETSTREAM_INLINE void ForMoved(const PauliTerm& term, Visit visit) const {
+    if (!term.imaginary)
+      return ForEach([&](int k, uint32_t index) { visit(k, state_[index ^ term.flips]); });
+    ForEach([&](int k, uint32_t index) {
+      const Complex<Real> other = state_[index ^ term.flips];
+      visit(k, Complex<Real>{-other.im, other.re});
+    });
   }
+
   KETSTREAM_INLINE Real SignOf(const PauliTerm& term, int bit) const {
     return (term.signs >> (shift_ + bit) & 1U) != 0 ? -1 : 1;
   }

@@ -284,6 +284,18 @@ TEST_P(TrainingTest, MoreObservablesAndTermsThanAreTakenAtOnce) {
   Check(ProblemOf(batch, 3, 900));
 }
 
+// At 2 qubits a state is less than one thread's share, and at 13 the terms reach into another tile.
+TEST_P(TrainingTest, LongSumsOnShortAndLongRows) {
+  for (const int qubits : {2, 4, 7, 13}) {
+    for (const ScalarType output : {ScalarType::kComplex128, ScalarType::kComplex64}) {
+      Problem problem =
+          ProblemOf(BatchFor(LayersCircuit(qubits, 1), {.rows = 2, .output = output}, random()), 1);
+      problem.observables = {RandomObservable(qubits, 300)};
+      Check(problem);
+    }
+  }
+}
+
 TEST_P(TrainingTest, BitsDontDependOnTheGroups) {
   for (const auto [qubits, rows] : {std::pair(3, 1500U), {9, 70U}, {14, 5U}}) {
     const Problem problem =
