@@ -14,6 +14,8 @@ namespace ketstream::server {
 namespace {
 
 constexpr uint32_t kGone = EPOLLRDHUP | EPOLLHUP | EPOLLERR;
+// A busy client's packets are read without a poll for each. Then other clients get their turns.
+constexpr int kPacketsInTurn = 8;
 
 // A socket that is closed with packets unread gives its peer an error ahead of the last replies.
 void DiscardAndClose(const Descriptor* socket) {
@@ -68,7 +70,8 @@ void Doorbell::OnEvents(uint32_t events, std::span<char> packet) {
   if (stream == nullptr) return;
   if ((events & kGone) != 0) return Cancel();
   if ((events & EPOLLOUT) != 0) FinishWrite(*stream);
-  if ((events & EPOLLIN) != 0) TakePacket(*stream, packet);
+  if ((events & EPOLLIN) == 0) return;
+  for (int taken = 0; taken < kPacketsInTurn && TakePacket(*stream, packet);) ++taken;
 }
 
 void Doorbell::Cancel() {
@@ -81,21 +84,29 @@ void Doorbell::Cancel() {
   if (was_writing) stream->OnWrite(false);
 }
 
-void Doorbell::TakePacket(BatchStream& stream, std::span<char> packet) {
+bool Doorbell::TakePacket(BatchStream& stream, std::span<char> packet) {
   absl::ReleasableMutexLock lock(mutex_);
   // The watch stays on between reads, since the next read usually starts before a packet comes.
-  if (request_ == nullptr) return Watch(EPOLLIN, false);
+  if (request_ == nullptr) {
+    Watch(EPOLLIN, false);
+    return false;
+  }
   const ssize_t size = recv(socket_->get(), packet.data(), packet.size(), MSG_DONTWAIT | MSG_TRUNC);
-  if (size < 0 && errno == EAGAIN) return;
+  if (size < 0 && errno == EAGAIN) return false;
   v1::EncodeRequest& request = *std::exchange(request_, nullptr);
   lock.Release();
   // An empty packet can't be told from the socket's end.
-  if (size <= 0) return Cancel();
+  if (size <= 0) {
+    Cancel();
+    return false;
+  }
   if (absl::Status status = ParsePacket(packet, size, request); !status.ok()) {
-    return stream.OnBadRead(std::move(status));
+    stream.OnBadRead(std::move(status));
+    return false;
   }
   request.mutable_route()->set_workspace_id(options_.workspace_id);
   stream.OnRead(true);
+  return true;
 }
 
 void Doorbell::Read(v1::EncodeRequest& request) {

@@ -40,7 +40,8 @@ class Doorbell : public Transport, public std::enable_shared_from_this<Doorbell>
   void End(const absl::Status& status) override;
 
  private:
-  void TakePacket(BatchStream& stream, std::span<char> packet);
+  // Returns whether a good packet was waiting, and the stream was ready for it.
+  bool TakePacket(BatchStream& stream, std::span<char> packet);
   void FinishWrite(BatchStream& stream);
   // Returns 0, or the reason why `unsent_` is still unsent.
   int Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
