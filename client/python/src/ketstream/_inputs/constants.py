@@ -28,7 +28,9 @@ def leaves(value: Any) -> Iterator[Any]:
         if isinstance(each, list | tuple):
             pending += each
         elif isinstance(each, dict):
-            pending += each.values()
+            # A Hamiltonian may have thousands of plain coefficients, and is checked at every call.
+            if not _PLAIN.issuperset(map(type, each.values())):
+                pending += each.values()
         elif isinstance(each, np.ndarray) and each.dtype == object:
             pending += each.flat
         elif not is_a(each, "pennylane.operation", "Operator"):
