@@ -19,6 +19,8 @@ def cases():
 
 @pytest.mark.parametrize(("page", "has_gpu"), list(cases()))
 def test_page_runs_from_top_to_bottom(page, has_gpu, tmp_path):
+    if "csv" in program_of(page, has_gpu):
+        pytest.importorskip("duckdb")
     # The checkout's package isn't installed, so nothing has made its command.
     command = tmp_path / "bin/ketstream"
     command.parent.mkdir()
