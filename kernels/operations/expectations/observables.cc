@@ -51,7 +51,8 @@ bool PrefersSites(const ChainTerms& terms, const Program& program, const ChosenM
   // A projector's expectation may be tiny, and the site tensors keep its relative accuracy.
   const bool has_projector =
       std::ranges::any_of(terms.letters, [](const auto& each) { return each.pauli < 'I'; });
-  if (method != nullptr && !has_projector && method->method->cost.nanoseconds < own) return false;
+  const MethodWithTables* rival = method != nullptr ? method->for_cpu.get() : nullptr;
+  if (rival != nullptr && !has_projector && rival->method->cost.nanoseconds < own) return false;
   // Up to a tile, the many launches would cost more than any state vector.
   return program.qubits > kMaxQubits ||
          (program.qubits > circuit::kTileBits &&

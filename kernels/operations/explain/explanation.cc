@@ -103,13 +103,15 @@ std::string MethodText(const Plan& plan, const Backend& backend) {
                                    MethodChoice::kCheapest);
   const std::string_view title = "Method for Z on each qubit, and its gradient";
   if (!chosen.ok()) return std::format("{}: none. {}\n", title, chosen.status().message());
-  if (*chosen == nullptr || !(*chosen)->Suits(backend, plan.shape.output))
+  const MethodWithTables* own =
+      *chosen != nullptr ? (*chosen)->On(backend, plan.shape.output) : nullptr;
+  if (own == nullptr)
     return std::format("{}: the state vector, since no other method would be quicker\n", title);
-  const Method& method = *(*chosen)->method;
-  const std::string beside =
-      program.qubits <= kMaxQubits
-          ? std::format(", where the state vector takes {:.0f}", (*chosen)->state_nanoseconds / 1e3)
-          : "";
+  const Method& method = *own->method;
+  const std::string beside = program.qubits <= kMaxQubits
+                                 ? std::format(", where the state vector takes {:.0f}",
+                                               (*chosen)->state_cost.nanoseconds / 1e3)
+                                 : "";
   return std::format("{}: {}\n  estimate for each row: {:.1f} microseconds on a core{}\n", title,
                      method.description, method.cost.nanoseconds / 1e3, beside);
 }

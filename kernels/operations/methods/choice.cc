@@ -31,28 +31,32 @@ class Search {
         is_gradient_(is_gradient),
         choice_(choice) {}
 
-  // Null unless one takes less than `nanoseconds`.
-  std::unique_ptr<Method> Below(double nanoseconds) {
-    least_ = nanoseconds;
+  // Finds the methods that take less than `state_cost`.
+  void Run(const MethodCost& state_cost) {
+    cpu_.least = state_cost.nanoseconds;
+    gpu_.least = state_cost.GpuMicroseconds();
     const ConeFinder finder(circuit_, observables_);
     const Cone whole = finder.Whole();
     if (Allows(MethodChoice::kChain)) TryChain({&whole, 1}, why_no_chain_);
     // Finding the cones of a long line takes a while, and they hardly beat a chain of small bond.
-    const bool is_short = best_ != nullptr &&
-                          least_ < kShortSiteNanoseconds * static_cast<double>(whole.qubits.size());
+    const bool is_short =
+        cpu_.method != nullptr &&
+        cpu_.least < kShortSiteNanoseconds * static_cast<double>(whole.qubits.size());
     const std::vector<Cone> apart =
         is_short || choice_ == MethodChoice::kChain ? std::vector<Cone>() : finder.Apart();
     const std::span<const Cone> narrowest = apart.empty() ? std::span(&whole, 1) : apart;
     std::string unused;
-    if (Allows(MethodChoice::kConeChains) && (!apart.empty() || best_ == nullptr))
+    if (Allows(MethodChoice::kConeChains) && (!apart.empty() || cpu_.method == nullptr))
       TryChain(narrowest, unused);
     if (Allows(MethodChoice::kConeStates)) {
       if (!apart.empty() && choice_ == MethodChoice::kCheapest) TryStates({&whole, 1});
       TryStates(narrowest);
     }
     if (Allows(MethodChoice::kGrowingState)) TryGrowing(whole);
-    return std::move(best_);
   }
+
+  const std::shared_ptr<const Method>& for_cpu() const { return cpu_.method; }
+  const std::shared_ptr<const Method>& for_gpu() const { return gpu_.method; }
 
   std::string Refusal() const {
     return std::format(
@@ -64,15 +68,29 @@ class Search {
  private:
   static constexpr double kShortSiteNanoseconds = 2500;
 
+  // The best so far for one kind of engine. The CPU's is in nanoseconds, and a GPU's in
+  // microseconds.
+  struct Best {
+    void Offer(const std::shared_ptr<const Method>& own, double time) {
+      if (time < least) *this = {own, time};
+    }
+
+    std::shared_ptr<const Method> method;
+    double least = kNever;
+  };
+
   bool Allows(MethodChoice own) const {
     return choice_ == MethodChoice::kCheapest || choice_ == own;
   }
 
   void Keep(absl::StatusOr<std::unique_ptr<Method>> method, std::string& why_not) {
-    if (!method.ok()) why_not = method.status().message();
-    if (!method.ok() || (*method)->cost.nanoseconds >= least_) return;
-    best_ = *std::move(method);
-    least_ = best_->cost.nanoseconds;
+    if (!method.ok()) {
+      why_not = method.status().message();
+      return;
+    }
+    const std::shared_ptr<const Method> own = *std::move(method);
+    cpu_.Offer(own, own->cost.nanoseconds);
+    gpu_.Offer(own, own->cost.GpuMicroseconds());
   }
 
   void TryChain(std::span<const Cone> cones, std::string& why_not) {
@@ -89,7 +107,8 @@ class Search {
     }
     // A cone as wide as the circuit is only the state vector again.
     if (std::cmp_equal(widest, circuit_.qubits) && choice_ == MethodChoice::kCheapest) return;
-    if (ConeStatesCost(cones, is_gradient_).nanoseconds >= least_) return;
+    const MethodCost cost = ConeStatesCost(cones, is_gradient_);
+    if (cost.nanoseconds >= cpu_.least && cost.GpuMicroseconds() >= gpu_.least) return;
     Keep(ConeStatesOf(cones, circuit_, expressions_, observables_.size(), is_gradient_),
          why_no_cones_);
   }
@@ -100,12 +119,25 @@ class Search {
     if (whole.qubits.size() < fewest || whole.qubits.size() > kMaxQubits) return;
     std::vector<PauliString> strings;
     const Cone cone = WithoutEnding(whole, circuit_, strings);
-    const Segmentation segmentation = SegmentsOf(cone, circuit_, is_gradient_);
+    const auto keep = [&](const Segmentation& segmentation) {
+      Keep(GrowingStateOf(cone, segmentation, circuit_, expressions_, observables_.size(),
+                          is_gradient_),
+           why_no_cones_);
+    };
+    // Each segment costs a GPU some launches, so it takes fewer.
+    const double launches = StateCost(cone.qubits.size(), 0, 0, is_gradient_).serial_microseconds;
+    const Segmentation coarse =
+        SegmentsOf(cone, circuit_, is_gradient_,
+                   1e3 * launches * MethodCost::kTileSpeedup / MethodCost::kGpuRows);
+    const Segmentation fine = SegmentsOf(cone, circuit_, is_gradient_, 0);
     // The estimate is too rough to be trusted with a smaller gain.
-    if (GrowingStateCost(cone, segmentation, is_gradient_).nanoseconds >= 0.95 * least_) return;
-    Keep(GrowingStateOf(cone, segmentation, circuit_, expressions_, observables_.size(),
-                        is_gradient_),
-         why_no_cones_);
+    constexpr double kMargin = 0.95;
+    const bool suits_cpu =
+        GrowingStateCost(cone, fine, is_gradient_).nanoseconds < kMargin * cpu_.least;
+    const bool suits_gpu =
+        GrowingStateCost(cone, coarse, is_gradient_).GpuMicroseconds() < kMargin * gpu_.least;
+    if (suits_cpu) keep(fine);
+    if (suits_gpu && choice_ == MethodChoice::kCheapest) keep(coarse);
   }
 
   const circuit::Circuit& circuit_;
@@ -113,15 +145,20 @@ class Search {
   const std::span<const Observable> observables_;
   const bool is_gradient_;
   const MethodChoice choice_;
-  std::unique_ptr<Method> best_;
-  double least_ = kNever;
+  Best cpu_;
+  Best gpu_;
   std::string why_no_chain_;
   std::string why_no_cones_;
 };
 
-// Gives the chosen method the tables of its angles, their uses and the observables.
-void AddTables(const circuit::Circuit& source, const circuit::Expressions& expressions,
-               std::span<const Bounds> bounds, bool is_gradient, ChosenMethod& chosen) {
+// Gives a method the tables of its angles, their uses and the observables. Null stays null.
+std::shared_ptr<const MethodWithTables> WithTables(std::shared_ptr<const Method> method,
+                                                   const circuit::Circuit& source,
+                                                   const circuit::Expressions& expressions,
+                                                   std::span<const Bounds> bounds,
+                                                   bool is_gradient) {
+  if (method == nullptr) return nullptr;
+  MethodWithTables chosen = {std::move(method)};
   std::vector<circuit::Summand> angles;
   std::vector<circuit::Factor> readers;
   for (const auto& [node, scale] : chosen.method->angles) {
@@ -145,6 +182,7 @@ void AddTables(const circuit::Circuit& source, const circuit::Expressions& expre
   chosen.tables =
       circuit::Packed::Of(expressions.instructions, expressions.constants, uses.first_uses,
                           uses.uses, angles, chosen.method->first_pieces, bounds);
+  return std::make_shared<const MethodWithTables>(std::move(chosen));
 }
 
 RecentChoices::Choice ChooseAfresh(const circuit::Circuit& source,
@@ -155,18 +193,21 @@ RecentChoices::Choice ChooseAfresh(const circuit::Circuit& source,
   for (const Observable& each : observables) terms += each.size();
   auto chosen = std::make_shared<ChosenMethod>();
   const bool has_states = source.qubits <= kMaxQubits && choice == MethodChoice::kCheapest;
-  chosen->state_nanoseconds =
-      has_states ? StateNanoseconds(source.qubits, source.gates.size(), terms, is_gradient)
-                 : kNever;
+  chosen->state_cost = has_states
+                           ? StateCost(source.qubits, source.gates.size(), terms, is_gradient)
+                           : MethodCost{kNever};
   ABSL_ASSIGN_OR_RETURN(const circuit::Expressions expressions,
                         circuit::CompileExpressions(source));
   Search search(source, expressions, observables, is_gradient, choice);
-  chosen->method = search.Below(chosen->state_nanoseconds);
-  if (chosen->method == nullptr) {
+  search.Run(chosen->state_cost);
+  if (search.for_cpu() == nullptr && search.for_gpu() == nullptr) {
     if (has_states) return nullptr;
     return Error(Cause::kBadEncoding, search.Refusal());
   }
-  AddTables(source, expressions, bounds, is_gradient, *chosen);
+  chosen->for_cpu = WithTables(search.for_cpu(), source, expressions, bounds, is_gradient);
+  chosen->for_gpu = search.for_gpu() == search.for_cpu()
+                        ? chosen->for_cpu
+                        : WithTables(search.for_gpu(), source, expressions, bounds, is_gradient);
   return chosen;
 }
 
@@ -184,28 +225,34 @@ std::string KeyOf(std::span<const Observable> observables, std::span<const Bound
 
 }  // namespace
 
-ChosenMethod::Tables ChosenMethod::At(const std::byte* address) const {
+MethodWithTables::Tables MethodWithTables::At(const std::byte* address) const {
   Tables found = {.adjoint = {.gradients = gradients}};
   tables.Find(address, found.code.instructions, found.code.constants, found.adjoint.first_uses,
               found.adjoint.uses, found.angles, found.first_pieces, found.bounds);
   return found;
 }
 
-// An H200 does a row's state vector about 550 times as fast as a core, and a method 60 times. The
-// choice is made for 64 rows, between a search for an energy and a large training step.
-bool ChosenMethod::Suits(const Backend& backend, ScalarType states) const {
-  const MethodCost& own = method->cost;
-  // A method works in double precision. In single, a CPU's vectors hold twice as many amplitudes.
-  if (backend.traits().space == Space::kHost)
-    return states != ScalarType::kComplex64 || own.nanoseconds < 0.55 * state_nanoseconds;
-  constexpr double kRows = 64;
-  return own.serial_microseconds + kRows * own.nanoseconds / 60e3 <
-         30 + kRows * state_nanoseconds / 550e3;
+uint64_t MethodWithTables::bytes() const {
+  return sizeof(*this) + method->bytes() + tables.bytes().size() +
+         std::span(method->angles).size_bytes();
+}
+
+const MethodWithTables* ChosenMethod::On(const Backend& backend, ScalarType states) const {
+  const bool is_cpu = backend.traits().space == Space::kHost;
+  const MethodWithTables* own = (is_cpu ? for_cpu : for_gpu).get();
+  if (own == nullptr || states != ScalarType::kComplex64) return own;
+  // A method works in double precision. In single, a CPU's vectors hold twice as many amplitudes,
+  // and most GPUs are many times as fast.
+  MethodCost cost = own->method->cost;
+  cost.fills_tiles = false;
+  const bool is_quicker = is_cpu ? cost.nanoseconds < 0.55 * state_cost.nanoseconds
+                                 : cost.GpuMicroseconds() < state_cost.GpuMicroseconds();
+  return is_quicker ? own : nullptr;
 }
 
 uint64_t ChosenMethod::bytes() const {
-  return sizeof(*this) + method->bytes() + tables.bytes().size() +
-         std::span(method->angles).size_bytes();
+  return sizeof(*this) + (for_cpu != nullptr ? for_cpu->bytes() : 0) +
+         (for_gpu != nullptr && for_gpu != for_cpu ? for_gpu->bytes() : 0);
 }
 
 absl::StatusOr<std::shared_ptr<const ChosenMethod>> ChooseMethod(

@@ -9,8 +9,8 @@
 
 namespace ketstream::kernels {
 
-// The cheapest Method for some observables, and the tables of all that comes before and after it.
-struct ChosenMethod {
+// A Method, and the tables of all that comes before and after it.
+struct MethodWithTables {
   // The tables, in a backend's memory.
   struct Tables {
     // It has only the instructions and their constants, and no weights yet.
@@ -24,18 +24,28 @@ struct ChosenMethod {
 
   // `address` is that of `tables`, or of a copy.
   Tables At(const std::byte* address) const;
-  // Whether this backend is quicker with the method than with the state vector.
-  bool Suits(const Backend& backend, ScalarType states) const;
   // The memory that this holds.
   uint64_t bytes() const;
 
-  std::unique_ptr<const Method> method;
+  std::shared_ptr<const Method> method;
   circuit::Packed tables;
   // Where each level of the angles' instructions ends.
   std::vector<uint32_t> levels;
   circuit::GradientOffsets gradients;
-  // What the state vector takes, as in MethodCost. It is infinite if that can't be used.
-  double state_nanoseconds = 0;
+};
+
+// The cheapest Method for some observables, on each kind of engine.
+struct ChosenMethod {
+  // Null if the backend is quicker with the state vector.
+  const MethodWithTables* On(const Backend& backend, ScalarType states) const;
+  // The memory that this holds.
+  uint64_t bytes() const;
+
+  // They may be the same, and one of them may be null.
+  std::shared_ptr<const MethodWithTables> for_cpu;
+  std::shared_ptr<const MethodWithTables> for_gpu;
+  // It is infinite if the state vector can't be used.
+  MethodCost state_cost;
 };
 
 // Null if the state vector is cheaper on any engine. An error if the program has none, and no

@@ -13,6 +13,9 @@
 namespace ketstream::kernels {
 namespace {
 
+// From about so many qubits on, a GPU runs a circuit in tiles.
+constexpr size_t kFewestTiledQubits = 11;
+
 // The cones that share one circuit.
 struct Copies {
   // For one row. It has no plan for the whole circuit's weights, since it has none.
@@ -149,11 +152,14 @@ class ConeStates : public Method {
 
 // Fitted to an AMD EPYC core with AVX2. Fusing leaves about two of five gates, and a state that
 // fits a tile goes to the quicker executor for small circuits.
-double StateNanoseconds(size_t qubits, size_t gates, size_t terms, bool is_gradient) {
+MethodCost StateCost(size_t qubits, size_t gates, size_t terms, bool is_gradient) {
   const double each = (2 + 0.12 * static_cast<double>(gates)) * (is_gradient ? 4 : 1) +
                       0.3 * static_cast<double>(terms);
-  return (is_gradient ? 30.0 : 10.0) * static_cast<double>(gates) +
-         std::ldexp(each, static_cast<int>(qubits));
+  // On a GPU that executor needs one launch, and the tiles need many.
+  const double launches = is_gradient ? 110 : 45;
+  return {(is_gradient ? 30.0 : 10.0) * static_cast<double>(gates) +
+              std::ldexp(each, static_cast<int>(qubits)),
+          qubits < kFewestTiledQubits ? 30 : launches, true};
 }
 
 MethodCost ConeStatesCost(std::span<const Cone> cones, bool is_gradient) {
@@ -162,7 +168,9 @@ MethodCost ConeStatesCost(std::span<const Cone> cones, bool is_gradient) {
   for (const Cone& each : cones) {
     cost.nanoseconds +=
         20.0 * static_cast<double>(each.gates.size()) +
-        StateNanoseconds(each.qubits.size(), each.gates.size(), each.terms.size(), is_gradient);
+        StateCost(each.qubits.size(), each.gates.size(), each.terms.size(), is_gradient)
+            .nanoseconds;
+    cost.fills_tiles |= each.qubits.size() >= kFewestTiledQubits;
     ++sizes[{each.qubits.size(), each.gates.size()}];
   }
   // Cones of one size are mostly alike, and then share their launches.

@@ -10,8 +10,8 @@
 
 namespace ketstream::kernels {
 
-// What a state vector takes on one core for a row, with so many of a client's gates and terms.
-double StateNanoseconds(size_t qubits, size_t gates, size_t terms, bool is_gradient);
+// What a state vector takes, with so many of a client's gates and terms.
+MethodCost StateCost(size_t qubits, size_t gates, size_t terms, bool is_gradient);
 
 // It compiles nothing.
 MethodCost ConeStatesCost(std::span<const Cone> cones, bool is_gradient);

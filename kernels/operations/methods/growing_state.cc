@@ -192,9 +192,11 @@ class GrowingState : public Method {
 }  // namespace
 
 MethodCost GrowingStateCost(const Cone& cone, const Segmentation& segmentation, bool is_gradient) {
-  return {segmentation.relative_cost * StateNanoseconds(cone.qubits.size(), cone.gates.size(),
-                                                        cone.terms.size(), is_gradient),
-          15 + 50.0 * static_cast<double>(segmentation.segments.size())};
+  MethodCost cost =
+      StateCost(cone.qubits.size(), cone.gates.size(), cone.terms.size(), is_gradient);
+  cost.nanoseconds *= segmentation.relative_cost;
+  cost.serial_microseconds *= static_cast<double>(segmentation.segments.size());
+  return cost;
 }
 
 absl::StatusOr<std::unique_ptr<Method>> GrowingStateOf(const Cone& cone,

@@ -28,12 +28,25 @@ struct NodeAngle {
   float scale;
 };
 
-// For one row.
 struct MethodCost {
-  // On one core of a CPU.
+  // A GPU's time is judged for so many rows, between a search for an energy and a large training
+  // step.
+  static constexpr double kGpuRows = 128;
+  // How many times as fast as a core an H200 is on state vectors that fill its tiles, and on
+  // others.
+  static constexpr double kTileSpeedup = 550;
+  static constexpr double kOtherSpeedup = 100;
+
+  double GpuMicroseconds() const {
+    return serial_microseconds +
+           kGpuRows * nanoseconds / 1e3 / (fills_tiles ? kTileSpeedup : kOtherSpeedup);
+  }
+
+  // For one row, on one core of a CPU.
   double nanoseconds = 0;
   // What a GPU can't spread over the rows: steps that follow each other, and launches.
   double serial_microseconds = 0;
+  bool fills_tiles = false;
 };
 
 // A method's work on one backend, in groups of up to some number of rows.

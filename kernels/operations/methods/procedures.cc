@@ -17,7 +17,7 @@ class WithMethod : public Base {
   template <typename T>
   using Room = Base::template Room<T>;
 
-  const ChosenMethod& chosen() const { return chosen_; }
+  const MethodWithTables& chosen() const { return chosen_; }
   int64_t observables() const { return std::ssize(chosen_.method->first_pieces) - 1; }
 
   void LayOutFor(uint64_t group_bytes) {
@@ -35,15 +35,15 @@ class WithMethod : public Base {
     this->LayOut(rows, run_->scratch_bytes());
   }
 
-  ChosenMethod::Tables PrepareTables(Group& group) const {
-    ChosenMethod::Tables tables =
+  MethodWithTables::Tables PrepareTables(Group& group) const {
+    MethodWithTables::Tables tables =
         chosen_.At(group.Prepare(this->task().method, chosen_.tables.bytes(), group[tables_]));
     tables.code.weights = group[weights_];
     return tables;
   }
   double* ValuesOf(const Group& group) const { return group[values_]; }
 
-  void AddMethod(Group& group, const ChosenMethod::Tables& tables,
+  void AddMethod(Group& group, const MethodWithTables::Tables& tables,
                  const ExpectationCotangents& cotangents, double* out) const {
     const Shape& shape = group.plan.shape;
     if (shape.rows == 0) return;
@@ -55,7 +55,7 @@ class WithMethod : public Base {
   }
 
  private:
-  void AddAngles(Group& group, const ChosenMethod::Tables& tables) const {
+  void AddAngles(Group& group, const MethodWithTables::Tables& tables) const {
     const Shape& shape = group.plan.shape;
     const Backend& backend = this->backend();
     if (group.first_row == 0)
@@ -71,7 +71,7 @@ class WithMethod : public Base {
               shape.rows * chosen_.gradients.values, {16, 20});
   }
 
-  const ChosenMethod& chosen_ = *this->task().method;
+  const MethodWithTables& chosen_ = *this->task().method->On(this->backend(), this->whole().output);
   const Room<std::byte> tables_ = this->ForTask(chosen_.tables.bytes().size());
   const Room<std::byte> own_tables_ = this->ForTask(chosen_.method->tables().size());
   const Room<double> weights_ =
@@ -93,7 +93,7 @@ class ValuesByMethod : public WithMethod<Procedure> {
     const Shape& shape = group.plan.shape;
     const AnyArray output = {group.Output(0), EntryType(shape)};
     const AnyArray sums = {gives_variances_ ? group[moments_] : output.data, output.type};
-    const ChosenMethod::Tables tables = PrepareTables(group);
+    const MethodWithTables::Tables tables = PrepareTables(group);
     AddMethod(group, tables, {}, group[pieces_]);
     const double each = static_cast<double>(pieces()) / static_cast<double>(observables());
     group.Add(chain::AddUpTerms{group[pieces_], shape.rows, 1, tables.first_pieces, tables.bounds,
@@ -121,7 +121,7 @@ class GradientByMethod : public WithMethod<Differentiating> {
  private:
   void AddLoops(Group& group) const override {
     const Shape& shape = group.plan.shape;
-    const ChosenMethod::Tables tables = PrepareTables(group);
+    const MethodWithTables::Tables tables = PrepareTables(group);
     const GradientGroup rows = {
         {.shape = shape, .code = tables.code, .adjoint = tables.adjoint, .values = ValuesOf(group)},
         {},

@@ -7,7 +7,7 @@
 namespace ketstream::kernels {
 
 inline bool TakesMethod(const Backend& backend, const Task& task) {
-  return task.method != nullptr && task.method->Suits(backend, task.plan.shape.output);
+  return task.method != nullptr && task.method->On(backend, task.plan.shape.output) != nullptr;
 }
 
 // The output has the method's observables or, if it has only half as many columns, the variances

@@ -117,7 +117,8 @@ class Costs {
 
 }  // namespace
 
-Segmentation SegmentsOf(const Cone& cone, const circuit::Circuit& circuit, bool is_gradient) {
+Segmentation SegmentsOf(const Cone& cone, const circuit::Circuit& circuit, bool is_gradient,
+                        double least_gain) {
   const size_t qubits = cone.qubits.size();
   const std::vector<WeighedGate> gates = Weigh(cone, circuit);
   const Order order = OrderOf(gates, qubits);
@@ -130,15 +131,17 @@ Segmentation SegmentsOf(const Cone& cone, const circuit::Circuit& circuit, bool 
   const size_t widest_earlier = std::min<size_t>(qubits - kLeastLastGrowth, kMostEarlierWidth);
   for (size_t to = 1; to <= qubits; ++to) {
     for (size_t from = to == qubits ? 1 : 0; from < to && from <= widest_earlier; ++from) {
-      const double cost = least[from] + costs.Of(from, to);
+      const double cost = least[from] + costs.Of(from, to) + least_gain;
       if (cost < least[to]) std::tie(least[to], before[to]) = std::pair(cost, from);
     }
   }
 
-  Segmentation out = {.relative_cost = least[qubits] / costs.Of(0, qubits)};
+  Segmentation out = {};
   for (const uint32_t wire : order.wires) out.qubits.push_back(cone.qubits[wire]);
-  for (size_t width = qubits; width > 0; width = before[width])
+  for (size_t width = qubits; width > 0; width = before[width]) {
     out.segments.insert(out.segments.begin(), {static_cast<int>(width)});
+    out.relative_cost += costs.Of(before[width], width) / costs.Of(0, qubits);
+  }
   Wires earlier = 0;
   for (Segmentation::Segment& segment : out.segments) {
     Wires own = 0;

@@ -33,6 +33,8 @@ struct Segmentation {
 inline constexpr size_t kFewestSegmentedQubits = 4;
 
 // The cheapest way with two or more segments, for a cone of kFewestSegmentedQubits to kMaxQubits.
-Segmentation SegmentsOf(const Cone& cone, const circuit::Circuit& circuit, bool is_gradient);
+// A further segment must also save `least_gain`, in a core's nanoseconds for a row.
+Segmentation SegmentsOf(const Cone& cone, const circuit::Circuit& circuit, bool is_gradient,
+                        double least_gain);
 
 }  // namespace ketstream::kernels

@@ -11,6 +11,7 @@ namespace ketstream::testing {
 namespace {
 
 using kernels::MethodChoice;
+using kernels::Space;
 using kernels::circuit::Circuit;
 using ::testing::HasSubstr;
 
@@ -85,7 +86,7 @@ class MethodsTest : public ProblemTest {
         able += operation == operations.front() ? 1 : 0;
         const std::vector<Value> found = Results(problem, *operation);
         EXPECT_LE(Distance(found, expected), is_single ? 2e-3 : 1e-11)
-            << operation->name << " by " << task->method->method->description;
+            << operation->name << " by " << task->method->for_cpu->method->description;
         EXPECT_EQ(found, Results(problem, *operation, 1 << 10))
             << operation->name << " in small groups";
       }
@@ -93,7 +94,8 @@ class MethodsTest : public ProblemTest {
     return able;
   }
 
-  std::string MethodOf(const Circuit& circuit, std::vector<Observable> observables) {
+  std::string MethodOf(const Circuit& circuit, std::vector<Observable> observables,
+                       Space engine = Space::kHost) {
     const Problem problem = {BatchFor(circuit, {.rows = 1}, random()),
                              std::move(observables),
                              {},
@@ -101,7 +103,9 @@ class MethodsTest : public ProblemTest {
                              MethodChoice::kCheapest};
     const absl::StatusOr<Task> task = Checked(problem, kGradient);
     if (!task.ok()) return std::string(task.status().message());
-    return task->method != nullptr ? task->method->method->description : "states";
+    if (task->method == nullptr) return "states";
+    const auto& own = engine == Space::kHost ? task->method->for_cpu : task->method->for_gpu;
+    return own != nullptr ? own->method->description : "states";
   }
 };
 KETSTREAM_ON_BACKENDS(MethodsTest, "cpu", "cuda");
@@ -253,6 +257,23 @@ TEST_P(MethodsTest, WideCircuitsAreTheSameByChainsAndByCones) {
         EXPECT_LE(Distance(Results(problem, *operation), expected), 1e-11);
       }
     }
+  }
+}
+
+TEST_P(MethodsTest, GpuHasItsOwnChoiceWithFewerSegments) {
+  const Circuit ladders = LayersCircuit(16, 9);
+  EXPECT_EQ(MethodOf(ladders, EachZ(16)),
+            "a state vector that grows from 7 to 10 to 13 to 16 qubits");
+  EXPECT_EQ(MethodOf(ladders, EachZ(16), Space::kDevice),
+            "a state vector that grows from 12 to 16 qubits");
+  EXPECT_EQ(MethodOf(LayersCircuit(12, 9), EachZ(12), Space::kDevice), "states");
+  Problem problem = ProblemOf(BatchFor(ladders, {.rows = 3}, random()), 16);
+  problem.observables = EachZ(16);
+  for (const Operation* operation : {&kExpectations, &kGradient}) {
+    problem.method = MethodChoice::kStates;
+    const std::vector<Value> expected = Results(problem, *operation);
+    problem.method = MethodChoice::kCheapest;
+    EXPECT_LE(Distance(Results(problem, *operation), expected), 1e-11);
   }
 }
 
