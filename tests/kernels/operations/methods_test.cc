@@ -149,7 +149,7 @@ void AddLink(CircuitBuilder& builder, int64_t form, uint32_t a, uint32_t b, Rand
 
 // Four layers on nine qubits. They become Clifford gates and RZZ in several ways, and end in gates
 // that the terms absorb.
-circuit::Circuit LayersOnALine(Random& random) {
+Circuit LayersOnALine(Random& random) {
   CircuitBuilder builder(9);
   for (int layer = 0; layer < 4; ++layer) {
     const int64_t form = Between(random, 0, layer < 3 ? 5 : 1);
@@ -171,7 +171,7 @@ TEST_P(MethodsTest, RandomLayersOnALine) {
   int able = 0;
   for (int i = 0; i < 60; ++i) {
     SCOPED_TRACE(i);
-    const circuit::Circuit circuit = LayersOnALine(random());
+    const Circuit circuit = LayersOnALine(random());
     able += ExpectSameByEachMethod(ProblemOf(BatchFor(circuit, {.rows = 5}, random()), 3));
   }
   EXPECT_GT(able, 225);
