@@ -20,8 +20,8 @@ from ketstream.v1 import encoder_pb2 as pb
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers
 from tests.support.clients import LANGUAGES, EmbeddedClient, client_in
+from tests.support.ports import free_port
 from tests.support.relay import mock_server, relay, server_that_fails
-from tests.support.tools import free_port
 from tests.support.wire import MIB, Call, Workspace, eventually, method
 
 

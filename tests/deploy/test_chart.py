@@ -11,9 +11,10 @@ import pytest
 import ketstream
 from scripts.local_server import ROOT, LocalServer
 from tests.support.clients import client_in
+from tests.support.ports import free_port
 from tests.support.process import is_serving
 from tests.support.replicas import Replicas
-from tests.support.tools import background, free_port, needs, run
+from tests.support.tools import background, needs, run
 from tests.support.wire import eventually
 
 yaml = pytest.importorskip("yaml")

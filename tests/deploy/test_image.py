@@ -13,7 +13,8 @@ import pytest
 
 import ketstream
 from scripts.local_server import ROOT
-from tests.support.tools import background, free_port, needs, run
+from tests.support.ports import free_port
+from tests.support.tools import background, needs, run
 from tests.support.wire import eventually
 
 pytestmark = [

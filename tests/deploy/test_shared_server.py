@@ -12,9 +12,10 @@ import pytest
 import ketstream
 from scripts.local_server import LocalServer
 from tests.support.circuits import layers, layers_states, weights_for
+from tests.support.ports import free_port
 from tests.support.prometheus import prometheus
 from tests.support.proxies import NAMES, PROXIES, proxy
-from tests.support.tools import free_port, needs
+from tests.support.tools import needs
 from tests.support.wire import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.checkout]

@@ -15,7 +15,8 @@ from scripts.local_server import ROOT, LocalServer
 from tests.server.test_fairness import REPS, long_work
 from tests.support.circuits import layers, weights_for
 from tests.support.clients import client_in
-from tests.support.tools import background, free_port, needs
+from tests.support.ports import free_port
+from tests.support.tools import background, needs
 from tests.support.wire import Call, eventually
 
 sdk = pytest.importorskip("opentelemetry.sdk.trace")

@@ -15,7 +15,7 @@ import signal
 import subprocess
 
 from scripts.local_server import ROOT, LocalServer
-from tests.support.tools import free_port
+from tests.support.ports import free_port
 
 _BLOCK = re.compile(r"(?ms)^(?:<!-- (run|gpu) -->\n)?```(\w*)\n(.*?)^```$")
 # The server's default ports, which another test may be using.

@@ -6,7 +6,8 @@ import re
 import urllib.parse
 
 from scripts.local_server import ROOT, open_url
-from tests.support.tools import background, free_port
+from tests.support.ports import free_port
+from tests.support.tools import background
 from tests.support.wire import eventually
 
 DEPLOY = ROOT / "deploy"

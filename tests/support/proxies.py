@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tools import background, free_port, needs
+from tests.support.ports import free_port
+from tests.support.tools import background, needs
 from tests.support.wire import eventually
 
 _NGINX = """

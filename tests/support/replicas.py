@@ -5,6 +5,7 @@ import threading
 
 from scripts.local_server import LocalServer
 from tests.support.dns import NameServer
+from tests.support.ports import free_port
 
 
 class Replicas(contextlib.ExitStack):
@@ -15,7 +16,8 @@ class Replicas(contextlib.ExitStack):
 
     def __init__(self, count, *flags, stale_seconds=0, **options):
         super().__init__()
-        self._flags, self._options, self._port, self._stale_seconds = flags, options, 0, 0
+        self._flags, self._options, self._stale_seconds = flags, options, 0
+        self._port = free_port()
         self._names = self.enter_context(NameServer())
         self.servers = []
         for _ in range(count):
@@ -27,7 +29,6 @@ class Replicas(contextlib.ExitStack):
         host = f"127.0.0.{len(self.servers) + 2}"
         listen = f"--listen={host}:{self._port}"
         self.servers.append(self.enter_context(LocalServer(listen, *self._flags, **self._options)))
-        self._port = self.servers[0].tcp.rpartition(":")[2]
         self._publish(self._names.addresses.append, host)
         return self.servers[-1]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import socket
 import subprocess
 
 import pytest
@@ -16,11 +15,6 @@ TOOLCHAIN = ROOT / ".pixi/envs/default"
 def needs(*programs):
     missing = [each for each in programs if not shutil.which(each)]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def run(*command, **options):

@@ -9,8 +9,9 @@ import pytest
 
 import ketstream
 from scripts.local_server import BIN
+from tests.support.ports import free_port
 from tests.support.process import is_serving
-from tests.support.tools import background, free_port, run
+from tests.support.tools import background, run
 from tests.support.wire import eventually
 
 
