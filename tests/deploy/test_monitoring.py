@@ -75,6 +75,12 @@ def test_every_dashboard_query_has_data_from_loaded_servers(tmp_path):
 
 
 @needs("prometheus")
+def test_no_alert_fires_for_an_idle_server(tmp_path):
+    with LocalServer("--devices=cpu") as idle, prometheus(tmp_path, [idle]) as query:
+        assert query('ALERTS{alertstate="firing"}') == []
+
+
+@needs("prometheus")
 def test_alerts_fire_under_the_loads_that_they_are_for(tmp_path):
     (tmp_path / "tokens").write_text("one\n")
     flags = "--devices=cpu", "--host_memory=64MiB"

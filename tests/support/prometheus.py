@@ -33,8 +33,11 @@ def prometheus(folder, servers):
             return json.load(page)["data"]["result"]
 
     def ready():
+        # Prometheus takes five seconds to find its targets, so KetstreamDown fires for want of
+        # any. That alert ends only at the first evaluation after a scrape.
         with contextlib.suppress(OSError):
-            return len(query("up == 1")) == len(servers)
+            scraped = len(query("up == 1")) == len(servers)
+            return scraped and not query('ALERTS{alertname="KetstreamDown"}')
 
     with background(
         "prometheus", f"--web.listen-address={address}", "--log.level=error", cwd=folder
