@@ -1,5 +1,7 @@
 #include "server/embedded/ketstream.h"
 
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "common/error.h"
@@ -9,10 +11,12 @@
 namespace ketstream::embedded {
 namespace {
 
-void HandOut(std::string bytes, KetstreamBytes* to) {
-  thread_local std::string kept;
-  kept = std::move(bytes);
-  *to = {kept.data(), kept.size()};
+// ketstream_free deletes the copy.
+void HandOut(std::string_view bytes, KetstreamBytes* reply) {
+  if (bytes.empty()) return;
+  char* const copy = new char[bytes.size()];
+  std::ranges::copy(bytes, copy);
+  *reply = {copy, bytes.size()};
 }
 
 int Answer(const absl::Status& status, KetstreamBytes* reply) {
@@ -41,15 +45,18 @@ extern "C" {
 
 const char* ketstream_version() { return KETSTREAM_VERSION; }
 
+void ketstream_free(const KetstreamBytes* reply) { delete[] reply->data; }
+
 int ketstream_open(KetstreamLimits* limits, KetstreamBytes* reply) {
   const absl::StatusOr<KetstreamLimits> opened = CatchingFailures(OpenHost);
   if (opened.ok()) *limits = *opened;
   return Answer(opened.status(), reply);
 }
 
-void ketstream_take_notice(KetstreamBytes* notice) {
+int ketstream_take_notice(KetstreamBytes* reply) {
   const Visit visit;
-  HandOut(visit.host() != nullptr ? visit.host()->engines().TakeNotice() : "", notice);
+  if (visit.host() != nullptr) HandOut(visit.host()->engines().TakeNotice(), reply);
+  return KETSTREAM_DONE;
 }
 
 int ketstream_describe(KetstreamBytes* reply) {
@@ -69,7 +76,7 @@ int ketstream_prepare(const KetstreamCall* call, KetstreamRoute* route, Ketstrea
     ABSL_ASSIGN_OR_RETURN(const auto prepared, host.Prepare(*call));
     const bool is_on_gpu = prepared->route.is_on_gpu();
     *route = {.is_on_gpu = is_on_gpu ? 1 : 0, .is_short = prepared->is_short ? 1 : 0};
-    HandOut(absl::StrJoin(host.engines().Names(is_on_gpu), ","), &route->engines);
+    HandOut(absl::StrJoin(host.engines().Names(is_on_gpu), ","), reply);
     return absl::OkStatus();
   });
 }
@@ -97,9 +104,10 @@ int ketstream_wait(uint64_t batch, double seconds, uint64_t* entries, KetstreamB
   const Batch::Progress progress = found->Wait(absl::Seconds(seconds));
   *entries = progress.entries;
   if (!progress.has_ended) return KETSTREAM_RUNNING;
+  if (!progress.status.ok()) return Answer(progress.status, reply);
   HandOut({reinterpret_cast<const char*>(progress.output.data.get()), progress.output.bytes},
           reply);
-  return Answer(progress.status, reply);
+  return KETSTREAM_DONE;
 }
 
 void ketstream_cancel(uint64_t batch) {

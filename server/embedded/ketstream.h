@@ -10,8 +10,11 @@
 //   ketstream_wait      for that batch, as often as need be
 //   ketstream_release   ends it
 //
-// Every function is thread-safe, and none ends the process. Bytes that the library hands out last
-// until the same thread's next call of it.
+// Every function is thread-safe, and none ends the process.
+//
+// A `reply` is passed in empty. The caller owns any bytes that it then has, until ketstream_free.
+// The library can't keep them until a thread's next call, since a finalizer or a signal handler of
+// Python's may make that call before the reply has been read.
 #pragma once
 
 // NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming): this is C.
@@ -64,8 +67,6 @@ typedef struct {
 } KetstreamArrays;
 
 typedef struct {
-  // The names of the engines of the kind that was chosen, with commas between them.
-  KetstreamBytes engines;
   int32_t is_on_gpu;
   // Whether ketstream_run takes the call.
   int32_t is_short;
@@ -84,12 +85,14 @@ enum { KETSTREAM_DONE, KETSTREAM_FAILED, KETSTREAM_RUNNING };
 
 const char* ketstream_version(void);
 
+void ketstream_free(const KetstreamBytes* reply);
+
 // Makes this process's runtime, with flags from the environment. It starts no CUDA. A forked child
 // calls it again.
 int ketstream_open(KetstreamLimits* limits, KetstreamBytes* reply);
 
-// Why a GPU that is present can't be used. The text is given once, and is otherwise empty.
-void ketstream_take_notice(KetstreamBytes* notice);
+// `reply` says why a GPU that is present can't be used. It is given once, and is otherwise empty.
+int ketstream_take_notice(KetstreamBytes* reply);
 
 // `reply` is a DescribeResponse.
 int ketstream_describe(KetstreamBytes* reply);
@@ -97,6 +100,7 @@ int ketstream_describe(KetstreamBytes* reply);
 // Whether arrays on this GPU can be computed there by `engine`. It makes no CUDA context.
 int ketstream_check_gpu(int32_t gpu, const KetstreamBytes* engine, KetstreamBytes* reply);
 
+// `reply` has the names of the engines of the kind that was chosen, with commas between them.
 int ketstream_prepare(const KetstreamCall* call, KetstreamRoute* route, KetstreamBytes* reply);
 
 // Returns 1 if the batch is done. After 0 its outputs are unspecified, and ketstream_start will

@@ -10,6 +10,7 @@ import os
 import struct
 import sys
 import threading
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_uint64, c_void_p
 
 from ketstream import _errors, _fork
@@ -25,14 +26,12 @@ DONE, FAILED, RUNNING = range(3)
 _LOG = logging.getLogger("ketstream")
 
 
-class Bytes(ctypes.Structure):
+class _Reply(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("size", c_uint64))
 
-    def read(self) -> bytes:
-        return ctypes.string_at(self.data, self.size)
 
-    def error(self) -> Error:
-        return _errors.from_message(pb.Error.FromString(self.read()))
+def error_in(reply: bytes) -> Error:
+    return _errors.from_message(pb.Error.FromString(reply))
 
 
 class _Text(ctypes.Structure):
@@ -89,22 +88,23 @@ PACK_BATCH = [struct.Struct(f"{2 + count}P{8 * (5 - count)}x2Q").pack for count 
 
 
 class Route(ctypes.Structure):
-    _fields_ = (("engines", Bytes), ("is_on_gpu", c_int32), ("is_short", c_int32))
+    _fields_ = (("is_on_gpu", c_int32), ("is_short", c_int32))
 
 
 class _Limits(ctypes.Structure):
     _fields_ = (("keep_idle", c_double), ("max_rows", c_uint64), ("batch_bytes", c_uint64))
 
 
-_BYTES, _CALL = POINTER(Bytes), POINTER(Call)
+_REPLY, _CALL = POINTER(_Reply), POINTER(Call)
 _ARGUMENTS = {
-    "open": (POINTER(_Limits), _BYTES),
-    "take_notice": (_BYTES,),
-    "describe": (_BYTES,),
-    "check_gpu": (c_int32, POINTER(_Text), _BYTES),
-    "prepare": (_CALL, POINTER(Route), _BYTES),
-    "start": (c_uint64, _CALL, c_char_p, c_uint64, _BYTES),
-    "wait": (c_uint64, c_double, POINTER(c_uint64), _BYTES),
+    "free": (_REPLY,),
+    "open": (POINTER(_Limits), _REPLY),
+    "take_notice": (_REPLY,),
+    "describe": (_REPLY,),
+    "check_gpu": (c_int32, POINTER(_Text), _REPLY),
+    "prepare": (_CALL, POINTER(Route), _REPLY),
+    "start": (c_uint64, _CALL, c_char_p, c_uint64, _REPLY),
+    "wait": (c_uint64, c_double, POINTER(c_uint64), _REPLY),
     "cancel": (c_uint64,),
     "release": (c_uint64,),
 }
@@ -135,46 +135,46 @@ class Runtime:
         self.functions = _load()
         # Indexing gives a function that checks no argument's type, which takes half the time.
         self.run_unchecked = self.functions["ketstream_run"]
-        limits, reply = _Limits(), Bytes()
-        if self.functions.ketstream_open(limits, reply) == FAILED:
-            raise Error(f'"local" can\'t start: {reply.error()}', cause="cannot_start")
+        outcome, reply = self.ask(self.functions.ketstream_open, limits := _Limits())
+        if outcome == FAILED:
+            raise Error(f'"local" can\'t start: {error_in(reply)}', cause="cannot_start")
         self.keep_idle_seconds: float = limits.keep_idle
         self.max_rows: int = limits.max_rows
         self.batch_bytes: int = limits.batch_bytes
 
-    def check(self, outcome: int, reply: Bytes) -> None:
-        """Follows each call that may have looked for a GPU. It uses up `reply`."""
-        error = reply.error() if outcome == FAILED else None
+    def ask(self, function: Callable[..., int], *arguments: object) -> tuple[int, bytes]:
+        """Calls a function whose last argument is a reply. Gives its outcome and that reply."""
+        reply = _Reply()
+        try:
+            outcome = function(*arguments, reply)
+            return outcome, ctypes.string_at(reply.data, reply.size)
+        finally:
+            if reply.size:
+                self.functions.ketstream_free(reply)
+
+    def checked(self, function: Callable[..., int], *arguments: object) -> bytes:
+        """Gives a function's reply or raises its error, and logs a GPU that it found unusable."""
+        outcome, reply = self.ask(function, *arguments)
         self.log_notice()
-        if error:
-            try:
-                raise error
-            finally:
-                del error  # Its traceback holds this frame.
+        if outcome == FAILED:
+            raise error_in(reply)
+        return reply
 
     def log_notice(self) -> None:
-        notice = Bytes()
-        self.functions.ketstream_take_notice(notice)
-        if notice.size:
-            _LOG.warning("this machine's GPU can't be used: %s", notice.read().decode())
+        if notice := self.ask(self.functions.ketstream_take_notice)[1]:
+            _LOG.warning("this machine's GPU can't be used: %s", notice.decode())
 
     def describe(self) -> pb.DescribeResponse:
-        outcome = self.functions.ketstream_describe(reply := Bytes())
-        serialized = reply.read()
-        self.check(outcome, reply)
-        return pb.DescribeResponse.FromString(serialized)
+        return pb.DescribeResponse.FromString(self.checked(self.functions.ketstream_describe))
 
     def check_gpu(self, gpu: int, engine: str) -> None:
         name = engine.encode()
-        outcome = self.functions.ketstream_check_gpu(gpu, _Text(name, len(name)), reply := Bytes())
-        self.check(outcome, reply)
+        self.checked(self.functions.ketstream_check_gpu, gpu, _Text(name, len(name)))
 
     def prepare(self, call: Call) -> tuple[list[str], Route]:
         """Checks and compiles a call. Gives the names of the engines of the kind that it takes."""
-        outcome = self.functions.ketstream_prepare(call, route := Route(), reply := Bytes())
-        engines = route.engines.read().decode().split(",")
-        self.check(outcome, reply)
-        return engines, route
+        engines = self.checked(self.functions.ketstream_prepare, call, route := Route())
+        return engines.decode().split(","), route
 
 
 # By process, since a forked child opens its own runtime, and another thread may hold the lock then.

@@ -7,7 +7,7 @@ from ctypes import c_uint64
 from typing import NamedTuple
 
 from ketstream import _fork
-from ketstream._embedded.library import FAILED, RUNNING, Bytes, Call, Runtime
+from ketstream._embedded.library import FAILED, RUNNING, Call, Runtime, error_in
 from ketstream._errors import Error
 
 _numbers = itertools.count(1)
@@ -37,17 +37,15 @@ class Running:
         against = reference._number if reference else 0
         # A query goes on reading its reference's rows, even after that has been released.
         _arrays[self._number] = owners, _arrays.get(against)
-        outcome = self._functions.ketstream_start(
-            self._number, call, arrays, against, reply := Bytes()
-        )
-        self._runtime.check(outcome, reply)
+        self._runtime.checked(self._functions.ketstream_start, self._number, call, arrays, against)
 
     def wait(self, seconds: float) -> Progress:
-        entries, reply = c_uint64(), Bytes()
-        outcome = self._functions.ketstream_wait(self._number, seconds, entries, reply)
+        outcome, reply = self._runtime.ask(
+            self._functions.ketstream_wait, self._number, seconds, entries := c_uint64()
+        )
         if outcome == FAILED:
-            return Progress(True, entries.value, reply.error(), b"")
-        return Progress(outcome != RUNNING, entries.value, None, reply.read())
+            return Progress(True, entries.value, error_in(reply), b"")
+        return Progress(outcome != RUNNING, entries.value, None, reply)
 
     def cancel(self) -> None:
         self._functions.ketstream_cancel(self._number)
