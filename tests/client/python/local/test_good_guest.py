@@ -48,13 +48,14 @@ def test_exports_only_its_own_symbols():
 def test_leaves_signals_blas_threads_and_the_rest_of_the_process_alone(python):
     text = """
 import threadpoolctl
+KINDS = ("SigBlk", "SigIgn", "SigCgt")
 def process():
-    signals = [line for line in open("/proc/self/status") if line.startswith(("SigBlk", "SigIgn"))]
-    # The C library's own two real-time signals come with a process's first thread.
-    caught = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16) % (1 << 31)
-    blas = [each["num_threads"] for each in threadpoolctl.threadpool_info()]
+    masks = [line.split()[1] for line in open("/proc/self/status") if line.startswith(KINDS)]
+    # The C library sets up its own two real-time signals, 32 and 33, with a process's first thread.
+    signals = [int(each, 16) & ~(3 << 31) for each in masks]
+    blas = {each["filepath"]: each["num_threads"] for each in threadpoolctl.threadpool_info()}
     descriptors = os.listdir("/proc/self/fd")
-    return signals, caught, blas, descriptors, dict(os.environ), np.float64(1e-310) / 2 > 0
+    return signals, blas, descriptors, dict(os.environ), np.float64(1e-310) / 2 > 0
 before = process()
 local.gram(np.ones((600, 10)), "qiskit-zz")
 print(process() == before, os.listdir(), open(f"/proc/self/task/{os.getpid()}/children").read())
