@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -45,6 +46,10 @@ constexpr std::array<CauseInfo, kCauseCount> kCauses = {{
     {"unavailable", Code::kUnavailable},
 }};
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): nothing can run without these few bytes.
+const absl::NoDestructor<absl::Status> kNoMemory(Error(Cause::kOutOfMemory,
+                                                       "the process has run out of memory"));
+
 }  // namespace
 
 std::string_view NameOf(Cause cause) { return kCauses[static_cast<int>(cause)].name; }
@@ -54,6 +59,16 @@ absl::Status Error(const ErrorDetails& details, std::string_view message) {
   const auto payload = std::bit_cast<Payload>(details);
   status.SetPayload(kPayloadKey, absl::Cord(std::string_view(payload.data(), payload.size())));
   return status;
+}
+
+const absl::Status& NoMemory() { return *kNoMemory; }
+
+absl::Status NoThread(const std::system_error& error) {
+  try {
+    return Error(Cause::kOutOfMemory, absl::StrCat("can't start a thread: ", error.what()));
+  } catch (const std::bad_alloc&) {
+    return NoMemory();
+  }
 }
 
 ErrorDetails DetailsOf(const absl::Status& status) {

@@ -57,6 +57,12 @@ inline absl::Status ShuttingDown() {
   return Error(Cause::kUnavailable, "the server is shutting down");
 }
 
+// The error for a failed allocation. It is made in advance, since making one takes memory too.
+const absl::Status& NoMemory();
+
+// The error for a thread that the system refused. It doesn't throw.
+absl::Status NoThread(const std::system_error& error);
+
 // Returns what `action` does, or an error if it fails to get memory or a thread. The standard
 // library reports those two by exceptions, which would otherwise end the process.
 template <typename Action>
@@ -64,9 +70,9 @@ auto CatchingFailures(Action action) -> decltype(action()) {
   try {
     return action();
   } catch (const std::bad_alloc&) {
-    return Error(Cause::kOutOfMemory, "the process has run out of memory");
+    return NoMemory();
   } catch (const std::system_error& error) {
-    return Error(Cause::kOutOfMemory, std::string("can't start a thread: ") + error.what());
+    return NoThread(error);
   }
 }
 

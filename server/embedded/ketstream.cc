@@ -19,9 +19,18 @@ void HandOut(std::string_view bytes, KetstreamBytes* reply) {
   *reply = {copy, bytes.size()};
 }
 
+// Leaves `reply` empty if there is no memory for the bytes that `make` returns, or for their copy.
+template <typename Make>
+void TryToHandOut(Make make, KetstreamBytes* reply) {
+  CatchingFailures([&] {
+    HandOut(make(), reply);
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 int Answer(const absl::Status& status, KetstreamBytes* reply) {
   if (status.ok()) return KETSTREAM_DONE;
-  HandOut(server::ErrorOf(status).SerializeAsString(), reply);
+  TryToHandOut([&] { return server::ErrorOf(status).SerializeAsString(); }, reply);
   return KETSTREAM_FAILED;
 }
 
@@ -29,7 +38,7 @@ template <typename Action>
 int WithHost(KetstreamBytes* reply, Action action) {
   const Visit visit;
   Host* host = visit.host();
-  return Answer(host == nullptr ? Visit::NoHost() : CatchingFailures([&] { return action(*host); }),
+  return Answer(CatchingFailures([&] { return host != nullptr ? action(*host) : Visit::NoHost(); }),
                 reply);
 }
 
@@ -55,7 +64,8 @@ int ketstream_open(KetstreamLimits* limits, KetstreamBytes* reply) {
 
 int ketstream_take_notice(KetstreamBytes* reply) {
   const Visit visit;
-  if (visit.host() != nullptr) HandOut(visit.host()->engines().TakeNotice(), reply);
+  Host* host = visit.host();
+  if (host != nullptr) TryToHandOut([&] { return host->engines().TakeNotice(); }, reply);
   return KETSTREAM_DONE;
 }
 
@@ -99,15 +109,20 @@ int ketstream_start(uint64_t batch, const KetstreamCall* call, const KetstreamAr
 }
 
 int ketstream_wait(uint64_t batch, double seconds, uint64_t* entries, KetstreamBytes* reply) {
-  const std::shared_ptr<Batch> found = FindBatch(batch);
-  if (found == nullptr) return Answer(Error(Cause::kCancelled, "it was cancelled"), reply);
-  const Batch::Progress progress = found->Wait(absl::Seconds(seconds));
-  *entries = progress.entries;
-  if (!progress.has_ended) return KETSTREAM_RUNNING;
-  if (!progress.status.ok()) return Answer(progress.status, reply);
-  HandOut({reinterpret_cast<const char*>(progress.output.data.get()), progress.output.bytes},
-          reply);
-  return KETSTREAM_DONE;
+  bool is_running = false;
+  const absl::Status status = CatchingFailures([&] {
+    const std::shared_ptr<Batch> found = FindBatch(batch);
+    if (found == nullptr) return Error(Cause::kCancelled, "it was cancelled");
+    const Batch::Progress progress = found->Wait(absl::Seconds(seconds));
+    *entries = progress.entries;
+    is_running = !progress.has_ended;
+    if (progress.has_ended && progress.status.ok()) {
+      HandOut({reinterpret_cast<const char*>(progress.output.data.get()), progress.output.bytes},
+              reply);
+    }
+    return progress.status;
+  });
+  return is_running ? KETSTREAM_RUNNING : Answer(status, reply);
 }
 
 void ketstream_cancel(uint64_t batch) {

@@ -80,7 +80,7 @@ typedef struct {
   uint64_t batch_bytes;
 } KetstreamLimits;
 
-// After KETSTREAM_FAILED, `reply` is an Error.
+// After KETSTREAM_FAILED, `reply` is an Error. It is empty if there was no memory even for that.
 enum { KETSTREAM_DONE, KETSTREAM_FAILED, KETSTREAM_RUNNING };
 
 const char* ketstream_version(void);

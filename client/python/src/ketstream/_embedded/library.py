@@ -16,7 +16,7 @@ from ctypes import POINTER, c_char_p, c_double, c_int32, c_uint64, c_void_p
 from ketstream import _errors, _fork
 from ketstream._deadline import Deadline
 from ketstream._embedded import files
-from ketstream._errors import Error
+from ketstream._errors import Error, TooLarge
 from ketstream._operations.form import Form
 from ketstream._operations.template import Template
 from ketstream.v1 import encoder_pb2 as pb
@@ -31,6 +31,8 @@ class _Reply(ctypes.Structure):
 
 
 def error_in(reply: bytes) -> Error:
+    if not reply:  # The library had no memory even for its error.
+        return TooLarge("the process has run out of memory", cause="out_of_memory")
     return _errors.from_message(pb.Error.FromString(reply))
 
 
