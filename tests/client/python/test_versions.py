@@ -1,9 +1,11 @@
 """The bounds on optional packages: the same in the extras as on import."""
 
+import os
 import re
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import ketstream
 from ketstream._versions import SUPPORTED, check_version
 from scripts.local_server import ROOT
+from tests.support.tools import run
 
 MANIFEST = ROOT / "client/python/pyproject.toml"
 
@@ -57,3 +60,19 @@ def test_a_package_is_checked_before_it_is_used(name, use):
     code = f"import ketstream, {name}; {name}.__version__ = '0.1'; {use}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert re.search(f"MissingExtra: .*{name} 0.1 is installed", result.stderr)
+
+
+@pytest.mark.checkout
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("version", ["0.11.2", "0.12.2"])
+def test_jax_functions_work_with_later_versions_than_the_pinned_one(tmp_path, version):
+    packages = f"jax=={version}", f"jaxlib=={version}"
+    run("uv", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path, *packages)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    found = run(sys.executable, "-c", "import jax; print(jax.__version__)", env=environment)
+    assert found.strip() == version
+    files = Path(__file__).parent.glob("training/test_jax_*.py")
+    subprocess.check_call(
+        [sys.executable, "-m", "pytest", "-q", "-m", "not gpu", *files], env=environment
+    )

@@ -79,9 +79,18 @@ def _gradient_template(_: Any, weights: Any, __: Any, *, function: Function, of_
 
 
 def register_lowering(primitive: Primitive, rule: Callable[..., Any]) -> None:
+    def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+        # An eager shard_map makes each operand an input of its program, empty weights included.
+        # The compiler of JAX 0.11.2 crashes if such a program reads an empty input.
+        own = [
+            mlir.ir_constant(np.zeros(kind.shape, kind.dtype)) if 0 in kind.shape else operand
+            for operand, kind in zip(operands, context.avals_in, strict=True)
+        ]
+        return rule(context, *own, **parameters)
+
     # Each callback needs a channel of its own on a TPU. Older versions of JAX cache no lowering.
     has_cache = "cacheable" in inspect.signature(mlir.register_lowering).parameters
-    mlir.register_lowering(primitive, rule, **({"cacheable": False} if has_cache else {}))
+    mlir.register_lowering(primitive, lower, **({"cacheable": False} if has_cache else {}))
 
 
 def _define(
