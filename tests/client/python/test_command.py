@@ -227,12 +227,8 @@ def write_large_file(name, block, count):
             file.write(content)
 
 
-@pytest.mark.long
-@pytest.mark.timeout(1200)
-@pytest.mark.parametrize(
-    ("name", "count"), [("in.npy", 1200), ("in.parquet", 1500), ("in.csv", 900)]
-)
-def test_file_ten_times_larger_than_the_memory_used(name, count):
+def encode_large_file(name, count):
+    """Checks the states of `count` thousand rows. Gives the file's bytes and the peak memory's."""
     block = np.random.default_rng(0).normal(size=(1000, 256))
     write_large_file(name, block, count)
     # The child of a small process, since a child starts with its parent's peak.
@@ -248,7 +244,20 @@ def test_file_ten_times_larger_than_the_memory_used(name, count):
     print(f"{name}: {size >> 20} MiB in {peak >> 20} MiB")
     assert len(states) == 1000 * count
     assert np.abs(states[-1000:] - normalised(block)).max() <= 1e-7
-    assert size >= 10 * peak
+    return size, peak
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(
+    ("name", "count"), [("in.npy", 1200), ("in.parquet", 1500), ("in.csv", 900)]
+)
+def test_memory_does_not_grow_with_the_file(name, count):
+    """The memory that the command starts with depends on the host, so two sizes are compared."""
+    small_size, small_peak = encode_large_file(name, count // 10)
+    size, peak = encode_large_file(name, count)
+    assert peak - small_peak <= (size - small_size) / 25
+    assert peak <= size / 5
 
 
 def test_circuit_from_its_json():
