@@ -250,14 +250,14 @@ def encode_large_file(name, count):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
-    ("name", "count"), [("in.npy", 1200), ("in.parquet", 1500), ("in.csv", 900)]
+    ("name", "count"), [("in.npy", 2000), ("in.parquet", 2000), ("in.csv", 1100)]
 )
 def test_memory_does_not_grow_with_the_file(name, count):
     """The memory that the command starts with depends on the host, so two sizes are compared."""
     small_size, small_peak = encode_large_file(name, count // 10)
     size, peak = encode_large_file(name, count)
     assert peak - small_peak <= (size - small_size) / 25
-    assert peak <= size / 5
+    assert size >= 10 * peak
 
 
 def test_circuit_from_its_json():
