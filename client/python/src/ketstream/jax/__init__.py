@@ -92,7 +92,6 @@ def _flat(weights: Any, function: Function) -> Any:
     """For one set of weights from `_weight_array`."""
     if weights is None or not isinstance(function.encoding, Circuit):
         function.template(weights)
-        # A NumPy array would become an empty input of any shard_map, which crashes JAX 0.11.2.
         return jnp.zeros(0, np.float32)
     check_weight_shape(function.encoding, weights.shape)
     return weights.ravel()
